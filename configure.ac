@@ -1,0 +1,39 @@
+dnl The package version is the API version, because that is what pkg-config's callers compare.
+AC_INIT([Weft], [2.6.0], [], [weft])
+AC_PREREQ([2.69])
+AC_CONFIG_SRCDIR([src/core/libfabric.map])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.15 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_CHECK_TOOL([AR], [ar], [ar])
+AC_CHECK_TOOL([OBJCOPY], [objcopy], [objcopy])
+AC_PROG_RANLIB
+AC_PROG_LN_S
+m4_ifndef([PKG_PROG_PKG_CONFIG], [m4_fatal([pkg.m4 is missing; install pkg-config])])
+PKG_PROG_PKG_CONFIG
+
+WEFT_COMPILER_OPTIONS
+WEFT_RELOCATION
+
+dnl WEFT_DEPENDENCY(NAME, pkg-config module, Debian package)
+WEFT_DEPENDENCY([ibverbs], [libibverbs], [libibverbs-dev])
+WEFT_DEPENDENCY([rdmacm], [librdmacm], [librdmacm-dev])
+WEFT_DEPENDENCY([hwloc], [hwloc], [libhwloc-dev])
+WEFT_DEPENDENCY([numa], [numa], [libnuma-dev])
+WEFT_DEPENDENCY([uv], [libuv], [libuv1-dev])
+WEFT_DEPENDENCY([cmocka], [cmocka], [libcmocka-dev])
+
+dnl One line per provider: WEFT_PROVIDER(NAME, yes or dl by default, dependencies). For example
+dnl   WEFT_PROVIDER([tcp], [yes])
+dnl   WEFT_PROVIDER([verbs], [dl], [ibverbs rdmacm hwloc numa])
+dnl Makefile.am says what else a new provider needs.
+
+WEFT_PROVIDERS_DONE
+
+AC_CONFIG_FILES([Makefile libfabric.pc])
+AC_OUTPUT
+WEFT_SUMMARY

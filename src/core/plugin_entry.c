@@ -1,0 +1,13 @@
+/*
+ * The one export of a plug-in. This file is compiled into each, with PROVIDER_INI naming the
+ * provider's own entry point.
+ */
+#include <rdma/providers/fi_prov.h>
+
+struct fi_provider *PROVIDER_INI(void);
+struct fi_provider *fi_prov_ini(void);
+
+FI_EXT_INI
+{
+	return PROVIDER_INI();
+}
