@@ -18,10 +18,14 @@ die() {
 	exit 1
 }
 
-# usage [STATUS]: prints the comment that opens the running script, and exits (default 2).
+# Prints the comment that opens the running script.
+show_help() {
+	sed -n '2,${/^#/!q; s/^# \?//p}' "$0"
+}
+
 usage() {
-	sed -n '2,${/^#/!q; s/^# \?//p}' "$0" >&2
-	exit "${1:-2}"
+	show_help >&2
+	exit 2
 }
 
 # need_packages NAME...: installs those that are missing, and says which.
@@ -52,5 +56,5 @@ need_packages() {
 
 # What every build needs.
 # shellcheck disable=SC2034
-readonly build_packages=(gcc make libc6-dev autoconf automake libtool pkg-config iproute2 python3
+readonly build_packages=(gcc make libc6-dev autoconf automake pkg-config iproute2 python3
 	libcmocka-dev libuv1-dev libhwloc-dev libnuma-dev libibverbs-dev librdmacm-dev)
