@@ -1,0 +1,21 @@
+/*
+ * Descriptors that a forked child must not keep. A child that held our sockets would hold our
+ * ports and hide our death from peers, so every descriptor that the library opens is adopted here
+ * and closed in the child. Open them close-on-exec as well.
+ */
+#ifndef WEFT_BASE_DESCRIPTOR_H
+#define WEFT_BASE_DESCRIPTOR_H
+
+/*
+ * Takes the result of the call that made the descriptor: `descriptor_adopt(socket(...))`.
+ * Returns the descriptor, or a negative errno.
+ */
+int descriptor_adopt(int fd);
+
+/* Does nothing for a negative descriptor. */
+void descriptor_close(int fd);
+
+/* Changes in a child at each fork. An object made under another value belongs to an ancestor. */
+unsigned int descriptor_generation(void);
+
+#endif
