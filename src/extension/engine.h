@@ -1,0 +1,10 @@
+/* The engine's front door: a provider's fi_provider.fabric is one call to this. */
+#ifndef WEFT_EXTENSION_ENGINE_H
+#define WEFT_EXTENSION_ENGINE_H
+
+#include "object/transport.h"
+
+int engine_open_fabric(const struct transport *transport, struct fi_fabric_attr *attr,
+		       struct fid_fabric **fabric, void *context);
+
+#endif

@@ -1,0 +1,33 @@
+/* Completion counters. */
+#ifndef WEFT_OBJECT_COUNTER_H
+#define WEFT_OBJECT_COUNTER_H
+
+#include "object/fabric.h"
+
+struct counter {
+	struct fid_cntr fid;
+	/* Stores release what the operation wrote; they pair with the loads in fi_cntr_read. */
+	_Atomic uint64_t value;
+	_Atomic uint64_t errors;
+	/* The lowest threshold that an operation waits for, or UINT64_MAX. */
+	_Atomic uint64_t trigger_at;
+	bool counts_bytes;
+	struct domain *domain;
+	struct waitable wait;
+	/* What the application last saw, for poll sets and fi_trywait. Hints. */
+	_Atomic uint64_t seen_value;
+	_Atomic uint64_t seen_errors;
+	atomic_uint references;
+
+	/* Under the domain's lock. */
+	struct list triggers;
+	struct list triggered_entry;
+};
+
+int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **result,
+		 void *context);
+
+/* Counts one operation of `length` bytes. The caller is inside `worker`, or it is NULL. */
+void counter_count(struct counter *counter, struct worker *worker, size_t length, bool failed);
+
+#endif

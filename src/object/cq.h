@@ -1,0 +1,62 @@
+/*
+ * Completion queues. They grow, so they never overrun. The ring belongs to one worker, the owner,
+ * and is guarded by its lock; other workers' completions, and all errors, go through a list with a
+ * lock of its own.
+ */
+#ifndef WEFT_OBJECT_CQ_H
+#define WEFT_OBJECT_CQ_H
+
+#include "object/fabric.h"
+
+struct completion {
+	struct fi_cq_tagged_entry entry;
+	fi_addr_t source;
+};
+
+struct cq {
+	struct fid_cq fid;
+	struct worker *_Atomic owner; /* set once, by the first endpoint that is enabled */
+	struct completion *ring;
+	size_t mask;
+	/* Written inside the owner. Others read them only as hints. */
+	atomic_size_t head;
+	atomic_size_t tail;
+	atomic_size_t aside_count; /* written under aside_lock; read as a hint */
+	size_t entry_size;
+	unsigned int reads_without_progress;
+	struct domain *domain;
+	struct waitable wait;
+
+	struct lock aside_lock;
+	struct list aside;
+	struct cq_aside *last_error; /* holds the err_data that the application was last shown */
+	atomic_bool signalled;
+	atomic_uint references;
+};
+
+int cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
+	    void *context);
+
+void cq_write_slowly(struct cq *cq, struct worker *worker, const struct completion *completion);
+
+/* The caller is inside `worker`. */
+static inline void cq_write(struct cq *cq, struct worker *worker, struct completion completion)
+{
+	size_t tail = atomic_load_explicit(&cq->tail, memory_order_relaxed);
+
+	if (unlikely(worker != atomic_load_explicit(&cq->owner, memory_order_relaxed) ||
+		     tail - atomic_load_explicit(&cq->head, memory_order_relaxed) > cq->mask ||
+		     cq->wait.can_sleep)) {
+		struct completion copy = completion;
+
+		cq_write_slowly(cq, worker, &copy);
+		return;
+	}
+	cq->ring[tail & cq->mask] = completion;
+	atomic_store_explicit(&cq->tail, tail + 1, memory_order_relaxed);
+}
+
+/* `err` is positive. err_data is copied; text there is what fi_cq_strerror shows. */
+void cq_write_error(struct cq *cq, struct worker *worker, const struct fi_cq_err_entry *error);
+
+#endif

@@ -1,0 +1,149 @@
+/*
+ * What every active endpoint and context has, whatever moves its data: bindings, flags, options,
+ * a worker, and the one way in which operations complete.
+ */
+#ifndef WEFT_OBJECT_ENDPOINT_H
+#define WEFT_OBJECT_ENDPOINT_H
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+
+#include "object/av.h"
+#include "object/counter.h"
+#include "object/cq.h"
+#include "object/eq.h"
+
+/* In an operation's flags: its context is a struct completion_hook, which takes the result. */
+#define COMPLETE_BY_HOOK (UINT64_C(1) << 62)
+
+/* The flags of an operation that also describe its completion. */
+#define COMPLETION_FLAGS                                                                           \
+	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE | FI_MULTICAST | FI_SEND |        \
+	 FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+/* In the order of their flags, FI_READ first. */
+enum counter_kind {
+	COUNT_READ,
+	COUNT_WRITE,
+	COUNT_RECV,
+	COUNT_SEND,
+	COUNT_REMOTE_READ,
+	COUNT_REMOTE_WRITE,
+	COUNT_KINDS
+};
+
+/* In the order of FI_OPT_MAX_MSG_SIZE and of FI_OPT_INJECT_MSG_SIZE. */
+enum transfer_kind {
+	TRANSFER_MSG,
+	TRANSFER_TAGGED,
+	TRANSFER_RMA,
+	TRANSFER_ATOMIC,
+	TRANSFER_KINDS
+};
+
+struct endpoint;
+
+/* What the application holds: an endpoint's own, or an alias with other default flags. */
+struct handle {
+	struct fid_ep fid;
+	struct endpoint *endpoint;
+	uint64_t tx_flags;
+	uint64_t rx_flags;
+};
+
+struct endpoint_class {
+	/* The worker has been chosen, and the caller is inside it. */
+	int (*enable)(struct endpoint *endpoint);
+	/* Stops all activity, inside the worker. Called only if enable succeeded. */
+	void (*disable)(struct endpoint *endpoint);
+	/* Frees it, outside the worker, after endpoint_init()'s resources are gone. */
+	void (*destroy)(struct endpoint *endpoint);
+	/* Inside the worker. */
+	void (*cancel)(struct endpoint *endpoint, void *context);
+	/* Optional: binds what endpoint.c does not know, such as shared receive contexts. */
+	int (*bind)(struct endpoint *endpoint, struct fid *fid, uint64_t flags);
+	/* Optional: the contexts of a scalable endpoint, of class FI_CLASS_TX_CTX or _RX_CTX. */
+	int (*open_context)(struct endpoint *endpoint, size_t class, int index, uint64_t op_flags,
+			    struct fid_ep **result, void *context);
+	size_t cm_data_size; /* 0 without connections */
+};
+
+struct endpoint {
+	struct handle handle;
+	/* Set when it is enabled, unless the class has given it a reference before. */
+	struct worker *worker;
+	struct cq *tx_cq;
+	struct cq *rx_cq;
+	/* FI_COMPLETION where the CQ is bound and not selective: add to every operation's flags. */
+	uint64_t tx_always;
+	uint64_t rx_always;
+	struct counter *counters[COUNT_KINDS];
+	size_t inject_size[TRANSFER_KINDS];
+	size_t max_size[TRANSFER_KINDS];
+	uint64_t caps; /* with the directions spelt out */
+	bool enabled;
+
+	const struct endpoint_class *class;
+	struct domain *domain;
+	struct fi_provider *provider;
+	struct fi_info *info; /* a copy of what it was opened with */
+	struct av *av;
+	struct eq *eq;
+	struct fid *shared_tx;
+	size_t min_multi_recv;
+	bool shared_memory;
+	atomic_uint references; /* aliases, contexts and bound regions */
+};
+
+struct completion_hook {
+	/* Inside the endpoint's worker. result->err is 0 for success. */
+	void (*done)(struct completion_hook *hook, struct endpoint *endpoint,
+		     const struct fi_cq_err_entry *result);
+};
+
+/*
+ * Prepares a zeroed endpoint, with tables in which every data and connection call gives
+ * -FI_ENOSYS; the caller replaces those that it implements. After success, fi_close undoes it.
+ */
+int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
+		  struct domain *domain, const struct fi_info *info, size_t fid_class,
+		  void *context);
+
+/* fi_enable; also for connect and accept, which imply it. */
+int endpoint_enable(struct endpoint *endpoint);
+
+static inline struct handle *handle_of(struct fid_ep *fid)
+{
+	return container_of(fid, struct handle, fid);
+}
+
+static inline struct endpoint *endpoint_of(struct fid *fid)
+{
+	return container_of(fid, struct handle, fid.fid)->endpoint;
+}
+
+/* The answer to fi_getname and fi_getpeer. */
+int endpoint_copy_name(const void *name, size_t name_size, void *result, size_t *size);
+
+/*
+ * Ends an operation, inside the worker: a CQ entry if it failed or `flags` has FI_COMPLETION, and
+ * the counter for the direction in result->flags. result->err is positive, or 0.
+ */
+void endpoint_report(struct endpoint *endpoint, uint64_t flags,
+		     const struct fi_cq_err_entry *result);
+
+/* endpoint_report() for a success without a hook, where the caller knows the direction. */
+static inline void endpoint_complete(struct endpoint *endpoint, enum counter_kind kind,
+				     uint64_t flags, struct completion completion)
+{
+	struct cq *cq =
+		kind == COUNT_RECV || kind >= COUNT_REMOTE_READ ? endpoint->rx_cq : endpoint->tx_cq;
+
+	if ((flags & FI_COMPLETION) && cq)
+		cq_write(cq, endpoint->worker, completion);
+	if (unlikely(endpoint->counters[kind]))
+		counter_count(endpoint->counters[kind], endpoint->worker, completion.entry.len,
+			      false);
+}
+
+#endif

@@ -1,0 +1,78 @@
+/* The fabric and the domain: what the objects opened from them share. */
+#ifndef WEFT_OBJECT_FABRIC_H
+#define WEFT_OBJECT_FABRIC_H
+
+#include <rdma/fi_domain.h>
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "object/settings.h"
+#include "object/transport.h"
+#include "object/wait.h"
+
+struct fabric {
+	struct fid_fabric fid;
+	const struct transport *transport;
+	struct fi_provider *provider;
+	struct settings settings;
+	unsigned int generation; /* of descriptors: see fabric_inherited() */
+	atomic_uint references;
+};
+
+struct domain {
+	struct fid_domain fid;
+	struct fabric *fabric;
+	const struct transport *transport;
+	struct fi_provider *provider;
+	struct fi_info *info; /* a copy of what it was opened with */
+	void *device;	      /* the transport's */
+	bool shared;	      /* more than one thread may be inside, counting our own */
+	bool automatic;	      /* FI_PROGRESS_AUTO */
+	int mr_mode;	      /* as bits, also for programs older than API 1.5 */
+	struct eq *eq;
+	bool mr_events; /* registrations are reported to the EQ */
+	atomic_uint references;
+
+	struct worker *worker; /* under FI_THREAD_DOMAIN, the only one */
+	struct waitable all;   /* drives every worker; the progress thread sleeps on it */
+	pthread_t thread;
+	atomic_bool attended; /* a hint: the application has polled since the thread last looked */
+	atomic_bool stopping;
+
+	struct lock lock; /* guards what follows, and takes no other lock */
+	struct hash regions;
+	uint64_t next_key;
+	struct list triggered; /* counters with operations that wait on them */
+	bool triggers_running;
+	void (*run_triggers)(void *domain); /* set by the first of those operations */
+};
+
+/* In a forked child, an ancestor's objects have no descriptors, and closing them does nothing. */
+bool fabric_inherited(const struct fabric *fabric);
+
+int fabric_open(const struct transport *transport, struct fi_ops_fabric *ops,
+		struct fid_fabric **result, void *context);
+
+/* The caller's tables may come from the layers above. Their close and bind are these two. */
+int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops *fid_ops,
+		struct fi_ops_domain *ops, struct fid_domain **result, void *context);
+int domain_close(struct fid *fid);
+int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags);
+
+/* A reference to the domain's only worker, or to a new one. */
+int domain_get_worker(struct domain *domain, struct worker **worker);
+
+void domain_wake_thread(struct domain *domain);
+
+/* Tells the progress thread that the application is polling, so that it stands aside. */
+static inline void domain_attend(struct domain *domain)
+{
+	if (unlikely(domain->automatic) &&
+	    !atomic_load_explicit(&domain->attended, memory_order_relaxed))
+		domain_wake_thread(domain);
+}
+
+/* Refuses to close an object that others still use. */
+int refuse_if_used(const struct fi_provider *provider, const char *what, atomic_uint *references);
+
+#endif

@@ -1,0 +1,43 @@
+/* Memory regions, and the check that every remote access passes. */
+#ifndef WEFT_OBJECT_MR_H
+#define WEFT_OBJECT_MR_H
+
+#include <rdma/fi_rma.h>
+
+#include "base/iov.h"
+#include "object/counter.h"
+
+struct endpoint;
+
+/* fid.mem_desc points at the region itself. */
+struct mr {
+	struct fid_mr fid;
+	struct domain *domain;
+	void *device; /* the transport's */
+	struct iovec iov[IOV_LIMIT];
+	size_t count;
+	size_t length;
+	uint64_t base; /* the address that peers give for its first byte */
+	uint64_t access;
+	/* Transfers that use its memory. Their release pairs with the acquire in closing. */
+	atomic_uint pins;
+
+	/* Under the domain's lock. */
+	bool enabled;
+	const struct endpoint *endpoint; /* the only one that may serve it, if any */
+	struct counter *counter;
+	struct hash_node node;
+};
+
+extern struct fi_ops_mr mr_ops;
+
+/*
+ * Checks a remote access against the key, the bounds and the rights. Returns the region, pinned,
+ * or NULL with the reason in *why.
+ */
+struct mr *mr_pin(struct domain *domain, const struct endpoint *endpoint,
+		  const struct fi_rma_iov *range, uint64_t access, const char **why);
+
+void mr_unpin(struct mr *mr);
+
+#endif

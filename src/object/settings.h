@@ -1,0 +1,29 @@
+/* The parameters that every provider shares, and how a provider reads its own. */
+#ifndef WEFT_OBJECT_SETTINGS_H
+#define WEFT_OBJECT_SETTINGS_H
+
+#include <rdma/providers/fi_prov.h>
+
+#include "base/compiler.h"
+
+/* Read once for each fabric. Times are in nanoseconds. */
+struct settings {
+	size_t eager_size; /* meaningful when eager_size_set; otherwise the link chooses */
+	bool eager_size_set;
+	size_t unexpected_size;	  /* an endpoint's budget for messages that nothing has matched */
+	uint64_t connect_timeout; /* grace for a peer that has never been up */
+	uint64_t peer_timeout;	  /* silence after which a link gives a peer up */
+	uint64_t linger;	  /* how long closing waits for accepted data to leave */
+	uint64_t spin;		  /* how long a blocking wait polls before it sleeps */
+};
+
+/* Every provider's entry point calls this. */
+void settings_define(void);
+void settings_read(struct settings *settings);
+
+/* The value of a defined parameter, or the fallback when it is unset or unreadable. */
+size_t setting_size(struct fi_provider *provider, const char *name, size_t fallback);
+bool setting_bool(struct fi_provider *provider, const char *name, bool fallback);
+const char *setting_string(struct fi_provider *provider, const char *name);
+
+#endif

@@ -1,0 +1,66 @@
+/*
+ * What a provider gives the engine. A provider is its discovery (fi_provider.getinfo, built on
+ * offer.h and hints.h) and one constant `struct transport`, which its fi_provider.fabric passes to
+ * engine_open_fabric() in extension/engine.h.
+ */
+#ifndef WEFT_OBJECT_TRANSPORT_H
+#define WEFT_OBJECT_TRANSPORT_H
+
+#include <rdma/fi_endpoint.h>
+#include <rdma/providers/fi_prov.h>
+
+#include "base/compiler.h"
+
+/* The largest address, with a string's terminator. Binary ones fit in FI_NAME_MAX. */
+#define ADDRESS_MAX 256
+
+struct domain;
+struct fabric;
+struct link;
+struct link_config;
+struct mr;
+
+/* Addresses are compared as bytes, in their canonical form. */
+struct address_ops {
+	/* The largest address of a format; 0 for FI_ADDR_STR, whose addresses are C strings. */
+	size_t (*size)(uint32_t format);
+	/*
+	 * Checks an address, which may be unaligned, and copies it with its padding cleared.
+	 * Returns its size, which is also the step to the next in an array, or a negative error.
+	 */
+	int (*canonical)(uint32_t format, const void *address, void *result);
+	/* The canonical address of a node and a service. Returns its size, or a negative error. */
+	int (*resolve)(uint32_t format, const char *node, const char *service, void *result);
+	/* Like snprintf, in the FI_ADDR_STR notation. */
+	int (*print)(uint32_t format, const void *address, char *text, size_t size);
+};
+
+struct transport {
+	struct fi_provider *provider;
+	const struct address_ops *addresses;
+
+	/* Makes the link of a reliable endpoint; see protocol/link.h. */
+	int (*open_link)(const struct link_config *config, struct link **link);
+
+	/* All that follows is optional. */
+
+	/* FI_EP_MSG runs on the link too, which then has release and adopt. */
+	bool connected;
+	/* Endpoints of the provider's own, on object/endpoint.h, for the types that no link serves.
+	 */
+	int (*open_endpoint)(struct domain *domain, struct fi_info *info, struct fid_ep **endpoint,
+			     void *context);
+	int (*open_passive)(struct fabric *fabric, struct fi_info *info, struct fid_pep **passive,
+			    void *context);
+
+	/* A device's state lives in domain->device and mr->device. open_mr may set the key. */
+	int (*open_domain)(struct domain *domain);
+	void (*close_domain)(struct domain *domain);
+	int (*open_mr)(struct mr *mr);
+	void (*close_mr)(struct mr *mr);
+
+	/* Replaces the clock of timers, for simulation. */
+	uint64_t (*clock)(void);
+};
+
+#endif

@@ -1,0 +1,36 @@
+/* Table slots for calls that an object does not have. They all return -FI_ENOSYS. */
+#ifndef WEFT_OBJECT_UNSUPPORTED_H
+#define WEFT_OBJECT_UNSUPPORTED_H
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+
+/*
+ * One function stands in for all signatures. It ignores its arguments, which the caller cleans up
+ * on every Linux ABI, and its result reads the same as an int and as an ssize_t.
+ */
+ssize_t unsupported(void);
+
+/* In the initialiser of a struct `table`: `UNSUPPORTED(fi_ops_cm, join),` */
+#define UNSUPPORTED(table, slot)                                                                   \
+	.slot = (__typeof__(((struct table *)0)->slot))(void (*)(void))unsupported
+
+/* Starts a struct fi_ops; the rest is close, bind and control. */
+#define FID_OPS_BASE                                                                               \
+	.size = sizeof(struct fi_ops), UNSUPPORTED(fi_ops, ops_open),                              \
+	UNSUPPORTED(fi_ops, ops_set), .tostr = fid_describe
+
+int fid_describe(const struct fid *fid, char *text, size_t size);
+
+extern struct fi_ops_ep unsupported_endpoint_ops;
+extern struct fi_ops_cm unsupported_cm_ops;
+extern struct fi_ops_msg unsupported_msg_ops;
+extern struct fi_ops_tagged unsupported_tagged_ops;
+extern struct fi_ops_rma unsupported_rma_ops;
+extern struct fi_ops_atomic unsupported_atomic_ops;
+extern struct fi_ops_collective unsupported_collective_ops;
+
+#endif

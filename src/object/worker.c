@@ -1,0 +1,271 @@
+/* The worker's slow side: epoll, timers, tasks, and arming for those who sleep on it. */
+#include "object/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/timerfd.h>
+
+#include "base/descriptor.h"
+
+#define EVENT_BATCH 64
+#define PASSES_PER_CLOCK_READ 16
+/* Several microseconds of spinning, next to which one system call is lost. */
+#define IDLE_PASSES_PER_SERVICE 1024
+
+/* A deadline long past, which makes the worker's descriptor readable at once. */
+#define AT_ONCE 1
+
+static void set_alarm(struct worker *worker, uint64_t deadline)
+{
+	struct itimerspec when = { 0 };
+
+	if (deadline == worker->alarm_deadline)
+		return;
+	if (deadline != NEVER) {
+		when.it_value.tv_sec = (time_t)(deadline / SECOND);
+		when.it_value.tv_nsec = (long)(deadline % SECOND);
+	}
+	timerfd_settime(worker->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL);
+	worker->alarm_deadline = deadline;
+}
+
+static void alarm_ready(struct watch *watch, uint32_t events)
+{
+	set_alarm(container_of(watch, struct worker, alarm), NEVER);
+}
+
+int worker_create(bool locked, uint64_t (*clock)(void), struct worker **result)
+{
+	struct worker *worker = aligned_alloc(CACHE_LINE, align_up(sizeof(*worker), CACHE_LINE));
+	int fd;
+
+	if (!worker)
+		return -ENOMEM;
+	fd = descriptor_adopt(epoll_create1(EPOLL_CLOEXEC));
+	if (fd < 0) {
+		free(worker);
+		return fd;
+	}
+	*worker = (struct worker){ .chores = locked,
+				   .countdown = 1,
+				   .clock = clock,
+				   .epoll_fd = fd,
+				   .alarm = { .fd = -1, .ready = alarm_ready },
+				   .alarm_deadline = NEVER,
+				   .references = 1 };
+	lock_init(&worker->lock, locked);
+	list_init(&worker->pollers);
+	list_init(&worker->tasks);
+	list_init(&worker->timers);
+	*result = worker;
+	return 0;
+}
+
+void worker_hold(struct worker *worker)
+{
+	atomic_fetch_add(&worker->references, 1);
+}
+
+void worker_release(struct worker *worker)
+{
+	if (!worker || atomic_fetch_sub(&worker->references, 1) != 1)
+		return;
+	assert(list_empty(&worker->pollers) && list_empty(&worker->timers));
+	descriptor_close(worker->alarm.fd);
+	descriptor_close(worker->epoll_fd);
+	free(worker);
+}
+
+void worker_require_lock(struct worker *worker)
+{
+	if (!worker->lock.needed) {
+		worker->lock.needed = true;
+		worker->chores = true;
+	}
+}
+
+int worker_watch(struct worker *worker, struct watch *watch, uint32_t events)
+{
+	struct epoll_event event = { .events = events, .data.ptr = watch };
+	int change = !events ? EPOLL_CTL_DEL : watch->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+
+	if (events == watch->events)
+		return 0;
+	if (epoll_ctl(worker->epoll_fd, change, watch->fd, &event) && events)
+		return -errno;
+	watch->events = events;
+	for (int i = 0; !events && i < worker->batch_size; i++) {
+		if (worker->batch[i].data.ptr == watch)
+			worker->batch[i].data.ptr = NULL;
+	}
+	return 0;
+}
+
+static int handle_events(struct worker *worker)
+{
+	struct epoll_event batch[EVENT_BATCH];
+	int count = epoll_wait(worker->epoll_fd, batch, EVENT_BATCH, 0);
+
+	worker->batch = batch;
+	worker->batch_size = count;
+	for (int i = 0; i < count; i++) {
+		struct watch *watch = batch[i].data.ptr;
+
+		if (watch)
+			watch->ready(watch, batch[i].events);
+	}
+	worker->batch = NULL;
+	worker->batch_size = 0;
+	return count > 0;
+}
+
+static uint64_t first_deadline(const struct worker *worker)
+{
+	if (list_empty(&worker->timers))
+		return NEVER;
+	return list_first(&worker->timers, struct timer, entry)->deadline;
+}
+
+void timer_start(struct worker *worker, struct timer *timer, uint64_t delay)
+{
+	struct list *position = &worker->timers;
+
+	list_remove(&timer->entry);
+	timer->deadline = worker->clock() + delay + 1;
+	if (timer->deadline < first_deadline(worker)) {
+		position = worker->timers.next;
+	} else {
+		while (position->previous != &worker->timers &&
+		       container_of(position->previous, struct timer, entry)->deadline >
+			       timer->deadline)
+			position = position->previous;
+	}
+	list_append(position, &timer->entry);
+}
+
+static int expire_timers(struct worker *worker)
+{
+	uint64_t now;
+	int expired = 0;
+
+	if (list_empty(&worker->timers))
+		return 0;
+	for (now = worker->clock(); first_deadline(worker) <= now; expired = 1) {
+		struct timer *timer = list_first(&worker->timers, struct timer, entry);
+
+		timer_stop(timer);
+		timer->expire(timer);
+	}
+	return expired;
+}
+
+/* Decides whether this pass pays for epoll and the timers, and then does. */
+int worker_service(struct worker *worker, int work)
+{
+	uint64_t now = clock_coarse();
+	bool due = now != worker->serviced || worker->clock != clock_now;
+
+	if (!work)
+		worker->idle_passes += PASSES_PER_CLOCK_READ;
+	/* A program that polls seldom finds the clock moved each time, and is served each time. */
+	worker->countdown = due ? 1 : PASSES_PER_CLOCK_READ;
+	if (!due && !worker->urgent && worker->idle_passes < IDLE_PASSES_PER_SERVICE)
+		return 0;
+	worker->serviced = now;
+	worker->idle_passes = 0;
+	work = handle_events(worker);
+	if (work) {
+		worker->serviced = 0;
+		worker->countdown = 1;
+	}
+	return work | expire_timers(worker);
+}
+
+void worker_run_tasks(struct worker *worker)
+{
+	/* Tasks beget tasks, such as a flush after a reply. The rounds bound a task that loops. */
+	for (int round = 0; round < 4 && !list_empty(&worker->tasks); round++) {
+		struct list due;
+
+		list_init(&due);
+		list_splice(&due, &worker->tasks);
+		while (!list_empty(&due)) {
+			struct task *task = list_first(&due, struct task, entry);
+
+			task_cancel(task);
+			task->run(task);
+		}
+	}
+}
+
+static void arm(struct worker *worker)
+{
+	bool quiet = true;
+	uint64_t deadline;
+
+	worker_run_tasks(worker);
+	list_for_each_safe(&worker->pollers, struct poller, poller, entry)
+		quiet = poller->arm(poller) && quiet;
+	deadline = quiet && list_empty(&worker->tasks) ? first_deadline(worker) : AT_ONCE;
+	/* An alarm that is merely early costs one wake-up, which is cheaper than moving it often.
+	 */
+	if (deadline < worker->alarm_deadline)
+		set_alarm(worker, deadline);
+	worker->serviced = 0;
+	worker->countdown = 1;
+}
+
+void worker_do_chores(struct worker *worker)
+{
+	void (*after)(void *);
+	void *argument;
+
+	if (worker->sleepers)
+		arm(worker);
+	after = worker->after;
+	argument = worker->after_argument;
+	worker->after = NULL;
+	worker->chores = worker->lock.needed || worker->sleepers;
+	lock_release(&worker->lock);
+	if (after)
+		after(argument);
+}
+
+void worker_call_after(struct worker *worker, void (*after)(void *), void *argument)
+{
+	worker->after = after;
+	worker->after_argument = argument;
+	worker->chores = true;
+}
+
+static int open_alarm(struct worker *worker)
+{
+	int fd = descriptor_adopt(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
+	int error;
+
+	if (fd < 0)
+		return fd;
+	worker->alarm.fd = fd;
+	error = worker_watch(worker, &worker->alarm, EPOLLIN);
+	if (error) {
+		descriptor_close(fd);
+		worker->alarm.fd = -1;
+	}
+	return error;
+}
+
+int worker_add_sleeper(struct worker *worker)
+{
+	int error = worker->alarm.fd < 0 ? open_alarm(worker) : 0;
+
+	if (!error) {
+		worker->sleepers++;
+		worker->chores = true;
+	}
+	return error;
+}
+
+void worker_remove_sleeper(struct worker *worker)
+{
+	worker->sleepers--;
+}

@@ -1,0 +1,183 @@
+/*
+ * A worker is the unit of progress and of locking: the pollers, descriptors, timers and deferred
+ * tasks of some endpoints, under one lock. Everything here is called, and calls back, between
+ * worker_enter() and worker_leave(). Never wait for a second worker while inside one.
+ *
+ * Whenever a thread sleeps on a worker that nobody is inside, every poller is armed or the
+ * worker's descriptor is readable. worker_leave() keeps that true.
+ */
+#ifndef WEFT_OBJECT_WORKER_H
+#define WEFT_OBJECT_WORKER_H
+
+#include <sys/epoll.h>
+
+#include "base/clock.h"
+#include "base/list.h"
+#include "base/lock.h"
+
+/* Something that is looked at on every pass. It may remove itself, but no other, as it runs. */
+struct poller {
+	struct list entry;
+	/* Does a bounded amount of work, and returns nonzero if there was any. */
+	int (*poll)(struct poller *poller);
+	/*
+	 * Makes sure that new work will make a watched descriptor readable, looks once more, and
+	 * returns true if there is none. May be called again while armed; poll() may disarm.
+	 */
+	bool (*arm)(struct poller *poller);
+};
+
+/* A descriptor in the worker's level-triggered epoll set. Zero it, then set fd and ready. */
+struct watch {
+	int fd;
+	uint32_t events;
+	void (*ready)(struct watch *watch, uint32_t events);
+};
+
+/* Runs once at the end of the current pass, or of the next one. Nobody sleeps before it has. */
+struct task {
+	struct list entry;
+	void (*run)(struct task *task);
+};
+
+/* Fires once. It wakes a sleeper on time; a busy worker may be a scheduler tick late. */
+struct timer {
+	struct list entry;
+	uint64_t deadline;
+	void (*expire)(struct timer *timer);
+};
+
+struct worker {
+	struct lock lock;
+	bool chores;		/* worker_leave() has more to do than return */
+	unsigned int countdown; /* passes until the next look at the clock */
+	unsigned int urgent; /* while nonzero, epoll is asked on every pass; see worker_watch() */
+	uint64_t passes;     /* unchanged between two sends: they are part of one burst */
+	struct list pollers;
+	struct list tasks;
+
+	unsigned int idle_passes;
+	unsigned int sleepers;
+	uint64_t serviced; /* the coarse time at which epoll was last asked */
+	struct list timers;
+	uint64_t (*clock)(void);
+	int epoll_fd;
+	struct watch alarm; /* a timerfd, made for the first sleeper */
+	uint64_t alarm_deadline;
+	struct epoll_event *batch; /* the events being handled, so that a watch can leave them */
+	int batch_size;
+	void (*after)(void *argument); /* runs once, outside the worker, when it is next left */
+	void *after_argument;
+	atomic_uint references;
+};
+
+/* The clock is clock_now, except in simulation. */
+int worker_create(bool locked, uint64_t (*clock)(void), struct worker **result);
+void worker_hold(struct worker *worker);
+void worker_release(struct worker *worker);
+
+/* Turns the lock on for good. The caller is outside the worker, and alone in using it. */
+void worker_require_lock(struct worker *worker);
+
+void worker_do_chores(struct worker *worker);
+int worker_service(struct worker *worker, int work);
+
+static inline void worker_enter(struct worker *worker)
+{
+	lock_take(&worker->lock);
+}
+
+static inline bool worker_try_enter(struct worker *worker)
+{
+	return lock_try(&worker->lock);
+}
+
+static inline void worker_leave(struct worker *worker)
+{
+	if (unlikely(worker->chores))
+		worker_do_chores(worker);
+}
+
+void worker_run_tasks(struct worker *worker);
+
+/* One pass. Returns nonzero if anything happened. */
+static inline int worker_progress(struct worker *worker)
+{
+	int work = 0;
+
+	worker->passes++;
+	list_for_each_safe(&worker->pollers, struct poller, poller, entry)
+		work |= poller->poll(poller);
+	if (work)
+		worker->idle_passes = 0;
+	if (unlikely(--worker->countdown == 0 || worker->urgent))
+		work |= worker_service(worker, work);
+	if (unlikely(!list_empty(&worker->tasks))) {
+		worker_run_tasks(worker);
+		work = 1;
+	}
+	return work;
+}
+
+/* A sleeper waits on epoll_fd between these two, outside the worker. */
+int worker_add_sleeper(struct worker *worker);
+void worker_remove_sleeper(struct worker *worker);
+
+void worker_call_after(struct worker *worker, void (*after)(void *), void *argument);
+
+static inline void worker_add_poller(struct worker *worker, struct poller *poller)
+{
+	list_append(&worker->pollers, &poller->entry);
+}
+
+static inline void worker_remove_poller(struct poller *poller)
+{
+	list_remove(&poller->entry);
+}
+
+/*
+ * Sets the EPOLL* events to watch for; 0 stops watching, which must precede closing the
+ * descriptor. To save system calls, epoll is asked only after a sleep, some microseconds into an
+ * idle spell, and once in each scheduler tick. A link with latency-critical descriptors that it
+ * does not poll itself adds one to worker->urgent for as long as it has them.
+ */
+int worker_watch(struct worker *worker, struct watch *watch, uint32_t events);
+
+static inline void task_init(struct task *task, void (*run)(struct task *))
+{
+	list_init(&task->entry);
+	task->run = run;
+}
+
+/* Harmless for a task that is already due. */
+static inline void task_schedule(struct worker *worker, struct task *task)
+{
+	if (list_empty(&task->entry))
+		list_append(&worker->tasks, &task->entry);
+}
+
+static inline void task_cancel(struct task *task)
+{
+	list_remove(&task->entry);
+}
+
+static inline void timer_init(struct timer *timer, void (*expire)(struct timer *))
+{
+	list_init(&timer->entry);
+	timer->expire = expire;
+}
+
+/* Starts or moves the timer. It costs time in the number of timers, so keep those few. */
+void timer_start(struct worker *worker, struct timer *timer, uint64_t delay);
+
+static inline void timer_stop(struct timer *timer)
+{
+	list_remove(&timer->entry);
+}
+
+static inline bool timer_running(const struct timer *timer)
+{
+	return !list_empty(&timer->entry);
+}
+
+#endif

@@ -1,0 +1,272 @@
+/*
+ * The contract between the engine and a transport.
+ *
+ * A link is one endpoint's port on a transport. A channel is a reliable, ordered, two-way path of
+ * frames to one peer. A link only connects, accepts and moves frames. The engine does the rest,
+ * once for all: the handshake (version, identity, keys, time limit), retrying a peer that is not up
+ * yet, two peers connecting to each other at once (both channels work, and the engine retires
+ * one), sends to self (an ordinary connection), and failing operations when a channel goes down.
+ *
+ * - Every call, in either direction, is made inside the link's worker. The link gets its turns by
+ *   adding a poller, watches, tasks and timers to that worker.
+ * - The engine may call send, post, get and put from inside any upcall. It never calls close from
+ *   inside one, and never refuses a frame.
+ * - The link makes upcalls only from its own turns, except link_channel_down(), which just takes
+ *   note and may be called from anywhere.
+ * - The engine closes every channel, exactly once, and all of them before their link.
+ */
+#ifndef WEFT_PROTOCOL_LINK_H
+#define WEFT_PROTOCOL_LINK_H
+
+#include "base/iov.h"
+#include "object/settings.h"
+#include "object/transport.h"
+#include "object/worker.h"
+#include "protocol/frame.h"
+
+/* Every channel's send() takes this much: an inject and the largest header that precedes it. */
+#define CHANNEL_SEND_MIN (4096 + 256)
+/* Every channel's post() takes this much. */
+#define CHANNEL_FRAME_MIN ((size_t)64 * 1024)
+
+/* Returned by post, get and put when they have started and will report the end by an upcall. */
+#define LINK_PENDING 1
+
+struct channel;
+struct op;
+struct peer;
+struct port;
+
+/* A frame whose payload stays in the sender's memory. */
+struct transfer {
+	uint64_t control;
+	uint64_t tag;
+	uint64_t data;
+	struct iovec iov[IOV_LIMIT]; /* frame_length(control) bytes in all */
+	size_t count;
+
+	/* The link's to use while it has the transfer. */
+	struct list link_entry;
+	size_t link_offset;
+	void *link_state;
+
+	/* The engine's. */
+	struct list entry;
+	struct op *op;
+};
+
+/* What a peer needs to reach exposed memory. It crosses the wire, converted by the engine. */
+struct bulk_key {
+	uint64_t address;
+	uint64_t key;
+};
+
+/* A copy between local memory and the start of what a peer has exposed, with no frames. */
+struct bulk {
+	struct iovec iov[IOV_LIMIT];
+	size_t count;
+	size_t length;
+	struct bulk_key remote;
+
+	/* The link's to use while it has the copy. */
+	struct list link_entry;
+	size_t link_offset;
+	void *link_state;
+};
+
+struct channel_ops {
+	/*
+	 * Copies a frame of up to send_size bytes, all or nothing; `length` repeats the one in
+	 * `control`. Returns 0 or -FI_EAGAIN, after which the link owes link_channel_writable() or
+	 * link_channel_down(). A channel that is still connecting, or has failed, says -FI_EAGAIN.
+	 */
+	int (*send)(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		    const void *payload, size_t length);
+	/*
+	 * The same for up to frame_size bytes, in the same order as send. Returns 0 when it has
+	 * finished with the memory, LINK_PENDING to keep it until link_transfer_done(), or
+	 * -FI_EAGAIN.
+	 */
+	int (*post)(struct channel *channel, struct transfer *transfer);
+	/* True when all that was accepted will reach the peer even if the channel closes now. */
+	bool (*drained)(struct channel *channel);
+	/*
+	 * Frees the channel and tells the peer's link. The link forgets its transfers, bulk copies
+	 * and sink without upcalls, and touches their memory no more.
+	 */
+	void (*close)(struct channel *channel);
+	/* For log lines, like snprintf: both ends, as in "10.0.0.1:4000 to 10.0.0.2:5000". */
+	int (*describe)(struct channel *channel, char *text, size_t size);
+
+	/*
+	 * Optional, for transfers of bulk_size bytes or more. expose lets the peer read, or write,
+	 * a buffer until conceal. get and put return 0 when done, LINK_PENDING until
+	 * link_bulk_done(), or a negative error if nothing was started; frames sent after a put has
+	 * ended arrive after its data. After any refusal the engine sends frames instead. A link
+	 * may have get without put.
+	 */
+	int (*expose)(struct channel *channel, const struct iovec *buffer, bool writable,
+		      struct bulk_key *key, void **handle);
+	void (*conceal)(struct link *link, void *handle);
+	int (*get)(struct channel *channel, struct bulk *bulk);
+	int (*put)(struct channel *channel, struct bulk *bulk);
+};
+
+/* Where the payload of the frame that is arriving goes. Use it through the functions below. */
+struct sink {
+	size_t left; /* bytes of the frame still to come */
+	const struct iovec *iov;
+	size_t count;
+	size_t offset; /* bytes past the end of the list are dropped */
+};
+
+/* The engine's own part of a channel. */
+struct channel_state {
+	struct peer *peer;
+	struct port *port;
+	uint8_t phase;
+	bool outbound;
+	bool greeted;	/* our handshake has been handed to the link */
+	bool blocked;	/* the link owes a writable upcall */
+	bool throttled; /* the peer has asked us to keep payloads until they are matched */
+	bool throttling;
+	bool clean; /* the peer said goodbye */
+	int error;
+	uint64_t incarnation;
+	uint64_t acks_asked;
+	uint64_t acks_seen;
+	size_t acks_owed;
+	struct list controls;  /* small replies that the link has not taken yet */
+	struct list streams;   /* replies that carry a payload */
+	struct list unacked;   /* in the order of their acknowledgements */
+	struct list ops;       /* everything that fails if the channel does */
+	struct list transfers; /* lent to the link */
+	struct list offers;    /* unmatched messages whose payload is still at the peer */
+	struct op *inflow;     /* takes the peer's continuation frames */
+	size_t inflow_left;
+	struct sink sink;
+	struct op *sink_op;
+	uint64_t sink_header[3];
+	struct iovec spill; /* collects a frame that must be read whole */
+	struct task task;
+	struct timer timer;
+	struct list port_entry;
+	struct list peer_entry;
+};
+
+/* Embedded in the link's own channel. The link zeroes it and sets all but `state`. */
+struct channel {
+	const struct channel_ops *ops;
+	struct link *link;
+	size_t send_size;  /* at least CHANNEL_SEND_MIN */
+	size_t frame_size; /* from CHANNEL_FRAME_MIN to FRAME_LENGTH_MAX */
+	size_t eager_size; /* longer messages wait at the sender for their receive */
+	size_t bulk_size;  /* unused without ops->expose; may be raised at any time */
+	bool arrives;	   /* a frame that was accepted is with the peer: FI_TRANSMIT_COMPLETE */
+	struct channel_state state;
+};
+
+struct link_config {
+	struct fi_provider *provider;
+	const struct settings *settings; /* outlives the link, as do domain and info */
+	struct domain *domain;		 /* NULL for a passive endpoint */
+	const struct fi_info *info;
+	/* The address to take, or NULL; the link fills in a missing host or port. */
+	const void *name;
+	/* False for an active FI_EP_MSG endpoint, which connects once or adopts one channel. */
+	bool listen;
+	/* FI_OPT_SHARED_MEMORY_PERMITTED */
+	bool shared_memory;
+};
+
+struct link_ops {
+	/* `worker` and `port` have been set: begin to accept and to poll. */
+	int (*start)(struct link *link);
+	/*
+	 * Starts to connect to a canonical address, without blocking. A failure, returned here or
+	 * reported as the channel going down before its first frame is taken, is retried by the
+	 * engine for the grace period.
+	 */
+	int (*connect)(struct link *link, const void *address, struct channel **channel);
+	/* Frees the link, started or not. */
+	void (*close)(struct link *link);
+
+	/*
+	 * For FI_EP_MSG. release takes an accepted channel out of its link and worker, and is not
+	 * called from an upcall. The channel is then closed or, in any thread, given to adopt.
+	 */
+	void (*release)(struct channel *channel);
+	int (*adopt)(struct link *link, struct channel *channel);
+};
+
+/* Embedded in the transport's own link. open_link zeroes it and sets the first four. */
+struct link {
+	const struct link_ops *ops;
+	const char *kind; /* "shm", "tcp" */
+	/*
+	 * The canonical address at which peers reach it, never a wildcard. A link that does not
+	 * listen brings it up to date when it connects or adopts.
+	 */
+	size_t name_size;
+	_Alignas(8) uint8_t name[ADDRESS_MAX];
+
+	/* A link made of other links copies these two into them. */
+	struct worker *worker;
+	struct port *port;
+};
+
+/* A peer has connected. Nothing about it is trusted until the engine has had its handshake. */
+void link_channel_accepted(struct channel *channel);
+
+/* After -FI_EAGAIN: try again. Harmless at other times. */
+void link_channel_writable(struct channel *channel);
+
+/*
+ * The channel has ended, and every frame that arrived has been delivered. `error` is negative:
+ * -FI_ECONNRESET for any end of the stream, orderly or not. The engine logs it, and calls close
+ * at the end of the pass.
+ */
+void link_channel_down(struct channel *channel, int error);
+
+void link_transfer_done(struct channel *channel, struct transfer *transfer);
+
+/* An error fails the operation, and leaves the channel to the link's judgement. */
+void link_bulk_done(struct channel *channel, struct bulk *bulk, int error);
+
+/* A whole frame. The payload is borrowed for the call, and may be unaligned or shared. */
+void link_receive(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		  const void *payload);
+
+/*
+ * Any frame, in pieces: begin, fill the sink until nothing is left, end. No other frame of the
+ * channel comes in between. Call begin as soon as the three words are there, since that is when
+ * stray input is recognised.
+ */
+struct sink *link_receive_begin(struct channel *channel, uint64_t control, uint64_t tag,
+				uint64_t data);
+void link_receive_end(struct channel *channel);
+
+/* Records that `length` bytes, at most sink->left, went where sink_iov() said. */
+static inline void sink_advance(struct sink *sink, size_t length)
+{
+	sink->offset += length;
+	sink->left -= length;
+}
+
+/* Takes the next `length` bytes, at most sink->left. */
+static inline void sink_copy(struct sink *sink, const void *bytes, size_t length)
+{
+	iov_scatter(sink->iov, sink->count, sink->offset, bytes, length);
+	sink_advance(sink, length);
+}
+
+/*
+ * Where the next bytes go, for reading straight into place. Valid until the link's turn ends. It
+ * covers less than sink->left, or nothing, when the rest is to be dropped through sink_copy().
+ */
+static inline size_t sink_iov(const struct sink *sink, struct iovec iov[IOV_LIMIT])
+{
+	return iov_slice(iov, sink->iov, sink->count, sink->offset, sink->left);
+}
+
+#endif
