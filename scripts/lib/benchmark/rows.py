@@ -1,0 +1,149 @@
+"""The target table: what is compared with what, at which sizes, and the ratio to reach."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Iterator, Optional, Sequence
+
+from .contenders import Contender, Quantity, Rig
+
+KIB, MIB = 1 << 10, 1 << 20
+TIME, RATE, BANDWIDTH = Quantity.TIME, Quantity.RATE, Quantity.BANDWIDTH
+SWEEP = [1 << power for power in range(27)]
+IMB_SIZES = [0] + SWEEP[:23]
+FLOORS = {"shm": "memory", "tcp": "socket"}
+
+# No size may be more than 5% behind libfabric.
+NO_CLIFF = {TIME: 1.05, RATE: 0.95, BANDWIDTH: 0.95}
+
+CONDITIONS = {
+    "touch": ("buffers written and read", "--touch"),
+    "delivery": ("FI_DELIVERY_COMPLETE", "--delivery"),
+    "thread-safe": ("FI_THREAD_SAFE", "--thread-safe"),
+    "peers": ("64 idle peers", "--peers 64"),
+    "one-core": ("one core, blocking waits", "--one-core"),
+}
+
+
+@dataclass
+class Rival:
+    label: str
+    run: Contender
+    # Ours divided by the rival's: at most this for a time, at least this otherwise.
+    target: Optional[float]
+
+
+@dataclass
+class Row:
+    name: str
+    title: str
+    quantity: Quantity
+    # The sizes of each run. Short runs keep the two halves of a pair close in time.
+    runs: Sequence[Sequence[int]]
+    ours: Contender
+    rivals: list[Rival]
+
+
+@dataclass
+class Table:
+    rig: Rig
+    ours: Path
+    reference: Path
+
+    def row(
+        self,
+        name: str,
+        title: str,
+        quantity: Quantity,
+        sizes: Sequence[int],
+        targets: dict[str, Optional[float]],
+        test: str = "",
+        options: str = "",
+        share: float = 1,
+    ) -> Row:
+        """A row of fi_bench, whose name starts with the provider's."""
+        rig, provider = self.rig, name.split("-")[0]
+        test = test or ("latency" if quantity is TIME else "stream")
+        plain = f"--provider {provider}"
+        rivals = {
+            "libfabric": rig.fabric(self.reference, test, quantity, f"{plain} {options}", share),
+            "UCX": rig.ucx(provider, quantity),
+            "no library": rig.fabric(self.ours, test, quantity, f"--floor {FLOORS[provider]}"),
+            "empty queue": rig.fabric(self.ours, test, quantity, plain, share),
+        }
+        return Row(
+            name,
+            f"{provider} {title}",
+            quantity,
+            [sizes[at : at + 4] for at in range(0, len(sizes), 4)],
+            rig.fabric(self.ours, test, quantity, f"{plain} {options}", share),
+            [Rival(label, rivals[label], target) for label, target in targets.items()],
+        )
+
+    def shm_rows(self) -> Iterator[Row]:
+        row = self.row
+        yield row(
+            "shm-latency-8", "latency", TIME, [8], {"no library": 1.25, "libfabric": 0.75, "UCX": 1}
+        )
+        yield row("shm-latency-4k", "latency", TIME, [4 * KIB], {"libfabric": 0.9})
+        yield row("shm-rate-8", "rate", RATE, [8], {"libfabric": 3, "UCX": 1.25})
+        for name, size in ("64k", 64 * KIB), ("1m", MIB):
+            targets = {"libfabric": 1.7, "UCX": 1.7, "no library": None}
+            yield row(f"shm-bandwidth-{name}", "bandwidth", BANDWIDTH, [size], targets)
+        yield row("shm-read", "read", TIME, [8], {"libfabric": 0.5}, "read")
+        yield row("shm-fetch-add", "fetch-and-add", TIME, [8], {"libfabric": 0.9}, "fetch-add")
+        yield row("shm-startup", "start-up", TIME, [0], {"libfabric": 0.5}, "startup")
+
+    def queue_rows(self) -> Iterator[Row]:
+        for kind, what in ("posted", "posted receives"), ("unexpected", "unexpected messages"):
+            for label, depth, target in ("1k", 1000, 1.3), ("100k", 100_000, 2):
+                for mask in False, True:
+                    yield self.row(
+                        f"shm-{kind}-{label}" + "-mask" * mask,
+                        f"latency behind {depth:,} {what}" + ", ignore mask" * mask,
+                        TIME,
+                        [8],
+                        {"empty queue": target},
+                        options=f"--{kind} {depth}" + " --mask" * mask,
+                        share=0.5,
+                    )
+
+    def tcp_rows(self) -> Iterator[Row]:
+        row = self.row
+        yield row(
+            "tcp-latency-8",
+            "latency",
+            TIME,
+            [8],
+            {"no library": 1.1, "libfabric": 0.9, "UCX": 0.95},
+        )
+        title = "rate, with completions"
+        yield row("tcp-rate-8", title, RATE, [8], {"libfabric": 5}, options="--completions")
+        yield row("tcp-bandwidth-64k", "bandwidth", BANDWIDTH, [64 * KIB], {"libfabric": 1.1})
+        yield row("tcp-bandwidth-1m", "bandwidth", BANDWIDTH, [MIB], {"libfabric": 1})
+
+    def cliff_rows(self, provider: str) -> Iterator[Row]:
+        few = [8, 4 * KIB, 64 * KIB, MIB]
+        for word, quantity in ("latency", TIME), ("bandwidth", BANDWIDTH):
+            targets: dict[str, Optional[float]] = {"libfabric": NO_CLIFF[quantity]}
+            yield self.row(f"{provider}-sweep-{word}", word, quantity, SWEEP, targets, share=0.1)
+            for name, (title, options) in CONDITIONS.items():
+                name, title = f"{provider}-{name}-{word}", f"{word}, {title}"
+                yield self.row(name, title, quantity, few, targets, options=options, share=0.1)
+        title = "bandwidth, both directions"
+        yield self.row(f"{provider}-duplex", title, BANDWIDTH, few, targets, "duplex", share=0.2)
+
+    def imb_rows(self, provider: str) -> Iterator[Row]:
+        for benchmark, quantity in ("PingPong", TIME), ("Uniband", RATE):
+            yield Row(
+                f"{provider}-imb-{benchmark.lower()}",
+                f"{provider} IMB {benchmark} under MPICH",
+                quantity,
+                [IMB_SIZES],
+                self.rig.imb(self.ours, provider, benchmark),
+                [Rival("libfabric", self.rig.imb(self.reference, provider, benchmark), 1)],
+            )
+
+    def rows(self) -> list[Row]:
+        rows = [*self.shm_rows(), *self.queue_rows(), *self.tcp_rows()]
+        rows += [row for provider in FLOORS for row in self.cliff_rows(provider)]
+        return rows + [row for provider in FLOORS for row in self.imb_rows(provider)]

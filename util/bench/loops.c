@@ -1,0 +1,172 @@
+/*
+ * The timed loops over the library. Each ends with nothing pending, and the leader's returns only
+ * once the follower has received everything.
+ */
+#include <errno.h>
+#include <string.h>
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_rma.h>
+
+#include "transfer.h"
+
+/* With --touch each message of a window has its own buffer; otherwise they share one. */
+static inline size_t offset_of(const struct bench *bench, size_t slot)
+{
+	return bench->options.touch ? slot * bench->size : 0;
+}
+
+static inline char touch_byte(uint64_t round, size_t slot)
+{
+	return (char)((round + slot) % 127 + 1);
+}
+
+static inline void send_window(struct bench *bench, size_t window, uint64_t round)
+{
+	for (size_t slot = 0; slot < window; slot++) {
+		char *buffer = bench->outgoing + offset_of(bench, slot);
+
+		if (bench->options.touch)
+			memset(buffer, touch_byte(round, slot), bench->size);
+		if (bench->inject)
+			post_inject(bench, buffer, bench->size, TAG_DATA);
+		else
+			post_send(bench, buffer, bench->size, TAG_DATA,
+				  &bench->scratch->send_contexts[slot]);
+	}
+}
+
+static inline void expect_window(struct bench *bench, size_t window)
+{
+	for (size_t slot = 0; slot < window; slot++)
+		post_receive(bench, bench->incoming + offset_of(bench, slot), bench->size, TAG_DATA,
+			     &bench->scratch->receive_contexts[slot]);
+}
+
+static void read_window(const struct bench *bench, size_t window, uint64_t round)
+{
+	for (size_t slot = 0; slot < window && bench->size; slot++) {
+		const char *buffer = bench->incoming + offset_of(bench, slot);
+
+		if (*buffer != touch_byte(round, slot) ||
+		    memcmp(buffer, buffer + 1, bench->size - 1) != 0)
+			fail(EIO, "a payload of %zu bytes arrived with wrong data", bench->size);
+	}
+}
+
+static inline void receive_window(struct bench *bench, size_t window, uint64_t round)
+{
+	await_all(bench);
+	if (bench->options.touch)
+		read_window(bench, window, round);
+}
+
+static inline void send_ack(struct bench *bench)
+{
+	post_inject(bench, &bench->scratch->addend, 0, TAG_ACK);
+}
+
+static inline void await_ack(struct bench *bench)
+{
+	post_receive(bench, &bench->scratch->sink, 0, TAG_ACK, &bench->scratch->ack_context);
+	await_all(bench);
+}
+
+/* Each side posts its receive while its own message is in flight. */
+static void latency_loop(struct bench *bench, uint64_t rounds)
+{
+	for (uint64_t round = 0; round < rounds; round++) {
+		if (bench->leader)
+			send_window(bench, 1, round);
+		expect_window(bench, 1);
+		receive_window(bench, 1, round);
+		if (!bench->leader)
+			send_window(bench, 1, round);
+	}
+	await_all(bench);
+}
+
+static void stream_loop(struct bench *bench, uint64_t rounds)
+{
+	for (uint64_t round = 0; round < rounds; round++) {
+		if (bench->leader) {
+			send_window(bench, bench->window, round);
+			await_ack(bench);
+		} else {
+			expect_window(bench, bench->window);
+			receive_window(bench, bench->window, round);
+			send_ack(bench);
+		}
+	}
+}
+
+/* Each side's window acknowledges the other's previous one, so only the last needs an ack. */
+static void duplex_loop(struct bench *bench, uint64_t rounds)
+{
+	for (uint64_t round = 0; round < rounds; round++) {
+		expect_window(bench, bench->window);
+		send_window(bench, bench->window, round);
+		receive_window(bench, bench->window, round);
+	}
+	if (bench->leader)
+		await_ack(bench);
+	else
+		send_ack(bench);
+}
+
+/* Both sides lay out their mapping alike, so a local address names its remote twin. */
+static uint64_t remote_address(const struct bench *bench, const void *local)
+{
+	return bench->remote_base + ((const char *)local - (const char *)bench->scratch);
+}
+
+static inline ssize_t start_read(struct bench *bench)
+{
+	return fi_read(bench->port.endpoint, bench->incoming, bench->size, bench->port.descriptor,
+		       bench->port.peer, remote_address(bench, bench->outgoing), bench->remote_key,
+		       &bench->scratch->done_context);
+}
+
+static inline ssize_t start_fetch_add(struct bench *bench)
+{
+	struct scratch *scratch = bench->scratch;
+
+	return fi_fetch_atomic(bench->port.endpoint, &scratch->addend, 1, bench->port.descriptor,
+			       &scratch->fetched, bench->port.descriptor, bench->port.peer,
+			       remote_address(bench, &scratch->counter), bench->remote_key,
+			       FI_UINT64, FI_SUM, &scratch->done_context);
+}
+
+/* One operation at a time. The follower only polls, until the leader says that it has done. */
+static inline void one_sided_loop(struct bench *bench, uint64_t rounds,
+				  ssize_t (*start)(struct bench *), const char *call)
+{
+	if (!bench->leader) {
+		await_ack(bench);
+		return;
+	}
+	for (uint64_t round = 0; round < rounds; round++) {
+		while (refused(bench, start(bench), call))
+			;
+		bench->pending++;
+		await_all(bench);
+	}
+	send_ack(bench);
+}
+
+static void read_loop(struct bench *bench, uint64_t rounds)
+{
+	one_sided_loop(bench, rounds, start_read, "fi_read");
+}
+
+static void fetch_add_loop(struct bench *bench, uint64_t rounds)
+{
+	one_sided_loop(bench, rounds, start_fetch_add, "fi_fetch_atomic");
+	bench->additions += rounds;
+}
+
+loop_function *const fabric_loops[TESTS] = {
+	[TEST_LATENCY] = latency_loop,	   [TEST_STREAM] = stream_loop,
+	[TEST_DUPLEX] = duplex_loop,	   [TEST_READ] = read_loop,
+	[TEST_FETCH_ADD] = fetch_add_loop,
+};

@@ -1,0 +1,144 @@
+/* Maps the buffers, opens the endpoint as an MPI library would, and meets the other side. */
+#include <errno.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "bench.h"
+
+enum {
+	PAGE = 4096
+};
+
+size_t window_for(const struct options *options, size_t size)
+{
+	if (size <= WINDOW_BYTES / options->window)
+		return options->window;
+	return size < WINDOW_BYTES ? WINDOW_BYTES / size : 1;
+}
+
+static size_t whole_pages(size_t size)
+{
+	return (size + PAGE - 1) / PAGE * PAGE;
+}
+
+void setup_memory(struct bench *bench)
+{
+	const struct options *options = &bench->options;
+	size_t head = whole_pages(sizeof(struct scratch) +
+				  (options->posted + options->unexpected) * sizeof(struct parked));
+	size_t buffer = PAGE;
+	char *memory;
+
+	for (size_t i = 0; i < options->size_count; i++) {
+		size_t size = options->sizes[i];
+		size_t needed =
+			whole_pages(size * (options->touch ? window_for(options, size) : 1));
+
+		if (needed > buffer)
+			buffer = needed;
+	}
+	bench->mapped = head + 2 * buffer;
+	memory = mmap(NULL, bench->mapped, PROT_READ | PROT_WRITE,
+		      MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	if (memory == MAP_FAILED)
+		fail(errno, "cannot map %zu bytes of buffers: %s", bench->mapped, strerror(errno));
+	bench->scratch = (struct scratch *)memory;
+	bench->scratch->addend = 1;
+	bench->parked = (struct parked *)(bench->scratch + 1);
+	bench->outgoing = memory + head;
+	bench->incoming = bench->outgoing + buffer;
+}
+
+static struct fi_info *make_hints(const struct options *options)
+{
+	struct fi_info *hints =
+		port_hints(options->provider, options->domain, FI_EP_RDM, FI_TAGGED);
+
+	if (options->tests[TEST_READ])
+		hints->caps |= FI_RMA;
+	if (options->tests[TEST_FETCH_ADD])
+		hints->caps |= FI_ATOMIC;
+	if (options->delivery)
+		hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+	if (options->thread_safe)
+		hints->domain_attr->threading = FI_THREAD_SAFE;
+	hints->domain_attr->progress = FI_PROGRESS_MANUAL;
+	hints->tx_attr->msg_order = FI_ORDER_SAS;
+	hints->rx_attr->msg_order = FI_ORDER_SAS;
+	return hints;
+}
+
+/* The clock starts before fi_allocinfo, in case a library starts up in its first call. */
+static void open_port(struct bench *bench)
+{
+	const struct options *options = &bench->options;
+	struct sockaddr_storage near;
+	struct fi_info *hints;
+	double start;
+
+	control_local_address(&bench->control, &near);
+	start = seconds_now();
+	hints = make_hints(options);
+	port_open(&bench->port, port_find(hints, options->source, &near), options->blocking);
+	bench->startup = seconds_now() - start;
+	fi_freeinfo(hints);
+}
+
+/* A count of 0 drives progress and leaves the completions for the loop that expects them. */
+static int keep_progress(void *argument)
+{
+	struct bench *bench = argument;
+
+	port_poll(&bench->port, 0, false);
+	if (bench->joining)
+		port_poll(bench->joining, 0, false);
+	sched_yield();
+	return 0;
+}
+
+static void share_region(struct bench *bench)
+{
+	struct port *port = &bench->port;
+	bool remote = bench->options.tests[TEST_READ] || bench->options.tests[TEST_FETCH_ADD];
+	bool virtual = port->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+
+	port_register(port, bench->scratch, bench->mapped,
+		      remote ? FI_REMOTE_READ | FI_REMOTE_WRITE : 0);
+	if (!remote)
+		return;
+	bench->remote_base = control_swap(&bench->control, virtual ? (uintptr_t)bench->scratch : 0);
+	bench->remote_key = control_swap(&bench->control, fi_mr_key(port->region));
+}
+
+void setup_fabric(struct bench *bench)
+{
+	const struct options *options = &bench->options;
+
+	/* The leader goes first, so that it times its start-up alone and reports a bad hint once.
+	 */
+	if (!bench->leader)
+		control_receive(&bench->control);
+	open_port(bench);
+	if (bench->leader)
+		control_send(&bench->control, 0);
+	for (size_t i = 0; i < options->size_count; i++)
+		if (options->sizes[i] > bench->port.info->ep_attr->max_msg_size)
+			fail(FI_EMSGSIZE, "--sizes has %zu, and the provider's limit is %zu",
+			     options->sizes[i], bench->port.info->ep_attr->max_msg_size);
+	bench->port.peer = port_swap_names(&bench->port, &bench->port, &bench->control);
+	share_region(bench);
+	bench->ignore = options->mask ? IGNORED_BITS : 0;
+	bench->control.idle = keep_progress;
+	bench->control.idle_argument = bench;
+	control_swap(&bench->control, 0);
+}
+
+void setup_close(struct bench *bench)
+{
+	control_swap(&bench->control, 0);
+	bench->control.idle = NULL;
+	if (!bench->options.floor)
+		port_close(&bench->port);
+	munmap(bench->scratch, bench->mapped);
+}

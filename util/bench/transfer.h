@@ -1,0 +1,61 @@
+/*
+ * The steps of the timed loops, inline so that a loop is the library's calls and little else.
+ * bench->pending counts every operation that owes a completion.
+ */
+#pragma once
+
+#include <sched.h>
+
+#include <rdma/fi_tagged.h>
+
+#include "bench.h"
+
+/* True if the call must be repeated, after progress has had a chance to make room. */
+static inline bool refused(struct bench *bench, ssize_t result, const char *call)
+{
+	if (__builtin_expect(!result, 1))
+		return false;
+	if (result != -FI_EAGAIN)
+		fail_call(result, call);
+	bench->pending -= port_poll(&bench->port, PORT_BATCH, false);
+	if (bench->options.blocking)
+		sched_yield();
+	return true;
+}
+
+static inline void await_all(struct bench *bench)
+{
+	while (bench->pending)
+		bench->pending -= port_poll(
+			&bench->port, bench->pending < PORT_BATCH ? bench->pending : PORT_BATCH,
+			bench->options.blocking);
+}
+
+static inline void post_receive(struct bench *bench, void *buffer, size_t size, uint64_t tag,
+				void *context)
+{
+	while (refused(bench,
+		       fi_trecv(bench->port.endpoint, buffer, size, bench->port.descriptor,
+				FI_ADDR_UNSPEC, tag, bench->ignore, context),
+		       "fi_trecv"))
+		;
+	bench->pending++;
+}
+
+static inline void post_inject(struct bench *bench, const void *buffer, size_t size, uint64_t tag)
+{
+	while (refused(bench, fi_tinject(bench->port.endpoint, buffer, size, bench->port.peer, tag),
+		       "fi_tinject"))
+		;
+}
+
+static inline void post_send(struct bench *bench, const void *buffer, size_t size, uint64_t tag,
+			     void *context)
+{
+	while (refused(bench,
+		       fi_tsend(bench->port.endpoint, buffer, size, bench->port.descriptor,
+				bench->port.peer, tag, context),
+		       "fi_tsend"))
+		;
+	bench->pending++;
+}
