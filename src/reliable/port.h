@@ -1,0 +1,101 @@
+/*
+ * The contract between the reliable link and a device that carries packets. The device may lose,
+ * repeat and reorder them, but not damage them.
+ *
+ * A packet is a header of PACKET_HEADER_SIZE bytes, opaque to the port, and a payload of exactly
+ * the length that was sent. Every call is made inside the link's worker, and a port makes no
+ * upcalls.
+ */
+#ifndef WEFT_RELIABLE_PORT_H
+#define WEFT_RELIABLE_PORT_H
+
+#include "protocol/link.h"
+
+#define PACKET_HEADER_SIZE 24
+#define PACKET_PAYLOAD_MIN 256
+#define PACKET_PAYLOAD_MAX 65535
+#define PACKET_ADDRESS_MAX 32
+#define PACKET_IOV_MAX (IOV_LIMIT + 1)
+/* The most packets in one call of send or receive. */
+#define PACKET_BURST 64
+
+struct packet_port;
+
+struct outgoing_packet {
+	const void *address;
+	uint8_t header[PACKET_HEADER_SIZE];
+	struct iovec iov[PACKET_IOV_MAX];
+	size_t count;
+	size_t length; /* of the payload; may be 0 */
+	/*
+	 * The payload's memory (not this list) stays as it is until the peer has had the packet or
+	 * the channel has closed, so a device may read it after send returns. A copy that leaves
+	 * later than that may hold any bytes: the peer drops it by its header alone.
+	 */
+	bool stable;
+};
+
+/* All of it is lent until the next call of receive, and may be unaligned. */
+struct incoming_packet {
+	const void *address; /* the sender's, canonical */
+	const void *header;
+	const void *payload;
+	size_t length;
+	/* One of our own packets, returned because nothing listens at `address`; no payload. */
+	bool refused;
+};
+
+struct packet_port_ops {
+	/* Optional: adds the watches that wake a sleeper. close removes them. */
+	int (*start)(struct packet_port *port, struct worker *worker);
+	/*
+	 * Takes packets in order and returns how many. The link offers the rest again on its next
+	 * pass, and sleeps only briefly meanwhile. A packet that cannot be delivered counts as
+	 * taken.
+	 */
+	size_t (*send)(struct packet_port *port, const struct outgoing_packet *packets,
+		       size_t count);
+	/*
+	 * Called on every pass. Returns up to `count` packets, or a negative error once the device
+	 * is beyond recovery, which fails every channel.
+	 */
+	int (*receive)(struct packet_port *port, struct incoming_packet *packets, size_t count);
+	/* Optional: as a poller's arm (object/worker.h). Without it, the link may always sleep. */
+	bool (*arm)(struct packet_port *port);
+	/* Optional: the largest payload on the way to one peer, when it may be below `mtu`. */
+	size_t (*path_mtu)(struct packet_port *port, const void *address);
+	/* Like snprintf. */
+	int (*print)(struct packet_port *port, const void *address, char *text, size_t size);
+	/* Frees the port, started or not. */
+	void (*close)(struct packet_port *port);
+};
+
+/* Embedded in the device's own port, which sets all of it. */
+struct packet_port {
+	const struct packet_port_ops *ops;
+	const char *kind; /* "udp", "opx" */
+	/* Our address, which is also the link's name. Peers' addresses have the same size. */
+	size_t address_size;
+	_Alignas(8) uint8_t address[PACKET_ADDRESS_MAX];
+	/* The largest payload, from PACKET_PAYLOAD_MIN to _MAX. Two peers use the smaller. */
+	size_t mtu;
+	/* How many full packets can wait to be received. No peer sends more than that ahead. */
+	size_t capacity;
+	/* receive is called at least this often, in nanoseconds, by a sleeper too; 0 for no need.
+	 */
+	uint64_t longest_sleep;
+	/*
+	 * The port reports `refused` packets. A silent peer is then probed often enough to find a
+	 * dead process soon.
+	 */
+	bool reports_refusal;
+};
+
+/*
+ * Makes the link of a transport's open_link. It owns the port from this call on, and closes it on
+ * failure too. An outage shorter than settings->peer_timeout costs only time.
+ */
+int reliable_open_link(const struct link_config *config, struct packet_port *port,
+		       struct link **link);
+
+#endif
