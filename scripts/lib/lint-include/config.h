@@ -5,3 +5,5 @@
 #define PACKAGE_NAME "weft"
 #define PACKAGE_VERSION "0.0.0"
 #define PACKAGE_STRING "weft 0.0.0"
+#define BUILTIN_PROVIDERS(X) X(tcp) X(shm)
+#define PROVIDER_INI tcp_provider_ini
