@@ -116,11 +116,11 @@ typedef struct fid *fid_t;
 #define FI_INJECT_COMPLETE (1ULL << 26)
 #define FI_TRANSMIT_COMPLETE (1ULL << 27)
 #define FI_DELIVERY_COMPLETE (1ULL << 28)
-#define FI_AFFINITY (1ULL << 29)
 #define FI_COMMIT_COMPLETE (1ULL << 30)
 #define FI_MATCH_COMPLETE (1ULL << 31)
 
 /* Further capabilities, and flags of fi_getinfo() and of the calls that open objects. */
+#define FI_AFFINITY (1ULL << 29)
 #define FI_RESCAN (1ULL << 35)
 #define FI_PEER_TRANSFER (1ULL << 36)
 #define FI_AV_USER_ID (1ULL << 41)

@@ -57,9 +57,9 @@ typedef void kernel_fn(char *restrict target, const char *operand, const char *c
 	X(name, FI_SUM, type, t = out(in(t) + in(b))) \
 	X(name, FI_DIFF, type, t = out(in(t) - in(b))) \
 	X(name, FI_PROD, type, t = out(in(t) * in(b))) \
-	X(name, FI_LOR, type, t = out((in(t) != 0) | (in(b) != 0))) \
-	X(name, FI_LAND, type, t = out((in(t) != 0) & (in(b) != 0))) \
-	X(name, FI_LXOR, type, t = out((in(t) != 0) ^ (in(b) != 0))) \
+	X(name, FI_LOR, type, t = out(in(t) != 0 || in(b) != 0)) \
+	X(name, FI_LAND, type, t = out(in(t) != 0 && in(b) != 0)) \
+	X(name, FI_LXOR, type, t = out((in(t) != 0) != (in(b) != 0))) \
 	X(name, FI_CSWAP, type, t = in(c) == in(t) ? b : t) \
 	X(name, FI_CSWAP_NE, type, t = in(c) != in(t) ? b : t)
 
@@ -90,10 +90,10 @@ typedef void kernel_fn(char *restrict target, const char *operand, const char *c
 	ORDER_OPS(DEFINE, u##name, unsigned_type, SAME) \
 	ORDER_OPS(DEFINE, name, signed_type, SAME)
 
-#define DEFINE_REAL(name, type) \
+#define DEFINE_REAL(name, type, complex_type) \
 	NUMBER_OPS(DEFINE, name, type, SAME, SAME) \
 	ORDER_OPS(DEFINE, name, type, SAME) \
-	NUMBER_OPS(DEFINE, name##_complex, type _Complex, SAME, SAME)
+	NUMBER_OPS(DEFINE, name##_complex, complex_type, SAME, SAME)
 
 #define DEFINE_MINIFLOAT(name, type, format) \
 	static float name##_in(type code) { return minifloat_widen(format, code); } \
@@ -101,21 +101,19 @@ typedef void kernel_fn(char *restrict target, const char *operand, const char *c
 	NUMBER_OPS(DEFINE, name, type, name##_in, name##_out) \
 	ORDER_OPS(DEFINE, name, type, name##_in)
 
-/* NOLINTBEGIN(bugprone-narrowing-conversions): wrapping around is the meaning. */
 BIT_OPS(DEFINE, bits)
 DEFINE_INTEGERS(int8, int8_t, uint8_t)
 DEFINE_INTEGERS(int16, int16_t, uint16_t)
 DEFINE_INTEGERS(int32, int32_t, uint32_t)
 DEFINE_INTEGERS(int64, int64_t, uint64_t)
 DEFINE_INTEGERS(int128, int128, uint128)
-DEFINE_REAL(single, float)
-DEFINE_REAL(dual, double)
-DEFINE_REAL(extended, long double)
+DEFINE_REAL(single, float, float _Complex)
+DEFINE_REAL(dual, double, double _Complex)
+DEFINE_REAL(extended, long double, long double _Complex)
 DEFINE_MINIFLOAT(half, uint16_t, MINIFLOAT_HALF)
 DEFINE_MINIFLOAT(brain, uint16_t, MINIFLOAT_BRAIN)
 DEFINE_MINIFLOAT(e4m3, uint8_t, MINIFLOAT_E4M3)
 DEFINE_MINIFLOAT(e5m2, uint8_t, MINIFLOAT_E5M2)
-/* NOLINTEND(bugprone-narrowing-conversions) */
 
 static void keep(char *restrict target, const char *operand, const char *compare, size_t size)
 {
@@ -257,20 +255,43 @@ DEFINE_UPDATE(update_2, uint16_t)
 DEFINE_UPDATE(update_4, uint32_t)
 DEFINE_UPDATE(update_8, uint64_t)
 
-/* The two loads may straddle a change, so they are a guess that the swap must always confirm. */
-static void update_16(const struct step *step)
+/*
+ * Loads 16 bytes without writing, and returns whether that was one atomic access. Intel and AMD
+ * guarantee this for aligned vector loads on every processor that has AVX. Elsewhere the two halves
+ * may straddle a change.
+ */
+#if defined(__x86_64__)
+static bool load_16(const uint128 *word, uint128 *value)
 {
-	const uint64_t *halves = (const uint64_t *)step->target;
+	long long __attribute__((vector_size(16))) vector;
+
+	__asm__ volatile("movdqa %1, %0" : "=x"(vector) : "m"(*word) : "memory");
+	memcpy(value, &vector, sizeof(*value));
+	return __builtin_cpu_supports("avx");
+}
+#else
+static bool load_16(const uint128 *word, uint128 *value)
+{
+	const uint64_t *halves = (const uint64_t *)word;
 	uint64_t guess[2] = { __atomic_load_n(&halves[0], __ATOMIC_RELAXED),
 			      __atomic_load_n(&halves[1], __ATOMIC_RELAXED) };
+
+	memcpy(value, guess, sizeof(*value));
+	return false;
+}
+#endif
+
+static void update_16(const struct step *step)
+{
+	uint128 *word = (uint128 *)step->target;
 	uint128 old;
 	uint128 updated;
+	bool whole = load_16(word, &old);
 
-	memcpy(&old, guess, sizeof(old));
 	do {
 		updated = old;
 		step->kernel((char *)&updated, step->operand, step->compare, sizeof(old));
-	} while (!swap_16((uint128 *)step->target, &old, updated));
+	} while ((updated != old || !whole) && !swap_16(word, &old, updated));
 	if (step->result)
 		memcpy(step->result, &old, sizeof(old));
 }
@@ -336,7 +357,7 @@ void arithmetic_atomic(enum fi_datatype datatype, enum fi_op op, void *target, c
 	size_t element = datatypes[datatype].size;
 	size_t total = count * element;
 	bool locked = element > WIDEST_WORD || ((uintptr_t)target & (element - 1));
-	/* A 16-byte word is always written, so a read takes one only if it must. */
+	/* Some processors read a 16-byte word only by writing it. */
 	size_t widest = op == FI_ATOMIC_READ && element <= 8 ? 8 : WIDEST_WORD;
 	size_t size;
 

@@ -59,9 +59,11 @@ static const struct name protocol_names[] = {
 static const struct name management_names[] = { N(RM_DISABLED), N(RM_ENABLED), { 0 } };
 
 /* Numbers that an offer must reach. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are members. */
 #define LIMIT(part, member) \
 	{ #part "->" #member, offsetof(struct info_view, part.member), \
 	  sizeof(((struct info_view *)0)->part.member) }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static const struct limit {
 	const char *field;
