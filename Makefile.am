@@ -64,3 +64,4 @@ TESTS =
 include src/Makefile.include
 include src/core/Makefile.include
 include fabtests/unit/Makefile.include
+include fabtests/abi/Makefile.include
