@@ -61,7 +61,9 @@ CLEANFILES =
 EXTRA_DIST = LICENSE autogen.sh
 TESTS =
 
+include include/Makefile.include
 include src/Makefile.include
 include src/core/Makefile.include
 include fabtests/unit/Makefile.include
 include fabtests/abi/Makefile.include
+include util/Makefile.include

@@ -1,9 +1,9 @@
 /* The API version that this library implements. */
-#include <stdint.h>
+#include <rdma/fabric.h>
 
-uint32_t fi_version(void);
+#include "core/export.h"
 
-__attribute__((visibility("default"))) uint32_t fi_version(void)
+CORE_EXPORT uint32_t fi_version(void)
 {
-	return 2 << 16 | 6;
+	return FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION);
 }

@@ -1,0 +1,105 @@
+/* fi_fabric: hands an entry's fabric attributes to the provider that its prov_name ends in. */
+#include <stdlib.h>
+
+#include "core/export.h"
+#include "core/log.h"
+#include "core/names.h"
+#include "core/registry.h"
+
+#define NAME_MAX_LENGTH 256
+
+/* FI_PROVIDER has no say here: a provider may open another that the user did not list. */
+static bool wants_source(const char *name, bool name_is_certain, const void *wanted)
+{
+	struct selection selection = { word_of(NULL), core_provider_setting() };
+
+	return word_is(word_of(name), wanted) ||
+	       (!name_is_certain && !core_selection_excludes(&selection, name));
+}
+
+/* The provider is NULL if there is none of that name. */
+static struct provider_origin find(const char *prefix, struct word name)
+{
+	char buffer[NAME_MAX_LENGTH];
+	struct text full = text_in(buffer, sizeof(buffer));
+	struct provider_origin origin = { 0 };
+	struct provider_view *view;
+
+	text_add(&full, "%s%.*s", prefix, WORD_FORMAT(name));
+	view = core_registry_load(wants_source, buffer);
+	if (view && core_registry_find(view, buffer))
+		origin = *core_registry_find(view, buffer);
+	free(view);
+	return origin;
+}
+
+/* A hook finds the fabric below it in the attributes, and that one's provider in the context. */
+static void install_hooks(struct fid_fabric **fabric, struct fi_provider *provider)
+{
+	struct word list = word_of(secure_getenv("FI_HOOK")), name;
+
+	while (word_next(&list, ';', &name)) {
+		const char *prefix = word_starts_with(name, "ofi_hook_") ? "" : "ofi_hook_";
+		const struct fi_provider *hook = find(prefix, name).provider;
+		struct fi_fabric_attr attr = { .fabric = *fabric };
+		struct fid_fabric *hooked = NULL;
+		int error = hook ? hook->fabric(&attr, &hooked, provider) : -FI_ENOENT;
+
+		if (error)
+			CORE_WARN("going without \"%.*s\" of FI_HOOK: %s", WORD_FORMAT(name),
+				  hook ? fi_strerror(error) : "no plug-in has that hook");
+		else
+			*fabric = hooked;
+	}
+}
+
+CORE_EXPORT int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
+{
+	struct fi_fabric_attr native;
+	struct provider_origin origin;
+	struct layers layers;
+	const char *alias;
+	int error;
+
+	if (!attr || !attr->name || !attr->prov_name || !fabric) {
+		CORE_WARN("fi_fabric needs attributes with a name and a prov_name, as fi_getinfo "
+			  "returns them, and somewhere to put the fabric");
+		return -FI_EINVAL;
+	}
+	layers = core_name_split(word_of(attr->prov_name));
+	origin = find("", layers.utility.length ? layers.utility : layers.base);
+
+	alias = core_name_stands_in_for(layers.base);
+	if (!origin.provider && alias && word_is(layers.utility, alias)) {
+		origin = find("", layers.base);
+		native = *attr;
+		native.prov_name = origin.provider ? (char *)origin.name : attr->prov_name;
+		attr = &native;
+	}
+	if (!origin.provider || !origin.provider->getinfo) {
+		CORE_WARN("fi_fabric: there is no provider \"%s\"", attr->prov_name);
+		return -FI_ENODEV;
+	}
+
+	error = origin.provider->fabric(attr, fabric, context);
+	if (error)
+		return error;
+	/* An older provider's struct ends before this field. */
+	if (FI_VERSION_GE(origin.provider->fi_version, FI_VERSION(1, 5)))
+		(*fabric)->api_version = attr->api_version;
+	CORE_INFO("Using %s provider %u.%u, path:%s", origin.name,
+		  FI_MAJOR(origin.provider->version), FI_MINOR(origin.provider->version),
+		  origin.path ? origin.path : "built in");
+	install_hooks(fabric, origin.provider);
+	return 0;
+}
+
+CORE_EXPORT int fi_fabric2(struct fi_info *info, struct fid_fabric **fabric, uint64_t flags,
+			   void *context)
+{
+	if (flags) {
+		CORE_WARN("fi_fabric2 takes no flags, and got %#llx", (unsigned long long)flags);
+		return -FI_EINVAL;
+	}
+	return fi_fabric(info ? info->fabric_attr : NULL, fabric, context);
+}

@@ -1,0 +1,313 @@
+/*
+ * fi_getinfo: asks each provider that the request admits, and names and filters what they answer.
+ * It holds no lock while a provider runs, because a utility provider calls it again to find the
+ * providers below it.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/explain.h"
+#include "core/export.h"
+#include "core/info.h"
+#include "core/reasons.h"
+#include "core/registry.h"
+
+/* The flags of such nested calls. They are in no header, but existing plug-ins pass them. */
+#define GETINFO_INTERNAL (UINT64_C(1) << 58)
+#define GETINFO_CORE_ONLY (UINT64_C(1) << 59)
+#define GETINFO_HIDDEN (UINT64_C(1) << 60) /* whatever FI_PROVIDER says */
+#define GETINFO_OFFLOAD (UINT64_C(1) << 61)
+#define GETINFO_UNFILTERED (GETINFO_INTERNAL | GETINFO_CORE_ONLY | GETINFO_HIDDEN)
+
+struct request {
+	uint32_t version;
+	const char *node;
+	const char *service;
+	uint64_t flags;
+	const struct fi_info *hints;
+	struct selection selection;
+	struct fi_info *found;
+	struct fi_info **end;
+};
+
+static void append(struct request *request, struct fi_info *entry)
+{
+	*request->end = entry;
+	request->end = &entry->next;
+}
+
+static bool wants_directly(const struct request *request, const char *name)
+{
+	const struct selection *selection = &request->selection;
+	enum provider_kind kind = core_name_kind(word_of(name));
+
+	if (kind == KIND_OFFLOAD && !(request->flags & GETINFO_OFFLOAD))
+		return false;
+	if (request->flags & GETINFO_CORE_ONLY) {
+		bool named = core_name_split(selection->hinted).base.length;
+
+		if (kind != KIND_CORE || !(named || core_name_layers(word_of(name))))
+			return false;
+	}
+	return core_hint_admits(selection->hinted, name) &&
+	       core_setting_admits(selection->setting, name);
+}
+
+static bool wants_alias(const struct request *request, const char *name)
+{
+	return !(request->flags & GETINFO_CORE_ONLY) &&
+	       core_selection_wants_alias(&request->selection, name);
+}
+
+static bool wants_source(const char *name, bool name_is_certain, const void *argument)
+{
+	const struct request *request = argument;
+
+	if (!name_is_certain)
+		return !core_selection_excludes(&request->selection, name);
+	return wants_directly(request, name) || wants_alias(request, name);
+}
+
+/* Returns the provider's entries, or NULL with a reason logged. */
+static struct fi_info *ask(const struct request *request, const struct fi_provider *provider,
+			   const struct fi_info *hints)
+{
+	struct fi_info *entries = NULL;
+	int error;
+
+	if (FI_VERSION_LT(provider->fi_version, request->version)) {
+		CORE_REASON(provider,
+			    "the program asks for API %u.%u, and this provider implements %u.%u; "
+			    "ask for the older API or get a newer plug-in",
+			    FI_MAJOR(request->version), FI_MINOR(request->version),
+			    FI_MAJOR(provider->fi_version), FI_MINOR(provider->fi_version));
+		return NULL;
+	}
+	error = provider->getinfo(request->version, request->node, request->service, request->flags,
+				  hints, &entries);
+	if (!error && entries)
+		return entries;
+	if (!core_reasons_given(provider))
+		CORE_REASON(provider, "the provider gives no reason but \"%s\"",
+			    fi_strerror(error ? error : FI_ENODATA));
+	return NULL;
+}
+
+/* Gives an entry the name "lower;upper", or just "upper". */
+static bool label(struct fi_info *entry, const char *lower, const char *upper)
+{
+	char *name;
+
+	if (asprintf(&name, "%s%s%s", lower ? lower : "", lower ? ";" : "", upper) < 0)
+		return false;
+	free(entry->fabric_attr->prov_name);
+	entry->fabric_attr->prov_name = name;
+	return true;
+}
+
+static bool name_differs(const char *wanted, const char *actual)
+{
+	return wanted && (!actual || strcasecmp(wanted, actual) != 0);
+}
+
+/* Whether the entry passes the filters that the core applies. If not, says why in `reason`. */
+static bool passes(const struct request *request, const struct fi_info *entry, struct text *reason)
+{
+	const struct fi_info *hints = request->hints;
+	const char *name = entry->fabric_attr->prov_name, *fabric = entry->fabric_attr->name;
+	const char *domain = entry->domain_attr ? entry->domain_attr->name : NULL;
+
+	if (request->flags & GETINFO_UNFILTERED)
+		return true;
+	*reason = text_in(reason->buffer, reason->size);
+	if (!core_setting_admits_entry(request->selection.setting, core_name_split(word_of(name))))
+		text_add(reason, "FI_PROVIDER=\"%.*s\" rules out the name \"%s\"",
+			 WORD_FORMAT(request->selection.setting), name);
+	else if (hints && hints->fabric_attr && name_differs(hints->fabric_attr->name, fabric))
+		text_add(reason, "the hints name the fabric \"%s\"; this provider has \"%s\"",
+			 hints->fabric_attr->name, fabric ? fabric : "");
+	else if (hints && hints->domain_attr && name_differs(hints->domain_attr->name, domain))
+		text_add(reason, "the hints name the domain \"%s\"; this provider has \"%s\"",
+			 hints->domain_attr->name, domain ? domain : "");
+	return !reason->length;
+}
+
+static bool stamp(const struct request *request, struct fi_info *entry,
+		  const struct fi_provider *provider, const char *alias)
+{
+	enum provider_kind kind = core_name_kind(word_of(provider->name));
+	struct fi_fabric_attr *attr = entry->fabric_attr;
+
+	if (!attr || (alias && (!entry->ep_attr || entry->ep_attr->type != FI_EP_RDM)))
+		return false;
+	attr->api_version = request->version;
+	attr->prov_version = provider->version;
+	if (alias)
+		return label(entry, provider->name, alias);
+	return label(entry, kind == KIND_UTILITY ? attr->prov_name : NULL, provider->name);
+}
+
+/* Takes over a provider's entries, under its own name or with `alias` after that. */
+static void collect(struct request *request, const struct fi_provider *provider,
+		    struct fi_info *entries, const char *alias)
+{
+	char buffer[512];
+	struct text reason = text_in(buffer, sizeof(buffer));
+	struct fi_info **start = request->end;
+
+	if (!entries)
+		return;
+	while (entries) {
+		struct fi_info *entry = entries;
+
+		entries = entry->next;
+		entry->next = NULL;
+		if (stamp(request, entry, provider, alias) && passes(request, entry, &reason))
+			append(request, entry);
+		else
+			fi_freeinfo(entry);
+	}
+	if (request->end == start)
+		CORE_REASON(provider, "%s", reason.length ? buffer : "it returned no usable entry");
+}
+
+/* Answers to "tcp;ofi_rxm" and its like with the provider's own RDM endpoint. */
+static void ask_as_alias(struct request *request, const struct fi_provider *provider,
+			 const char *alias)
+{
+	struct info_shell hints;
+
+	core_info_widen(&hints, request->hints, &core_current_sizes);
+	if (hints.ep.type != FI_EP_UNSPEC && hints.ep.type != FI_EP_RDM) {
+		CORE_REASON(provider, "\"%s;%s\" has FI_EP_RDM endpoints only; ask for \"%s\"",
+			    provider->name, alias, provider->name);
+		return;
+	}
+	hints.ep.type = FI_EP_RDM;
+	if (hints.ep.protocol == FI_PROTO_RXM || hints.ep.protocol == FI_PROTO_RXM_TCP ||
+	    hints.ep.protocol == FI_PROTO_RXD)
+		hints.ep.protocol = hints.ep.protocol_version = 0;
+	hints.fabric.prov_name = NULL;
+	collect(request, provider, ask(request, provider, request->hints ? &hints.info : NULL),
+		alias);
+}
+
+static void ask_all(struct request *request, const struct provider_view *view)
+{
+	for (size_t i = 0; i < view->count; i++) {
+		const struct fi_provider *provider = view->origins[i].provider;
+		const char *alias;
+
+		if (view->origins[i].state != PROVIDER_ACTIVE || !provider->getinfo)
+			continue;
+		if (wants_directly(request, provider->name))
+			collect(request, provider, ask(request, provider, request->hints), NULL);
+		alias = core_name_stands_in_for(word_of(provider->name));
+		if (wants_alias(request, provider->name) && !core_registry_find(view, alias))
+			ask_as_alias(request, provider, alias);
+	}
+}
+
+static bool is_named(const struct fi_info *entry, const char *name)
+{
+	return word_is(word_of(entry->fabric_attr->prov_name), name);
+}
+
+/* A real rxm ranks above tcp for the sake of faster links, but not where it runs over tcp. */
+static void put_tcp_before_its_layer(struct fi_info **link)
+{
+	struct fi_info *last_tcp = NULL, *place;
+
+	for (struct fi_info *entry = *link; entry; entry = entry->next) {
+		if (is_named(entry, "tcp"))
+			last_tcp = entry;
+	}
+	for (place = last_tcp; last_tcp && *link != last_tcp;) {
+		struct fi_info *entry = *link;
+
+		if (!is_named(entry, "tcp;ofi_rxm")) {
+			link = &entry->next;
+			continue;
+		}
+		*link = entry->next;
+		entry->next = place->next;
+		place = place->next = entry;
+	}
+}
+
+static int search(struct request *request)
+{
+	bool nested = request->flags & (GETINFO_UNFILTERED | GETINFO_OFFLOAD);
+	struct provider_view *view = core_registry_load(wants_source, request);
+	struct reasons reasons;
+	enum fi_log_level level;
+
+	if (!view)
+		return -FI_ENOMEM;
+	core_reasons_begin(&reasons);
+	ask_all(request, view);
+	level = request->found || nested ? FI_LOG_INFO : FI_LOG_WARN;
+	if (!nested && fi_log_enabled(NULL, level, FI_LOG_CORE))
+		core_explain_selection(view, &request->selection);
+	core_reasons_end(&reasons, level);
+	free(view);
+
+	if (!(request->flags & GETINFO_UNFILTERED))
+		put_tcp_before_its_layer(&request->found);
+	return request->found ? 0 : -FI_ENODATA;
+}
+
+/* One entry for each provider that is loaded, hidden ones too. */
+static int list_providers(struct request *request)
+{
+	struct provider_view *view = core_registry_load_all();
+	int error = view ? 0 : -FI_ENOMEM;
+
+	for (size_t i = 0; !error && i < view->count; i++) {
+		const struct fi_provider *provider = view->origins[i].provider;
+		struct fi_info *entry;
+
+		if (!provider)
+			continue;
+		entry = fi_allocinfo();
+		if (entry)
+			append(request, entry);
+		if (entry && label(entry, NULL, provider->name))
+			entry->fabric_attr->prov_version = provider->version;
+		else
+			error = -FI_ENOMEM;
+	}
+	free(view);
+	return error || request->found ? error : -FI_ENODATA;
+}
+
+CORE_EXPORT int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+			   const struct fi_info *hints, struct fi_info **info)
+{
+	struct request request = { version, node, service, flags, hints, .end = &request.found };
+	int error;
+
+	if (!info) {
+		CORE_WARN("fi_getinfo needs somewhere to put its result, and info is NULL");
+		return -FI_EINVAL;
+	}
+	*info = NULL;
+	if (FI_VERSION_LT(fi_version(), version)) {
+		CORE_REASON(
+			NULL, "the program asks for API %u.%u, and this library implements %u.%u",
+			FI_MAJOR(version), FI_MINOR(version), FI_MAJOR_VERSION, FI_MINOR_VERSION);
+		return -FI_ENOSYS;
+	}
+	request.selection.hinted =
+		word_of(hints && hints->fabric_attr ? hints->fabric_attr->prov_name : NULL);
+	request.selection.setting =
+		flags & GETINFO_HIDDEN ? word_of(NULL) : core_provider_setting();
+
+	error = flags == FI_PROV_ATTR_ONLY ? list_providers(&request) : search(&request);
+	if (error)
+		fi_freeinfo(request.found);
+	else
+		*info = request.found;
+	return error;
+}

@@ -1,0 +1,196 @@
+/*
+ * Copies and frees struct fi_info. Each part of an entry is a block of its own from malloc, since
+ * programs and providers replace and free single parts. We always allocate today's sizes.
+ */
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/export.h"
+#include "core/info.h"
+
+const struct info_sizes core_current_sizes = {
+	.info = sizeof(struct fi_info),
+	.tx = sizeof(struct fi_tx_attr),
+	.rx = sizeof(struct fi_rx_attr),
+	.ep = sizeof(struct fi_ep_attr),
+	.domain = sizeof(struct fi_domain_attr),
+	.fabric = sizeof(struct fi_fabric_attr),
+};
+
+static void *widen(void *to, const void *from, size_t size)
+{
+	return from ? memcpy(to, from, size) : NULL;
+}
+
+struct fi_info *core_info_widen(struct info_shell *shell, const struct fi_info *info,
+				const struct info_sizes *sizes)
+{
+	memset(shell, 0, sizeof(*shell));
+	if (!info)
+		return NULL;
+	memcpy(&shell->info, info, sizes->info);
+	shell->info.tx_attr = widen(&shell->tx, info->tx_attr, sizes->tx);
+	shell->info.rx_attr = widen(&shell->rx, info->rx_attr, sizes->rx);
+	shell->info.ep_attr = widen(&shell->ep, info->ep_attr, sizes->ep);
+	shell->info.domain_attr = widen(&shell->domain, info->domain_attr, sizes->domain);
+	shell->info.fabric_attr = widen(&shell->fabric, info->fabric_attr, sizes->fabric);
+	return &shell->info;
+}
+
+static bool knows_nic(const struct info_sizes *sizes)
+{
+	return sizes->info > offsetof(struct fi_info, nic);
+}
+
+/* The endpoint's key and the domain's came together. */
+static bool knows_keys(const struct info_sizes *sizes)
+{
+	return sizes->ep > offsetof(struct fi_ep_attr, auth_key);
+}
+
+static void drop_nic(struct fi_info *info)
+{
+	if (info->nic && FI_CHECK_OP(info->nic->fid.ops, struct fi_ops, close))
+		fi_close(&info->nic->fid);
+	info->nic = NULL;
+}
+
+static void drop_keys(struct fi_info *info)
+{
+	if (info->ep_attr) {
+		free(info->ep_attr->auth_key);
+		info->ep_attr->auth_key = NULL;
+	}
+	if (info->domain_attr) {
+		free(info->domain_attr->auth_key);
+		info->domain_attr->auth_key = NULL;
+	}
+}
+
+void core_info_narrow(struct fi_info *list, const struct info_sizes *sizes)
+{
+	for (; list; list = list->next) {
+		if (!knows_nic(sizes))
+			drop_nic(list);
+		if (!knows_keys(sizes))
+			drop_keys(list);
+	}
+}
+
+void core_info_free(struct fi_info *list, const struct info_sizes *sizes)
+{
+	while (list) {
+		struct fi_info *info = list;
+
+		list = info->next;
+		if (knows_nic(sizes))
+			drop_nic(info);
+		if (knows_keys(sizes))
+			drop_keys(info);
+		if (info->domain_attr)
+			free(info->domain_attr->name);
+		if (info->fabric_attr) {
+			free(info->fabric_attr->name);
+			free(info->fabric_attr->prov_name);
+		}
+		free(info->src_addr);
+		free(info->dest_addr);
+		free(info->tx_attr);
+		free(info->rx_attr);
+		free(info->ep_attr);
+		free(info->domain_attr);
+		free(info->fabric_attr);
+		free(info);
+	}
+}
+
+CORE_EXPORT void fi_freeinfo(struct fi_info *info)
+{
+	core_info_free(info, &core_current_sizes);
+}
+
+/* A failure leaves NULL in its place, so that a half-made copy can be freed like any other. */
+static void *copy(const void *original, size_t size, bool *failed)
+{
+	void *block;
+
+	if (!original)
+		return NULL;
+	block = malloc(size ? size : 1);
+	*failed |= !block;
+	return block ? memcpy(block, original, size) : NULL;
+}
+
+static char *copy_string(const char *original, bool *failed)
+{
+	return original ? copy(original, strlen(original) + 1, failed) : NULL;
+}
+
+/* FI_AV_AUTH_KEY is no size: it says that the keys are in the address vector. */
+static uint8_t *copy_key(const uint8_t *key, size_t size, bool *failed)
+{
+	return size == FI_AV_AUTH_KEY ? NULL : copy(key, size, failed);
+}
+
+static struct fid_nic *copy_nic(struct fid_nic *nic, bool *failed)
+{
+	struct fid_nic *duplicate = NULL;
+	int error;
+
+	if (!nic || !FI_CHECK_OP(nic->fid.ops, struct fi_ops, control))
+		return NULL;
+	error = fi_control(&nic->fid, FI_DUP, &duplicate);
+	*failed |= error && error != -FI_ENOSYS;
+	return error ? NULL : duplicate;
+}
+
+/* Replaces each borrowed pointer of a shallow copy. */
+static bool deepen(struct fi_info *info)
+{
+	struct fi_fabric_attr *fabric;
+	struct fi_domain_attr *domain;
+	struct fi_ep_attr *ep;
+	bool failed = false;
+
+	info->next = NULL;
+	info->src_addr = copy(info->src_addr, info->src_addrlen, &failed);
+	info->dest_addr = copy(info->dest_addr, info->dest_addrlen, &failed);
+	info->nic = copy_nic(info->nic, &failed);
+	info->tx_attr = copy(info->tx_attr, sizeof(*info->tx_attr), &failed);
+	info->rx_attr = copy(info->rx_attr, sizeof(*info->rx_attr), &failed);
+	info->ep_attr = ep = copy(info->ep_attr, sizeof(*ep), &failed);
+	info->domain_attr = domain = copy(info->domain_attr, sizeof(*domain), &failed);
+	info->fabric_attr = fabric = copy(info->fabric_attr, sizeof(*fabric), &failed);
+	if (ep)
+		ep->auth_key = copy_key(ep->auth_key, ep->auth_key_size, &failed);
+	if (domain) {
+		domain->name = copy_string(domain->name, &failed);
+		domain->auth_key = copy_key(domain->auth_key, domain->auth_key_size, &failed);
+	}
+	if (fabric) {
+		fabric->name = copy_string(fabric->name, &failed);
+		fabric->prov_name = copy_string(fabric->prov_name, &failed);
+	}
+	return !failed;
+}
+
+CORE_EXPORT struct fi_info *fi_dupinfo(const struct fi_info *info)
+{
+	struct info_shell blank = {
+		.info = { .tx_attr = &blank.tx,
+			  .rx_attr = &blank.rx,
+			  .ep_attr = &blank.ep,
+			  .domain_attr = &blank.domain,
+			  .fabric_attr = &blank.fabric },
+	};
+	struct fi_info *duplicate = malloc(sizeof(*duplicate));
+
+	if (!duplicate)
+		return NULL;
+	*duplicate = info ? *info : blank.info;
+	if (deepen(duplicate))
+		return duplicate;
+	fi_freeinfo(duplicate);
+	return NULL;
+}
