@@ -3,8 +3,8 @@
  * which it has a meaning. Integers wrap around. Complex numbers have no order, and only integers
  * have bits. The 8- and 16-bit floats are computed as float, then rounded to nearest, ties to even.
  */
-#ifndef BASE_ARITHMETIC_H
-#define BASE_ARITHMETIC_H
+#ifndef WEFT_BASE_ARITHMETIC_H
+#define WEFT_BASE_ARITHMETIC_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -3,8 +3,8 @@
  * E4M3 have infinities and NaNs as in IEEE 754; E4M3 uses its top exponent for numbers, up to 448,
  * keeps one NaN for each sign, and overflows to that.
  */
-#ifndef BASE_MINIFLOAT_H
-#define BASE_MINIFLOAT_H
+#ifndef WEFT_BASE_MINIFLOAT_H
+#define WEFT_BASE_MINIFLOAT_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* Turns a provider's offers (see offer.h) into the answer to fi_getinfo(). */
-#ifndef OBJECT_HINTS_H
-#define OBJECT_HINTS_H
+#ifndef WEFT_OBJECT_HINTS_H
+#define WEFT_OBJECT_HINTS_H
 
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_prov.h>

@@ -4,8 +4,8 @@
  * entries itself, in the way that any core's fi_freeinfo() expects, and reads other people's
  * entries only as far as the running core knows them.
  */
-#ifndef OBJECT_INFO_H
-#define OBJECT_INFO_H
+#ifndef WEFT_OBJECT_INFO_H
+#define WEFT_OBJECT_INFO_H
 
 #include <rdma/fabric.h>
 

@@ -1,6 +1,6 @@
 /* Decides whether an offer can meet a program's hints, and words the reason when it cannot. */
-#ifndef OBJECT_MISMATCH_H
-#define OBJECT_MISMATCH_H
+#ifndef WEFT_OBJECT_MISMATCH_H
+#define WEFT_OBJECT_MISMATCH_H
 
 #include <stdbool.h>
 

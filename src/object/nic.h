@@ -1,6 +1,6 @@
 /* The description of a network device that an entry carries; see fi_nic(3). */
-#ifndef OBJECT_NIC_H
-#define OBJECT_NIC_H
+#ifndef WEFT_OBJECT_NIC_H
+#define WEFT_OBJECT_NIC_H
 
 #include <rdma/fabric.h>
 

@@ -8,8 +8,8 @@
  *   mode, mr_mode   are requirements
  *   threading, progress and av_type are defaults, and every other value is granted too
  */
-#ifndef OBJECT_OFFER_H
-#define OBJECT_OFFER_H
+#ifndef WEFT_OBJECT_OFFER_H
+#define WEFT_OBJECT_OFFER_H
 
 #include <rdma/fabric.h>
 
