@@ -67,3 +67,4 @@ include src/core/Makefile.include
 include fabtests/unit/Makefile.include
 include fabtests/abi/Makefile.include
 include util/Makefile.include
+include prov/inet/Makefile.include
