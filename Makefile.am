@@ -68,3 +68,4 @@ include fabtests/unit/Makefile.include
 include fabtests/abi/Makefile.include
 include util/Makefile.include
 include prov/inet/Makefile.include
+include fabtests/core/Makefile.include
