@@ -9,13 +9,12 @@
 #include "object/fabric.h"
 
 /*
- * Lets an endpoint cache what it knows of indexes without a lock. Any change of the AV sets
+ * Lets an endpoint cache what it knows of indexes without a lock. A removal or a new user id sets
  * `limit` to 0; the endpoint then calls av_refresh() and checks its cache again.
  */
 struct av_view {
 	atomic_size_t limit; /* relaxed: the application orders a change and its next use */
 	atomic_bool stale;
-	bool removals; /* under the AV's lock */
 	struct list entry;
 };
 
@@ -44,10 +43,12 @@ size_t av_address(struct av *av, fi_addr_t index, void *address);
 /* What a completion shows for this address: its index, its user id, or FI_ADDR_NOTAVAIL. */
 fi_addr_t av_source(struct av *av, const void *address, size_t size);
 
+bool av_has(struct av *av, const void *address, size_t size);
+
 void av_add_view(struct av *av, struct av_view *view);
 void av_remove_view(struct av *av, struct av_view *view);
 
-/* Sets the view's limit. Returns true if an address was removed since the last call. */
+/* Sets the view's limit. Returns true if it was stale. */
 bool av_refresh(struct av *av, struct av_view *view, size_t limit);
 
 #endif

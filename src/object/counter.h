@@ -12,6 +12,7 @@ struct counter {
 	/* The lowest threshold that an operation waits for, or UINT64_MAX. */
 	_Atomic uint64_t trigger_at;
 	bool counts_bytes;
+	atomic_bool drives_domain;
 	struct domain *domain;
 	struct waitable wait;
 	/* What the application last saw, for poll sets and fi_trywait. Hints. */
@@ -29,5 +30,10 @@ int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fi
 
 /* Counts one operation of `length` bytes. The caller is inside `worker`, or it is NULL. */
 void counter_count(struct counter *counter, struct worker *worker, size_t length, bool failed);
+
+void counter_mark_seen(struct counter *counter);
+
+/* For a counter that any endpoint may change: from now on, reading it drives them all. */
+int counter_drive_domain(struct counter *counter);
 
 #endif

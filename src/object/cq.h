@@ -31,6 +31,7 @@ struct cq {
 	struct list aside;
 	struct cq_aside *last_error; /* holds the err_data that the application was last shown */
 	atomic_bool signalled;
+	atomic_bool lost; /* memory ran out, and a completion with it */
 	atomic_uint references;
 };
 

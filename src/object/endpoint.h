@@ -56,7 +56,7 @@ struct endpoint_class {
 	int (*enable)(struct endpoint *endpoint);
 	/* Stops all activity, inside the worker. Called only if enable succeeded. */
 	void (*disable)(struct endpoint *endpoint);
-	/* Frees it, outside the worker, after endpoint_init()'s resources are gone. */
+	/* Frees it, outside the worker. Its bindings are gone; its domain and info are not. */
 	void (*destroy)(struct endpoint *endpoint);
 	/* Inside the worker. */
 	void (*cancel)(struct endpoint *endpoint, void *context);
@@ -89,10 +89,10 @@ struct endpoint {
 	struct fi_info *info; /* a copy of what it was opened with */
 	struct av *av;
 	struct eq *eq;
-	struct fid *shared_tx;
+	struct shared_tx *shared_tx;
 	size_t min_multi_recv;
 	bool shared_memory;
-	atomic_uint references; /* aliases, contexts and bound regions */
+	atomic_uint references; /* aliases, contexts, and users of a shared context */
 };
 
 struct completion_hook {

@@ -4,11 +4,13 @@
 
 #include "object/fabric.h"
 
+/* The largest event that an application may write. */
+#define EQ_EVENT_LIMIT (1 << 20)
+
 struct eq {
 	struct fid_eq fid;
 	struct fabric *fabric;
 	struct waitable wait;
-	bool writable;
 	atomic_uint references;
 
 	struct lock lock;

@@ -33,8 +33,10 @@ struct domain {
 	bool mr_events; /* registrations are reported to the EQ */
 	atomic_uint references;
 
-	struct worker *worker; /* under FI_THREAD_DOMAIN, the only one */
-	struct waitable all;   /* drives every worker; the progress thread sleeps on it */
+	struct worker *worker;	    /* under FI_THREAD_DOMAIN, the only one */
+	struct waitable all;	    /* drives every worker; the progress thread sleeps on it */
+	struct list followers;	    /* waitables that do the same, under followers_lock */
+	struct lock followers_lock; /* comes before every other lock */
 	pthread_t thread;
 	atomic_bool attended; /* a hint: the application has polled since the thread last looked */
 	atomic_bool stopping;
@@ -71,6 +73,21 @@ static inline void domain_attend(struct domain *domain)
 	    !atomic_load_explicit(&domain->attended, memory_order_relaxed))
 		domain_wake_thread(domain);
 }
+
+/* For a blocking call, which leaves the thread alone when it is about to sleep itself. */
+static inline void domain_attend_unless_asleep(struct domain *domain, struct waitable *waitable)
+{
+	if (!atomic_load_explicit(&waitable->sleepers, memory_order_relaxed))
+		domain_attend(domain);
+}
+
+/* An endpoint's worker joins and leaves `all` and its followers. Called outside any worker. */
+int domain_attach(struct domain *domain, struct worker *worker);
+void domain_detach(struct domain *domain, struct worker *worker);
+
+/* Makes a waitable drive all the domain's workers, present and future. */
+int domain_follow(struct domain *domain, struct waitable *follower);
+void domain_unfollow(struct domain *domain, struct waitable *follower);
 
 /* Refuses to close an object that others still use. */
 int refuse_if_used(const struct fi_provider *provider, const char *what, atomic_uint *references);

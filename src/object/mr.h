@@ -40,4 +40,7 @@ struct mr *mr_pin(struct domain *domain, const struct endpoint *endpoint,
 
 void mr_unpin(struct mr *mr);
 
+/* fi_mr_map_raw */
+int mr_map_raw_key(const struct domain *domain, const struct fi_mr_map_raw *raw);
+
 #endif

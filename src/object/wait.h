@@ -23,8 +23,8 @@ struct waitable {
 	/* Nonzero while anybody may be asleep. Pairs with the fence in waitable_notify(). */
 	atomic_uint sleepers;
 	bool can_sleep;
-	/* Reading is more than a pass over one worker. Set under the lock; read as a hint. */
-	atomic_bool involved;
+	/* Set while waitable_progress() would only pass over this worker. Read as a hint. */
+	struct worker *_Atomic sole;
 	enum fi_wait_obj kind;
 
 	struct lock lock; /* guards the sources and `armed` */
@@ -39,6 +39,14 @@ struct waitable {
 	struct fabric *fabric;
 	struct waitable *set; /* the wait set that sleeps on its behalf */
 	struct list set_entry;
+	struct list follower_entry;
+	struct list members; /* of a wait set, under its lock */
+};
+
+/* A wait set; the only waitable that is no more than that. */
+struct wait_set {
+	struct fid_wait fid;
+	struct waitable wait;
 };
 
 int waitable_init(struct waitable *waitable, struct fabric *fabric, enum fi_wait_obj kind,

@@ -3,7 +3,7 @@
  * Links move the words in host order and convert them where they cross a network.
  *
  * control: bits 0-4 opcode, 5-10 flags, 11-18 receive context, 19-38 payload length,
- *          39-54 acknowledgements, 55 a local hint, 56-63 the link's own.
+ *          39-53 acknowledgements, 54-55 local hints, 56-63 the link's own.
  */
 #ifndef WEFT_PROTOCOL_FRAME_H
 #define WEFT_PROTOCOL_FRAME_H
@@ -20,14 +20,16 @@
 #define FRAME_ACKS_SHIFT 39
 #define FRAME_CONTEXTS 256
 #define FRAME_LENGTH_MAX (((size_t)1 << 20) - 1)
-#define FRAME_ACKS_MAX 0xffff
+#define FRAME_ACKS_MAX 0x7fff
 
 /*
  * From the engine to the link: the worker will make another pass before the application can learn
  * anything of this frame, so the link may hold it back until a task of its own runs, or until a
- * frame without the hint follows. The engine ignores this bit and the link's own on arrival.
+ * frame without the hint follows. The engine ignores hints and the link's bits on arrival.
  */
 #define FRAME_MAY_WAIT (UINT64_C(1) << 55)
+/* With FRAME_MAY_WAIT: the next frame of the same message follows at once. */
+#define FRAME_CONTINUES (UINT64_C(1) << 54)
 #define FRAME_LINK_SHIFT 56
 
 static inline size_t frame_length(uint64_t control)

@@ -1,0 +1,231 @@
+/* Counters: two values that any thread may change, read and wait for. */
+#include "object/counter.h"
+
+#include <stdlib.h>
+
+#include "object/unsupported.h"
+
+static struct counter *counter_of(struct fid_cntr *fid)
+{
+	return container_of(fid, struct counter, fid);
+}
+
+static void announce(struct counter *counter, struct worker *worker)
+{
+	struct domain *domain = counter->domain;
+
+	/* Sequentially consistent: pairs with storing trigger_at and then reading the values. */
+	if (unlikely(counter->value + counter->errors >= counter->trigger_at) &&
+	    counter->trigger_at != UINT64_MAX) {
+		if (worker)
+			worker_call_after(worker, domain->run_triggers, domain);
+		else
+			domain->run_triggers(domain);
+	}
+	waitable_notify(&counter->wait);
+}
+
+void counter_count(struct counter *counter, struct worker *worker, size_t length, bool failed)
+{
+	_Atomic uint64_t *value = failed ? &counter->errors : &counter->value;
+	uint64_t step = counter->counts_bytes && !failed ? length : 1;
+
+	if (counter->domain->shared)
+		atomic_fetch_add(value, step);
+	else
+		atomic_store_explicit(value, *value + step, memory_order_release);
+	announce(counter, worker);
+}
+
+void counter_mark_seen(struct counter *counter)
+{
+	atomic_store_explicit(&counter->seen_value, counter->value, memory_order_relaxed);
+	atomic_store_explicit(&counter->seen_errors, counter->errors, memory_order_relaxed);
+}
+
+static uint64_t read_value(struct counter *counter, _Atomic uint64_t *value, _Atomic uint64_t *seen)
+{
+	uint64_t result;
+
+	domain_attend(counter->domain);
+	waitable_progress(&counter->wait, NULL);
+	result = atomic_load(value);
+	atomic_store_explicit(seen, result, memory_order_relaxed);
+	return result;
+}
+
+static uint64_t counter_read(struct fid_cntr *fid)
+{
+	struct counter *counter = counter_of(fid);
+
+	return read_value(counter, &counter->value, &counter->seen_value);
+}
+
+static uint64_t counter_readerr(struct fid_cntr *fid)
+{
+	struct counter *counter = counter_of(fid);
+
+	return read_value(counter, &counter->errors, &counter->seen_errors);
+}
+
+static int changed_by_caller(struct counter *counter)
+{
+	counter_mark_seen(counter);
+	announce(counter, NULL);
+	return 0;
+}
+
+static int counter_add(struct fid_cntr *fid, uint64_t value)
+{
+	counter_of(fid)->value += value;
+	return changed_by_caller(counter_of(fid));
+}
+
+static int counter_adderr(struct fid_cntr *fid, uint64_t value)
+{
+	counter_of(fid)->errors += value;
+	return changed_by_caller(counter_of(fid));
+}
+
+static int counter_set(struct fid_cntr *fid, uint64_t value)
+{
+	counter_of(fid)->value = value;
+	return changed_by_caller(counter_of(fid));
+}
+
+static int counter_seterr(struct fid_cntr *fid, uint64_t value)
+{
+	counter_of(fid)->errors = value;
+	return changed_by_caller(counter_of(fid));
+}
+
+struct blocked_wait {
+	struct counter *counter;
+	uint64_t threshold;
+	uint64_t errors;
+};
+
+static bool wait_is_over(void *argument)
+{
+	struct blocked_wait *wait = argument;
+	struct counter *counter = wait->counter;
+
+	domain_attend_unless_asleep(counter->domain, &counter->wait);
+	return counter->value >= wait->threshold || counter->errors != wait->errors;
+}
+
+static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
+{
+	struct counter *counter = counter_of(fid);
+	/* An error that came just before the call, and was never seen, ends the wait too. */
+	struct blocked_wait wait = { counter, threshold, counter->seen_errors };
+	int error;
+
+	/* Frames that waited for this call must leave even if the threshold has been reached. */
+	waitable_progress(&counter->wait, NULL);
+	error = waitable_wait(&counter->wait, wait_is_over, &wait, timeout);
+	if (error)
+		return error;
+	if (counter->value >= threshold) {
+		atomic_store_explicit(&counter->seen_value, counter->value, memory_order_relaxed);
+		return 0;
+	}
+	counter_mark_seen(counter);
+	return -FI_EAVAIL;
+}
+
+static bool counter_pending(struct waitable *wait)
+{
+	struct counter *counter = container_of(wait, struct counter, wait);
+
+	return counter->value != counter->seen_value || counter->errors != counter->seen_errors;
+}
+
+static int counter_control(struct fid *fid, int command, void *argument)
+{
+	struct counter *counter = container_of(fid, struct counter, fid.fid);
+
+	/* Counters have no operation flags. */
+	if (command == FI_GETOPSFLAG && argument) {
+		*(uint64_t *)argument = 0;
+		return 0;
+	}
+	if (command == FI_SETOPSFLAG && argument)
+		return *(uint64_t *)argument ? -FI_EBADFLAGS : 0;
+	return waitable_control(&counter->wait, command, argument);
+}
+
+static int counter_close(struct fid *fid)
+{
+	struct counter *counter = container_of(fid, struct counter, fid.fid);
+	int error;
+
+	if (fabric_inherited(counter->domain->fabric))
+		return 0;
+	error = refuse_if_used(counter->domain->provider, "counter", &counter->references);
+	if (error)
+		return error;
+	if (counter->drives_domain)
+		domain_unfollow(counter->domain, &counter->wait);
+	waitable_destroy(&counter->wait);
+	counter->domain->references--;
+	free(counter);
+	return 0;
+}
+
+static struct fi_ops counter_fid_ops = { FID_OPS_BASE, .close = counter_close,
+					 .control = counter_control, UNSUPPORTED(fi_ops, bind) };
+
+static struct fi_ops_cntr counter_ops = {
+	.size = sizeof(counter_ops),
+	.read = counter_read,
+	.readerr = counter_readerr,
+	.add = counter_add,
+	.set = counter_set,
+	.wait = counter_wait,
+	.adderr = counter_adderr,
+	.seterr = counter_seterr,
+};
+
+int counter_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struct fid_cntr **result,
+		 void *context)
+{
+	struct domain *domain = container_of(domain_fid, struct domain, fid);
+	struct counter *counter;
+	int error;
+
+	if (!attr || !result || attr->flags || (unsigned int)attr->events > FI_CNTR_EVENTS_BYTES)
+		return refuse(domain->provider, FI_LOG_CNTR, -FI_EINVAL,
+			      "fi_cntr_open needs attributes with a known kind of events and no "
+			      "flags, and a place for the result\n");
+	counter = calloc(1, sizeof(*counter));
+	if (!counter)
+		return -FI_ENOMEM;
+	error = waitable_init(&counter->wait, domain->fabric, attr->wait_obj, attr->wait_set,
+			      domain->shared, counter_pending);
+	if (error) {
+		free(counter);
+		return error;
+	}
+	counter->fid =
+		(struct fid_cntr){ { FI_CLASS_CNTR, context, &counter_fid_ops }, &counter_ops };
+	counter->trigger_at = UINT64_MAX;
+	counter->counts_bytes = attr->events == FI_CNTR_EVENTS_BYTES;
+	counter->domain = domain;
+	list_init(&counter->triggers);
+	list_init(&counter->triggered_entry);
+	domain->references++;
+	*result = &counter->fid;
+	return 0;
+}
+
+int counter_drive_domain(struct counter *counter)
+{
+	int error = 0;
+
+	if (!atomic_exchange(&counter->drives_domain, true))
+		error = domain_follow(counter->domain, &counter->wait);
+	if (error)
+		counter->drives_domain = false;
+	return error;
+}

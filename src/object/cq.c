@@ -1,0 +1,396 @@
+/* Reading and growing completion queues. */
+#include "object/cq.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "object/error_data.h"
+#include "object/unsupported.h"
+
+#define INITIAL_ENTRIES 64
+/* A read that finds enough entries makes no pass, but only this many times in a row. */
+#define READS_WITHOUT_PROGRESS 64
+
+/* An error, or another worker's completion. It is read once the ring's head reaches `position`. */
+struct cq_aside {
+	struct list entry;
+	size_t position;
+	struct fi_cq_err_entry result;
+	char data[];
+};
+
+static size_t load(const atomic_size_t *index)
+{
+	return atomic_load_explicit(index, memory_order_relaxed);
+}
+
+static struct cq *cq_of(struct fid_cq *fid)
+{
+	return container_of(fid, struct cq, fid);
+}
+
+static void put_aside(struct cq *cq, const struct fi_cq_err_entry *result)
+{
+	struct cq_aside *aside = malloc(sizeof(*aside) + result->err_data_size);
+
+	if (aside) {
+		aside->position = load(&cq->tail);
+		aside->result = *result;
+		if (result->err_data_size)
+			memcpy(aside->data, result->err_data, result->err_data_size);
+	} else {
+		log_warn(cq->domain->provider, FI_LOG_CQ, "out of memory: a completion is lost\n");
+		atomic_store(&cq->lost, true);
+	}
+	lock_take(&cq->aside_lock);
+	if (aside)
+		list_append(&cq->aside, &aside->entry);
+	cq->aside_count++;
+	lock_release(&cq->aside_lock);
+}
+
+static bool grow(struct cq *cq)
+{
+	size_t mask = 2 * cq->mask + 1;
+	struct completion *ring = reallocarray(NULL, mask + 1, sizeof(*ring));
+
+	if (!ring)
+		return false;
+	for (size_t i = load(&cq->head); i != load(&cq->tail); i++)
+		ring[i & mask] = cq->ring[i & cq->mask];
+	free(cq->ring);
+	cq->ring = ring;
+	cq->mask = mask;
+	return true;
+}
+
+void cq_write_slowly(struct cq *cq, struct worker *worker, const struct completion *completion)
+{
+	size_t tail = load(&cq->tail);
+
+	if (worker == cq->owner && (tail - load(&cq->head) <= cq->mask || grow(cq))) {
+		cq->ring[tail & cq->mask] = *completion;
+		atomic_store_explicit(&cq->tail, tail + 1, memory_order_relaxed);
+	} else {
+		struct fi_cq_err_entry result = { .src_addr = completion->source };
+
+		memcpy(&result, &completion->entry, sizeof(completion->entry));
+		put_aside(cq, &result);
+	}
+	waitable_notify(&cq->wait);
+}
+
+void cq_write_error(struct cq *cq, struct worker *worker, const struct fi_cq_err_entry *error)
+{
+	put_aside(cq, error);
+	waitable_notify(&cq->wait);
+}
+
+/* Each format is a prefix of the next. The constant sizes let the copies be inlined. */
+static inline void copy_entry(void *to, const void *from, size_t size)
+{
+	if (size == sizeof(struct fi_cq_tagged_entry))
+		memcpy(to, from, sizeof(struct fi_cq_tagged_entry));
+	else if (size == sizeof(struct fi_cq_entry))
+		memcpy(to, from, sizeof(struct fi_cq_entry));
+	else if (size == sizeof(struct fi_cq_data_entry))
+		memcpy(to, from, sizeof(struct fi_cq_data_entry));
+	else
+		memcpy(to, from, sizeof(struct fi_cq_msg_entry));
+}
+
+static inline size_t take_from_ring(struct cq *cq, char *entries, size_t count, fi_addr_t *sources)
+{
+	size_t head = load(&cq->head);
+
+	count = min_size(count, load(&cq->tail) - head);
+	for (size_t i = 0; i < count; i++) {
+		const struct completion *completion = &cq->ring[(head + i) & cq->mask];
+
+		copy_entry(entries + i * cq->entry_size, completion, cq->entry_size);
+		if (sources)
+			sources[i] = completion->source;
+	}
+	atomic_store_explicit(&cq->head, head + count, memory_order_relaxed);
+	return count;
+}
+
+static out_of_line ssize_t take_with_asides(struct cq *cq, char *entries, size_t count,
+					    fi_addr_t *sources)
+{
+	ssize_t stop = -FI_EAGAIN;
+	size_t taken = 0;
+
+	lock_take(&cq->aside_lock);
+	for (;; taken++) {
+		struct cq_aside *aside = list_first(&cq->aside, struct cq_aside, entry);
+		bool due = !list_empty(&cq->aside) && aside->position <= load(&cq->head);
+		char *entry = entries + taken * cq->entry_size;
+
+		if (due && aside->result.err)
+			stop = -FI_EAVAIL;
+		if (taken == count || stop == -FI_EAVAIL)
+			break;
+		if (!due) {
+			if (!take_from_ring(cq, entry, 1, sources ? sources + taken : NULL))
+				break;
+			continue;
+		}
+		copy_entry(entry, &aside->result, cq->entry_size);
+		if (sources)
+			sources[taken] = aside->result.src_addr;
+		list_remove(&aside->entry);
+		cq->aside_count--;
+		free(aside);
+	}
+	lock_release(&cq->aside_lock);
+	if (taken)
+		return (ssize_t)taken;
+	return stop == -FI_EAGAIN && atomic_load(&cq->lost) ? -FI_EOVERRUN : stop;
+}
+
+static bool cq_has_entries(const struct cq *cq)
+{
+	return load(&cq->tail) != load(&cq->head) || load(&cq->aside_count);
+}
+
+static inline ssize_t take(struct cq *cq, void *entries, size_t count, fi_addr_t *sources)
+{
+	if (unlikely(load(&cq->aside_count)))
+		return take_with_asides(cq, entries, count, sources);
+	if (load(&cq->tail) == load(&cq->head))
+		return -FI_EAGAIN;
+	return (ssize_t)take_from_ring(cq, entries, count, sources);
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
+{
+	struct cq *cq = cq_of(fid);
+	struct worker *owner = atomic_load_explicit(&cq->owner, memory_order_acquire);
+	ssize_t result;
+
+	if (unlikely(!owner))
+		return -FI_EAGAIN;
+	if (unlikely(atomic_load_explicit(&cq->wait.sole, memory_order_relaxed) != owner))
+		waitable_progress(&cq->wait, owner);
+	if (unlikely(owner->lock.needed)) {
+		domain_attend(cq->domain);
+		if (!worker_try_enter(owner)) {
+			if (!cq_has_entries(cq))
+				return -FI_EAGAIN;
+			worker_enter(owner);
+		}
+	}
+	/* Subtracting one sends a count of 0, which asks for progress alone, the same way. */
+	if (load(&cq->tail) - load(&cq->head) <= count - 1 || !list_empty(&owner->tasks) ||
+	    ++cq->reads_without_progress % READS_WITHOUT_PROGRESS == 0)
+		worker_progress(owner);
+	result = take(cq, entries, count, sources);
+	worker_leave(owner);
+	return result;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
+{
+	return cq_readfrom(fid, entries, count, NULL);
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uint64_t flags)
+{
+	struct cq *cq = cq_of(fid);
+	const struct fabric *fabric = cq->domain->fabric;
+	struct cq_aside *found = NULL;
+
+	if (!error)
+		return -FI_EINVAL;
+	lock_take(&cq->aside_lock);
+	list_for_each(&cq->aside, struct cq_aside, aside, entry) {
+		if (aside->result.err) {
+			found = aside;
+			break;
+		}
+	}
+	if (found) {
+		list_remove(&found->entry);
+		cq->aside_count--;
+		free(cq->last_error);
+		cq->last_error = found;
+		memcpy(error, &found->result, offsetof(struct fi_cq_err_entry, err_data));
+		error_data_give(&error->err_data,
+				fabric_knows(fabric, 1, 5) ? &error->err_data_size : NULL,
+				found->data, found->result.err_data_size, error->prov_errno);
+		if (fabric_knows(fabric, 1, 20))
+			error->src_addr = found->result.src_addr;
+	}
+	lock_release(&cq->aside_lock);
+	return found ? 1 : -FI_EAGAIN;
+}
+
+static bool cq_pending(struct waitable *wait)
+{
+	return cq_has_entries(container_of(wait, struct cq, wait));
+}
+
+struct blocked_read {
+	struct cq *cq;
+	void *entries;
+	size_t count;
+	fi_addr_t *sources;
+	ssize_t result;
+};
+
+static bool finish_blocked_read(void *argument)
+{
+	struct blocked_read *read = argument;
+	struct cq *cq = read->cq;
+
+	domain_attend_unless_asleep(cq->domain, &cq->wait);
+	if (cq_has_entries(cq)) {
+		struct worker *owner = cq->owner;
+
+		worker_enter(owner);
+		worker_run_tasks(owner);
+		read->result = take(cq, read->entries, read->count, read->sources);
+		worker_leave(owner);
+	}
+	return read->result != -FI_EAGAIN ||
+	       (atomic_load_explicit(&cq->signalled, memory_order_relaxed) &&
+		atomic_exchange(&cq->signalled, false));
+}
+
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources,
+			    const void *condition, int timeout)
+{
+	struct blocked_read read = { cq_of(fid), entries, count, sources, -FI_EAGAIN };
+	int error = 0;
+
+	if (read.cq->wait.kind != FI_WAIT_NONE)
+		read.result = cq_readfrom(fid, entries, count, sources);
+	if (read.result == -FI_EAGAIN)
+		error = waitable_wait(&read.cq->wait, finish_blocked_read, &read, timeout);
+	return error && error != -FI_ETIMEDOUT ? error : read.result;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *entries, size_t count, const void *condition,
+			int timeout)
+{
+	return cq_sreadfrom(fid, entries, count, NULL, condition, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	struct cq *cq = cq_of(fid);
+
+	if (cq->wait.kind == FI_WAIT_NONE)
+		return refuse(cq->domain->provider, FI_LOG_CQ, -FI_EINVAL,
+			      "a CQ opened with FI_WAIT_NONE cannot be signalled\n");
+	atomic_store(&cq->signalled, true);
+	waitable_notify(&cq->wait);
+	return 0;
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *data, char *buffer,
+			       size_t size)
+{
+	return error_describe(prov_errno, data, buffer, size);
+}
+
+static int cq_control(struct fid *fid, int command, void *argument)
+{
+	return waitable_control(&container_of(fid, struct cq, fid.fid)->wait, command, argument);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct cq *cq = container_of(fid, struct cq, fid.fid);
+	int error;
+
+	if (fabric_inherited(cq->domain->fabric))
+		return 0;
+	error = refuse_if_used(cq->domain->provider, "CQ", &cq->references);
+	if (error)
+		return error;
+	list_for_each_safe(&cq->aside, struct cq_aside, aside, entry)
+		free(aside);
+	waitable_destroy(&cq->wait);
+	worker_release(cq->owner);
+	cq->domain->references--;
+	free(cq->last_error);
+	free(cq->ring);
+	free(cq);
+	return 0;
+}
+
+static struct fi_ops cq_fid_ops = { FID_OPS_BASE, .close = cq_close, .control = cq_control,
+				    UNSUPPORTED(fi_ops, bind) };
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(cq_ops),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
+static const size_t entry_sizes[] = {
+	[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+	[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+	[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+	[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+	[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+};
+
+static int check_attributes(const struct domain *domain, const struct fi_cq_attr *attr)
+{
+	if ((size_t)attr->format >= ARRAY_SIZE(entry_sizes))
+		return refuse(domain->provider, FI_LOG_CQ, -FI_EINVAL,
+			      "format %d is no CQ format\n", (int)attr->format);
+	if (attr->wait_obj != FI_WAIT_NONE && (unsigned int)attr->wait_cond > FI_CQ_COND_THRESHOLD)
+		return refuse(domain->provider, FI_LOG_CQ, -FI_EINVAL,
+			      "wait_cond %d is no wait condition\n", (int)attr->wait_cond);
+	if (attr->flags & ~FI_AFFINITY)
+		return refuse(domain->provider, FI_LOG_CQ, -FI_EINVAL,
+			      "the only flag of a CQ is FI_AFFINITY\n");
+	return 0;
+}
+
+int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_cq **result,
+	    void *context)
+{
+	struct domain *domain = container_of(domain_fid, struct domain, fid);
+	struct cq *cq;
+	int error;
+
+	if (!attr || !result)
+		return refuse(domain->provider, FI_LOG_CQ, -FI_EINVAL,
+			      "fi_cq_open needs attributes and a place for the result\n");
+	error = check_attributes(domain, attr);
+	if (error)
+		return error;
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	cq->ring = calloc(INITIAL_ENTRIES, sizeof(*cq->ring));
+	error = !cq->ring ? -FI_ENOMEM
+			  : waitable_init(&cq->wait, domain->fabric, attr->wait_obj, attr->wait_set,
+					  domain->shared, cq_pending);
+	if (error) {
+		free(cq->ring);
+		free(cq);
+		return error;
+	}
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
+	cq->mask = INITIAL_ENTRIES - 1;
+	cq->entry_size = entry_sizes[attr->format];
+	cq->domain = domain;
+	lock_init(&cq->aside_lock, domain->shared);
+	list_init(&cq->aside);
+	domain->references++;
+	*result = &cq->fid;
+	return 0;
+}

@@ -1,0 +1,390 @@
+/* An endpoint's life: binding, choosing a worker, enabling, completing operations, closing. */
+#include "object/endpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "object/endpoint_options.h"
+#include "object/info.h"
+#include "object/unsupported.h"
+
+#define RMA_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define COUNTER_FLAGS (RMA_DIRECTIONS | FI_SEND | FI_RECV)
+#define WAITABLES_LIMIT (COUNT_KINDS + 3)
+#define DEFAULT_MIN_MULTI_RECV 64
+
+static int refuse_binding(const struct endpoint *endpoint, int error, const char *why)
+{
+	return refuse(endpoint->provider, FI_LOG_EP_CTRL, error, "cannot bind: %s\n", why);
+}
+
+static int bind_cq(struct endpoint *endpoint, struct cq *cq, uint64_t flags)
+{
+	uint64_t always = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+
+	if (!(flags & (FI_TRANSMIT | FI_RECV)) ||
+	    (flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)))
+		return refuse_binding(
+			endpoint, -FI_EBADFLAGS,
+			"a CQ takes FI_TRANSMIT or FI_RECV, and FI_SELECTIVE_COMPLETION");
+	if (cq->domain != endpoint->domain)
+		return refuse_binding(endpoint, -FI_EDOMAIN, "the CQ is of another domain");
+	if (((flags & FI_TRANSMIT) && endpoint->tx_cq) || ((flags & FI_RECV) && endpoint->rx_cq))
+		return refuse_binding(endpoint, -FI_EINVAL, "that direction has a CQ already");
+	if (flags & FI_TRANSMIT) {
+		endpoint->tx_cq = cq;
+		endpoint->tx_always = always;
+		cq->references++;
+	}
+	if (flags & FI_RECV) {
+		endpoint->rx_cq = cq;
+		endpoint->rx_always = always;
+		cq->references++;
+	}
+	return 0;
+}
+
+static int bind_counter(struct endpoint *endpoint, struct counter *counter, uint64_t flags)
+{
+	if (!flags || (flags & ~COUNTER_FLAGS))
+		return refuse_binding(endpoint, -FI_EBADFLAGS,
+				      "a counter takes the directions that it is to count");
+	if (counter->domain != endpoint->domain)
+		return refuse_binding(endpoint, -FI_EDOMAIN, "the counter is of another domain");
+	for (int kind = 0; kind < COUNT_KINDS; kind++) {
+		if ((flags & FI_READ << kind) && endpoint->counters[kind])
+			return refuse_binding(endpoint, -FI_EINVAL,
+					      "that direction has a counter already");
+	}
+	for (int kind = 0; kind < COUNT_KINDS; kind++) {
+		if (flags & FI_READ << kind) {
+			endpoint->counters[kind] = counter;
+			counter->references++;
+		}
+	}
+	return 0;
+}
+
+static int endpoint_bind(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	struct endpoint *endpoint = endpoint_of(fid);
+
+	if (!bound)
+		return refuse_binding(endpoint, -FI_EINVAL, "the object is NULL");
+	if (endpoint->enabled)
+		return refuse_binding(endpoint, -FI_EOPBADSTATE, "the endpoint is enabled already");
+	switch (bound->fclass) {
+	case FI_CLASS_CQ:
+		return bind_cq(endpoint, container_of(bound, struct cq, fid.fid), flags);
+	case FI_CLASS_CNTR:
+		return bind_counter(endpoint, container_of(bound, struct counter, fid.fid), flags);
+	case FI_CLASS_AV:
+		if (endpoint->av)
+			return refuse_binding(endpoint, -FI_EINVAL, "it has an AV already");
+		if (container_of(bound, struct av, fid.fid)->domain != endpoint->domain)
+			return refuse_binding(endpoint, -FI_EDOMAIN, "the AV is of another domain");
+		endpoint->av = container_of(bound, struct av, fid.fid);
+		endpoint->av->references++;
+		return 0;
+	case FI_CLASS_EQ:
+		if (endpoint->eq)
+			return refuse_binding(endpoint, -FI_EINVAL, "it has an EQ already");
+		endpoint->eq = container_of(bound, struct eq, fid.fid);
+		endpoint->eq->references++;
+		return 0;
+	case FI_CLASS_STX_CTX:
+		if (endpoint->shared_tx)
+			return refuse_binding(endpoint, -FI_EINVAL,
+					      "it has a transmit context already");
+		endpoint->shared_tx = container_of(bound, struct shared_tx, fid.fid);
+		endpoint->shared_tx->references++;
+		return 0;
+	default:
+		if (endpoint->class->bind)
+			return endpoint->class->bind(endpoint, bound, flags);
+		return refuse_binding(endpoint, -FI_EINVAL, "it takes no object of that class");
+	}
+}
+
+static bool is_connected(const struct endpoint *endpoint)
+{
+	return endpoint->info->ep_attr->type == FI_EP_MSG;
+}
+
+/* Those whose reading drives the endpoint. */
+static size_t list_waitables(struct endpoint *endpoint, struct waitable **list)
+{
+	size_t count = 0;
+
+	if (endpoint->tx_cq)
+		list[count++] = &endpoint->tx_cq->wait;
+	if (endpoint->rx_cq)
+		list[count++] = &endpoint->rx_cq->wait;
+	for (int kind = 0; kind < COUNT_KINDS; kind++) {
+		if (endpoint->counters[kind])
+			list[count++] = &endpoint->counters[kind]->wait;
+	}
+	if (endpoint->eq && is_connected(endpoint))
+		list[count++] = &endpoint->eq->wait;
+	return count;
+}
+
+static void detach(struct endpoint *endpoint, size_t count)
+{
+	struct waitable *list[WAITABLES_LIMIT];
+
+	count = min_size(count, list_waitables(endpoint, list));
+	while (count)
+		waitable_detach(list[--count], endpoint->worker);
+	domain_detach(endpoint->domain, endpoint->worker);
+}
+
+static int attach(struct endpoint *endpoint)
+{
+	struct waitable *list[WAITABLES_LIMIT];
+	size_t count = list_waitables(endpoint, list);
+	int error = domain_attach(endpoint->domain, endpoint->worker);
+
+	for (size_t i = 0; i < count && !error; i++) {
+		error = waitable_attach(list[i], endpoint->worker);
+		if (error)
+			detach(endpoint, i);
+	}
+	return error;
+}
+
+/* Whether a thread that the threading model does not serialise with it may enter its worker. */
+static bool needs_lock(struct endpoint *endpoint)
+{
+	struct waitable *list[WAITABLES_LIMIT];
+	size_t count = list_waitables(endpoint, list);
+
+	if (is_connected(endpoint))
+		return true;
+	if (!endpoint->domain->shared)
+		return false;
+	for (size_t i = 1; i < count; i++) {
+		if (list[i] != list[0])
+			return true;
+	}
+	/* Regions and triggers belong to the domain, and reach all its workers. */
+	return endpoint->handle.fid.fid.fclass != FI_CLASS_EP ||
+	       (endpoint->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE | FI_TRIGGER));
+}
+
+static void adopt_cq(struct cq *cq, struct worker *worker)
+{
+	struct worker *nobody = NULL;
+
+	/* Releases the worker's set-up; pairs with the acquire in fi_cq_read. */
+	if (cq && atomic_compare_exchange_strong(&cq->owner, &nobody, worker))
+		worker_hold(worker);
+}
+
+static int choose_worker(struct endpoint *endpoint)
+{
+	struct cq *cq = endpoint->rx_cq ? endpoint->rx_cq : endpoint->tx_cq;
+	int error = 0;
+
+	if (!endpoint->worker && cq && cq->owner) {
+		endpoint->worker = cq->owner;
+		worker_hold(endpoint->worker);
+	} else if (!endpoint->worker) {
+		error = domain_get_worker(endpoint->domain, &endpoint->worker);
+	}
+	if (error)
+		return error;
+	if (needs_lock(endpoint))
+		worker_require_lock(endpoint->worker);
+	adopt_cq(endpoint->rx_cq, endpoint->worker);
+	adopt_cq(endpoint->tx_cq, endpoint->worker);
+	return 0;
+}
+
+static int check_bindings(struct endpoint *endpoint)
+{
+	struct counter *const *counters = endpoint->counters;
+	size_t class = endpoint->handle.fid.fid.fclass;
+	bool has_tx = endpoint->tx_cq || counters[COUNT_SEND] || counters[COUNT_WRITE] ||
+		      counters[COUNT_READ];
+	bool has_rx = endpoint->rx_cq || counters[COUNT_RECV];
+
+	if ((class == FI_CLASS_EP || class == FI_CLASS_TX_CTX) && !has_tx &&
+	    (endpoint->caps & (FI_SEND | FI_READ | FI_WRITE)))
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_ENOCQ,
+			      "bind a CQ with FI_TRANSMIT before enabling\n");
+	if ((class == FI_CLASS_EP || class == FI_CLASS_RX_CTX) && !has_rx &&
+	    (endpoint->caps & FI_RECV))
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_ENOCQ,
+			      "bind a CQ with FI_RECV before enabling\n");
+	if ((class == FI_CLASS_EP || class == FI_CLASS_SEP) && !is_connected(endpoint) &&
+	    !endpoint->av)
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_ENOAV,
+			      "bind an AV before enabling\n");
+	if (!endpoint->eq && endpoint->domain->eq) {
+		endpoint->eq = endpoint->domain->eq;
+		endpoint->eq->references++;
+	}
+	if (class == FI_CLASS_EP && is_connected(endpoint) && !endpoint->eq)
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_ENOEQ,
+			      "bind an EQ before enabling\n");
+	return 0;
+}
+
+int endpoint_enable(struct endpoint *endpoint)
+{
+	int error;
+
+	if (endpoint->enabled)
+		return 0;
+	error = check_bindings(endpoint);
+	if (!error)
+		error = choose_worker(endpoint);
+	if (!error)
+		error = attach(endpoint);
+	if (error)
+		return error;
+	worker_enter(endpoint->worker);
+	error = endpoint->class->enable(endpoint);
+	endpoint->enabled = !error;
+	worker_leave(endpoint->worker);
+	if (error)
+		detach(endpoint, SIZE_MAX);
+	return error;
+}
+
+static void drop_bindings(struct endpoint *endpoint)
+{
+	if (endpoint->tx_cq)
+		endpoint->tx_cq->references--;
+	if (endpoint->rx_cq)
+		endpoint->rx_cq->references--;
+	for (int kind = 0; kind < COUNT_KINDS; kind++) {
+		if (endpoint->counters[kind])
+			endpoint->counters[kind]->references--;
+	}
+	if (endpoint->av)
+		endpoint->av->references--;
+	if (endpoint->shared_tx)
+		endpoint->shared_tx->references--;
+	if (endpoint->eq) {
+		eq_forget(endpoint->eq, &endpoint->handle.fid.fid);
+		endpoint->eq->references--;
+	}
+}
+
+static int endpoint_close(struct fid *fid)
+{
+	struct endpoint *endpoint = endpoint_of(fid);
+	struct domain *domain = endpoint->domain;
+	struct fi_info *info = endpoint->info;
+	struct worker *worker = endpoint->worker;
+	int error;
+
+	if (fabric_inherited(domain->fabric))
+		return 0;
+	error = refuse_if_used(endpoint->provider, "endpoint", &endpoint->references);
+	if (error)
+		return error;
+	if (endpoint->enabled) {
+		worker_enter(worker);
+		endpoint->class->disable(endpoint);
+		endpoint->enabled = false;
+		worker_leave(worker);
+		detach(endpoint, SIZE_MAX);
+	}
+	drop_bindings(endpoint);
+	endpoint->class->destroy(endpoint);
+	worker_release(worker);
+	info_free(info);
+	domain->references--;
+	return 0;
+}
+
+static uint64_t with_directions(uint64_t caps)
+{
+	if (!(caps & (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE)))
+		caps |= FI_MSG;
+	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & (FI_SEND | FI_RECV)))
+		caps |= FI_SEND | FI_RECV;
+	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & RMA_DIRECTIONS))
+		caps |= RMA_DIRECTIONS;
+	return caps;
+}
+
+int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
+		  struct domain *domain, const struct fi_info *info, size_t fid_class,
+		  void *context)
+{
+	static struct fi_ops fid_ops = { FID_OPS_BASE, .close = endpoint_close,
+					 .bind = endpoint_bind, .control = endpoint_control };
+
+	if (!info || !info->ep_attr || !info->tx_attr || !info->rx_attr)
+		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+			      "an endpoint needs an info from fi_getinfo\n");
+	endpoint->info = info_copy(info);
+	if (!endpoint->info)
+		return -FI_ENOMEM;
+	endpoint->handle = (struct handle){ .fid = { .fid = { fid_class, context, &fid_ops },
+						     .ops = &endpoint_option_ops,
+						     .cm = &unsupported_cm_ops,
+						     .msg = &unsupported_msg_ops,
+						     .rma = &unsupported_rma_ops,
+						     .tagged = &unsupported_tagged_ops,
+						     .atomic = &unsupported_atomic_ops,
+						     .collective = &unsupported_collective_ops },
+					    .endpoint = endpoint,
+					    .tx_flags = info->tx_attr->op_flags,
+					    .rx_flags = info->rx_attr->op_flags };
+	endpoint->caps = with_directions(info->caps);
+	endpoint->class = class;
+	endpoint->domain = domain;
+	endpoint->provider = domain->provider;
+	endpoint->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
+	endpoint->shared_memory = true;
+	for (int kind = 0; kind < TRANSFER_KINDS; kind++) {
+		endpoint->inject_size[kind] = info->tx_attr->inject_size;
+		endpoint->max_size[kind] = info->ep_attr->max_msg_size;
+	}
+	domain->references++;
+	return 0;
+}
+
+int endpoint_copy_name(const void *name, size_t name_size, void *result, size_t *size)
+{
+	size_t room;
+
+	if (!size || (*size && !result))
+		return -FI_EINVAL;
+	room = *size;
+	*size = name_size;
+	if (room)
+		memcpy(result, name, min_size(room, name_size));
+	return room < name_size ? -FI_ETOOSMALL : 0;
+}
+
+void endpoint_report(struct endpoint *endpoint, uint64_t flags,
+		     const struct fi_cq_err_entry *result)
+{
+	/* An entry that only releases a multi-receive buffer has no direction. */
+	uint64_t directions = result->flags & COUNTER_FLAGS;
+	int kind = directions ? __builtin_ctzll(directions / FI_READ) : COUNT_RECV;
+	struct cq *cq =
+		kind == COUNT_RECV || kind >= COUNT_REMOTE_READ ? endpoint->rx_cq : endpoint->tx_cq;
+	struct completion completion = { .source = result->src_addr };
+
+	if (flags & COMPLETE_BY_HOOK) {
+		struct completion_hook *hook = result->op_context;
+
+		hook->done(hook, endpoint, result);
+		return;
+	}
+	memcpy(&completion.entry, result, sizeof(completion.entry));
+	if (cq && result->err)
+		cq_write_error(cq, endpoint->worker, result);
+	else if (cq && (flags & FI_COMPLETION))
+		cq_write(cq, endpoint->worker, completion);
+	if (directions && endpoint->counters[kind])
+		counter_count(endpoint->counters[kind], endpoint->worker, result->len,
+			      result->err != 0);
+}

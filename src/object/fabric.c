@@ -1,0 +1,318 @@
+/* The fabric, the domain, and the thread that gives a domain automatic progress. */
+#include "object/fabric.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "base/descriptor.h"
+#include "object/eq.h"
+#include "object/info.h"
+#include "object/mr.h"
+#include "object/unsupported.h"
+
+/* How soon the thread takes over from an application that has stopped polling. */
+#define STAND_ASIDE_NANOSECONDS 1000000
+
+bool fabric_inherited(const struct fabric *fabric)
+{
+	return fabric->generation != descriptor_generation();
+}
+
+int refuse_if_used(const struct fi_provider *provider, const char *what, atomic_uint *references)
+{
+	unsigned int users = atomic_load(references);
+
+	if (!users)
+		return 0;
+	return refuse(provider, FI_LOG_DOMAIN, -FI_EBUSY,
+		      "the %s is still used by %u object(s); close them first\n", what, users);
+}
+
+static int fabric_close(struct fid *fid)
+{
+	struct fabric *fabric = container_of(fid, struct fabric, fid.fid);
+	int error;
+
+	if (fabric_inherited(fabric))
+		return 0;
+	error = refuse_if_used(fabric->provider, "fabric", &fabric->references);
+	if (!error)
+		free(fabric);
+	return error;
+}
+
+int fabric_open(const struct transport *transport, struct fi_ops_fabric *ops,
+		struct fid_fabric **result, void *context)
+{
+	static struct fi_ops fid_ops = { FID_OPS_BASE, .close = fabric_close,
+					 UNSUPPORTED(fi_ops, bind), UNSUPPORTED(fi_ops, control) };
+	struct fabric *fabric = calloc(1, sizeof(*fabric));
+
+	if (!fabric)
+		return -FI_ENOMEM;
+	fabric->fid.fid = (struct fid){ FI_CLASS_FABRIC, context, &fid_ops };
+	fabric->fid.ops = ops;
+	fabric->transport = transport;
+	fabric->provider = transport->provider;
+	fabric->generation = descriptor_generation();
+	settings_read(&fabric->settings);
+	*result = &fabric->fid;
+	return 0;
+}
+
+static bool thread_unwanted(void *argument)
+{
+	struct domain *domain = argument;
+
+	return atomic_load(&domain->stopping) || atomic_load(&domain->attended);
+}
+
+static void *run_thread(void *argument)
+{
+	const struct timespec pause = { 0, STAND_ASIDE_NANOSECONDS };
+	struct domain *domain = argument;
+
+	while (!atomic_load(&domain->stopping)) {
+		/* When it cannot sleep, for want of descriptors, the pause keeps it from spinning.
+		 */
+		int error = waitable_wait(&domain->all, thread_unwanted, domain, -1);
+
+		while ((atomic_exchange(&domain->attended, false) || error) &&
+		       !atomic_load(&domain->stopping)) {
+			nanosleep(&pause, NULL);
+			/* The application may be polling only some of the workers. */
+			waitable_progress(&domain->all, NULL);
+			error = 0;
+		}
+	}
+	return NULL;
+}
+
+void domain_wake_thread(struct domain *domain)
+{
+	atomic_store(&domain->attended, true);
+	waitable_wake(&domain->all);
+}
+
+/* The thread blocks every signal, since the program's handlers do not expect it. */
+static int start_thread(struct domain *domain)
+{
+	sigset_t all, old;
+	int error;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &old);
+	error = -pthread_create(&domain->thread, NULL, run_thread, domain);
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	if (error)
+		return refuse(domain->provider, FI_LOG_DOMAIN, error,
+			      "cannot start the progress thread: %s\n", fi_strerror(-error));
+	return 0;
+}
+
+static int mr_mode_bits(int mode)
+{
+	if (mode & FI_MR_BASIC)
+		return FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	return mode & FI_MR_SCALABLE ? 0 : mode;
+}
+
+static void domain_free(struct domain *domain)
+{
+	waitable_destroy(&domain->all);
+	worker_release(domain->worker);
+	hash_destroy(&domain->regions);
+	info_free(domain->info);
+	free(domain);
+}
+
+static int domain_start(struct domain *domain, const struct fi_info *info)
+{
+	const struct transport *transport = domain->transport;
+	int error;
+
+	domain->info = info_copy(info);
+	if (!domain->info)
+		return -FI_ENOMEM;
+	error = transport->open_domain ? transport->open_domain(domain) : 0;
+	if (error || !domain->automatic)
+		return error;
+	error = start_thread(domain);
+	if (error && transport->close_domain)
+		transport->close_domain(domain);
+	return error;
+}
+
+int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops *fid_ops,
+		struct fi_ops_domain *ops, struct fid_domain **result, void *context)
+{
+	struct domain *domain;
+	int error;
+
+	if (!info || !info->domain_attr || !result)
+		return refuse(
+			fabric->provider, FI_LOG_DOMAIN, -FI_EINVAL,
+			"fi_domain needs an info from fi_getinfo and a place for the result\n");
+	if (info->caps & FI_HMEM)
+		return refuse(fabric->provider, FI_LOG_DOMAIN, -FI_ENOSYS,
+			      "FI_HMEM is not offered\n");
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+	domain->fid = (struct fid_domain){ { FI_CLASS_DOMAIN, context, fid_ops }, ops, &mr_ops };
+	domain->fabric = fabric;
+	domain->transport = fabric->transport;
+	domain->provider = fabric->provider;
+	domain->automatic = info->domain_attr->data_progress == FI_PROGRESS_AUTO;
+	domain->shared = domain->automatic || info->domain_attr->threading != FI_THREAD_DOMAIN;
+	domain->mr_mode = mr_mode_bits(info->domain_attr->mr_mode);
+	domain->next_key = 1;
+	lock_init(&domain->lock, true);
+	lock_init(&domain->followers_lock, domain->shared);
+	list_init(&domain->followers);
+	hash_init(&domain->regions);
+	list_init(&domain->triggered);
+	error = waitable_init(&domain->all, fabric,
+			      domain->automatic ? FI_WAIT_UNSPEC : FI_WAIT_YIELD, NULL,
+			      domain->shared, NULL);
+	if (error) {
+		free(domain);
+		return error;
+	}
+	list_append(&domain->followers, &domain->all.follower_entry);
+	error = domain_start(domain, info);
+	if (error) {
+		domain_free(domain);
+		return error;
+	}
+	fabric->references++;
+	*result = &domain->fid;
+	return 0;
+}
+
+int domain_close(struct fid *fid)
+{
+	struct domain *domain = container_of(fid, struct domain, fid.fid);
+	int error;
+
+	if (fabric_inherited(domain->fabric))
+		return 0;
+	error = refuse_if_used(domain->provider, "domain", &domain->references);
+	if (error)
+		return error;
+	if (domain->automatic) {
+		atomic_store(&domain->stopping, true);
+		waitable_wake(&domain->all);
+		pthread_join(domain->thread, NULL);
+	}
+	if (domain->transport->close_domain)
+		domain->transport->close_domain(domain);
+	if (domain->eq)
+		domain->eq->references--;
+	domain->fabric->references--;
+	domain_free(domain);
+	return 0;
+}
+
+int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	struct domain *domain = container_of(fid, struct domain, fid.fid);
+
+	if (!bound || bound->fclass != FI_CLASS_EQ || domain->eq)
+		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_EINVAL,
+			      "a domain can be bound to one EQ and to nothing else\n");
+	if (flags & ~FI_REG_MR)
+		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_EBADFLAGS,
+			      "the only flag of fi_domain_bind is FI_REG_MR\n");
+	domain->eq = container_of(bound, struct eq, fid.fid);
+	domain->eq->references++;
+	domain->mr_events = flags & FI_REG_MR;
+	return 0;
+}
+
+int domain_get_worker(struct domain *domain, struct worker **worker)
+{
+	uint64_t (*clock)(void) = domain->transport->clock ? domain->transport->clock : clock_now;
+	enum fi_threading threading = domain->info->domain_attr->threading;
+	/* Under FI_THREAD_COMPLETION it is the endpoints' bindings that call for the lock. */
+	bool locked = domain->automatic || (domain->shared && threading != FI_THREAD_COMPLETION);
+	int error = domain->worker ? 0 : worker_create(locked, clock, worker);
+
+	if (error)
+		return refuse(domain->provider, FI_LOG_DOMAIN, error, "cannot make a worker: %s\n",
+			      fi_strerror(-error));
+	if (threading == FI_THREAD_DOMAIN) {
+		if (!domain->worker)
+			domain->worker = *worker;
+		*worker = domain->worker;
+		worker_hold(*worker);
+	}
+	return 0;
+}
+
+int domain_attach(struct domain *domain, struct worker *worker)
+{
+	struct waitable *failed = NULL;
+	int error = 0;
+
+	lock_take(&domain->followers_lock);
+	list_for_each(&domain->followers, struct waitable, follower, follower_entry) {
+		error = waitable_attach(follower, worker);
+		if (error) {
+			failed = follower;
+			break;
+		}
+	}
+	list_for_each(&domain->followers, struct waitable, follower, follower_entry) {
+		if (!failed || follower == failed)
+			break;
+		waitable_detach(follower, worker);
+	}
+	lock_release(&domain->followers_lock);
+	return error;
+}
+
+void domain_detach(struct domain *domain, struct worker *worker)
+{
+	lock_take(&domain->followers_lock);
+	list_for_each(&domain->followers, struct waitable, follower, follower_entry)
+		waitable_detach(follower, worker);
+	lock_release(&domain->followers_lock);
+}
+
+/* Takes back the first `count` attachments that following makes. */
+static void detach_follower(struct domain *domain, struct waitable *follower, size_t count)
+{
+	for (size_t i = 0; i < domain->all.source_count; i++) {
+		for (size_t user = 0; user < domain->all.sources[i].users && count; user++, count--)
+			waitable_detach(follower, domain->all.sources[i].worker);
+	}
+}
+
+int domain_follow(struct domain *domain, struct waitable *follower)
+{
+	size_t attached = 0;
+	int error = 0;
+
+	lock_take(&domain->followers_lock);
+	for (size_t i = 0; i < domain->all.source_count; i++) {
+		for (size_t user = 0; user < domain->all.sources[i].users && !error; user++) {
+			error = waitable_attach(follower, domain->all.sources[i].worker);
+			attached += !error;
+		}
+	}
+	if (error)
+		detach_follower(domain, follower, attached);
+	else
+		list_append(&domain->followers, &follower->follower_entry);
+	lock_release(&domain->followers_lock);
+	return error;
+}
+
+void domain_unfollow(struct domain *domain, struct waitable *follower)
+{
+	lock_take(&domain->followers_lock);
+	list_remove(&follower->follower_entry);
+	detach_follower(domain, follower, SIZE_MAX);
+	lock_release(&domain->followers_lock);
+}
