@@ -72,6 +72,10 @@ void fault_count_packet(struct context *context)
 		unit->down_until = clock_now() + DOWN_TIME;
 		freeze(context->unit, HFI1_EVENT_LINKDOWN);
 	}
+	if (fault_due(EVENT_NEW_LID)) {
+		unit->renumbered = !unit->renumbered;
+		freeze(context->unit, HFI1_EVENT_LINKDOWN | HFI1_EVENT_LID_CHANGE);
+	}
 	if (fault_due(EVENT_FAILURE)) {
 		unit->failed = true;
 		freeze(context->unit, 0);

@@ -39,7 +39,8 @@ static const char *const event_names[EVENT_COUNT] = {
 	[EVENT_FREEZE] = "freeze",	 [EVENT_LINK_DOWN] = "link-down",
 	[EVENT_FAILURE] = "failure",	 [EVENT_PIO] = "pio",
 	[EVENT_SDMA] = "sdma",		 [EVENT_EXPECTED] = "expected",
-	[EVENT_RESET] = "reset",	 [EVENT_VIOLATION] = "violation",
+	[EVENT_RESET] = "reset",	 [EVENT_VIOLATION] = "violation",[EVENT_UNPINNABLE] = "unpinnable",
+[EVENT_NEW_LID] = "new-lid",
 };
 
 _Noreturn void host_fail(const char *what)

@@ -36,6 +36,8 @@ enum {
 	EXPECTED_ENTRIES = 2048,
 	SDMA_MAX_VECTORS = 8,
 	SDMA_MAX_TIDS = 1024,
+	/* A port's second LID is this far above its first. */
+	NEW_LID_STEP = 0x4000,
 	KDETH_PREFIX = 0x80,
 	/* A packet's length counts its header and its ICRC. */
 	PACKET_OVERHEAD = 60,
@@ -66,9 +68,11 @@ enum event {
 	EVENT_DUPLICATE,
 	EVENT_CORRUPT,
 	EVENT_OVERFLOW,
+	EVENT_UNPINNABLE,
 	EVENT_HALT,
 	EVENT_FREEZE,
 	EVENT_LINK_DOWN,
+	EVENT_NEW_LID,
 	EVENT_FAILURE,
 	FAULT_COUNT,
 	EVENT_PIO = FAULT_COUNT,
@@ -124,7 +128,7 @@ struct context {
 
 struct unit {
 	uint64_t frozen_until, down_until;
-	bool down, failed;
+	bool down, failed, renumbered;
 };
 
 struct host {
@@ -137,7 +141,7 @@ struct host {
 	const char *directory;
 	unsigned number; /* 0 until the host has joined the fabric */
 	unsigned unit_count, chip, mtu;
-	/* A percentage of packets for the faults of the wire, a period in packets for the rest. */
+	/* A percentage of packets up to EVENT_HALT, and from there on a period in packets. */
 	double rate[FAULT_COUNT];
 	uint64_t countdown[FAULT_COUNT];
 	uint64_t random;
@@ -168,7 +172,7 @@ static inline size_t payload_length(const struct hfi1_pkt_header *header)
 
 static inline uint16_t unit_lid(unsigned unit)
 {
-	return (uint16_t)(host.number * MAX_UNITS + unit);
+	return (uint16_t)(host.number * MAX_UNITS + unit + host.units[unit].renumbered * NEW_LID_STEP);
 }
 
 /* The credit and event words share their pages with other contexts, so neither is at the start. */

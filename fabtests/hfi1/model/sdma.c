@@ -189,6 +189,8 @@ static int submit_one(struct context *context, const struct iovec *vectors, unsi
 		error = check_request(request);
 	if (!error && (unit->down || unit->failed || clock_now() < unit->frozen_until))
 		error = -ECOMM;
+	if (!error && fault_chance(EVENT_UNPINNABLE))
+		error = -ENOMEM;
 	set_status(context, info.comp_idx, error ? ERROR : QUEUED, -error);
 	if (error)
 		return error;

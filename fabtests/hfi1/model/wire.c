@@ -23,7 +23,7 @@
 
 enum {
 	RING_SIZE = 16 << 20,
-	MAX_HOSTS = 0xc000 / MAX_UNITS,
+	MAX_HOSTS = NEW_LID_STEP / MAX_UNITS,
 	MAX_DELAYED = 8
 };
 
@@ -128,8 +128,6 @@ void wire_forget(void)
 
 static struct inbox *find_inbox(unsigned number)
 {
-	if (number >= MAX_HOSTS)
-		return NULL;
 	if (!inboxes[number]) {
 		char path[PATH_MAX];
 		struct stat status;
@@ -174,7 +172,7 @@ static void advance(struct inbox *inbox, uint32_t head, uint32_t tail)
 
 static void transmit(const struct packet *packet)
 {
-	struct inbox *inbox = find_inbox(be16toh(packet->header.lrh[1]) / MAX_UNITS);
+	struct inbox *inbox = find_inbox(be16toh(packet->header.lrh[1]) % NEW_LID_STEP / MAX_UNITS);
 	size_t length = sizeof(packet->header) + payload_length(&packet->header);
 	uint32_t size = round_up(offsetof(struct record, packet) + length, 8);
 	struct cursors cursors;
