@@ -133,7 +133,8 @@ static size_t transfer_random(size_t total)
 		size_t limit = rand() % 2 ? min_size(sender->mtu, receiver->mtu) : 130;
 		bool stable = rand() % 2;
 
-		count = 1 + rand() % min_size(min_size(PACKET_BURST, receiver->capacity), total - done);
+		count = 1 +
+			rand() % min_size(min_size(PACKET_BURST, receiver->capacity), total - done);
 		for (size_t i = 0; i < count; i++)
 			burst[i] = make_packet(done + i, rand() % 4 ? rand() % (limit + 1) : limit,
 					       stable && rand() % 8);
@@ -212,8 +213,7 @@ static void test_reception_outlives_a_flood(void **state)
 	for (size_t i = 0; i < 16; i++)
 		assert_int_equal(check_packet(&packets[i]), i);
 	assert_int_equal(receive(receiver, packets), 0);
-	assert_int_equal(transfer((struct outgoing_packet[]){ make_packet(0, 8192, false) }, 1),
-			 1);
+	assert_int_equal(transfer((struct outgoing_packet[]){ make_packet(0, 8192, false) }, 1), 1);
 }
 
 static void test_other_lanes_and_partitions(void **state)
@@ -326,7 +326,8 @@ static const char *domains(const char *node, uint64_t flags)
 	assert_int_equal(error, list ? 0 : -FI_ENODATA);
 	names[0] = '\0';
 	for (const struct fi_info *entry = list; entry; entry = entry->next) {
-		used += snprintf(names + used, sizeof(names) - used, "%s ", entry->domain_attr->name);
+		used += snprintf(names + used, sizeof(names) - used, "%s ",
+				 entry->domain_attr->name);
 		assert_string_equal(entry->fabric_attr->name, "OPA-0xfe80000000000000");
 		assert_int_equal(entry->addr_format, FI_ADDR_OPX);
 		assert_int_not_equal(entry->ep_attr->protocol, FI_PROTO_OPX);
@@ -362,9 +363,9 @@ static void test_discovery(void **state)
 static void test_addresses_as_text(void **state)
 {
 	static const char *const bad[] = {
-		"localhost",	       "fi_addr_opx://",	"fi_addr_opx://2",
-		"fi_addr_opx://2:",    "fi_addr_opx://0:1",	"fi_addr_opx://49152:1",
-		"fi_addr_opx://2:256", "fi_addr_opx://2:11 ",	"fi_addr_opx://-2:11",
+		"localhost",	       "fi_addr_opx://",      "fi_addr_opx://2",
+		"fi_addr_opx://2:",    "fi_addr_opx://0:1",   "fi_addr_opx://49152:1",
+		"fi_addr_opx://2:256", "fi_addr_opx://2:11 ", "fi_addr_opx://-2:11",
 	};
 	struct opx_address parsed;
 	char text[64];

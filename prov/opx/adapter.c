@@ -14,10 +14,26 @@
 
 #define TEXT_SIZE 128
 
-enum { CHIP_OPA100 = 7, CHIP_CN5000, CHIP_CN6000 };
-enum { PORT_ACTIVE = 4, LAST_UNICAST_LID = 0xbfff, SERVICE_LEVELS = 32, MANAGEMENT_LANE = 15 };
-enum { PKEY_SLOTS = 16, PKEY_MASK = 0x7fff, MANAGEMENT_PARTITION = 0x7fff };
-enum { SMALLEST_MTU = 256, LARGEST_MTU = 10240 };
+enum {
+	CHIP_OPA100 = 7,
+	CHIP_CN5000,
+	CHIP_CN6000
+};
+enum {
+	PORT_ACTIVE = 4,
+	LAST_UNICAST_LID = 0xbfff,
+	SERVICE_LEVELS = 32,
+	MANAGEMENT_LANE = 15
+};
+enum {
+	PKEY_SLOTS = 16,
+	PKEY_MASK = 0x7fff,
+	MANAGEMENT_PARTITION = 0x7fff
+};
+enum {
+	SMALLEST_MTU = 256,
+	LARGEST_MTU = 10240
+};
 
 /* A file that cannot be read gives an empty text. */
 static void read_text(const struct adapter *adapter, const char *file, char text[TEXT_SIZE])

@@ -44,10 +44,10 @@ static int assign(struct context *context)
 	if (ioctl(context->fd, HFI1_IOCTL_GET_VERS, &version))
 		return fail(context, "read the driver's version", errno);
 	if (version >> HFI1_SWMAJOR_SHIFT != HFI1_USER_SWMAJOR)
-		return refuse(context->adapter.provider, FI_LOG_EP_CTRL, -FI_ENODEV,
-			      "%s: the driver's interface is version %d, and only %d is supported\n",
-			      context->adapter.name, version >> HFI1_SWMAJOR_SHIFT,
-			      HFI1_USER_SWMAJOR);
+		return refuse(
+			context->adapter.provider, FI_LOG_EP_CTRL, -FI_ENODEV,
+			"%s: the driver's interface is version %d, and only %d is supported\n",
+			context->adapter.name, version >> HFI1_SWMAJOR_SHIFT, HFI1_USER_SWMAJOR);
 	/* A frozen adapter answers EIO until the driver has thawed it. */
 	while (ioctl(context->fd, HFI1_IOCTL_ASSIGN_CTXT, &request)) {
 		int error = errno;
@@ -87,7 +87,8 @@ static int map_all(struct context *context, const struct hfi1_ctxt_info *sizes,
 	struct pio *pio = &context->pio;
 
 	pio->blocks = sizes->credits;
-	pio->first_view = map(context, tokens->pio_bufbase_sop, pio->blocks * BLOCK_SIZE, PROT_WRITE);
+	pio->first_view =
+		map(context, tokens->pio_bufbase_sop, pio->blocks * BLOCK_SIZE, PROT_WRITE);
 	pio->rest_view = map(context, tokens->pio_bufbase, pio->blocks * BLOCK_SIZE, PROT_WRITE);
 	pio->credit_word = map(context, tokens->sc_credits_addr, DRIVER_PAGE, PROT_READ);
 
@@ -98,7 +99,8 @@ static int map_all(struct context *context, const struct hfi1_ctxt_info *sizes,
 	receiver->headers = map(context, tokens->rcvhdr_bufbase, receiver->queue_size, PROT_READ);
 	receiver->eager = map(context, tokens->rcvegr_bufbase,
 			      receiver->buffer_size * receiver->buffer_count, PROT_READ);
-	receiver->registers = map(context, tokens->user_regbase, DRIVER_PAGE, PROT_READ | PROT_WRITE);
+	receiver->registers =
+		map(context, tokens->user_regbase, DRIVER_PAGE, PROT_READ | PROT_WRITE);
 
 	context->events = map(context, tokens->events_bufbase, DRIVER_PAGE, PROT_READ);
 	context->status = map(context, tokens->status_bufbase, DRIVER_PAGE, PROT_READ);

@@ -118,7 +118,11 @@ ssize_t sdma_send(struct context *context, const struct outgoing_packet *packets
 bool sdma_busy_with(struct sdma *sdma, const void *address);
 
 /* receiver.c */
-enum arrival_kind { ARRIVAL_NONE, ARRIVAL_DAMAGED, ARRIVAL_GOOD };
+enum arrival_kind {
+	ARRIVAL_NONE,
+	ARRIVAL_DAMAGED,
+	ARRIVAL_GOOD
+};
 
 void receiver_rewind(struct receiver *receiver);
 enum arrival_kind receiver_take(struct receiver *receiver, struct arrival *arrival);

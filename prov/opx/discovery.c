@@ -41,8 +41,9 @@ static int read_ends(struct fi_provider *provider, const char *node, const char 
 
 	if (hints && (read_end(hints->src_addr, hints->src_addrlen, &ends->source) < 0 ||
 		      read_end(hints->dest_addr, hints->dest_addrlen, &ends->destination) < 0))
-		return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
-			      "no match: an address in the hints did not come from this provider\n");
+		return refuse(
+			provider, FI_LOG_FABRIC, -FI_ENODATA,
+			"no match: an address in the hints did not come from this provider\n");
 	if ((node || service) && opx_address_ops.resolve(FI_ADDR_OPX, node, service, named) < 0)
 		return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
 			      "no match: Omni-Path has no host names or ports; pass no node and no "

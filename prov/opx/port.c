@@ -56,7 +56,8 @@ static size_t send_some(struct context *context, const struct outgoing_packet *p
 {
 	struct packet_head head;
 
-	if (packets->length && context->sdma.slots && (packets->stable || context->sdma.in_flight)) {
+	if (packets->length && context->sdma.slots &&
+	    (packets->stable || context->sdma.in_flight)) {
 		bool queued = sdma_busy_with(&context->sdma, packets->address);
 		size_t run = count_sdma_run(packets, count, queued);
 		ssize_t taken = run ? sdma_send(context, packets, run) : 0;

@@ -52,7 +52,8 @@ static bool locate(const struct receiver *receiver, const char *entry, uint64_t 
 	arrival->payload = receiver->eager;
 	if (!arrival->length)
 		return true;
-	if (!field(flags, FLAGS_HAS_BUFFER) || field(flags, FLAGS_BUFFER) >= receiver->buffer_count ||
+	if (!field(flags, FLAGS_HAS_BUFFER) ||
+	    field(flags, FLAGS_BUFFER) >= receiver->buffer_count ||
 	    offset + arrival->length > receiver->buffer_size)
 		return false;
 	arrival->payload =

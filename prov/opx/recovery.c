@@ -19,7 +19,10 @@
 /* The driver waits up to two seconds in each. */
 #define RESET_ATTEMPTS 5
 
-enum { STATUS_DEVICE, STATUS_PORT };
+enum {
+	STATUS_DEVICE,
+	STATUS_PORT
+};
 
 /* The driver and the adapter write these words. No other data hangs on them. */
 static uint64_t peek(const _Atomic uint64_t *word)
@@ -45,9 +48,9 @@ bool context_in_trouble(const struct context *context)
 
 static int give_up(struct context *context, int error, const char *why)
 {
-	context->error = refuse(context->adapter.provider, FI_LOG_EP_DATA, error,
-				"%s: context %u is lost: %s\n", context->adapter.name,
-				context->number, why);
+	context->error =
+		refuse(context->adapter.provider, FI_LOG_EP_DATA, error,
+		       "%s: context %u is lost: %s\n", context->adapter.name, context->number, why);
 	return error;
 }
 
@@ -117,8 +120,9 @@ int context_recover(struct context *context)
 		return 0;
 	lid = adapter_read_lid(&context->adapter);
 	if (lid && lid != context->adapter.lid)
-		return give_up(context, -FI_EADDRNOTAVAIL,
-			       "the port has a new LID, which voids its address; open a new endpoint");
+		return give_up(
+			context, -FI_EADDRNOTAVAIL,
+			"the port has a new LID, which voids its address; open a new endpoint");
 	if (context->needs_reset && reset_sending(context))
 		return context->error;
 	if (context->frozen && restart_reception(context))

@@ -28,8 +28,8 @@ static_assert(sizeof(struct request) == 8 + BLOCK_SIZE, "the driver's layout");
 /* The driver marks a slot as queued before writev returns, so any other status means free. */
 static void reap(struct sdma *sdma)
 {
-	while (sdma->in_flight &&
-	       atomic_load_explicit(&sdma->ring[sdma->oldest * 2], memory_order_relaxed) != QUEUED) {
+	while (sdma->in_flight && atomic_load_explicit(&sdma->ring[sdma->oldest * 2],
+						       memory_order_relaxed) != QUEUED) {
 		sdma->oldest = (sdma->oldest + 1) % sdma->slots;
 		sdma->in_flight--;
 	}

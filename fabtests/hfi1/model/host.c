@@ -33,14 +33,22 @@ static bool running;
 static uint64_t last_work, last_visit, last_yield;
 
 static const char *const event_names[EVENT_COUNT] = {
-	[EVENT_LOSS] = "loss",		 [EVENT_REORDER] = "reorder",
-	[EVENT_DUPLICATE] = "duplicate", [EVENT_CORRUPT] = "corrupt",
-	[EVENT_OVERFLOW] = "overflow",	 [EVENT_HALT] = "halt",
-	[EVENT_FREEZE] = "freeze",	 [EVENT_LINK_DOWN] = "link-down",
-	[EVENT_FAILURE] = "failure",	 [EVENT_PIO] = "pio",
-	[EVENT_SDMA] = "sdma",		 [EVENT_EXPECTED] = "expected",
-	[EVENT_RESET] = "reset",	 [EVENT_VIOLATION] = "violation",[EVENT_UNPINNABLE] = "unpinnable",
-[EVENT_NEW_LID] = "new-lid",
+	[EVENT_LOSS] = "loss",
+	[EVENT_REORDER] = "reorder",
+	[EVENT_DUPLICATE] = "duplicate",
+	[EVENT_CORRUPT] = "corrupt",
+	[EVENT_OVERFLOW] = "overflow",
+	[EVENT_HALT] = "halt",
+	[EVENT_FREEZE] = "freeze",
+	[EVENT_LINK_DOWN] = "link-down",
+	[EVENT_FAILURE] = "failure",
+	[EVENT_PIO] = "pio",
+	[EVENT_SDMA] = "sdma",
+	[EVENT_EXPECTED] = "expected",
+	[EVENT_RESET] = "reset",
+	[EVENT_VIOLATION] = "violation",
+	[EVENT_UNPINNABLE] = "unpinnable",
+	[EVENT_NEW_LID] = "new-lid",
 };
 
 _Noreturn void host_fail(const char *what)

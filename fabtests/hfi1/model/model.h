@@ -172,7 +172,8 @@ static inline size_t payload_length(const struct hfi1_pkt_header *header)
 
 static inline uint16_t unit_lid(unsigned unit)
 {
-	return (uint16_t)(host.number * MAX_UNITS + unit + host.units[unit].renumbered * NEW_LID_STEP);
+	return (uint16_t)(host.number * MAX_UNITS + unit +
+			  host.units[unit].renumbered * NEW_LID_STEP);
 }
 
 /* The credit and event words share their pages with other contexts, so neither is at the start. */
