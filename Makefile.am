@@ -69,3 +69,5 @@ include fabtests/abi/Makefile.include
 include util/Makefile.include
 include prov/inet/Makefile.include
 include fabtests/core/Makefile.include
+include man/Makefile.include
+include fabtests/tools/Makefile.include

@@ -10,8 +10,6 @@
 #include "reasons.h"
 #include "tool.h"
 
-#define API_VERSION FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION)
-
 enum {
 	QUEUE_SIZE = 4096,
 	CONNECT_LIMIT_MS = 30000

@@ -1,6 +1,6 @@
 /*
- * Why fi_getinfo found nothing. The library logs a warning that begins "no match: " for each
- * provider it ruled out; this takes over the library's log to collect them.
+ * The library's warnings, for a tool to show. For each provider that fi_getinfo rules out, the
+ * library logs a warning that begins "no match: "; this takes over its log to collect them.
  */
 #pragma once
 
@@ -8,12 +8,19 @@
 
 #include <rdma/fabric.h>
 
+/* Each line is "PROVIDER: reason". */
 struct reasons {
 	char **lines;
 	size_t count;
 };
 
-/* Repeats a query that failed. The result is empty under a library that gives no reasons. */
+/* From now on prints the library's other warnings, unless FI_LOG_LEVEL asks for its own log. */
+void reasons_show_warnings(void);
+
+/*
+ * Repeats a query, for its reasons alone. The result lasts until the next call, and is empty
+ * under a library that gives none.
+ */
 const struct reasons *reasons_collect(const char *node, const char *service, uint64_t flags,
 				      const struct fi_info *hints);
 

@@ -10,6 +10,9 @@
 #include <stdio.h>
 #include <sys/types.h>
 
+#include <rdma/fabric.h>
+
+#define API_VERSION FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Prints "TOOL: message" and exits with status, or with 1 if status does not fit in a byte. */

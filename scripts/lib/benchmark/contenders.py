@@ -3,6 +3,7 @@
 A figure is in seconds, messages a second or bytes a second, as its Quantity says.
 """
 
+import contextlib
 import functools
 import json
 import os
@@ -54,9 +55,12 @@ def start(command: Sequence[object], **environment: object) -> "subprocess.Popen
 
 
 def stop(process: "subprocess.Popen[str]") -> None:
-    if process.poll() is None:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    """SIGTERM first, so that a launcher can end its ranks."""
+    for signal_number in signal.SIGTERM, signal.SIGKILL:
+        if process.poll() is None:
+            os.killpg(process.pid, signal_number)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=5)
 
 
 def output_of(command: Sequence[object], **environment: object) -> str:
@@ -87,6 +91,11 @@ def is_listening(process_id: int, port: int) -> bool:
     except OSError:
         return False
     return re.search(rf":{port:04X} \S+ 0A ", sockets) is not None
+
+
+def guess(provider: str, size: int) -> float:
+    """Roughly the seconds that a message takes, for programs that need an iteration count."""
+    return {"shm": 2e-7, "tcp": 5e-6}[provider] + size / 10e9
 
 
 @dataclass
@@ -144,8 +153,7 @@ class Rig:
         last: Figures = {}
 
         def run_size(size: int) -> float:
-            guess = {"shm": 1e-7, "tcp": 5e-6}[provider] + size / 10e9
-            count = max(100, int(self.seconds / trips / last.get(size, guess)))
+            count = max(100, int(self.seconds / trips / last.get(size, guess(provider, size))))
             options = ["-t", test, "-s", size, "-n", count, "-w", count // 5]
             each = last[size] = self.ucx_once(transports, options)
             if quantity is Quantity.TIME:
@@ -156,12 +164,12 @@ class Rig:
 
     def imb(self, library: Path, provider: str, benchmark: str) -> Contender:
         """Intel's MPI Benchmarks under MPICH: PingPong gives times, and Uniband rates."""
-        column, scale, iterations = {
-            "PingPong": (2, 1e-6, "2000,40" if provider == "shm" else "500,20"),
-            "Uniband": (3, 1.0, "100,2" if provider == "shm" else "10,1"),
-        }[benchmark]
+        column, scale, messages = {"PingPong": (2, 1e-6, 2), "Uniband": (3, 1.0, 64)}[benchmark]
 
         def run(sizes: Sequence[int]) -> Figures:
+            count = max(
+                1, int(self.seconds / 2 / messages / sum(guess(provider, s) for s in sizes))
+            )
             with tempfile.TemporaryDirectory() as folder:
                 # In place, its run path would load Intel's MPI library instead of MPICH.
                 program = shutil.copy(peer("intelmpi") / "bin/IMB-MPI1", folder)
@@ -169,7 +177,7 @@ class Rig:
                 lengths.write_text("".join(f"{size}\n" for size in sizes))
                 command = [SCRIPTS / "mpi-run", library / "libfabric.so.1", "mpich", provider, 2]
                 command += ["env", f"LD_LIBRARY_PATH={peer('mpich') / 'lib'}", program, benchmark]
-                command += ["-msglen", lengths, "-iter", iterations, "-iter_policy", "multiple_np"]
+                command += ["-msglen", lengths, "-iter", count, "-iter_policy", "off"]
                 output = output_of(command, HYDRA_BINDING="user:{},{}".format(*self.cpus))
             rows = [line.split() for line in re.findall(r"(?m)^ +\d+ +\d+ [ \d.]+$", output)]
             figures = {int(row[0]): float(row[column]) * scale for row in rows}

@@ -73,14 +73,13 @@ def hardware() -> str:
 
 
 def markdown(comparisons: Sequence[Comparison]) -> str:
-    rows = [["Case", *HEADINGS], ["---", "--:", "--:", "---", "--:", "--:", "--:", "---"]]
+    rows = [["Case", *HEADINGS, "Pairs"], "--- --: --: --- --: --: --: --- --:".split()]
     for comparison in comparisons:
         title, points = comparison.title, comparison.points
         if len(points) > 1:
             span = f"{size_text(points[0].size)} to {size_text(points[-1].size)}"
             title += f" (worst of {len(points)} sizes, {span})"
-        rows.append([title, *cells(comparison)])
+        rows.append([title, *cells(comparison), str(comparison.pairs)])
     lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
-    pairs = " or ".join(str(count) for count in sorted({each.pairs for each in comparisons}))
-    method = f"Each ratio is Weft's figure over the other's, as the median of {pairs} pairs."
+    method = "Each ratio is Weft's figure over the other's, as the median of back-to-back pairs."
     return "\n".join([*lines, "", method, f"Hardware: {hardware()}.", ""])

@@ -42,6 +42,12 @@ class Row:
     ours: Contender
     rivals: list[Rival]
 
+    def default_pairs(self) -> int:
+        """Starting MPI, or 64 of libfabric's endpoints, takes far longer than the measurement."""
+        if "-imb-" in self.name or "-peers-" in self.name:
+            return 3
+        return 7 if len(self.runs[0]) == 1 else 5
+
 
 @dataclass
 class Table:
@@ -138,7 +144,7 @@ class Table:
                 f"{provider}-imb-{benchmark.lower()}",
                 f"{provider} IMB {benchmark} under MPICH",
                 quantity,
-                [IMB_SIZES],
+                [IMB_SIZES[:12], IMB_SIZES[12:19], IMB_SIZES[19:]],
                 self.rig.imb(self.ours, provider, benchmark),
                 [Rival("libfabric", self.rig.imb(self.reference, provider, benchmark), 1)],
             )
