@@ -71,3 +71,4 @@ include prov/inet/Makefile.include
 include fabtests/core/Makefile.include
 include man/Makefile.include
 include fabtests/tools/Makefile.include
+include prov/placement/Makefile.include
