@@ -72,3 +72,7 @@ include fabtests/core/Makefile.include
 include man/Makefile.include
 include fabtests/tools/Makefile.include
 include prov/placement/Makefile.include
+include examples/Makefile.include
+include fabtests/launcher/Makefile.include
+include fabtests/suite/Makefile.include
+include fabtests/faults/Makefile.include

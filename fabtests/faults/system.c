@@ -1,0 +1,211 @@
+/* Namespaces, the private network and resource counts, for the fault tests. */
+#include "system.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <sched.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+/* The sanitizers' runtimes define this, and replace the allocator that mallinfo2() knows. */
+__attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes(void);
+
+bool runs_over_ip(void)
+{
+	return provider_is("tcp") || provider_is("udp") || provider_is("lnx");
+}
+
+bool sees_hang_ups(void)
+{
+	return provider_is("shm") || provider_is("tcp") || provider_is("lnx");
+}
+
+void shorten_timeouts(void)
+{
+	set_number("FI_WEFT_CONNECT_TIMEOUT_MS", scaled(300));
+	if (!sees_hang_ups())
+		set_number("FI_WEFT_PEER_TIMEOUT_MS", scaled(DEATH_MS / 2));
+}
+
+int send_outcome(struct node *node, struct transfer transfer)
+{
+	struct operation *send;
+	ssize_t status;
+
+	transfer.flags |= FI_DELIVERY_COMPLETE;
+	send = prepare(node, FI_SEND, transfer);
+	AWAIT((status = try_post(send)) != -FI_EAGAIN);
+	return status ? (int)-status : outcome(send);
+}
+
+struct name vacant_name(void)
+{
+	struct node *node = NODE(0);
+	struct name name = node->name;
+
+	close_node(node);
+	return name;
+}
+
+__attribute__((format(printf, 2, 3))) static void write_file(const char *path, const char *format,
+							     ...)
+{
+	FILE *file = fopen(path, "we");
+	va_list arguments;
+
+	if (!file)
+		skip("cannot open %s: %s", path, strerror(errno));
+	va_start(arguments, format);
+	vfprintf(file, format, arguments);
+	va_end(arguments);
+	if (fclose(file))
+		skip("cannot write %s: %s", path, strerror(errno));
+}
+
+void enter_namespaces(int flags)
+{
+	unsigned user = getuid(), group = getgid();
+
+	if (!unshare(flags))
+		return;
+	if (unshare(CLONE_NEWUSER | flags))
+		skip("cannot make namespaces: %s", strerror(errno));
+	write_file("/proc/self/setgroups", "deny");
+	write_file("/proc/self/uid_map", "0 %u 1", user);
+	write_file("/proc/self/gid_map", "0 %u 1", group);
+}
+
+__attribute__((format(printf, 1, 2))) static void ip(const char *format, ...)
+{
+	char line[200], text[sizeof(line)], *words[24] = { "ip" }, *rest = line;
+	size_t count = 1;
+	va_list arguments;
+	int status;
+	pid_t pid;
+
+	va_start(arguments, format);
+	vsnprintf(line, sizeof(line), format, arguments);
+	va_end(arguments);
+	memcpy(text, line, sizeof(text));
+	while (rest && count + 1 < COUNT(words))
+		words[count++] = strsep(&rest, " ");
+	if (posix_spawnp(&pid, "ip", NULL, NULL, words, environ))
+		skip("the ip command is missing; install iproute2");
+	EQUAL(waitpid(pid, &status, 0), pid);
+	if (status)
+		skip("this kernel refuses: ip %s", text);
+}
+
+static int host_namespaces[MAX_HOSTS];
+
+static int new_network(void)
+{
+	int fd;
+
+	enter_namespaces(CLONE_NEWNET);
+	fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+	CHECK(fd >= 0);
+	return fd;
+}
+
+void make_hosts(int count)
+{
+	int hub = new_network();
+
+	ip("link add hub up type bridge");
+	for (int host = 0; host < count; host++) {
+		host_namespaces[host] = new_network();
+		ip("link add eth0 type veth peer name port%d netns /proc/%d/fd/%d", host,
+		   (int)getpid(), hub);
+		ip("address add 10.79.0.%d/24 dev eth0", host + 1);
+		ip("link set eth0 up");
+		ip("link set lo up");
+		OK(setns(hub, CLONE_NEWNET));
+		ip("link set port%d master hub up", host);
+	}
+}
+
+void enter_host(int host)
+{
+	static char address[24];
+	struct fi_info *hints, *info;
+
+	OK(setns(host_namespaces[host], CLONE_NEWNET));
+	snprintf(address, sizeof(address), "10.79.0.%d", host + 1);
+	config.node = address;
+	config.domain = NULL;
+	OK(setenv("FI_TCP_IFACE", "eth0", 1) || setenv("FI_UDP_IFACE", "eth0", 1));
+	/* The kernel marks an interface as running a little after it is up. */
+	hints = make_hints(&(struct options){ 0 });
+	AWAIT(!query(API_VERSION, hints, &info));
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
+void cut_host(int host, bool cut)
+{
+	ip("link set port%d %s", host, cut ? "nomaster" : "master hub");
+}
+
+bool sanitized(void)
+{
+	return __sanitizer_get_current_allocated_bytes != NULL;
+}
+
+size_t count_entries(const char *directory)
+{
+	DIR *stream = opendir(directory);
+	size_t count = 0;
+
+	CHECK(stream);
+	while (readdir(stream))
+		count++;
+	closedir(stream);
+	return count - 2;
+}
+
+size_t count_descriptors(void)
+{
+	return count_entries("/proc/self/fd");
+}
+
+/* Shared ones only: the allocator's come and go as it likes. */
+size_t count_mappings(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	char line[4400];
+	size_t count = 0;
+
+	CHECK(maps);
+	while (fgets(line, sizeof(line), maps))
+		count += strchr(line, ' ')[4] == 's';
+	fclose(maps);
+	return count;
+}
+
+size_t heap_in_use(void)
+{
+	struct mallinfo2 usage = mallinfo2();
+
+	return sanitized() ? __sanitizer_get_current_allocated_bytes()
+			   : usage.uordblks + usage.hblkhd;
+}
+
+size_t status_bytes(const char *field)
+{
+	FILE *status = fopen("/proc/self/status", "re");
+	char line[256];
+	size_t kibibytes = 0;
+
+	CHECK(status);
+	while (fgets(line, sizeof(line), status))
+		if (!strncmp(line, field, strlen(field)))
+			kibibytes = strtoul(line + strlen(field), NULL, 10);
+	fclose(status);
+	CHECK(kibibytes);
+	return kibibytes * KIB;
+}

@@ -1,0 +1,47 @@
+/*
+ * What the fault tests need beyond the suite's fixture: namespaces, a private network of hosts, and
+ * a process's own resource counts. Where the machine does not allow something, the case is skipped.
+ */
+#ifndef FAULTS_SYSTEM_H
+#define FAULTS_SYSTEM_H
+
+#include "../suite/fixture.h"
+
+/* How soon the death of a process on the same host must show. */
+#define DEATH_MS 2000
+
+/* Checks that an operation failed in one of the ways that mean "the peer is gone". */
+#define PEER_ERROR(error)                                                                          \
+	AMONG(-(error), -FI_ECONNRESET, -FI_ECONNREFUSED, -FI_ETIMEDOUT, -FI_EHOSTUNREACH)
+
+/* Whether the provider runs over the kernel's IP, and so between network namespaces. */
+bool runs_over_ip(void);
+/* Whether the kernel tells of a peer's death. Where it does not, only silence does. */
+bool sees_hang_ups(void);
+/* Shortens the limits that would otherwise make a dead or absent peer take long to show. */
+void shorten_timeouts(void);
+/* Posts a send that waits for its delivery. Returns its error, from the call or the completion. */
+int send_outcome(struct node *node, struct transfer transfer);
+/* The name of an endpoint that existed and is closed. */
+struct name vacant_name(void);
+
+/* unshare(), by way of a user namespace if that is what it takes. */
+void enter_namespaces(int flags);
+
+/* Moves this process to a network of its own, with a bridge to that many hosts. */
+#define MAX_HOSTS 8
+void make_hosts(int count);
+/* Moves this process to a host, and has its nodes use that host's address. */
+void enter_host(int host);
+/* A host that is cut off keeps its carrier, so that nothing but silence tells anyone. */
+void cut_host(int host, bool cut);
+
+bool sanitized(void);
+size_t count_entries(const char *directory);
+size_t count_descriptors(void);
+size_t count_mappings(void);
+size_t heap_in_use(void);
+/* A field of /proc/self/status, such as "VmRSS:", in bytes. */
+size_t status_bytes(const char *field);
+
+#endif

@@ -1,0 +1,189 @@
+/* Connected endpoints: requests, private data, rejection and shutdown. */
+#include "fixture.h"
+
+static struct pair open_client_and_listener(void)
+{
+	struct pair p = { NODE(0), DOMAIN(0) };
+
+	start_listening(p.b);
+	return p;
+}
+
+static size_t private_data_size(struct fid *fid)
+{
+	size_t size = 0, len = sizeof(size);
+
+	OK(fi_getopt(fid, FI_OPT_ENDPOINT, FI_OPT_CM_DATA_SIZE, &size, &len));
+	CHECK(size > 0);
+	return size < 256 ? size : 256;
+}
+
+static void expect_event(struct node *node, uint32_t type)
+{
+	struct event event = next_event(node);
+
+	OK(-event.error);
+	EQUAL(event.type, type);
+	CHECK(event.fid == &node->ep->fid);
+}
+
+TEST(connection_private_data, MSG)
+{
+	struct pair p = open_client_and_listener();
+	size_t size = private_data_size(&p.b->listener->fid);
+	struct event event;
+	char data[256];
+
+	fill(data, size, 1);
+	OK(fi_connect(p.a->ep, p.b->name.bytes, data, size));
+	event = next_event(p.b);
+	CHECK(event.fid == &p.b->listener->fid && event.len >= size && holds(event.data, size, 1));
+	create_for_request(p.b, &event);
+	fill(data, size, 2);
+	OK(fi_accept(p.b->ep, data, size));
+	event = next_event(p.a);
+	CHECK(event.type == FI_CONNECTED && event.len >= size && holds(event.data, size, 2));
+	expect_event(p.b, FI_CONNECTED);
+	EXCHANGE(p.b, p.a, .len = 8);
+}
+
+TEST(connection_rejected, MSG)
+{
+	struct pair p = open_client_and_listener();
+	struct event event;
+
+	OK(fi_connect(p.a->ep, p.b->name.bytes, NULL, 0));
+	event = next_event(p.b);
+	EQUAL(event.type, FI_CONNREQ);
+	OK(fi_reject(p.b->listener, event.info->handle, "no room", 8));
+	fi_freeinfo(event.info);
+	event = next_event(p.a);
+	EQUAL(event.error, FI_ECONNREFUSED);
+	CHECK(event.fid == &p.a->ep->fid && event.len >= 8 && !strcmp(event.data, "no room"));
+}
+
+TEST(connection_refused_without_a_listener, MSG)
+{
+	struct pair p = open_client_and_listener();
+	int status;
+
+	close_owned(p.b, &p.b->listener->fid);
+	status = fi_connect(p.a->ep, p.b->name.bytes, NULL, 0);
+	EQUAL(status ? status : -next_event(p.a).error, -FI_ECONNREFUSED);
+}
+
+TEST(connection_receives_posted_beforehand, MSG)
+{
+	struct pair p = open_client_and_listener();
+	struct operation *at_a = RECV(p.a, .len = 8), *at_b;
+	struct event request;
+
+	AMONG(TRY(p.a, FI_SEND, .len = 8), -FI_ENOTCONN, -FI_EOPBADSTATE);
+	OK(fi_connect(p.a->ep, p.b->name.bytes, NULL, 0));
+	request = next_event(p.b);
+	create_for_request(p.b, &request);
+	at_b = RECV(p.b, .len = 8);
+	OK(fi_accept(p.b->ep, NULL, 0));
+	expect_event(p.b, FI_CONNECTED);
+	expect_event(p.a, FI_CONNECTED);
+	DELIVERED(SEND(p.b, .len = 8), at_a);
+	DELIVERED(SEND(p.a, .len = 8), at_b);
+	CHECK(fi_connect(p.a->ep, p.b->name.bytes, NULL, 0) < 0);
+}
+
+TEST(connection_names, MSG)
+{
+	struct pair p = PAIR(0);
+	struct name client = name_of(&p.a->ep->fid), peer = { .len = sizeof(peer.bytes) };
+
+	OK(fi_getpeer(p.a->ep, peer.bytes, &peer.len));
+	CHECK(peer.len == p.b->name.len && !memcmp(peer.bytes, p.b->name.bytes, peer.len));
+	OK(fi_getpeer(p.b->ep, peer.bytes, &peer.len));
+	CHECK(peer.len == client.len && !memcmp(peer.bytes, client.bytes, peer.len));
+}
+
+TEST(connection_ends_by_shutdown_or_close, MSG)
+{
+	for (int closing = 0; closing < 2; closing++) {
+		struct pair p = PAIR(0);
+		struct operation *receive = RECV(p.b, .len = 8), *send = DONE(SEND(p.a, .len = 8)),
+				 *late;
+		uint64_t seed = send->transfer.seed;
+
+		trying("%s", closing ? "close" : "shutdown");
+		closing ? close_node(p.a) : OK(fi_shutdown(p.a->ep, 0));
+		expect_event(p.b, FI_SHUTDOWN);
+		BROUGHT(receive, 8, seed);
+		late = prepare(p.b, FI_SEND, (struct transfer){ .len = 8 });
+		CHECK(try_post(late) < 0 || outcome(late) != 0);
+	}
+}
+
+TEST(connection_many_clients, MSG)
+{
+	struct node *server = DOMAIN(0), *clients[8];
+	struct fid_ep *accepted[COUNT(clients)] = { 0 };
+
+	start_listening(server);
+	for (uint8_t i = 0; i < (uint8_t)COUNT(clients); i++)
+		OK(fi_connect((clients[i] = NODE(0))->ep, server->name.bytes, &i, 1));
+	for (size_t connected = 0; connected < COUNT(clients);) {
+		struct event event = next_event(server);
+
+		if (event.type == FI_CONNECTED) {
+			connected++;
+			continue;
+		}
+		create_for_request(server, &event);
+		accepted[(uint8_t)event.data[0] % COUNT(clients)] = server->ep;
+		OK(fi_accept(server->ep, NULL, 0));
+	}
+	for (size_t i = 0; i < COUNT(clients); i++) {
+		expect_event(clients[i], FI_CONNECTED);
+		EXCHANGE(server, clients[i], .len = 8, .ep = accepted[i]);
+	}
+}
+
+/* Both processes do nothing but sleep on their EQs. */
+TEST(connection_with_blocking_reads, MSG)
+{
+	struct process other;
+	bool child = in_child(&other);
+	struct node *node = child ? NODE(.wait = FI_WAIT_UNSPEC) : DOMAIN(.wait = FI_WAIT_FD);
+	struct fi_eq_cm_entry entry;
+	struct event event = { 0 };
+
+	if (child) {
+		hear(&other, &node->name, sizeof(node->name));
+		OK(fi_connect(node->ep, node->name.bytes, NULL, 0));
+	} else {
+		start_listening(node);
+		tell(&other, &node->name, sizeof(node->name));
+		CHECK(fi_eq_sread(node->eq, &event.type, &entry, sizeof(entry), -1, 0) > 0);
+		event.info = entry.info;
+		create_for_request(node, &event);
+		OK(fi_accept(node->ep, NULL, 0));
+	}
+	CHECK(fi_eq_sread(node->eq, &event.type, &entry, sizeof(entry), -1, 0) > 0);
+	EQUAL(event.type, FI_CONNECTED);
+	if (child) {
+		sleep_ms(10);
+		leave();
+	}
+	CHECK(fi_eq_sread(node->eq, &event.type, &entry, sizeof(entry), -1, 0) > 0);
+	EQUAL(event.type, FI_SHUTDOWN);
+	reap(&other);
+}
+
+TEST(connection_fails_if_the_listener_closes_unanswered, MSG)
+{
+	struct pair p = open_client_and_listener();
+	struct fi_eq_cm_entry entry;
+	uint32_t type;
+
+	OK(fi_connect(p.a->ep, p.b->name.bytes, NULL, 0));
+	AWAIT((fi_eq_read(p.a->eq, &type, &entry, sizeof(entry), FI_PEEK),
+	       fi_eq_read(p.b->eq, &type, &entry, sizeof(entry), FI_PEEK) > 0));
+	close_node(p.b);
+	CHECK(next_event(p.a).error != 0);
+}

@@ -1,0 +1,285 @@
+/* Threads under each threading model. Every name starts with "thread", for ThreadSanitizer runs. */
+#include "fixture.h"
+
+#include <pthread.h>
+
+#define THREADS 4
+#define ROUNDS 60
+
+struct task {
+	pthread_t thread;
+	struct pair pair;
+	struct region *region;
+	uint64_t index;
+	void (*run)(struct task *task);
+	_Atomic bool finished;
+};
+
+static void *run_task(void *argument)
+{
+	struct task *task = argument;
+
+	task->run(task);
+	task->finished = true;
+	return NULL;
+}
+
+static void start(struct task *task)
+{
+	OK(pthread_create(&task->thread, NULL, run_task, task));
+}
+
+static void finish(struct task *task)
+{
+	OK(pthread_join(task->thread, NULL));
+}
+
+static void run_threads(struct task model)
+{
+	struct task tasks[THREADS];
+
+	for (size_t i = 0; i < THREADS; i++) {
+		memcpy(&tasks[i], &model, sizeof(model));
+		tasks[i].index = i;
+		start(&tasks[i]);
+	}
+	for (size_t i = 0; i < THREADS; i++)
+		finish(&tasks[i]);
+}
+
+static size_t length_in_round(int round)
+{
+	return round % 20 == 0 ? 200000 : round % 4 == 0 ? 5000 : 16;
+}
+
+static void exchange_both_ways(struct task *task)
+{
+	struct pair p = task->pair;
+
+	adopt(p.a);
+	adopt(p.b);
+	for (int round = 0; round < ROUNDS; round++) {
+		EXCHANGE(p.a, p.b, .len = length_in_round(round), .tag = task->index + 1);
+		EXCHANGE(p.b, p.a, .len = 8, .tag = task->index + 1, .form = round % FORMS);
+	}
+}
+
+TEST(thread_safe_shared_endpoint, RELIABLE)
+{
+	struct pair p = PAIR(.caps = FI_TAGGED, .threading = FI_THREAD_SAFE, .counters = true);
+
+	run_threads((struct task){ .pair = p, .run = exchange_both_ways });
+	AWAIT(fi_cntr_read(p.a->counters[SENDS]) == (uint64_t)THREADS * ROUNDS);
+	AWAIT(fi_cntr_read(p.a->counters[RECEIVES]) == (uint64_t)THREADS * ROUNDS);
+}
+
+TEST(thread_safe_with_auto_progress, RELIABLE)
+{
+	struct pair p =
+		PAIR(.caps = FI_TAGGED, .threading = FI_THREAD_SAFE, .progress = FI_PROGRESS_AUTO);
+
+	run_threads((struct task){ .pair = p, .run = exchange_both_ways });
+}
+
+TEST(thread_domain_with_auto_progress, RELIABLE)
+{
+	struct pair p = PAIR(.caps = FI_RMA, .progress = FI_PROGRESS_AUTO);
+
+	for (int round = 0; round < ROUNDS; round++) {
+		size_t len = length_in_round(round);
+		struct region *region = expose(p.b, len, FI_REMOTE_WRITE);
+
+		EXCHANGE(p.a, p.b, .len = len);
+		DONE(WRITE(p.a, .len = len, .region = region, .flags = FI_DELIVERY_COMPLETE));
+		close_owned(p.b, &region->mr->fid);
+		if (round % 10 == 0)
+			sleep_ms(2);
+	}
+}
+
+static void use_own_domains(struct task *task)
+{
+	struct pair p = PAIR(0);
+
+	for (int round = 0; round < ROUNDS; round++)
+		EXCHANGE(p.a, p.b, .len = config.type == FI_EP_DGRAM ? 16 : length_in_round(round));
+	close_nodes();
+}
+
+/* The first calls into the library race too. */
+TEST(thread_own_domains, ALL)
+{
+	set_number("FI_WEFT_LINGER_MS", scaled(20));
+	run_threads((struct task){ .run = use_own_domains });
+}
+
+/* An endpoint and queues of its own, on the domain and address vector of another node. */
+static struct node *open_sibling(const struct node *parent)
+{
+	struct node *node = allocate(sizeof(*node));
+
+	node->options = parent->options;
+	node->info = fi_dupinfo(parent->info);
+	node->domain = parent->domain;
+	node->av = parent->av;
+	node->loose_end = &node->loose;
+	node->tx_cq = open_cq(node);
+	node->rx_cq = open_cq(node);
+	create_endpoint(node, node->info);
+	enable(node);
+	adopt(node);
+	return node;
+}
+
+static void use_own_endpoints(struct task *task)
+{
+	struct node *x = open_sibling(task->pair.a), *y = open_sibling(task->pair.a);
+	fi_addr_t to_y = insert(x, &y->name);
+
+	for (int round = 0; round < ROUNDS; round++) {
+		size_t len = length_in_round(round);
+		struct region *region = expose(y, len, FI_REMOTE_READ);
+
+		EXCHANGE(x, y, .len = len, .peer = to_y);
+		fill(region->buf, len, task->index);
+		BROUGHT(READ(x, .len = len, .region = region, .peer = to_y), len, task->index);
+		close_owned(y, &region->mr->fid);
+	}
+	close_nodes();
+}
+
+/* Control calls are safe in any thread, so each thread also opens, registers and closes. */
+TEST(thread_own_endpoints_in_one_domain, RDM)
+{
+	static const enum fi_threading models[] = { FI_THREAD_COMPLETION, FI_THREAD_ENDPOINT,
+						    FI_THREAD_FID, FI_THREAD_SAFE };
+
+	for (size_t i = 0; i < COUNT(models); i++) {
+		struct node *a = DOMAIN(.caps = FI_RMA, .threading = models[i]);
+
+		EQUAL(a->info->domain_attr->threading, models[i]);
+		run_threads((struct task){ .pair = { a, NULL }, .run = use_own_endpoints });
+	}
+}
+
+static void add_through_own_endpoints(struct task *task)
+{
+	struct node *x = open_sibling(task->pair.a), *y = open_sibling(task->pair.a);
+	fi_addr_t to_y = insert(x, &y->name);
+	uint64_t ones[16], before[COUNT(ones)];
+
+	for (size_t i = 0; i < COUNT(ones); i++)
+		ones[i] = 1;
+	for (int round = 0; round < 10 * ROUNDS; round++) {
+		struct operation *add = new_operation(x);
+
+		POST(fi_fetch_atomic(x->ep, ones, COUNT(ones), NULL, before, NULL, to_y,
+				     task->region->addr, task->region->key, FI_UINT64, FI_SUM,
+				     add));
+		DONE(add);
+	}
+	close_nodes();
+}
+
+TEST(thread_atomics_lose_no_update, RDM)
+{
+	struct node *a = NODE(.caps = FI_ATOMIC, .threading = FI_THREAD_COMPLETION,
+			      .mr_mode = FI_MR_ALLOCATED);
+	struct region *region = expose(a, 16 * sizeof(uint64_t), REMOTE_ACCESS);
+
+	memset(region->buf, 0, region->len);
+	run_threads((struct task){
+		.pair = { a, NULL }, .region = region, .run = add_through_own_endpoints });
+	for (size_t i = 0; i < 16; i++)
+		EQUAL(((uint64_t *)region->buf)[i], THREADS * 10 * ROUNDS);
+}
+
+static void block_until_signalled(struct task *task)
+{
+	struct fi_cq_tagged_entry entry;
+
+	AMONG(fi_cq_sread(task->pair.a->rx_cq, &entry, 1, NULL, -1), -FI_EAGAIN, -FI_ECANCELED);
+}
+
+static void block_on_counter(struct task *task)
+{
+	OK(fi_cntr_wait(task->pair.a->counters[SENDS], 1, -1));
+}
+
+static void block_until_counter_error(struct task *task)
+{
+	EQUAL(fi_cntr_wait(task->pair.a->counters[SENDS], 2, -1), -FI_EAVAIL);
+}
+
+static void block_on_eq(struct task *task)
+{
+	struct fi_eq_entry entry;
+	uint32_t event;
+
+	EQUAL(fi_eq_sread(task->pair.a->eq, &event, &entry, sizeof(entry), -1, 0), sizeof(entry));
+	EQUAL(entry.data, 5);
+}
+
+TEST(thread_wakes_a_blocked_one, ALL)
+{
+	static const enum fi_wait_obj objects[] = { FI_WAIT_UNSPEC, FI_WAIT_FD, FI_WAIT_YIELD };
+
+	for (size_t i = 0; i < COUNT(objects); i++) {
+		struct pair p =
+			PAIR(.threading = FI_THREAD_SAFE, .wait = objects[i], .counters = true);
+		struct task tasks[] = { { .pair = p, .run = block_until_signalled },
+					{ .pair = p, .run = block_on_counter },
+					{ .pair = p, .run = block_on_eq },
+					{ .pair = p, .run = block_until_counter_error } };
+		struct fi_eq_entry entry = { .data = 5 };
+
+		trying("wait object %d", objects[i]);
+		for (size_t t = 0; t < COUNT(tasks); t++)
+			start(&tasks[t]);
+		sleep_ms(10);
+		CHECK(!tasks[0].finished && !tasks[1].finished && !tasks[2].finished);
+		OK(fi_cq_signal(p.a->rx_cq));
+		OK(fi_cntr_add(p.a->counters[SENDS], 1));
+		EQUAL(fi_eq_write(p.a->eq, FI_NOTIFY, &entry, sizeof(entry), 0), sizeof(entry));
+		for (size_t t = 0; t < 3; t++)
+			finish(&tasks[t]);
+		AWAIT((OK(fi_cntr_adderr(p.a->counters[SENDS], 1)), tasks[3].finished));
+		finish(&tasks[3]);
+	}
+}
+
+static void take_completions(struct task *task)
+{
+	struct node *node = task->index / 2 ? task->pair.b : task->pair.a;
+	struct fi_cq_tagged_entry entry;
+
+	for (int round = 0; round < ROUNDS; round++)
+		EQUAL(fi_cq_sread(task->index % 2 ? node->rx_cq : node->tx_cq, &entry, 1, NULL, -1),
+		      1);
+}
+
+/* One thread posts and never polls. Four others sleep, each on one of the CQs. */
+TEST(thread_posts_while_others_sleep, RELIABLE)
+{
+	struct pair p = PAIR(.threading = FI_THREAD_SAFE, .wait = FI_WAIT_UNSPEC);
+	struct task tasks[4];
+
+	p.a->paused = p.b->paused = true;
+	for (size_t i = 0; i < COUNT(tasks); i++) {
+		memset(&tasks[i], 0, sizeof(tasks[i]));
+		tasks[i].pair = p;
+		tasks[i].index = i;
+		tasks[i].run = take_completions;
+		start(&tasks[i]);
+	}
+	for (int round = 0; round < 2 * ROUNDS; round++) {
+		size_t len = length_in_round(round / 2);
+
+		RECV(round % 2 ? p.a : p.b, .len = len);
+		SEND(round % 2 ? p.b : p.a, .len = len);
+		if (round % 16 == 0)
+			sleep_ms(1);
+	}
+	for (size_t i = 0; i < COUNT(tasks); i++)
+		finish(&tasks[i]);
+}
