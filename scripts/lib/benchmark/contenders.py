@@ -21,6 +21,7 @@ from typing import Callable, Sequence
 SCRIPTS = Path(__file__).resolve().parents[2]
 RUN_LIMIT = 60
 UCX_PORT = 13337
+MPI_OVERHEAD = 1e-6
 
 Figures = dict[int, float]
 Contender = Callable[[Sequence[int]], Figures]
@@ -167,9 +168,8 @@ class Rig:
         column, scale, messages = {"PingPong": (2, 1e-6, 2), "Uniband": (3, 1.0, 64)}[benchmark]
 
         def run(sizes: Sequence[int]) -> Figures:
-            count = max(
-                1, int(self.seconds / 2 / messages / sum(guess(provider, s) for s in sizes))
-            )
+            each = sum(MPI_OVERHEAD + guess(provider, size) for size in sizes)
+            count = max(1, int(self.seconds / 2 / messages / each))
             with tempfile.TemporaryDirectory() as folder:
                 # In place, its run path would load Intel's MPI library instead of MPICH.
                 program = shutil.copy(peer("intelmpi") / "bin/IMB-MPI1", folder)
