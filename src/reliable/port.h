@@ -64,6 +64,9 @@ struct packet_port_ops {
 	bool (*arm)(struct packet_port *port);
 	/* Optional: the largest payload on the way to one peer, when it may be below `mtu`. */
 	size_t (*path_mtu)(struct packet_port *port, const void *address);
+	/* Optional, with `door`: the address of the door that a peer has told us of. */
+	void (*door_address)(struct packet_port *port, const void *address, uint32_t door,
+			     void *result);
 	/* Like snprintf. */
 	int (*print)(struct packet_port *port, const void *address, char *text, size_t size);
 	/* Frees the port, started or not. */
@@ -89,6 +92,11 @@ struct packet_port {
 	 * dead process soon.
 	 */
 	bool reports_refusal;
+	/*
+	 * Names a second address of ours at which the host refuses every packet, or is 0. A refusal
+	 * from there tells a peer that the host is up while this process is not polling.
+	 */
+	uint32_t door;
 };
 
 /*

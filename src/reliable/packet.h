@@ -1,0 +1,103 @@
+/*
+ * The reliable link's packets. Every number is little-endian.
+ *
+ * A session is named by two random numbers, one from each end, so no packet of an earlier session
+ * is taken for one of a later. The opener sends OPEN until it has ACCEPT; the acceptor believes in
+ * the session once its own number comes back.
+ *
+ * The payloads of DATA packets, in sequence, are a stream of frames: three words, then the frame's
+ * payload. The three words never straddle two packets.
+ */
+#ifndef WEFT_RELIABLE_PACKET_H
+#define WEFT_RELIABLE_PACKET_H
+
+#include "reliable/port.h"
+
+#define PACKET_MAGIC 0xf7e5
+#define PACKET_VERSION 1
+
+/* Sequence and serial numbers start just short of wrapping, so that every session tests that. */
+#define FIRST_NUMBER UINT32_C(0xffffff00)
+
+/* The most packets beyond the first unacknowledged one, and so the bits in an ACK. */
+#define WINDOW_MAX 1024
+
+#define FRAME_WORDS_SIZE (3 * sizeof(uint64_t))
+
+enum packet_type {
+	PACKET_RESET,  /* the session has ended or is unknown; the same in every version */
+	PACKET_OPEN,   /* carries struct packet_terms; `acceptor` is 0 */
+	PACKET_ACCEPT, /* likewise, with both numbers */
+	PACKET_DATA,
+	/* `serial` is the newest one seen. Bit i of the payload: packet ack + 1 + i has arrived. */
+	PACKET_ACK,
+	PACKET_PROBE, /* asks for an ACK */
+	PACKET_KNOCK, /* sent to the peer's door, in order to be refused by its host */
+	PACKET_TYPES
+};
+
+#define PACKET_TYPE_MASK 0x0f
+#define PACKET_FROM_OPENER 0x10
+#define PACKET_URGENT 0x20	  /* DATA: the sender is waiting for the acknowledgement */
+#define PACKET_SAW_DUPLICATE 0x40 /* ACK: something was sent again for nothing */
+#define PACKET_STRANGER 0x80	  /* RESET: the session is unknown, and `ack` means nothing */
+
+/* The first five fields keep their places in every version. */
+struct packet_header {
+	uint16_t magic;
+	uint8_t version;
+	uint8_t kind; /* the type and the flags */
+	uint32_t opener;
+	uint32_t acceptor;
+	uint32_t serial;   /* counts transmissions, so a packet sent again has a new one */
+	uint32_t sequence; /* of a DATA packet */
+	uint32_t ack;	   /* every packet before this one has arrived */
+};
+
+struct packet_terms {
+	uint32_t mtu;
+	uint32_t window;
+	uint32_t door;
+};
+
+static_assert(sizeof(struct packet_header) == PACKET_HEADER_SIZE, "wire layout");
+static_assert(sizeof(struct packet_terms) == 12, "wire layout");
+
+/* Between host and wire order, in either direction. */
+static inline struct packet_header packet_convert(struct packet_header header)
+{
+	header.magic = htole16(header.magic);
+	header.opener = htole32(header.opener);
+	header.acceptor = htole32(header.acceptor);
+	header.serial = htole32(header.serial);
+	header.sequence = htole32(header.sequence);
+	header.ack = htole32(header.ack);
+	return header;
+}
+
+static inline struct packet_header packet_read(const void *bytes)
+{
+	struct packet_header header;
+
+	memcpy(&header, bytes, sizeof(header));
+	return packet_convert(header);
+}
+
+static inline void packet_write(void *bytes, struct packet_header header)
+{
+	header = packet_convert(header);
+	memcpy(bytes, &header, sizeof(header));
+}
+
+static inline enum packet_type packet_type(const struct packet_header *header)
+{
+	return header->kind & PACKET_TYPE_MASK;
+}
+
+/* For numbers that wrap. */
+static inline bool number_before(uint32_t a, uint32_t b)
+{
+	return (int32_t)(a - b) < 0;
+}
+
+#endif
