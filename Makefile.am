@@ -76,3 +76,4 @@ include examples/Makefile.include
 include fabtests/launcher/Makefile.include
 include fabtests/suite/Makefile.include
 include fabtests/faults/Makefile.include
+include prov/udp/Makefile.include

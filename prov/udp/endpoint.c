@@ -1,0 +1,264 @@
+/*
+ * FI_EP_DGRAM: one message is one UDP datagram, with nothing added. Datagrams wait in the kernel
+ * until a receive is posted, and are read straight into it.
+ */
+#include "udp/endpoint.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/descriptor.h"
+#include "object/unsupported.h"
+
+#define RECEIVE_BATCH 32
+
+static int find_destination(struct udp_endpoint *udp, fi_addr_t destination, void *address)
+{
+	struct endpoint *endpoint = &udp->datagram.endpoint;
+	struct udp_group *group =
+		destination & GROUP_ADDRESS ? udp_find_group(udp, destination) : NULL;
+
+	if (group && !(group->directions & FI_SEND))
+		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EOPNOTSUPP,
+			      "group %s was joined for receiving only\n",
+			      inet_text(&group->address).text);
+	if (group)
+		memcpy(address, &group->address, sizeof(group->address));
+	else if (!endpoint->av || !av_address(endpoint->av, destination, address))
+		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EINVAL,
+			      "address %#llx is neither in the AV nor a group that was joined\n",
+			      (unsigned long long)destination);
+	return 0;
+}
+
+static int send_datagram(struct datagram *datagram, const struct datagram_send *send)
+{
+	struct udp_endpoint *udp = udp_endpoint_of(&datagram->endpoint);
+	union {
+		union inet_address inet;
+		uint8_t room[ADDRESS_MAX];
+	} address;
+	struct msghdr message = { .msg_name = &address,
+				  .msg_iov = (struct iovec *)send->iov,
+				  .msg_iovlen = send->count };
+	int error = find_destination(udp, send->destination, &address);
+
+	if (error)
+		return error;
+	message.msg_namelen = inet_size(&address.inet);
+	if (likely(sendmsg(udp->socket.fd, &message, 0) >= 0))
+		return 0;
+	error = errno;
+	if (error == EAGAIN || error == ENOBUFS || error == EINTR)
+		return -FI_EAGAIN;
+	return refuse(datagram->endpoint.provider, FI_LOG_EP_DATA, -error,
+		      "cannot send from %s to %s: %s\n", inet_text(&udp->socket.name).text,
+		      inet_text(&address.inet).text, fi_strerror(error));
+}
+
+static const struct datagram_ops datagram_ops = { .send = send_datagram };
+
+/* Receiving */
+
+static int drain_inlet(struct inlet *inlet)
+{
+	struct datagram *datagram = &inlet->endpoint->datagram;
+	union inet_address senders[RECEIVE_BATCH];
+	struct mmsghdr messages[RECEIVE_BATCH];
+	unsigned int offered = 0;
+	int count;
+
+	list_for_each(&datagram->posted, struct datagram_receive, receive, entry) {
+		messages[offered].msg_hdr = (struct msghdr){ .msg_name = &senders[offered],
+							     .msg_namelen = sizeof(senders[0]),
+							     .msg_iov = receive->iov,
+							     .msg_iovlen = receive->count };
+		if (++offered == inlet->batch)
+			break;
+	}
+	count = offered ? recvmmsg(inlet->watch.fd, messages, offered, MSG_TRUNC, NULL) : 0;
+	/* The kernel has dropped a datagram that it could not copy. */
+	if (unlikely(count < 0 && errno == EFAULT)) {
+		datagram_fail(datagram, datagram_next(datagram), -FI_EFAULT);
+		return 1;
+	}
+	inlet->batch = count > 0 ? min_size(2 * (size_t)count, RECEIVE_BATCH) : 1;
+	for (int i = 0; i < count; i++) {
+		union inet_address sender = { 0 };
+
+		inet_import(&sender, &senders[i], messages[i].msg_hdr.msg_namelen);
+		datagram_received(datagram, datagram_next(datagram), messages[i].msg_len, &sender,
+				  inet_size(&sender));
+	}
+	return count > 0;
+}
+
+static int poll_inlets(struct poller *poller)
+{
+	struct udp_endpoint *udp = container_of(poller, struct udp_endpoint, poller);
+	struct list *first = udp->inlets.next;
+	int work = 0;
+
+	list_for_each(&udp->inlets, struct inlet, inlet, entry)
+		work |= drain_inlet(inlet);
+	/* They take turns at the front, or a busy one could have every receive. */
+	if (work) {
+		list_remove(first);
+		list_append(&udp->inlets, first);
+	}
+	return work;
+}
+
+/* A datagram with no receive to go to must not keep a sleeper awake. */
+static int watch_inlet(struct inlet *inlet)
+{
+	struct datagram *datagram = &inlet->endpoint->datagram;
+
+	return worker_watch(datagram->endpoint.worker, &inlet->watch,
+			    datagram_next(datagram) ? EPOLLIN : 0);
+}
+
+static void inlet_ready(struct watch *watch, uint32_t events)
+{
+	watch_inlet(container_of(watch, struct inlet, watch));
+}
+
+static bool arm_inlets(struct poller *poller)
+{
+	struct udp_endpoint *udp = container_of(poller, struct udp_endpoint, poller);
+	bool armed = true;
+
+	list_for_each(&udp->inlets, struct inlet, inlet, entry)
+		armed = !watch_inlet(inlet) && armed;
+	return armed;
+}
+
+void udp_add_inlet(struct udp_endpoint *udp, struct inlet *inlet, int fd)
+{
+	*inlet = (struct inlet){ .watch = { .fd = fd, .ready = inlet_ready },
+				 .endpoint = udp,
+				 .batch = 1 };
+	list_append(&udp->inlets, &inlet->entry);
+}
+
+void udp_remove_inlet(struct inlet *inlet)
+{
+	worker_watch(inlet->endpoint->datagram.endpoint.worker, &inlet->watch, 0);
+	list_remove(&inlet->entry);
+}
+
+/* Names */
+
+static int bind_once(struct udp_endpoint *udp)
+{
+	struct endpoint *endpoint = &udp->datagram.endpoint;
+
+	return udp->socket.fd >= 0
+		       ? 0
+		       : udp_bind(endpoint->provider, endpoint->info, NULL, &udp->socket);
+}
+
+static int get_name(struct fid *fid, void *name, size_t *size)
+{
+	struct udp_endpoint *udp = udp_endpoint_of(endpoint_of(fid));
+	int error = bind_once(udp);
+
+	if (error)
+		return error;
+	return endpoint_copy_name(&udp->socket.name, inet_size(&udp->socket.name), name, size);
+}
+
+static int set_name(struct fid *fid, void *name, size_t size)
+{
+	struct endpoint *endpoint = endpoint_of(fid);
+	struct udp_endpoint *udp = udp_endpoint_of(endpoint);
+	union inet_address address;
+
+	if (endpoint->enabled)
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EOPBADSTATE,
+			      "an endpoint can be named only before it is enabled\n");
+	if (!name || inet_import(&address, name, size))
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+			      "the name is neither an IPv4 nor an IPv6 address\n");
+	descriptor_close(udp->socket.fd);
+	udp->socket.fd = -1;
+	return udp_bind(endpoint->provider, endpoint->info, &address, &udp->socket);
+}
+
+static struct fi_ops_cm cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = set_name,
+	.getname = get_name,
+	UNSUPPORTED(fi_ops_cm, getpeer),
+	UNSUPPORTED(fi_ops_cm, connect),
+	UNSUPPORTED(fi_ops_cm, listen),
+	UNSUPPORTED(fi_ops_cm, accept),
+	UNSUPPORTED(fi_ops_cm, reject),
+	UNSUPPORTED(fi_ops_cm, shutdown),
+	.join = udp_join,
+};
+
+/* Life cycle */
+
+static int enable(struct endpoint *endpoint)
+{
+	struct udp_endpoint *udp = udp_endpoint_of(endpoint);
+	int error = bind_once(udp);
+
+	if (error)
+		return error;
+	udp_add_inlet(udp, &udp->inlet, udp->socket.fd);
+	worker_add_poller(endpoint->worker, &udp->poller);
+	return 0;
+}
+
+static void disable(struct endpoint *endpoint)
+{
+	struct udp_endpoint *udp = udp_endpoint_of(endpoint);
+
+	worker_remove_poller(&udp->poller);
+	udp_remove_inlet(&udp->inlet);
+}
+
+static void destroy(struct endpoint *endpoint)
+{
+	struct udp_endpoint *udp = udp_endpoint_of(endpoint);
+
+	descriptor_close(udp->socket.fd);
+	datagram_destroy(&udp->datagram);
+	free(udp);
+}
+
+static const struct endpoint_class endpoint_class = {
+	.enable = enable,
+	.disable = disable,
+	.destroy = destroy,
+	.cancel = datagram_cancel,
+};
+
+int udp_open_datagram(struct domain *domain, struct fi_info *info, struct fid_ep **result,
+		      void *context)
+{
+	struct udp_endpoint *udp;
+	int error;
+
+	if (!info->ep_attr || info->ep_attr->type != FI_EP_DGRAM)
+		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+			      "udp has endpoints of FI_EP_RDM and FI_EP_DGRAM only\n");
+	udp = calloc(1, sizeof(*udp));
+	if (!udp)
+		return -FI_ENOMEM;
+	error = datagram_init(&udp->datagram, &datagram_ops, &endpoint_class, domain, info,
+			      context);
+	if (error) {
+		free(udp);
+		return error;
+	}
+	udp->socket.fd = -1;
+	udp->poller = (struct poller){ .poll = poll_inlets, .arm = arm_inlets };
+	list_init(&udp->inlets);
+	list_init(&udp->groups);
+	udp->datagram.endpoint.handle.fid.cm = &cm_ops;
+	*result = &udp->datagram.endpoint.handle.fid;
+	return 0;
+}
