@@ -322,15 +322,14 @@ const struct inet_interface *inet_find_interface(const struct inet_interfaces *l
 struct inet_text inet_subnet_text(const struct inet_interface *interface)
 {
 	union inet_address subnet = interface->address;
-	unsigned int prefix = interface->prefix;
 	struct inet_text result;
 
 	/* Programs and scripts know the loopback fabric as 127.0.0.1/32. */
 	if (inet_is_loopback(&subnet) && !inet_is_v6(&subnet))
-		prefix = 32;
-	inet_mask(&subnet, prefix);
+		return (struct inet_text){ "127.0.0.1/32" };
+	inet_mask(&subnet, interface->prefix);
 	snprintf(result.text, sizeof(result.text), "%.45s/%u", inet_host_text(&subnet).text,
-		 prefix);
+		 interface->prefix);
 	return result;
 }
 

@@ -1,0 +1,374 @@
+/* The TCP link against its contract, with itself or a plain socket as the peer. */
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "engine.h"
+#include "inet/socket.h"
+
+#define LOOPBACK "127.0.0.1"
+#define SHORT_TIMEOUT (2 * SECOND)
+
+static const union inet_address *name_of(const struct link *link)
+{
+	return (const union inet_address *)link->name;
+}
+
+static int socket_of(const struct end *end)
+{
+	return tcp_channel(end->channel)->watch.fd;
+}
+
+/* A blocking socket whose far end, once accepted, is world.accepted. */
+static int plain_client(const struct link *link)
+{
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	assert_int_equal(connect(fd, &name_of(link)->any, link->name_size), 0);
+	world.accepted = NULL;
+	return fd;
+}
+
+static bool readable(int fd, int milliseconds)
+{
+	return poll(&(struct pollfd){ fd, POLLIN, 0 }, 1, milliseconds) == 1;
+}
+
+/* Makes passes for a time, sleeping as a blocked wait would, and returns how many it made. */
+static int sleep_through(uint64_t duration, const struct end *until_down)
+{
+	uint64_t end = clock_now() + duration;
+	int passes = 0;
+
+	assert_int_equal(worker_add_sleeper(world.worker), 0);
+	for (; clock_now() < end && !(until_down && until_down->error); passes++) {
+		worker_leave(world.worker);
+		readable(world.worker->epoll_fd, 50);
+		world_pass();
+	}
+	worker_remove_sleeper(world.worker);
+	return passes;
+}
+
+static void exchange(struct end *near, struct end *far, size_t largest, uint64_t count)
+{
+	near->largest = largest;
+	far->largest = largest;
+	end_send(near, count);
+	end_send(far, count);
+	world_until(near->received == far->goal && far->received == near->goal &&
+		    near->returned == near->lent && far->returned == far->lent);
+	assert_null(tcp_channel(near->channel)->output);
+}
+
+static void frames_cross_in_order(void **state)
+{
+	struct end *near = world_pair(LOOPBACK);
+
+	exchange(near, world.accepted, 100, 20000);
+	exchange(near, world.accepted, near->channel->frame_size, 3000);
+}
+
+static void frames_cross_small_socket_buffers(void **state)
+{
+	struct end *near = world_pair(LOOPBACK);
+
+	inet_set_option(socket_of(near), SOL_SOCKET, SO_SNDBUF, 70000);
+	inet_set_option(socket_of(world.accepted), SOL_SOCKET, SO_SNDBUF, 70000);
+	exchange(near, world.accepted, 5000, 20000);
+	exchange(near, world.accepted, near->channel->frame_size, 1000);
+}
+
+static void frames_cross_ipv6(void **state)
+{
+	struct sockaddr_in6 loopback = { .sin6_family = AF_INET6, .sin6_addr = in6addr_loopback };
+	int fd = socket(AF_INET6, SOCK_DGRAM, 0);
+	int missing = bind(fd, (struct sockaddr *)&loopback, sizeof(loopback));
+	struct end *near;
+
+	close(fd);
+	if (missing) {
+		print_message("this host has no IPv6\n");
+		skip();
+	}
+	near = world_pair("::1");
+	exchange(near, world.accepted, 100000, 100);
+}
+
+static void input_may_be_cut_anywhere(void **state)
+{
+	int fd = plain_client(world_link(LOOPBACK, true));
+	struct end writer = { .largest = 100 };
+	char stream[8192];
+	size_t size = 0;
+
+	inet_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	world_until(world.accepted);
+	while (writer.sent < 60)
+		size += end_encode(&writer, stream + size);
+	for (size_t done = 0, step = 0; done < size; done += step) {
+		step = min_size(step % 31 + 1, size - done);
+		assert_int_equal(write(fd, stream + done, step), step);
+		assert_true(readable(socket_of(world.accepted), 10000));
+		world_until(!readable(socket_of(world.accepted), 0));
+	}
+	assert_int_equal(world.accepted->received, 60);
+	close(fd);
+}
+
+static void expect_frames(int fd, size_t count)
+{
+	struct tcp_header headers[8];
+
+	if (count)
+		assert_true(readable(fd, 10000));
+	assert_int_equal(recv(fd, headers, sizeof(headers), MSG_DONTWAIT),
+			 count ? (ssize_t)(count * sizeof(*headers)) : -1);
+}
+
+static void only_the_rest_of_a_burst_waits(void **state)
+{
+	static const struct {
+		bool pass_first;
+		uint64_t hints;
+		size_t arriving;
+	} steps[] = {
+		{ true, FRAME_MAY_WAIT, 1 },
+		{ false, FRAME_MAY_WAIT, 0 },
+		{ false, FRAME_MAY_WAIT, 0 },
+		{ false, 0, 3 },
+		{ true, FRAME_MAY_WAIT | FRAME_CONTINUES, 0 },
+		{ false, FRAME_MAY_WAIT, 2 },
+		{ false, FRAME_MAY_WAIT, 0 },
+	};
+	int fd = plain_client(world_link(LOOPBACK, true));
+	struct channel *channel;
+
+	world_until(world.accepted);
+	channel = world.accepted->channel;
+	for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+		if (steps[i].pass_first)
+			world_pass();
+		assert_int_equal(channel->ops->send(channel, steps[i].hints, 0, 0, NULL, 0), 0);
+		expect_frames(fd, steps[i].arriving);
+	}
+	assert_false(channel->ops->drained(channel));
+	world_pass();
+	expect_frames(fd, 1);
+	close(fd);
+}
+
+static void busy_channels_starve_no_other(void **state)
+{
+	struct link *link = world_link(LOOPBACK, true);
+	struct end *near[5], *far[5];
+
+	for (size_t i = 0; i < ARRAY_SIZE(near); i++) {
+		world.accepted = NULL;
+		near[i] = world_connect(link, link->name);
+		world_until(world.accepted);
+		far[i] = world.accepted;
+	}
+	/* Runs of every length, so that channels heat and cool in all combinations. */
+	for (size_t run = 0; run < 200; run++) {
+		size_t first = run * run % 5, second = run / 3 % 5;
+
+		for (size_t i = 0; i < run % 23; i++) {
+			size_t which = i % 2 ? first : second;
+
+			end_send(near[which], 1);
+			world_until(far[which]->received == near[which]->goal);
+		}
+	}
+}
+
+static void a_hot_channel_wakes_a_sleeper(void **state)
+{
+	struct end *near = world_pair(LOOPBACK), *far = world.accepted;
+
+	while (!tcp_channel(far->channel)->hot) {
+		end_send(near, 1);
+		world_until(far->received == near->goal);
+	}
+	assert_int_equal(worker_add_sleeper(world.worker), 0);
+	world_pass();
+	worker_leave(world.worker);
+	end_send(near, 1);
+	assert_true(readable(world.worker->epoll_fd, 10000));
+	world_pass();
+	assert_int_equal(far->received, near->goal);
+	worker_remove_sleeper(world.worker);
+}
+
+static void refusal_names_both_ends(void **state)
+{
+	struct link *link = world_link(LOOPBACK, false);
+	union inet_address closed = *name_of(link);
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	char text[200], expected[200];
+	struct end *end;
+
+	assert_int_equal(bind(fd, &closed.any, inet_size(&closed)), 0);
+	assert_int_equal(inet_socket_name(fd, &closed), 0);
+	end = world_connect(link, &closed);
+	end_send(end, 1);
+	world_until(end->error);
+	assert_int_equal(end->error, -FI_ECONNREFUSED);
+	assert_int_equal(end->sent, 0);
+	assert_int_not_equal(inet_port(name_of(link)), 0);
+	end->channel->ops->describe(end->channel, text, sizeof(text));
+	snprintf(expected, sizeof(expected), "%s to %s", inet_text(name_of(link)).text,
+		 inet_text(&closed).text);
+	assert_string_equal(text, expected);
+	close(fd);
+}
+
+/* SIGPIPE has its default action here, so raising it would end the test. */
+static void input_outlives_a_failed_send(void **state)
+{
+	int fd = plain_client(world_link(LOOPBACK, true));
+	struct end writer = { .largest = 100 }, *end;
+	char frame[200];
+	size_t size = end_encode(&writer, frame);
+
+	world_until(world.accepted);
+	end = world.accepted;
+	assert_int_equal(write(fd, frame, size), size);
+	close(fd);
+	while (!end->channel->ops->send(end->channel, 0, 0, 0, NULL, 0))
+		continue;
+	world_until(end->error);
+	assert_int_equal(end->error, -FI_ECONNRESET);
+	assert_int_equal(end->received, 1);
+}
+
+static void closing_when_drained_loses_nothing(void **state)
+{
+	struct end *near = world_pair(LOOPBACK), *far = world.accepted;
+
+	near->largest = near->channel->frame_size;
+	end_send(near, 500);
+	world_until(near->sent == near->goal && near->channel->ops->drained(near->channel));
+	end_send(far, 1);
+	end_close(near);
+	world_until(far->error);
+	assert_int_equal(far->received, near->goal);
+}
+
+static void accepting_pauses_without_descriptors(void **state)
+{
+	int fd = plain_client(world_link(LOOPBACK, true));
+	struct rlimit normal, none;
+	int passes;
+
+	assert_int_equal(worker_add_sleeper(world.worker), 0);
+	worker_remove_sleeper(world.worker);
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &normal), 0);
+	none = (struct rlimit){ 1, normal.rlim_max };
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &none), 0);
+	passes = sleep_through(200 * MILLISECOND, NULL);
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &normal), 0);
+	assert_in_range(passes, 1, 50);
+	assert_null(world.accepted);
+	rig_expect_warning("ulimit -n");
+	world_until(world.accepted);
+	close(fd);
+}
+
+static void a_channel_moves_between_links(void **state)
+{
+	struct end *near = world_pair(LOOPBACK), *far = world.accepted;
+	struct link *passive = far->channel->link, *active = world_link(LOOPBACK, false);
+
+	passive->ops->release(far->channel);
+	end_send(near, 3);
+	sleep_through(MILLISECOND, NULL);
+	assert_int_equal(far->received, 1);
+	assert_int_equal(active->ops->adopt(active, far->channel), 0);
+	assert_ptr_equal(far->channel->link, active);
+	assert_memory_equal(active->name, passive->name, passive->name_size);
+	exchange(near, far, 100000, 100);
+	/* However many links a worker has, it pays for one poller. */
+	assert_ptr_equal(world.worker->pollers.next, world.worker->pollers.previous);
+}
+
+static void a_wildcard_listener_has_a_real_name(void **state)
+{
+	struct link *link;
+
+	rig_require_network();
+	link = world_link("0.0.0.0:4000", true);
+	assert_string_equal(inet_text(name_of(link)).text, LOOPBACK ":4000");
+}
+
+static void a_port_can_be_taken_again_at_once(void **state)
+{
+	struct end *near = world_pair(LOOPBACK);
+	struct inet_text name = inet_text(name_of(world.links[0]));
+
+	end_close(world.accepted);
+	world_until(near->error);
+	end_close(near);
+	world.links[0]->ops->close(world.links[0]);
+	world.link_count = 0;
+	world_link(name.text, true);
+}
+
+/* The three states in which a host can vanish: idle, with data in flight, with a closed window. */
+static void silence_is_fatal_but_slowness_is_not(void **state)
+{
+	struct end *idle, *sending, *stalled;
+	int fds[3];
+
+	rig_require_network();
+	world.settings.peer_timeout = SHORT_TIMEOUT;
+	world_link(LOOPBACK, true);
+	for (size_t i = 0; i < ARRAY_SIZE(fds); i++) {
+		fds[i] = plain_client(world.links[0]);
+		world_until(world.accepted);
+	}
+	idle = &world.ends[0];
+	sending = &world.ends[1];
+	stalled = &world.ends[2];
+	stalled->largest = stalled->channel->frame_size;
+	end_send(stalled, 100000);
+	sleep_through(2 * SHORT_TIMEOUT, NULL);
+	assert_int_equal(idle->error | sending->error | stalled->error, 0);
+	assert_false(stalled->channel->ops->drained(stalled->channel));
+
+	assert_true(rig_ip("link set lo down"));
+	end_send(sending, 1);
+	for (size_t i = 0; i < ARRAY_SIZE(fds); i++) {
+		sleep_through(30 * SECOND, &world.ends[i]);
+		assert_true(world.ends[i].error == -FI_ETIMEDOUT ||
+			    world.ends[i].error == -FI_ENETUNREACH);
+		close(fds[i]);
+	}
+}
+
+#define link_test(name) cmocka_unit_test_setup_teardown(name, world_open, world_close)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		link_test(frames_cross_in_order),
+		link_test(frames_cross_small_socket_buffers),
+		link_test(frames_cross_ipv6),
+		link_test(input_may_be_cut_anywhere),
+		link_test(only_the_rest_of_a_burst_waits),
+		link_test(busy_channels_starve_no_other),
+		link_test(a_hot_channel_wakes_a_sleeper),
+		link_test(refusal_names_both_ends),
+		link_test(input_outlives_a_failed_send),
+		link_test(closing_when_drained_loses_nothing),
+		link_test(accepting_pauses_without_descriptors),
+		link_test(a_channel_moves_between_links),
+		link_test(a_wildcard_listener_has_a_real_name),
+		link_test(a_port_can_be_taken_again_at_once),
+		link_test(silence_is_fatal_but_slowness_is_not),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,167 @@
+/*
+ * A channel's life, from its socket to its close. Whatever ends it, it is first broken, then read
+ * to the end from its task, and only then reported down.
+ */
+#include "tcp/channel.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/descriptor.h"
+#include "inet/socket.h"
+
+/* A frame that is being sent keeps replies waiting, for 50 microseconds at 10 GB/s. */
+#define FRAME_SIZE ((size_t)512 * 1024)
+/* Above this, the round trip of a rendezvous costs less than a few percent of the transfer. */
+#define EAGER_SIZE ((size_t)4 << 20)
+
+void tcp_channel_break(struct tcp_channel *channel, int error)
+{
+	if (channel->phase >= TCP_PHASE_BROKEN)
+		return;
+	channel->phase = TCP_PHASE_BROKEN;
+	channel->error = error == -EPIPE ? -FI_ECONNRESET : error;
+	tcp_hub_forget(channel);
+	task_schedule(channel->hub->worker, &channel->task);
+}
+
+void tcp_channel_set_phase(struct tcp_channel *channel, enum tcp_phase phase)
+{
+	int error;
+
+	channel->phase = phase;
+	error = tcp_hub_watch(channel);
+	if (error)
+		tcp_channel_break(channel, error);
+}
+
+static void run_task(struct task *task)
+{
+	struct tcp_channel *channel = container_of(task, struct tcp_channel, task);
+
+	if (channel->phase == TCP_PHASE_BROKEN && tcp_receive(channel)) {
+		task_schedule(channel->hub->worker, task);
+		return;
+	}
+	tcp_settle(channel);
+	/* One that broke just now has scheduled the task again, to be read first. */
+	if (channel->phase == TCP_PHASE_BROKEN && list_empty(&task->entry)) {
+		channel->phase = TCP_PHASE_DOWN;
+		link_channel_down(&channel->base, channel->error);
+	}
+}
+
+static void finish_connecting(struct tcp_channel *channel)
+{
+	int error = 0;
+	socklen_t size = sizeof(error);
+
+	if (getsockopt(channel->watch.fd, SOL_SOCKET, SO_ERROR, &error, &size))
+		error = errno;
+	if (error)
+		tcp_channel_break(channel, -error);
+	else
+		tcp_channel_set_phase(channel, TCP_PHASE_OPEN);
+}
+
+static void socket_ready(struct watch *watch, uint32_t events)
+{
+	struct tcp_channel *channel = container_of(watch, struct tcp_channel, watch);
+
+	if (channel->phase == TCP_PHASE_CONNECTING) {
+		finish_connecting(channel);
+	} else {
+		if ((events & EPOLLOUT) && channel->phase == TCP_PHASE_BLOCKED)
+			tcp_channel_set_phase(channel, TCP_PHASE_OPEN);
+		if (events & ~EPOLLOUT)
+			tcp_hub_read(channel);
+	}
+	tcp_settle(channel);
+}
+
+int tcp_channel_attach(struct tcp_channel *channel, struct tcp_hub *hub)
+{
+	int error;
+
+	channel->hub = hub;
+	error = tcp_hub_watch(channel);
+	if (error) {
+		channel->hub = NULL;
+		return error;
+	}
+	tcp_keep_alive(channel);
+	if (channel->phase == TCP_PHASE_BROKEN || tcp_has_output(channel))
+		task_schedule(hub->worker, &channel->task);
+	return 0;
+}
+
+void tcp_channel_detach(struct tcp_channel *channel)
+{
+	if (!channel->hub)
+		return;
+	tcp_hub_forget(channel);
+	task_cancel(&channel->task);
+	channel->hub = NULL;
+}
+
+static void close_channel(struct channel *base)
+{
+	struct tcp_channel *channel = tcp_channel(base);
+
+	tcp_channel_detach(channel);
+	/* Closing over unread input would reset the connection, and drop our own unsent data. */
+	if (channel->phase < TCP_PHASE_BROKEN)
+		recv(channel->watch.fd, NULL, INT_MAX, MSG_TRUNC);
+	descriptor_close(channel->watch.fd);
+	free(channel->output);
+	free(channel);
+}
+
+static int describe(struct channel *base, char *text, size_t size)
+{
+	struct tcp_channel *channel = tcp_channel(base);
+
+	return snprintf(text, size, "%s to %s", inet_text(&channel->local).text,
+			inet_text(&channel->remote).text);
+}
+
+static const struct channel_ops channel_ops = {
+	.send = tcp_send,
+	.post = tcp_post,
+	.drained = tcp_drained,
+	.close = close_channel,
+	.describe = describe,
+};
+
+struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase phase,
+				    const union inet_address *remote)
+{
+	struct tcp_channel *channel = calloc(1, sizeof(*channel));
+
+	if (!channel)
+		return NULL;
+	channel->base.ops = &channel_ops;
+	channel->base.link = link;
+	channel->base.send_size = CHANNEL_SEND_MIN;
+	channel->base.frame_size = FRAME_SIZE;
+	channel->base.eager_size = EAGER_SIZE;
+	channel->watch.fd = fd;
+	channel->watch.ready = socket_ready;
+	channel->phase = phase;
+	channel->last_pass = UINT64_MAX;
+	channel->remote = *remote;
+	task_init(&channel->task, run_task);
+	list_init(&channel->transfers);
+	list_init(&channel->written);
+	list_init(&channel->unconfirmed_entry);
+	inet_socket_name(fd, &channel->local);
+	inet_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	/* There is no network to model, so pacing, as by BBR, is pure loss. Reno is always there.
+	 */
+	if (tcp_within_host(channel))
+		setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+	return channel;
+}

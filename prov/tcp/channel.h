@@ -1,0 +1,150 @@
+/*
+ * The inside of the TCP link. A channel is one socket, and its stream is the frames themselves.
+ *
+ * An idle channel owns no buffer. What all the channels of a worker can share, whichever link they
+ * belong to, is in that worker's hub: the buffers, the one poller and the one timer.
+ */
+#ifndef WEFT_TCP_CHANNEL_H
+#define WEFT_TCP_CHANNEL_H
+
+#include "inet/address.h"
+#include "protocol/link.h"
+
+#define TCP_STAGING_SIZE ((size_t)64 * 1024)
+#define TCP_OUTPUT_SIZE ((size_t)64 * 1024)
+/* Beyond two sockets, one epoll_wait() is cheaper than a recv() for each. */
+#define TCP_HOT_LIMIT 2
+
+/* Little-endian. */
+struct tcp_header {
+	uint64_t control;
+	uint64_t tag;
+	uint64_t data;
+};
+
+static_assert(sizeof(struct tcp_header) == 24, "the header is part of the wire format");
+
+enum tcp_phase {
+	TCP_PHASE_CONNECTING,
+	TCP_PHASE_OPEN,
+	TCP_PHASE_BLOCKED, /* the socket's buffer is full */
+	TCP_PHASE_BROKEN,  /* nothing can be sent; what has arrived is still to be delivered */
+	TCP_PHASE_DOWN,
+};
+
+struct tcp_channel {
+	struct channel base;
+	struct tcp_hub *hub; /* NULL between release and adopt */
+	struct watch watch;
+	struct task task;
+	enum tcp_phase phase;
+	int error; /* why it is broken */
+
+	/* What is still to be written: the output buffer, and then the transfers. */
+	char *output; /* NULL when it would be empty */
+	size_t output_start;
+	size_t output_end;
+	struct list transfers;
+	size_t transfer_bytes;
+	struct list written; /* transfers whose end has not been reported yet */
+	uint64_t last_pass;  /* worker->passes at the last send */
+	bool corked;	     /* inside an upcall, after which the channel is flushed */
+	bool refused;	     /* the engine is owed a writable upcall */
+
+	struct sink *sink; /* of the frame that is arriving */
+	bool large;	   /* the last frame was, so the next one probably is */
+	uint8_t partial_size;
+	char partial[sizeof(struct tcp_header)]; /* the start of a header */
+
+	bool hot;	     /* read on every pass, and unknown to epoll while it can send */
+	unsigned int misses; /* passes since a hot channel had input */
+
+	struct list unconfirmed_entry;
+	bool suspect;
+	union inet_address local;
+	union inet_address remote;
+};
+
+struct tcp_hub {
+	struct poller poller;
+	struct worker *worker;
+	size_t links;
+
+	struct tcp_channel *recent[TCP_HOT_LIMIT]; /* the last to have input, the latest first */
+	unsigned int streak;			   /* reads since any other channel had some */
+	unsigned int idle_passes;		   /* since any channel had some */
+	size_t readers;				   /* channels that wait for EPOLLIN */
+	size_t writers;				   /* and for EPOLLOUT */
+	bool urgent;				   /* counted in worker->urgent */
+
+	struct list unconfirmed; /* channels with data that the peer's host may not have */
+	struct timer watchdog;
+	uint64_t peer_timeout;
+
+	char *spare_output;
+	_Alignas(CACHE_LINE) char staging[TCP_STAGING_SIZE];
+};
+
+static inline struct tcp_channel *tcp_channel(struct channel *channel)
+{
+	return container_of(channel, struct tcp_channel, base);
+}
+
+static inline bool tcp_has_output(const struct tcp_channel *channel)
+{
+	return channel->output || !list_empty(&channel->transfers);
+}
+
+static inline bool tcp_within_host(const struct tcp_channel *channel)
+{
+	return inet_is_loopback(&channel->remote) ||
+	       inet_same_host(&channel->local, &channel->remote);
+}
+
+/* channel.c */
+
+/* A channel around a socket, or NULL without memory. It is in no hub yet. */
+struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase phase,
+				    const union inet_address *remote);
+int tcp_channel_attach(struct tcp_channel *channel, struct tcp_hub *hub);
+void tcp_channel_detach(struct tcp_channel *channel);
+/* Stops sending, and has the channel go down from its task. May be called from anywhere. */
+void tcp_channel_break(struct tcp_channel *channel, int error);
+/* Moves between open and blocked. */
+void tcp_channel_set_phase(struct tcp_channel *channel, enum tcp_phase phase);
+
+/* hub.c */
+
+/* The worker's hub, made if need be, or NULL without memory. */
+struct tcp_hub *tcp_hub_hold(struct worker *worker, const struct settings *settings);
+void tcp_hub_release(struct tcp_hub *hub);
+/* Makes epoll watch for what the channel's phase and heat call for. */
+int tcp_hub_watch(struct tcp_channel *channel);
+/* Reads a channel that epoll has reported. */
+void tcp_hub_read(struct tcp_channel *channel);
+void tcp_hub_forget(struct tcp_channel *channel);
+
+/* send.c */
+
+int tcp_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+	     const void *payload, size_t length);
+int tcp_post(struct channel *channel, struct transfer *transfer);
+/* Writes what an open channel holds, as far as the socket takes it. Makes no upcall. */
+void tcp_flush(struct tcp_channel *channel);
+/* Ends a turn: flushes, and makes the upcalls that sending owes. */
+void tcp_settle(struct tcp_channel *channel);
+
+/* receive.c */
+
+/* Delivers a bounded amount of input, and returns whether there was any. */
+bool tcp_receive(struct tcp_channel *channel);
+
+/* liveness.c */
+
+void tcp_keep_alive(struct tcp_channel *channel);
+/* Has the watchdog follow the channel until the peer's host has acknowledged everything. */
+void tcp_await_confirmation(struct tcp_channel *channel);
+void tcp_watchdog_expired(struct timer *timer);
+bool tcp_drained(struct channel *channel);
+
+#endif

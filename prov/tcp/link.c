@@ -1,0 +1,264 @@
+/* A link's own part: its address, its listening socket, and making channels in both directions. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "inet/discovery.h"
+#include "inet/socket.h"
+#include "tcp/channel.h"
+#include "tcp/tcp.h"
+
+#define ACCEPTS_PER_TURN 64
+#define ACCEPT_PAUSE (50 * MILLISECOND)
+
+struct tcp_link {
+	struct link base;
+	struct fi_provider *provider;
+	const struct settings *settings;
+	struct tcp_hub *hub;	  /* NULL until it has started */
+	union inet_address place; /* where it is bound, which may be a wildcard */
+	struct watch listener;	  /* its descriptor is -1 if the link does not listen */
+	struct timer pause;
+	bool starved; /* accept() has failed, and that has been logged */
+};
+
+static struct tcp_link *tcp_link(struct link *link)
+{
+	return container_of(link, struct tcp_link, base);
+}
+
+static bool listens(const struct tcp_link *link)
+{
+	return link->listener.fd >= 0;
+}
+
+static void set_name(struct tcp_link *link, const union inet_address *name)
+{
+	link->base.name_size = inet_size(name);
+	memcpy(link->base.name, name, link->base.name_size);
+}
+
+/* Takes the socket, also when it fails. */
+static int add_channel(struct tcp_link *link, int fd, enum tcp_phase phase,
+		       const union inet_address *remote, struct tcp_channel **result)
+{
+	struct tcp_channel *channel = tcp_channel_new(&link->base, fd, phase, remote);
+	int error = channel ? tcp_channel_attach(channel, link->hub) : -FI_ENOMEM;
+
+	if (error) {
+		descriptor_close(fd);
+		free(channel);
+		return error;
+	}
+	*result = channel;
+	return 0;
+}
+
+static int accept_one(struct tcp_link *link)
+{
+	union inet_address remote = { 0 };
+	socklen_t size = sizeof(remote);
+	struct tcp_channel *channel;
+	int fd = descriptor_adopt(
+		accept4(link->listener.fd, &remote.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
+	int error = fd < 0 ? fd : add_channel(link, fd, TCP_PHASE_OPEN, &remote, &channel);
+
+	if (!error)
+		link_channel_accepted(&channel->base);
+	return error;
+}
+
+/* The connections wait in the kernel meanwhile, so a short shortage loses none. */
+static void pause_accepting(struct tcp_link *link, int error)
+{
+	if (!link->starved)
+		log_warn(link->provider, FI_LOG_EP_CTRL,
+			 "cannot accept connections at %s for now: %s%s\n",
+			 inet_text(&link->place).text, fi_strerror(-error),
+			 error == -EMFILE ? "; each peer takes a descriptor, so raise ulimit -n"
+					  : "");
+	link->starved = true;
+	worker_watch(link->base.worker, &link->listener, 0);
+	timer_start(link->base.worker, &link->pause, ACCEPT_PAUSE);
+}
+
+static void resume_accepting(struct timer *timer)
+{
+	struct tcp_link *link = container_of(timer, struct tcp_link, pause);
+	int error = worker_watch(link->base.worker, &link->listener, EPOLLIN);
+
+	if (error)
+		pause_accepting(link, error);
+}
+
+static void listener_ready(struct watch *watch, uint32_t events)
+{
+	struct tcp_link *link = container_of(watch, struct tcp_link, listener);
+
+	for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+		int error = accept_one(link);
+
+		if (error == -EAGAIN) {
+			link->starved = false;
+			return;
+		}
+		if (error && error != -EINTR && error != -ECONNABORTED) {
+			pause_accepting(link, error);
+			return;
+		}
+	}
+}
+
+static int start(struct link *base)
+{
+	struct tcp_link *link = tcp_link(base);
+
+	link->hub = tcp_hub_hold(base->worker, link->settings);
+	if (!link->hub)
+		return -FI_ENOMEM;
+	return listens(link) ? worker_watch(base->worker, &link->listener, EPOLLIN) : 0;
+}
+
+/* Connects from the link's own address, which is how routing rules tell interfaces apart. */
+static int bind_source(const struct tcp_link *link, int fd, const union inet_address *remote)
+{
+	union inet_address source = link->place;
+
+	if (source.any.sa_family != remote->any.sa_family)
+		return 0;
+	if (listens(link))
+		inet_set_port(&source, 0);
+	/* Loopback and link-local addresses reach only their like. */
+	if (!inet_port(&source) && ((inet_is_loopback(&source) && !inet_is_loopback(remote)) ||
+				    inet_is_link_local(&source) != inet_is_link_local(remote)))
+		return 0;
+	/* Also lets a listener take this port while the connection lingers after its close. */
+	inet_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	/* A port that is chosen by connect() can serve many destinations. */
+	inet_set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+	return bind(fd, &source.any, inet_size(&source)) ? -errno : 0;
+}
+
+static int connect_socket(const struct tcp_link *link, int fd, const union inet_address *remote)
+{
+	union inet_address local;
+	int error = bind_source(link, fd, remote);
+
+	if (error)
+		return error;
+	if (connect(fd, &remote->any, inet_size(remote)) && errno != EINPROGRESS && errno != EINTR)
+		return -errno;
+	/* When nobody listens at a local port, the kernel may pick it, and connect it to itself. */
+	error = inet_socket_name(fd, &local);
+	if (!error && inet_same_host(&local, remote) && inet_port(&local) == inet_port(remote))
+		return -FI_ECONNREFUSED;
+	return error;
+}
+
+static int connect_channel(struct link *base, const void *address, struct channel **result)
+{
+	struct tcp_link *link = tcp_link(base);
+	struct tcp_channel *channel;
+	union inet_address remote;
+	int fd, error = inet_import(&remote, address, sizeof(remote));
+
+	if (error)
+		return error;
+	/* The scope in a peer's name is the number of an interface on the peer's host. */
+	if (inet_is_v6(&remote) && inet_is_link_local(&remote) && inet_is_v6(&link->place) &&
+	    link->place.v6.sin6_scope_id)
+		remote.v6.sin6_scope_id = link->place.v6.sin6_scope_id;
+	fd = inet_socket(remote.any.sa_family, SOCK_STREAM);
+	if (fd < 0)
+		return fd;
+	error = connect_socket(link, fd, &remote);
+	if (error) {
+		descriptor_close(fd);
+		return error;
+	}
+	error = add_channel(link, fd, TCP_PHASE_CONNECTING, &remote, &channel);
+	if (error)
+		return error;
+	if (!listens(link))
+		set_name(link, &channel->local);
+	*result = &channel->base;
+	return 0;
+}
+
+static void release(struct channel *channel)
+{
+	tcp_channel_detach(tcp_channel(channel));
+}
+
+static int adopt(struct link *base, struct channel *adopted)
+{
+	struct tcp_link *link = tcp_link(base);
+	struct tcp_channel *channel = tcp_channel(adopted);
+	int error = tcp_channel_attach(channel, link->hub);
+
+	if (error)
+		return error;
+	adopted->link = base;
+	if (!listens(link))
+		set_name(link, &channel->local);
+	return 0;
+}
+
+static void close_link(struct link *base)
+{
+	struct tcp_link *link = tcp_link(base);
+
+	if (link->hub)
+		worker_watch(base->worker, &link->listener, 0);
+	timer_stop(&link->pause);
+	descriptor_close(link->listener.fd);
+	tcp_hub_release(link->hub);
+	free(link);
+}
+
+static const struct link_ops link_ops = {
+	.start = start,
+	.connect = connect_channel,
+	.close = close_link,
+	.release = release,
+	.adopt = adopt,
+};
+
+void tcp_define_parameters(struct fi_provider *provider)
+{
+	inet_define_parameters(provider);
+}
+
+int tcp_open_link(const struct link_config *config, struct link **result)
+{
+	union inet_address place, name;
+	struct tcp_link *link;
+	int fd = -1;
+	int error = inet_place(config->provider, config->info, config->name, &place, &name);
+
+	if (error)
+		return error;
+	if (config->listen) {
+		fd = inet_bind(config->provider, SOCK_STREAM, &place);
+		if (fd < 0)
+			return fd;
+		inet_set_port(&name, inet_port(&place));
+	}
+	link = calloc(1, sizeof(*link));
+	if (!link) {
+		descriptor_close(fd);
+		return -FI_ENOMEM;
+	}
+	link->base.ops = &link_ops;
+	link->base.kind = "tcp";
+	link->provider = config->provider;
+	link->settings = config->settings;
+	link->place = place;
+	link->listener.fd = fd;
+	link->listener.ready = listener_ready;
+	timer_init(&link->pause, resume_accepting);
+	set_name(link, &name);
+	*result = &link->base;
+	return 0;
+}

@@ -1,0 +1,136 @@
+/*
+ * What the peer's host has acknowledged: whether it is still there, and whether closing is safe.
+ *
+ * Keepalive probes find a host that vanishes while the channel is idle. The kernel suspends them
+ * while data is outstanding, and its remedy, TCP_USER_TIMEOUT, also kills the connection to a live
+ * program that is too busy to read. So a watchdog covers that time. It gives a host up only when
+ * data or window probes go unanswered, and a kernel answers both whatever its program is doing.
+ */
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+#include "inet/socket.h"
+#include "tcp/channel.h"
+
+/* Since Linux 6.15. Without it, probes of a closed window drift up to two minutes apart. */
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44
+#endif
+
+#define CHECKS_PER_TIMEOUT 8
+/* One check to suspect, one to confirm, and one to spare for timers that run late. */
+#define SILENT_CHECKS (CHECKS_PER_TIMEOUT - 3)
+
+/* The kernel counts keepalive in seconds, and needs one before a probe and one after it. */
+#define SHORTEST_TIMEOUT (2 * SECOND)
+#define KEEPALIVE_SECONDS_MAX 32767
+#define KEEPALIVE_PROBES_MAX 127
+
+static int clamp(uint64_t value, int low, int high)
+{
+	return value < (uint64_t)low ? low : value > (uint64_t)high ? high : (int)value;
+}
+
+static uint64_t timeout(const struct tcp_hub *hub)
+{
+	return hub->peer_timeout > SHORTEST_TIMEOUT ? hub->peer_timeout : SHORTEST_TIMEOUT;
+}
+
+static uint64_t check_period(const struct tcp_hub *hub)
+{
+	return timeout(hub) / CHECKS_PER_TIMEOUT;
+}
+
+void tcp_keep_alive(struct tcp_channel *channel)
+{
+	/* The kernel's long timers fire up to an eighth late. */
+	uint64_t seconds = (timeout(channel->hub) - check_period(channel->hub)) / SECOND;
+	int idle = clamp(seconds / 3, 1, KEEPALIVE_SECONDS_MAX);
+	int interval = clamp(seconds / 8, 1, KEEPALIVE_SECONDS_MAX);
+	int fd = channel->watch.fd;
+
+	inet_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
+	inet_set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+	inet_set_option(fd, IPPROTO_TCP, TCP_KEEPCNT,
+			clamp((seconds - idle) / interval, 1, KEEPALIVE_PROBES_MAX));
+	inet_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	inet_set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS,
+			clamp(check_period(channel->hub) / MILLISECOND, 1000, 120000));
+}
+
+void tcp_await_confirmation(struct tcp_channel *channel)
+{
+	struct tcp_hub *hub = channel->hub;
+
+	channel->suspect = false;
+	list_append(&hub->unconfirmed, &channel->unconfirmed_entry);
+	if (!timer_running(&hub->watchdog))
+		timer_start(hub->worker, &hub->watchdog, check_period(hub));
+}
+
+/* SIOCOUTQ counts the bytes that are not acknowledged, and SIOCOUTQNSD those not even sent. */
+static bool queue_empty(const struct tcp_channel *channel, unsigned long request)
+{
+	int bytes = 0;
+
+	return ioctl(channel->watch.fd, request, &bytes) || !bytes;
+}
+
+static struct tcp_info socket_state(const struct tcp_channel *channel)
+{
+	struct tcp_info state = { 0 };
+	socklen_t size = sizeof(state);
+
+	getsockopt(channel->watch.fd, IPPROTO_TCP, TCP_INFO, &state, &size);
+	return state;
+}
+
+static bool seems_gone(const struct tcp_channel *channel)
+{
+	struct tcp_info state = socket_state(channel);
+	bool answer_due =
+		state.tcpi_probes ||
+		(state.tcpi_unacked && state.tcpi_last_data_sent <= state.tcpi_last_ack_recv);
+
+	return answer_due &&
+	       state.tcpi_last_ack_recv * MILLISECOND >= SILENT_CHECKS * check_period(channel->hub);
+}
+
+void tcp_watchdog_expired(struct timer *timer)
+{
+	struct tcp_hub *hub = container_of(timer, struct tcp_hub, watchdog);
+
+	list_for_each_safe(&hub->unconfirmed, struct tcp_channel, channel, unconfirmed_entry) {
+		bool suspected = channel->suspect;
+
+		if (queue_empty(channel, SIOCOUTQ)) {
+			list_remove(&channel->unconfirmed_entry);
+			continue;
+		}
+		/* The first time, the answer to a rare probe may just be on its way. */
+		channel->suspect = seems_gone(channel);
+		if (suspected && channel->suspect)
+			tcp_channel_break(channel, -FI_ETIMEDOUT);
+	}
+	if (!list_empty(&hub->unconfirmed))
+		timer_start(hub->worker, timer, check_period(hub));
+}
+
+/*
+ * Anything that the peer sends to a closed socket resets it, and what the kernel would have had to
+ * send again is lost. So across a network, data must be acknowledged. Within a host, data that has
+ * been sent has arrived, and there is no need to sit out the delay of its acknowledgement.
+ */
+bool tcp_drained(struct channel *base)
+{
+	struct tcp_channel *channel = tcp_channel(base);
+
+	if (channel->phase == TCP_PHASE_CONNECTING || channel->phase >= TCP_PHASE_BROKEN)
+		return true;
+	if (tcp_has_output(channel))
+		return false;
+	return queue_empty(channel, SIOCOUTQ) ||
+	       (tcp_within_host(channel) && queue_empty(channel, SIOCOUTQNSD) &&
+		!socket_state(channel).tcpi_retransmits);
+}
