@@ -48,6 +48,13 @@ AM_TESTS_ENVIRONMENT = \
 	export LD_LIBRARY_PATH='$(abs_builddir)/lib'$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}; \
 	export top_srcdir='$(abs_srcdir)' top_builddir='$(abs_builddir)';
 
+# A release holds every committed file, also those that no rule here names.
+dist-hook:
+	if test -e '$(srcdir)/.git'; then \
+		git -C '$(srcdir)' ls-files -z | tar -C '$(srcdir)' --null -T - -cf - | \
+			tar -C '$(distdir)' --skip-old-files -xf -; \
+	fi
+
 bin_PROGRAMS =
 bin_SCRIPTS =
 check_LIBRARIES =

@@ -8,6 +8,9 @@ AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([1.15 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+dnl The loader prefers /usr/local/lib to the system's libfabric, which is for the user to choose.
+AC_PREFIX_DEFAULT([/opt/weft])
+
 AC_PROG_CC
 AC_CHECK_TOOL([AR], [ar], [ar])
 AC_CHECK_TOOL([OBJCOPY], [objcopy], [objcopy])
@@ -35,5 +38,6 @@ dnl Makefile.am says what else a new provider needs.
 WEFT_PROVIDERS_DONE
 
 AC_CONFIG_FILES([Makefile libfabric.pc])
+AC_CONFIG_FILES([util/weft-run], [chmod +x util/weft-run])
 AC_OUTPUT
 WEFT_SUMMARY
