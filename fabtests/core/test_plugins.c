@@ -97,6 +97,8 @@ static void broken_plugins_are_skipped_with_the_reason(void **state)
 {
 	static const char *const cases[][3] = {
 		{ "libcut-fi.so", "a 1 206", "file too short" },
+		{ "libhalf-fi.so", "a 1 206", "the file is cut short" },
+		{ "libpipe-fi.so", "a 1 206", "it is not a regular file" },
 		{ "libneedy-fi.so", "b 1 206", "libc.so.7: cannot open shared object file" },
 		{ "libdoorless-fi.so", "c 1 206", "it does not export fi_prov_ini" },
 		{ "libshy-fi.so", "d 1 206 declines", "its entry point returned NULL" },
@@ -110,6 +112,9 @@ static void broken_plugins_are_skipped_with_the_reason(void **state)
 	for (size_t i = 0; i < count; i++)
 		harness_install(cases[i][0], cases[i][1]);
 	assert_int_equal(truncate(harness_path("libcut-fi.so"), 10), 0);
+	assert_int_equal(truncate(harness_path("libhalf-fi.so"), 4096), 0);
+	assert_int_equal(unlink(harness_path("libpipe-fi.so")), 0);
+	assert_int_equal(mkfifo(harness_path("libpipe-fi.so"), 0600), 0);
 	harness_damage("libneedy-fi.so", "libc.so.6");
 	harness_damage("libdoorless-fi.so", "fi_prov_ini");
 	harness_listen(FI_LOG_INFO);

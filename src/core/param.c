@@ -232,7 +232,7 @@ void core_param_forget(const struct fi_provider *provider)
 	for (struct parameter **link = &parameters; *link;) {
 		struct parameter *parameter = *link;
 
-		if (parameter->provider != provider) {
+		if (provider && parameter->provider != provider) {
 			link = &parameter->next;
 			continue;
 		}

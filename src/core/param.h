@@ -14,7 +14,7 @@ bool core_parse_size(struct word word, size_t *value);
 /* What fi_getparams returns, once the providers have defined their parameters. */
 int core_param_list(struct fi_param **params, int *count);
 
-/* Drops a provider's parameters, or for NULL the core-wide ones. */
+/* Drops a provider's parameters, or for NULL every parameter. */
 void core_param_forget(const struct fi_provider *provider);
 
 #endif

@@ -1,8 +1,11 @@
 /* Loads and unloads one source. Whatever is wrong with a plug-in costs that plug-in alone. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "core/log.h"
 #include "core/names.h"
@@ -69,8 +72,49 @@ static void learn_path(struct source *source)
 	}
 }
 
+static bool is_cut_short(int fd, uint64_t size)
+{
+	ElfW(Ehdr) header;
+	ElfW(Phdr) segment;
+
+	if (pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
+	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_phentsize != sizeof(segment))
+		return false;
+	for (size_t i = 0; i < header.e_phnum; i++) {
+		off_t offset = (off_t)(header.e_phoff + i * sizeof(segment));
+
+		if (pread(fd, &segment, sizeof(segment), offset) != sizeof(segment) ||
+		    (segment.p_type == PT_LOAD && segment.p_offset + segment.p_filesz > size))
+			return true;
+	}
+	return false;
+}
+
+/* The loader reports most faults itself, but hangs on a pipe and dies on a half-copied file. */
+static const char *fault_of_file(const char *path)
+{
+	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	const char *fault = NULL;
+	struct stat status;
+
+	if (fd < 0)
+		return NULL;
+	if (fstat(fd, &status) || !S_ISREG(status.st_mode))
+		fault = "it is not a regular file";
+	else if (is_cut_short(fd, (uint64_t)status.st_size))
+		fault = "the file is cut short";
+	close(fd);
+	return fault;
+}
+
 static void open_plugin(struct source *source, const struct sources *sources)
 {
+	const char *fault = source->speculative ? NULL : fault_of_file(source->path);
+
+	if (fault) {
+		fail(source, FI_LOG_WARN, fault);
+		return;
+	}
 	/* Local, because a plug-in may carry a whole libfabric of its own. */
 	source->handle = dlopen(source->path, RTLD_NOW | RTLD_LOCAL);
 	if (!source->handle) {
