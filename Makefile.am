@@ -24,7 +24,8 @@
 
 AM_CPPFLAGS = -D_GNU_SOURCE $(DEBUG_CPPFLAGS) \
 	-I$(srcdir)/include -I$(srcdir)/src -I$(srcdir)/prov $(DEPENDENCY_CFLAGS)
-AM_CFLAGS = -std=c11 -pthread -fPIC -fvisibility=hidden -fno-plt \
+# Under strict aliasing, gcc 12 hoists loads out of loops that unlink from an intrusive list.
+AM_CFLAGS = -std=c11 -pthread -fPIC -fvisibility=hidden -fno-plt -fno-strict-aliasing \
 	-ffunction-sections -fdata-sections \
 	-Wall -Wextra -Wmissing-prototypes -Wstrict-prototypes -Wno-unused-parameter $(WERROR_CFLAGS)
 AM_LDFLAGS = -Wl,--gc-sections -Wl,--as-needed
