@@ -92,9 +92,14 @@ static bool check_case(const struct query *query, const struct fi_info *info)
 	return !failure;
 }
 
-static bool lists_provider(const struct fi_info *list, const char *name)
+static bool same_provider(const struct fi_info *one, const struct fi_info *other)
 {
-	while (list && strcmp(list->fabric_attr->prov_name, name) != 0)
+	return !strcmp(one->fabric_attr->prov_name, other->fabric_attr->prov_name);
+}
+
+static bool lists_provider(const struct fi_info *list, const struct fi_info *info)
+{
+	while (list && !same_provider(list, info))
 		list = list->next;
 	return list;
 }
@@ -120,7 +125,7 @@ static void put_all_left_out(const struct query *query, const struct fi_info *ch
 	struct fi_info *providers = query_providers();
 
 	for (const struct fi_info *info = providers; info; info = info->next)
-		if (!lists_provider(checked, info->fabric_attr->prov_name))
+		if (is_first(providers, info, same_provider) && !lists_provider(checked, info))
 			put_left_out(query, info->fabric_attr->prov_name);
 	fi_freeinfo(providers);
 }

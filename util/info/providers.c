@@ -40,7 +40,7 @@ static const char *place_of(const struct provider_origin *origin)
 
 static const struct provider_origin *find_active(const struct provider_view *view, const char *name)
 {
-	for (size_t i = 0; view && i < view->count; i++)
+	for (size_t i = 0; i < view->count; i++)
 		if (view->origins[i].state == PROVIDER_ACTIVE &&
 		    !strcmp(view->origins[i].name, name))
 			return &view->origins[i];
@@ -59,17 +59,16 @@ static void put_json(const char *name, uint32_t version, const struct provider_o
 	json_close('}');
 }
 
-static void put_active(const struct query *query, const struct provider_view *view,
-		       const struct fi_fabric_attr *provider)
+/* origin is NULL in the plain list. */
+static void put_active(const struct query *query, const char *name, uint32_t version,
+		       const struct provider_origin *origin)
 {
-	const struct provider_origin *origin = find_active(view, provider->prov_name);
-
 	if (query->json) {
-		put_json(provider->prov_name, provider->prov_version, origin);
+		put_json(name, version, origin);
 		return;
 	}
-	printf("%s:\n    version: %s\n", provider->prov_name, version_text(provider->prov_version));
-	if (query->verbose && origin)
+	printf("%s:\n    version: %s\n", name, version_text(version));
+	if (origin)
 		printf("    origin: %s\n", place_of(origin));
 }
 
@@ -96,6 +95,19 @@ static void put_unused(const struct query *query, const struct provider_view *vi
 		puts("ruled out by FI_PROVIDER");
 }
 
+/* The plain list has every loaded provider; only the registry knows which of them are in use. */
+static void put_origins(const struct query *query, const struct provider_view *view)
+{
+	const struct provider_origin *origin, *end = view->origins + view->count;
+
+	for (origin = view->origins; origin < end; origin++)
+		if (origin->state == PROVIDER_ACTIVE)
+			put_active(query, origin->name, origin->provider->version, origin);
+	for (origin = view->origins; origin < end; origin++)
+		if (origin->state != PROVIDER_ACTIVE)
+			put_unused(query, view, origin);
+}
+
 int report_providers(struct query *query)
 {
 	struct fi_info *list = query_providers();
@@ -106,11 +118,12 @@ int report_providers(struct query *query)
 		json_text("library", library_path());
 		json_open("providers", '[');
 	}
-	for (const struct fi_info *info = list; info; info = info->next)
-		put_active(query, view, info->fabric_attr);
-	for (size_t i = 0; view && (query->verbose || query->json) && i < view->count; i++)
-		if (view->origins[i].state != PROVIDER_ACTIVE)
-			put_unused(query, view, &view->origins[i]);
+	if (view && (query->verbose || query->json))
+		put_origins(query, view);
+	else
+		for (const struct fi_info *info = list; info; info = info->next)
+			put_active(query, info->fabric_attr->prov_name,
+				   info->fabric_attr->prov_version, NULL);
 	if (query->json) {
 		json_close(']');
 		json_close('}');
