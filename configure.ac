@@ -35,6 +35,8 @@ dnl   WEFT_PROVIDER([tcp], [yes])
 dnl   WEFT_PROVIDER([verbs], [dl], [ibverbs rdmacm hwloc numa])
 dnl Makefile.am says what else a new provider needs.
 
+WEFT_PROVIDER([tcp], [yes])
+
 WEFT_PROVIDERS_DONE
 
 AC_CONFIG_FILES([Makefile libfabric.pc])

@@ -47,14 +47,26 @@ static inline void hash_insert(struct hash *table, struct hash_node *node, uint6
 	*bucket = node;
 }
 
-static inline void hash_remove(struct hash *table, struct hash_node *node)
+static inline struct hash_node **hash_link_to(struct hash *table, const struct hash_node *node)
 {
 	struct hash_node **link = &table->buckets[node->hash & table->mask];
 
 	while (*link != node)
 		link = &(*link)->next;
-	*link = node->next;
+	return link;
+}
+
+static inline void hash_remove(struct hash *table, struct hash_node *node)
+{
+	*hash_link_to(table, node) = node->next;
 	table->count--;
+}
+
+/* Puts another node with the same key in a node's place. */
+static inline void hash_replace(struct hash *table, struct hash_node *node, struct hash_node *heir)
+{
+	*heir = *node;
+	*hash_link_to(table, node) = heir;
 }
 
 #endif

@@ -22,7 +22,7 @@ size_t iov_slice(struct iovec *slice, const struct iovec *iov, size_t count, siz
 {
 	size_t used = 0;
 
-	for (size_t i = 0; i < count && length; i++) {
+	for (size_t i = 0; i < count && length && used < IOV_LIMIT; i++) {
 		slice[used] = take(&iov[i], &offset, &length);
 		used += slice[used].iov_len != 0;
 	}

@@ -47,7 +47,7 @@ static inline size_t iov_length(const struct iovec *iov, size_t count)
 }
 
 /*
- * Describes up to `length` bytes from `offset` in `slice`, which has room for `count` elements.
+ * Describes up to `length` bytes from `offset` in `slice`, as far as IOV_LIMIT elements go.
  * Returns the number used, none of them empty.
  */
 size_t iov_slice(struct iovec *slice, const struct iovec *iov, size_t count, size_t offset,

@@ -213,12 +213,13 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uin
 	if (found) {
 		list_remove(&found->entry);
 		cq->aside_count--;
-		free(cq->last_error);
-		cq->last_error = found;
 		memcpy(error, &found->result, offsetof(struct fi_cq_err_entry, err_data));
 		error_data_give(&error->err_data,
 				fabric_knows(fabric, 1, 5) ? &error->err_data_size : NULL,
-				found->data, found->result.err_data_size, error->prov_errno);
+				found->data, found->result.err_data_size, error->prov_errno,
+				cq->last_error ? cq->last_error->data : NULL);
+		free(cq->last_error);
+		cq->last_error = found;
 		if (fabric_knows(fabric, 1, 20))
 			error->src_addr = found->result.src_addr;
 	}

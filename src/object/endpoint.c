@@ -238,6 +238,8 @@ int endpoint_enable(struct endpoint *endpoint)
 	if (endpoint->enabled)
 		return 0;
 	error = check_bindings(endpoint);
+	if (!error && endpoint->class->prepare)
+		error = endpoint->class->prepare(endpoint);
 	if (!error)
 		error = choose_worker(endpoint);
 	if (!error)
@@ -366,11 +368,8 @@ int endpoint_copy_name(const void *name, size_t name_size, void *result, size_t 
 void endpoint_report(struct endpoint *endpoint, uint64_t flags,
 		     const struct fi_cq_err_entry *result)
 {
-	/* An entry that only releases a multi-receive buffer has no direction. */
-	uint64_t directions = result->flags & COUNTER_FLAGS;
-	int kind = directions ? __builtin_ctzll(directions / FI_READ) : COUNT_RECV;
-	struct cq *cq =
-		kind == COUNT_RECV || kind >= COUNT_REMOTE_READ ? endpoint->rx_cq : endpoint->tx_cq;
+	enum counter_kind kind = counter_kind_of(result->flags);
+	struct cq *cq = endpoint_cq(endpoint, kind);
 	struct completion completion = { .source = result->src_addr };
 
 	if (flags & COMPLETE_BY_HOOK) {
@@ -384,7 +383,7 @@ void endpoint_report(struct endpoint *endpoint, uint64_t flags,
 		cq_write_error(cq, endpoint->worker, result);
 	else if (cq && (flags & FI_COMPLETION))
 		cq_write(cq, endpoint->worker, completion);
-	if (directions && endpoint->counters[kind])
+	if (endpoint->counters[kind])
 		counter_count(endpoint->counters[kind], endpoint->worker, result->len,
 			      result->err != 0);
 }

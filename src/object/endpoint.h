@@ -52,6 +52,8 @@ struct handle {
 };
 
 struct endpoint_class {
+	/* Optional: the first step of enabling, outside the worker. */
+	int (*prepare)(struct endpoint *endpoint);
 	/* The worker has been chosen, and the caller is inside it. */
 	int (*enable)(struct endpoint *endpoint);
 	/* Stops all activity, inside the worker. Called only if enable succeeded. */
@@ -96,7 +98,9 @@ struct endpoint {
 };
 
 struct completion_hook {
-	/* Inside the endpoint's worker. result->err is 0 for success. */
+	/* Inside the worker: post nothing from here but a task. result->err is 0 for
+	 * success. Both pointers are NULL for a receive that is dropped because its queue closes.
+	 */
 	void (*done)(struct completion_hook *hook, struct endpoint *endpoint,
 		     const struct fi_cq_err_entry *result);
 };
@@ -132,12 +136,24 @@ int endpoint_copy_name(const void *name, size_t name_size, void *result, size_t 
 void endpoint_report(struct endpoint *endpoint, uint64_t flags,
 		     const struct fi_cq_err_entry *result);
 
+/* From the flags of an operation or of its completion. */
+static inline enum counter_kind counter_kind_of(uint64_t flags)
+{
+	uint64_t directions = flags / FI_READ & ((1 << COUNT_KINDS) - 1);
+
+	return directions ? (enum counter_kind)__builtin_ctzll(directions) : COUNT_RECV;
+}
+
+static inline struct cq *endpoint_cq(const struct endpoint *endpoint, enum counter_kind kind)
+{
+	return kind == COUNT_RECV || kind >= COUNT_REMOTE_READ ? endpoint->rx_cq : endpoint->tx_cq;
+}
+
 /* endpoint_report() for a success without a hook, where the caller knows the direction. */
 static inline void endpoint_complete(struct endpoint *endpoint, enum counter_kind kind,
 				     uint64_t flags, struct completion completion)
 {
-	struct cq *cq =
-		kind == COUNT_RECV || kind >= COUNT_REMOTE_READ ? endpoint->rx_cq : endpoint->tx_cq;
+	struct cq *cq = endpoint_cq(endpoint, kind);
 
 	if ((flags & FI_COMPLETION) && cq)
 		cq_write(cq, endpoint->worker, completion);

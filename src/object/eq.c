@@ -72,6 +72,9 @@ int eq_write_error(struct eq *eq, const struct fi_eq_err_entry *error)
 static void drop(struct eq_event *event)
 {
 	list_remove(&event->entry);
+	/* Nobody else will ever know of an unread connection request. */
+	if (event->info && event->info->handle && event->info->handle->ops)
+		fi_close(event->info->handle);
 	info_free(event->info);
 	free(event);
 }
@@ -135,7 +138,8 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *error, uin
 		memcpy(error, &event->error, offsetof(struct fi_eq_err_entry, err_data));
 		error_data_give(&error->err_data,
 				fabric_knows(eq->fabric, 1, 5) ? &error->err_data_size : NULL,
-				event->bytes, event->size, error->prov_errno);
+				event->bytes, event->size, error->prov_errno,
+				eq->last_error ? eq->last_error->bytes : NULL);
 		if (!(flags & FI_PEEK)) {
 			list_remove(&event->entry);
 			free(eq->last_error);

@@ -33,7 +33,7 @@ int eq_write_connection(struct eq *eq, uint32_t event, struct fid *fid, struct f
 /* `err` is positive. err_data is copied. */
 int eq_write_error(struct eq *eq, const struct fi_eq_err_entry *error);
 
-/* Drops the unread events of an object that is closing. */
+/* Drops the unread events of an object that is closing, and closes their connection requests. */
 void eq_forget(struct eq *eq, const struct fid *fid);
 
 #endif

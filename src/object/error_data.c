@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-void error_data_give(void **data, size_t *size, void *ours, size_t our_size, int prov_errno)
+void error_data_give(void **data, size_t *size, void *ours, size_t our_size, int prov_errno,
+		     const void *lent_before)
 {
-	if (size && *size && *data) {
+	if (size && *size && *data && *data != lent_before) {
 		*size = min_size(*size, our_size);
 		memcpy(*data, ours, *size);
 		if (*size && (prov_errno & ERROR_HAS_TEXT))

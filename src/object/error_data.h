@@ -9,9 +9,11 @@
 
 /*
  * Copies the data to the application's buffer if it gave one, and otherwise lends it. A NULL
- * `size` stands for a program older than that field.
+ * `size` stands for a program older than that field. A program that reuses its entry still has
+ * the last loan in it, which is no buffer of its own.
  */
-void error_data_give(void **data, size_t *size, void *ours, size_t our_size, int prov_errno);
+void error_data_give(void **data, size_t *size, void *ours, size_t our_size, int prov_errno,
+		     const void *lent_before);
 
 /* fi_cq_strerror and fi_eq_strerror. */
 const char *error_describe(int prov_errno, const void *data, char *buffer, size_t size);

@@ -163,7 +163,8 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 	domain->fabric = fabric;
 	domain->transport = fabric->transport;
 	domain->provider = fabric->provider;
-	domain->automatic = info->domain_attr->data_progress == FI_PROGRESS_AUTO;
+	domain->automatic = fabric->transport->needs_thread ||
+			    info->domain_attr->data_progress == FI_PROGRESS_AUTO;
 	domain->shared = domain->automatic || info->domain_attr->threading != FI_THREAD_DOMAIN;
 	domain->mr_mode = mr_mode_bits(info->domain_attr->mr_mode);
 	domain->next_key = 1;

@@ -61,6 +61,13 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 int domain_close(struct fid *fid);
 int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags);
 
+/* Whether endpoints of this type are the engine's own, over the transport's link. */
+static inline bool domain_has_link_for(const struct domain *domain, enum fi_ep_type type)
+{
+	return domain->transport->open_link &&
+	       (type == FI_EP_RDM || (type == FI_EP_MSG && domain->transport->connected));
+}
+
 /* A reference to the domain's only worker, or to a new one. */
 int domain_get_worker(struct domain *domain, struct worker **worker);
 

@@ -46,6 +46,8 @@ struct transport {
 
 	/* FI_EP_MSG runs on the link too, which then has release and adopt. */
 	bool connected;
+	/* Peers hear from us only while someone polls, so every domain gets the progress thread. */
+	bool needs_thread;
 	/* Endpoints of the provider's own, on object/endpoint.h, for the types that no link serves.
 	 */
 	int (*open_endpoint)(struct domain *domain, struct fi_info *info, struct fid_ep **endpoint,

@@ -119,6 +119,14 @@ static inline int worker_progress(struct worker *worker)
 	return work;
 }
 
+/* A pass that also asks epoll, for loops that pause between passes. */
+static inline int worker_progress_fully(struct worker *worker)
+{
+	worker->serviced = 0;
+	worker->countdown = 1;
+	return worker_progress(worker);
+}
+
 /* A sleeper waits on epoll_fd between these two, outside the worker. */
 int worker_add_sleeper(struct worker *worker);
 void worker_remove_sleeper(struct worker *worker);

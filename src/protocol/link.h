@@ -120,22 +120,37 @@ struct sink {
 	size_t offset; /* bytes past the end of the list are dropped */
 };
 
+/* Operations, and their payload in bytes. */
+struct traffic {
+	uint64_t sent;
+	uint64_t bytes_sent;
+	uint64_t received;
+	uint64_t bytes_received;
+};
+
 /* The engine's own part of a channel. */
 struct channel_state {
 	struct peer *peer;
 	struct port *port;
+	struct traffic traffic;
 	uint8_t phase;
 	bool outbound;
-	bool greeted;	/* our handshake has been handed to the link */
-	bool blocked;	/* the link owes a writable upcall */
-	bool throttled; /* the peer has asked us to keep payloads until they are matched */
-	bool throttling;
-	bool clean; /* the peer said goodbye */
+	bool greeted;	 /* our handshake has been handed to the link */
+	bool answered;	 /* and theirs has come */
+	bool blocked;	 /* the link owes a writable upcall */
+	bool throttled;	 /* the peer has asked us to keep payloads until they are matched */
+	bool throttling; /* we have asked the same of it */
+	bool retiring;	 /* another channel has taken over; this one ends when it is idle */
+	bool parting;	 /* its end is announced; a link with fixed buffers keeps room for that */
+	bool streams_first;
+	bool rejected;
+	struct connection_request *request; /* while it is about to be announced */
 	int error;
+	const char *verdict; /* why the frame in hand was refused, for its acknowledgement */
 	uint64_t incarnation;
-	uint64_t acks_asked;
-	uint64_t acks_seen;
 	size_t acks_owed;
+	size_t overdraft; /* bytes that the peer has sent unmatched since it was throttled */
+	size_t offer_count;
 	struct list controls;  /* small replies that the link has not taken yet */
 	struct list streams;   /* replies that carry a payload */
 	struct list unacked;   /* in the order of their acknowledgements */
@@ -143,7 +158,6 @@ struct channel_state {
 	struct list transfers; /* lent to the link */
 	struct list offers;    /* unmatched messages whose payload is still at the peer */
 	struct op *inflow;     /* takes the peer's continuation frames */
-	size_t inflow_left;
 	struct sink sink;
 	struct op *sink_op;
 	uint64_t sink_header[3];

@@ -1,0 +1,148 @@
+/* The tables of fabrics and domains, which tie all the engine's layers together. */
+#include "extension/engine.h"
+
+#include "extension/deferred.h"
+#include "object/endpoint_options.h"
+#include "object/mr.h"
+#include "object/sets.h"
+#include "object/unsupported.h"
+#include "protocol/calls.h"
+#include "protocol/connection.h"
+
+static struct domain *domain_of(struct fid_domain *fid)
+{
+	return container_of(fid, struct domain, fid);
+}
+
+static int check_endpoint_info(const struct fi_provider *provider, const struct fi_info *info,
+			       const void *result)
+{
+	if (info && info->ep_attr && result)
+		return 0;
+	return refuse(provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+		      "an endpoint needs an info from fi_getinfo and a place for the result\n");
+}
+
+static int refuse_type(const struct fi_provider *provider, const struct fi_info *info)
+{
+	return refuse(provider, FI_LOG_EP_CTRL, -FI_ENOSYS, "%s has no such endpoint of type %s\n",
+		      provider->name, fi_tostr(&info->ep_attr->type, FI_TYPE_EP_TYPE));
+}
+
+static int open_endpoint(struct fid_domain *fid, struct fi_info *info, struct fid_ep **result,
+			 void *context)
+{
+	struct domain *domain = domain_of(fid);
+	int error = check_endpoint_info(domain->provider, info, result);
+
+	if (error)
+		return error;
+	if (domain_has_link_for(domain, info->ep_attr->type))
+		return info->ep_attr->type == FI_EP_RDM
+			       ? connectionless_open(domain, info, result, context)
+			       : connected_open(domain, info, result, context);
+	if (domain->transport->open_endpoint)
+		return domain->transport->open_endpoint(domain, info, result, context);
+	return refuse_type(domain->provider, info);
+}
+
+static int open_endpoint_with_flags(struct fid_domain *fid, struct fi_info *info,
+				    struct fid_ep **result, uint64_t flags, void *context)
+{
+	return flags ? -FI_ENOSYS : open_endpoint(fid, info, result, context);
+}
+
+static int open_scalable(struct fid_domain *fid, struct fi_info *info, struct fid_ep **result,
+			 void *context)
+{
+	struct domain *domain = domain_of(fid);
+	int error = check_endpoint_info(domain->provider, info, result);
+
+	if (error)
+		return error;
+	if (info->ep_attr->type != FI_EP_RDM || !domain_has_link_for(domain, FI_EP_RDM))
+		return refuse_type(domain->provider, info);
+	return scalable_open(domain, info, result, context);
+}
+
+static int domain_control(struct fid *fid, int command, void *argument)
+{
+	struct domain *domain = container_of(fid, struct domain, fid.fid);
+
+	switch (command) {
+	case FI_MAP_RAW_MR:
+		return mr_map_raw_key(domain, argument);
+	case FI_UNMAP_KEY: /* A mapped key holds nothing. */
+		return 0;
+	case FI_QUEUE_WORK:
+		return deferred_queue(domain, argument);
+	case FI_CANCEL_WORK:
+		return deferred_cancel(domain, argument);
+	case FI_FLUSH_WORK:
+		return deferred_flush(domain, argument);
+	default:
+		return -FI_ENOSYS;
+	}
+}
+
+static struct fi_ops domain_fid_ops = { FID_OPS_BASE, .close = domain_close, .bind = domain_bind,
+					.control = domain_control };
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(domain_ops),
+	.av_open = av_open,
+	.cq_open = cq_open,
+	.endpoint = open_endpoint,
+	.scalable_ep = open_scalable,
+	.cntr_open = counter_open,
+	.poll_open = poll_set_open,
+	.stx_ctx = shared_tx_open,
+	.srx_ctx = shared_receiver_open,
+	.query_atomic = atomic_query,
+	.endpoint2 = open_endpoint_with_flags,
+	UNSUPPORTED(fi_ops_domain, query_collective),
+};
+
+static int open_domain(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **result,
+		       void *context)
+{
+	return domain_open(container_of(fid, struct fabric, fid), info, &domain_fid_ops,
+			   &domain_ops, result, context);
+}
+
+static int open_domain_with_flags(struct fid_fabric *fid, struct fi_info *info,
+				  struct fid_domain **result, uint64_t flags, void *context)
+{
+	return flags ? -FI_ENOSYS : open_domain(fid, info, result, context);
+}
+
+static int open_passive(struct fid_fabric *fid, struct fi_info *info, struct fid_pep **result,
+			void *context)
+{
+	struct fabric *fabric = container_of(fid, struct fabric, fid);
+	int error = check_endpoint_info(fabric->provider, info, result);
+
+	if (error)
+		return error;
+	if (fabric->transport->open_passive)
+		return fabric->transport->open_passive(fabric, info, result, context);
+	if (!fabric->transport->connected || info->ep_attr->type == FI_EP_RDM)
+		return refuse_type(fabric->provider, info);
+	return passive_open(fabric, info, result, context);
+}
+
+int engine_open_fabric(const struct transport *transport, struct fi_fabric_attr *attr,
+		       struct fid_fabric **fabric, void *context)
+{
+	static struct fi_ops_fabric ops = {
+		.size = sizeof(ops),
+		.domain = open_domain,
+		.passive_ep = open_passive,
+		.eq_open = eq_open,
+		.wait_open = wait_set_open,
+		.trywait = fabric_trywait,
+		.domain2 = open_domain_with_flags,
+	};
+
+	return fabric ? fabric_open(transport, &ops, fabric, context) : -FI_EINVAL;
+}

@@ -1,0 +1,210 @@
+/* Channels coming and going. A failure is only noted at first; closing waits for a task. */
+#include "protocol/channel.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "protocol/handshake.h"
+#include "protocol/message.h"
+#include "protocol/transmit.h"
+
+#define DESCRIPTION_SIZE (2 * ADDRESS_MAX + 16)
+
+static void log_end(struct channel *channel, const char *why)
+{
+	char ends[DESCRIPTION_SIZE];
+
+	channel->ops->describe(channel, ends, sizeof(ends));
+	log_warn(channel->link->port->provider, FI_LOG_EP_CTRL, "connection %s: %s\n", ends, why);
+}
+
+static void mark_down(struct channel *channel, int error)
+{
+	struct channel_state *state = &channel->state;
+
+	state->phase = PHASE_DOWN;
+	state->error = error;
+	/* A link may fail a channel before connect has returned it. */
+	if (!state->port)
+		return;
+	if (state->peer)
+		peer_update(state->peer);
+	channel_schedule(channel);
+}
+
+void link_channel_down(struct channel *channel, int error)
+{
+	const struct channel_state *state = &channel->state;
+
+	if (state->phase == PHASE_DOWN)
+		return;
+	/* A failure to connect is logged when the attempts end. */
+	if (!state->parting && state->port && (state->greeted || !state->outbound)) {
+		if (error != -FI_ECONNRESET)
+			log_end(channel, fi_strerror(-error));
+		else if (state->answered)
+			log_end(channel,
+				"lost; the peer died, or exited without closing its endpoint");
+		else
+			log_end(channel, "dropped: it ended without a Weft handshake");
+	}
+	mark_down(channel, error);
+}
+
+void channel_refuse(struct channel *channel, int error, const char *why)
+{
+	if (channel->state.phase == PHASE_DOWN)
+		return;
+	log_end(channel, why);
+	mark_down(channel, error);
+}
+
+void channel_violation(struct channel *channel, const char *what)
+{
+	char why[128];
+
+	snprintf(why, sizeof(why), "dropped: the peer sent %s", what);
+	channel_refuse(channel, -FI_EPROTO, why);
+}
+
+static void run_task(struct task *task)
+{
+	struct channel *channel = container_of(task, struct channel, state.task);
+	struct channel_state *state = &channel->state;
+
+	if (state->phase == PHASE_DOWN) {
+		channel_close(channel, state->error);
+		return;
+	}
+	transmit_pump(channel);
+	if (state->retiring && !state->parting && list_empty(&state->ops))
+		handshake_say_goodbye(channel, GOODBYE_RETIRED, NULL, 0);
+}
+
+static void handshake_expired(struct timer *timer)
+{
+	struct channel *channel = container_of(timer, struct channel, state.timer);
+
+	if (channel->state.parting)
+		link_channel_down(channel, -FI_ETIMEDOUT);
+	else
+		channel_refuse(channel, -FI_ETIMEDOUT, "dropped: no Weft handshake came in time");
+}
+
+void channel_enrol(struct channel *channel, struct port *port)
+{
+	struct channel_state *state = &channel->state;
+
+	state->port = port;
+	list_init(&state->controls);
+	list_init(&state->streams);
+	list_init(&state->unacked);
+	list_init(&state->ops);
+	list_init(&state->transfers);
+	list_init(&state->offers);
+	list_init(&state->peer_entry);
+	task_init(&state->task, run_task);
+	timer_init(&state->timer, handshake_expired);
+	list_append(&port->channels, &state->port_entry);
+	if (port->settings->eager_size_set)
+		channel->eager_size = port->settings->eager_size;
+	if (state->phase == PHASE_DOWN)
+		channel_schedule(channel);
+}
+
+void channel_withdraw(struct channel *channel)
+{
+	task_cancel(&channel->state.task);
+	timer_stop(&channel->state.timer);
+	list_remove(&channel->state.port_entry);
+	channel->state.port = NULL;
+}
+
+void link_channel_accepted(struct channel *channel)
+{
+	struct port *port = channel->link->port;
+	const struct settings *settings = port->settings;
+
+	channel_enrol(channel, port);
+	timer_start(port->worker, &channel->state.timer,
+		    max_size(min_size(settings->connect_timeout, settings->peer_timeout), SECOND));
+}
+
+int channel_connect(struct peer *peer, struct channel **channel)
+{
+	struct link *link = peer->port->link;
+	int error = link->ops->connect(link, peer->name, channel);
+
+	if (error)
+		return error;
+	(*channel)->state.outbound = true;
+	channel_enrol(*channel, peer->port);
+	peer_add_channel(peer, *channel);
+	peer->channel = *channel;
+	return 0;
+}
+
+void link_channel_writable(struct channel *channel)
+{
+	channel->state.blocked = false;
+	if (channel->state.port)
+		transmit_pump(channel);
+}
+
+/*
+ * The link must let go of our memory before operations end, and they still refer to the channel
+ * as they do. So they are moved to a stand-in, which has all that the channel had but the link.
+ */
+static void close_link_side(struct channel *channel, struct channel *remains)
+{
+	struct channel_state *from = &channel->state, *to = &remains->state;
+
+	*remains = *channel;
+	channel_enrol(remains, from->port);
+	channel_withdraw(channel);
+	list_remove(&from->peer_entry);
+	list_splice(&to->ops, &from->ops);
+	list_splice(&to->controls, &from->controls);
+	list_splice(&to->streams, &from->streams);
+	list_splice(&to->unacked, &from->unacked);
+	list_splice(&to->transfers, &from->transfers);
+	list_for_each(&to->ops, struct op, op, channel_entry)
+		op->channel = remains;
+	channel->ops->close(channel);
+}
+
+void channel_close(struct channel *channel, int error)
+{
+	struct port *port = channel->state.port;
+	struct peer *peer = channel->state.peer;
+	bool was_current = peer && peer->channel == channel;
+	struct channel remains;
+	struct channel_state *state = &remains.state;
+
+	if (channel->state.phase != PHASE_DOWN)
+		channel->state.error = error;
+	channel->state.phase = PHASE_DOWN;
+	if (was_current)
+		peer->channel = peer->express = NULL;
+	if (peer && peer->successor == channel)
+		peer->successor = NULL;
+	/* A peer that leaves in the middle of a message has not left in good order. */
+	if (peer && (channel->state.inflow || channel->state.offer_count))
+		peer->left = false;
+	message_lose_offers(channel);
+	port_count_traffic(port, channel);
+	close_link_side(channel, &remains);
+
+	list_for_each_safe(&state->transfers, struct transfer, transfer, entry)
+		pool_put(&port->ops.transfers, transfer);
+	while (!list_empty(&state->ops))
+		op_end(list_first(&state->ops, struct op, channel_entry), state->error);
+	free(state->spill.iov_base);
+	channel_withdraw(&remains);
+	if (port->role->ended)
+		port->role->ended(port, state);
+	if (peer) {
+		peer_lose_channel(peer, was_current, state->greeted, state->error);
+		peer_release(peer);
+	}
+}

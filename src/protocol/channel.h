@@ -1,0 +1,38 @@
+/* The engine's side of a channel's life. */
+#ifndef WEFT_PROTOCOL_CHANNEL_H
+#define WEFT_PROTOCOL_CHANNEL_H
+
+#include "protocol/port.h"
+
+enum phase {
+	PHASE_NEW,  /* only the peer's handshake is acceptable */
+	PHASE_HELD, /* a connection request that the application has not answered */
+	PHASE_OPEN,
+	PHASE_DOWN, /* frames are dropped, and it closes at the end of the pass */
+};
+
+/* Opens the peer's current channel. The caller then greets on it. */
+int channel_connect(struct peer *peer, struct channel **channel);
+
+/* Makes a channel, new or adopted, one of the port's. */
+void channel_enrol(struct channel *channel, struct port *port);
+
+/* Undoes that for a channel that has no peer. */
+void channel_withdraw(struct channel *channel);
+
+/* Closes it now and fails its operations. Not from an upcall. */
+void channel_close(struct channel *channel, int error);
+
+/* The peer has broken the protocol: says how, and takes the channel down. */
+void channel_violation(struct channel *channel, const char *what);
+
+/* Takes the channel down, and logs this explanation in place of the usual one. */
+void channel_refuse(struct channel *channel, int error, const char *why);
+
+/* Sends what it can at the end of the pass. */
+static inline void channel_schedule(struct channel *channel)
+{
+	task_schedule(channel->link->worker, &channel->state.task);
+}
+
+#endif

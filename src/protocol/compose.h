@@ -1,0 +1,13 @@
+/* The initiator's half of each kind of request: which frames carry it on a given channel. */
+#ifndef WEFT_PROTOCOL_COMPOSE_H
+#define WEFT_PROTOCOL_COMPOSE_H
+
+#include "protocol/request.h"
+
+/* Takes all that the operation needs from the request, and sets op->compose. */
+int compose_prepare(struct op *op, const struct request *request);
+
+/* Whether the payload would stay here until the peer asks for it. */
+bool compose_will_offer(const struct op *op, const struct channel *channel);
+
+#endif

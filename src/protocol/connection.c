@@ -1,0 +1,207 @@
+/* The active side of connections: connect, accept, shut down, and the events of each. */
+#include "protocol/connection.h"
+
+#include <stdlib.h>
+
+#include "object/unsupported.h"
+#include "protocol/channel.h"
+#include "protocol/context.h"
+#include "protocol/handshake.h"
+
+static struct fid *fid_of(const struct port *port)
+{
+	return &port->owner->handle.fid.fid;
+}
+
+static void establish(struct channel *channel, const void *private_data, size_t size)
+{
+	struct port *port = channel->state.port;
+
+	channel->state.phase = PHASE_OPEN;
+	channel->state.peer->was_up = true;
+	peer_update(channel->state.peer);
+	port->view.limit = 1;
+	eq_write_connection(port->owner->eq, FI_CONNECTED, fid_of(port), NULL, private_data, size);
+}
+
+static void greeted(struct channel *channel, const struct greeting *greeting)
+{
+	establish(channel, greeting->private_data, greeting->private_size);
+}
+
+static void report_failure(struct port *port, int error, const void *private_data, size_t size)
+{
+	eq_write_error(port->owner->eq, &(struct fi_eq_err_entry){ .fid = fid_of(port),
+								   .context = fid_of(port)->context,
+								   .err = -error,
+								   .prov_errno = -error,
+								   .err_data = (void *)private_data,
+								   .err_data_size = size });
+}
+
+static void rejected(struct channel *channel, const void *private_data, size_t size)
+{
+	report_failure(channel->state.port, -FI_ECONNREFUSED, private_data, size);
+	channel->state.rejected = true;
+}
+
+static void ended(struct port *port, const struct channel_state *state)
+{
+	port->view.limit = 0;
+	if (port->closing)
+		return;
+	if (state->answered)
+		eq_write_connection(port->owner->eq, FI_SHUTDOWN, fid_of(port), NULL, NULL, 0);
+	else if (!state->rejected)
+		report_failure(port, state->error, NULL, 0);
+}
+
+static const struct port_role role = { FI_EP_MSG, greeted, rejected, ended };
+
+/* Enables the endpoint for its one connection, and enters its worker. */
+static int begin(struct endpoint *endpoint, const void *name, size_t size)
+{
+	struct station *station = station_of(endpoint);
+	struct peer *peer;
+	int error;
+
+	if (station->used)
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EISCONN,
+			      "an endpoint can connect or accept only once\n");
+	error = endpoint_enable(endpoint);
+	if (error)
+		return error;
+	worker_enter(endpoint->worker);
+	peer = port_get_peer(&station->port, name, size);
+	error = peer ? port_set_partner(&station->port, peer) : -FI_ENOMEM;
+	station->used = !error;
+	if (error)
+		worker_leave(endpoint->worker);
+	return error;
+}
+
+static int connected_connect(struct fid_ep *fid, const void *address, const void *private_data,
+			     size_t size)
+{
+	struct endpoint *endpoint = handle_of(fid)->endpoint;
+	struct port *port = &station_of(endpoint)->port;
+	const void *wanted = address ? address : endpoint->info->dest_addr;
+	_Alignas(8) uint8_t name[ADDRESS_MAX];
+	struct channel *channel;
+	int result = wanted ? port->transport->addresses->canonical(endpoint->info->addr_format,
+								    wanted, name)
+			    : -FI_EINVAL;
+
+	if (result < 0)
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+			      "fi_connect needs a valid address\n");
+	result = begin(endpoint, name, (size_t)result);
+	if (result)
+		return result;
+	result = channel_connect(port->routes[0], &channel);
+	if (result)
+		report_failure(port, result, NULL, 0);
+	else
+		handshake_greet(channel, private_data, size);
+	worker_leave(endpoint->worker);
+	return 0;
+}
+
+static int connected_accept(struct fid_ep *fid, const void *private_data, size_t size)
+{
+	struct endpoint *endpoint = handle_of(fid)->endpoint;
+	struct station *station = station_of(endpoint);
+	struct connection_request *request = station->request;
+	struct port *port = &station->port;
+	struct channel *channel;
+	int error;
+
+	if (!request)
+		return refuse(
+			endpoint->provider, FI_LOG_EP_CTRL, -FI_EOPBADSTATE,
+			"fi_accept needs an endpoint opened with the info of an FI_CONNREQ\n");
+	error = begin(endpoint, request->name, request->name_size);
+	if (error)
+		return error;
+	station->request = NULL;
+	error = connection_request_take(request, port, &channel);
+	if (!error) {
+		peer_add_channel(port->routes[0], channel);
+		port->routes[0]->channel = channel;
+		handshake_greet(channel, private_data, size);
+		if (channel->state.phase != PHASE_DOWN)
+			establish(channel, NULL, 0);
+	}
+	worker_leave(endpoint->worker);
+	return error;
+}
+
+static int connected_shutdown(struct fid_ep *fid, uint64_t flags)
+{
+	struct endpoint *endpoint = handle_of(fid)->endpoint;
+	struct station *station = station_of(endpoint);
+
+	if (flags || !station->used)
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL,
+			      flags ? -FI_EBADFLAGS : -FI_ENOTCONN,
+			      "fi_shutdown takes a connected endpoint, and no flags\n");
+	worker_enter(endpoint->worker);
+	port_disconnect(&station->port);
+	station->port.view.limit = 0;
+	worker_leave(endpoint->worker);
+	return 0;
+}
+
+static int connected_get_peer(struct fid_ep *fid, void *name, size_t *size)
+{
+	const struct station *station = station_of(handle_of(fid)->endpoint);
+
+	if (!station->used)
+		return -FI_ENOTCONN;
+	return endpoint_copy_name(station->port.routes[0]->name, station->port.routes[0]->name_size,
+				  name, size);
+}
+
+static struct fi_ops_cm cm_ops = {
+	.size = sizeof(cm_ops),
+	.setname = station_set_name,
+	.getname = station_get_name,
+	.getpeer = connected_get_peer,
+	.connect = connected_connect,
+	.accept = connected_accept,
+	.shutdown = connected_shutdown,
+	UNSUPPORTED(fi_ops_cm, listen),
+	UNSUPPORTED(fi_ops_cm, reject),
+	UNSUPPORTED(fi_ops_cm, join),
+};
+
+int connected_open(struct domain *domain, struct fi_info *info, struct fid_ep **result,
+		   void *context)
+{
+	static const struct endpoint_class class = { .enable = station_enable,
+						     .disable = station_disable,
+						     .destroy = station_destroy,
+						     .cancel = context_cancel,
+						     .bind = station_bind,
+						     .cm_data_size = PRIVATE_DATA_LIMIT };
+	size_t handle = info->handle ? info->handle->fclass : FI_CLASS_UNSPEC;
+	struct station *station;
+	struct fid_ep *fid;
+	int error = station_open(domain, info, &class, &role, FI_CLASS_EP, &fid, context);
+
+	if (error)
+		return error;
+	fid->cm = &cm_ops;
+	station = station_of(handle_of(fid)->endpoint);
+	if (handle == FI_CLASS_CONNREQ) {
+		station->request = container_of(info->handle, struct connection_request, fid);
+		station->port.config.name = NULL;
+	} else if (handle == FI_CLASS_PEP) {
+		error = passive_yield_name(info->handle, &station->port);
+	}
+	if (error)
+		fi_close(&fid->fid);
+	else
+		*result = fid;
+	return error;
+}

@@ -1,0 +1,156 @@
+/*
+ * The handshake. The side that connects sends its hello and may send requests right behind it;
+ * they complete only once acknowledged, so a refusal fails them and loses nothing in silence.
+ */
+#include "protocol/handshake.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "protocol/channel.h"
+#include "protocol/transmit.h"
+
+static const struct {
+	int error;
+	const char *why;
+} refusals[GOODBYES] = {
+	[GOODBYE_WRONG_KEY] = { -FI_EACCES, "dropped: the endpoints have different auth keys" },
+	[GOODBYE_WRONG_VERSION] = { -FI_EPROTO, "dropped: the peer has another wire version; run "
+						"the same release of Weft on both sides" },
+	[GOODBYE_WRONG_TYPE] = { -FI_EPROTO,
+				 "dropped: one endpoint is FI_EP_MSG and the other FI_EP_RDM" },
+};
+
+void handshake_greet(struct channel *channel, const void *private_data, size_t size)
+{
+	const struct port *port = channel->state.port;
+	const struct link *link = port->link;
+	struct wire_hello hello = { .incarnation = htole64(port->incarnation),
+				    .key_digest = htole64(port->key_digest),
+				    .name_size = htole16((uint16_t)link->name_size),
+				    .endpoint_type = htole16((uint16_t)port->role->type) };
+	struct iovec parts[] = {
+		{ &hello, sizeof(hello) },
+		{ (void *)link->name, link->name_size },
+		{ (void *)private_data, private_data ? min_size(size, PRIVATE_DATA_LIMIT) : 0 },
+	};
+	char payload[HELLO_LIMIT];
+
+	transmit_control(channel, OP_HELLO, WIRE_MAGIC, WIRE_VERSION, payload,
+			 iov_gather(payload, parts, ARRAY_SIZE(parts), 0, sizeof(payload)));
+}
+
+void handshake_say_goodbye(struct channel *channel, enum goodbye reason, const void *private_data,
+			   size_t size)
+{
+	channel->state.parting = true;
+	channel->state.blocked = false;
+	transmit_control(channel, OP_GOODBYE, WIRE_MAGIC, reason, private_data,
+			 private_data ? min_size(size, PRIVATE_DATA_LIMIT) : 0);
+}
+
+static void turn_away(struct channel *channel, enum goodbye reason)
+{
+	handshake_say_goodbye(channel, reason, NULL, 0);
+	channel_refuse(channel, refusals[reason].error, refusals[reason].why);
+}
+
+bool handshake_admits(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data)
+{
+	enum opcode opcode = frame_opcode(control);
+
+	if (tag != WIRE_MAGIC || (opcode != OP_HELLO && opcode != OP_GOODBYE))
+		channel_refuse(channel, -FI_EPROTO,
+			       "dropped: the other end is not a Weft endpoint; every process of a "
+			       "job must use the same library");
+	else if (opcode == OP_HELLO && data != WIRE_VERSION)
+		turn_away(channel, GOODBYE_WRONG_VERSION);
+	else if (frame_length(control) > HELLO_LIMIT ||
+		 (control & (FRAME_WANTS_ACK | FRAME_ACKS_MASK)))
+		channel_violation(channel, "a malformed handshake");
+	return channel->state.phase != PHASE_DOWN;
+}
+
+void handshake_on_hello(struct channel *channel, struct frame *frame)
+{
+	struct channel_state *state = &channel->state;
+	const struct port *port = state->port;
+	_Alignas(8) uint8_t claimed[ADDRESS_MAX + 1] = { 0 }, name[ADDRESS_MAX];
+	char private_data[PRIVATE_DATA_LIMIT];
+	struct greeting greeting = { .name = name, .private_data = private_data };
+	struct wire_hello hello;
+	int size = -1;
+
+	if (state->phase == PHASE_NEW && frame_take(frame, &hello, sizeof(hello)) &&
+	    le16toh(hello.name_size) <= ADDRESS_MAX &&
+	    frame_take(frame, claimed, le16toh(hello.name_size)) &&
+	    frame->length <= sizeof(private_data))
+		size = port->transport->addresses->canonical(port->config.info->addr_format,
+							     claimed, name);
+	if (size <= 0 || size != le16toh(hello.name_size)) {
+		channel_violation(channel, "a malformed handshake");
+	} else if (le16toh(hello.endpoint_type) != port->role->type) {
+		turn_away(channel, GOODBYE_WRONG_TYPE);
+	} else if (le64toh(hello.key_digest) != port->key_digest) {
+		turn_away(channel, GOODBYE_WRONG_KEY);
+	} else {
+		greeting.name_size = (size_t)size;
+		greeting.private_size = frame->length;
+		frame_take(frame, private_data, frame->length);
+		timer_stop(&state->timer);
+		state->incarnation = le64toh(hello.incarnation);
+		state->answered = true;
+		port->role->greeted(channel, &greeting);
+	}
+}
+
+void handshake_on_goodbye(struct channel *channel, struct frame *frame)
+{
+	struct channel_state *state = &channel->state;
+	const struct port_role *role = state->port->role;
+	uint64_t reason = frame->data;
+
+	if (reason < GOODBYES && refusals[reason].why) {
+		channel_refuse(channel, refusals[reason].error, refusals[reason].why);
+		return;
+	}
+	if (reason == GOODBYE_REJECTED && role->rejected && !state->answered)
+		role->rejected(channel, frame->payload,
+			       min_size(frame->length, PRIVATE_DATA_LIMIT));
+	/* An old incarnation's goodbye says nothing of one that has taken its place. */
+	if (reason == GOODBYE_CLOSED && state->peer &&
+	    (!state->peer->channel || !state->peer->channel->state.answered ||
+	     state->peer->channel->state.incarnation == state->incarnation))
+		state->peer->left = true;
+	state->parting = true;
+	link_channel_down(channel, reason == GOODBYE_REJECTED ? -FI_ECONNREFUSED : -FI_ECONNRESET);
+}
+
+static void connectionless_greeted(struct channel *channel, const struct greeting *greeting)
+{
+	struct channel_state *state = &channel->state;
+	struct peer *peer = state->peer;
+
+	if (!peer) {
+		peer = port_get_peer(state->port, greeting->name, greeting->name_size);
+		if (!peer) {
+			link_channel_down(channel, -FI_ENOMEM);
+			return;
+		}
+		peer_add_channel(peer, channel);
+		peer_release(peer);
+	}
+	state->phase = PHASE_OPEN;
+	peer->was_up = true;
+	peer->died = peer->left = peer->inject_waits = false;
+	peer->inject_error = 0;
+	peer->attempts = 0;
+	if (!state->outbound) {
+		handshake_greet(channel, NULL, 0);
+		peer_choose_channel(peer, channel);
+	}
+	peer_update(peer);
+}
+
+const struct port_role connectionless_role = { .type = FI_EP_RDM,
+					       .greeted = connectionless_greeted };

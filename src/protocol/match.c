@@ -1,0 +1,265 @@
+/* The matcher's indexes. Without memory for one, it walks the list. */
+#include "protocol/match.h"
+
+#define NO_CLASS MATCH_CLASSES
+
+struct waiting_node {
+	struct match_node node;
+	struct waiting *waiting;
+	struct waiting_node *sibling;
+};
+
+void matcher_init(struct matcher *matcher)
+{
+	*matcher = (struct matcher){ 0 };
+	list_init(&matcher->posted);
+	list_init(&matcher->waiting);
+	list_init(&matcher->classless);
+	hash_init(&matcher->posted_index.keys);
+	hash_init(&matcher->waiting_index.keys);
+	pool_init(&matcher->waiting_nodes, sizeof(struct waiting_node));
+}
+
+void matcher_destroy(struct matcher *matcher)
+{
+	hash_destroy(&matcher->posted_index.keys);
+	hash_destroy(&matcher->waiting_index.keys);
+	pool_destroy(&matcher->waiting_nodes);
+}
+
+struct key {
+	uint64_t hash;
+	uint64_t tag;
+	const void *source;
+	unsigned int class;
+};
+
+static inline struct key key_in_class(const struct match_index *index, unsigned int class,
+				      uint64_t tag, const void *source)
+{
+	struct key key = { .tag = tag & ~index->classes[class].ignore,
+			   .source = index->classes[class].directed ? source : NULL,
+			   .class = class };
+
+	key.hash =
+		hash_word(key.tag + ((uintptr_t)key.source + class) * UINT64_C(0xff51afd7ed558ccd));
+	return key;
+}
+
+static inline struct match_node *first_with_key(const struct match_index *index, struct key key)
+{
+	for (struct hash_node *hashed = hash_chain(&index->keys, key.hash); hashed;
+	     hashed = hashed->next) {
+		struct match_node *node = container_of(hashed, struct match_node, hashed);
+
+		if (node->tag == key.tag && node->source == key.source && node->class == key.class)
+			return node;
+	}
+	return NULL;
+}
+
+static inline void index_add(struct match_index *index, struct match_node *node, struct key key)
+{
+	struct match_node *first = first_with_key(index, key);
+
+	node->tag = key.tag;
+	node->source = key.source;
+	node->class = (uint8_t)key.class;
+	node->first = !first;
+	index->classes[key.class].members++;
+	if (first) {
+		list_append(&first->ring, &node->ring);
+	} else {
+		list_init(&node->ring);
+		hash_insert(&index->keys, &node->hashed, key.hash);
+	}
+}
+
+static inline void index_remove(struct match_index *index, struct match_node *node)
+{
+	struct match_node *next = list_first(&node->ring, struct match_node, ring);
+
+	if (node->first && next != node) {
+		hash_replace(&index->keys, &node->hashed, &next->hashed);
+		next->first = true;
+	} else if (node->first) {
+		hash_remove(&index->keys, &node->hashed);
+	}
+	list_remove(&node->ring);
+	index->classes[node->class].members--;
+	while (index->class_count && !index->classes[index->class_count - 1].members)
+		index->class_count--;
+}
+
+/* The pattern's class, or else a free slot made ready for it, or else NO_CLASS. */
+static inline unsigned int class_of(struct match_index *index, const struct pattern *pattern)
+{
+	unsigned int vacant = index->class_count;
+	bool directed = pattern->source;
+
+	for (unsigned int class = 0; class < index->class_count; class ++) {
+		const struct match_class *candidate = &index->classes[class];
+
+		if (!candidate->members)
+			vacant = class;
+		else if (candidate->ignore == pattern->ignore && candidate->directed == directed)
+			return class;
+	}
+	if (vacant != NO_CLASS)
+		index->classes[vacant] = (struct match_class){ pattern->ignore, directed, 0 };
+	if (vacant != NO_CLASS && vacant == index->class_count)
+		index->class_count++;
+	return vacant;
+}
+
+static inline void index_one_posted(struct matcher *matcher, struct posted *posted)
+{
+	struct match_index *index = &matcher->posted_index;
+	unsigned int class = class_of(index, &posted->pattern);
+
+	posted->sequence = matcher->sequence++;
+	if (class == NO_CLASS) {
+		posted->node.class = NO_CLASS;
+		list_append(&matcher->classless, &posted->node.ring);
+		return;
+	}
+	index_add(index, &posted->node,
+		  key_in_class(index, class, posted->pattern.tag, posted->pattern.source));
+}
+
+void matcher_index_posted(struct matcher *matcher, struct posted *posted)
+{
+	struct list *entry = matcher->indexed ? &posted->entry : matcher->posted.next;
+
+	for (; entry != &matcher->posted; entry = entry->next)
+		index_one_posted(matcher, container_of(entry, struct posted, entry));
+	matcher->indexed = true;
+}
+
+void matcher_unindex_posted(struct matcher *matcher, struct posted *posted)
+{
+	if (posted->node.class == NO_CLASS)
+		list_remove(&posted->node.ring);
+	else
+		index_remove(&matcher->posted_index, &posted->node);
+	matcher->indexed = matcher->posted_count;
+}
+
+static struct posted *older(struct posted *best, struct posted *other)
+{
+	return best && best->sequence < other->sequence ? best : other;
+}
+
+struct posted *matcher_search_posted(struct matcher *matcher, uint64_t tag, const void *source)
+{
+	const struct match_index *index = &matcher->posted_index;
+	struct posted *best = NULL;
+
+	if (!matcher->indexed) {
+		list_for_each(&matcher->posted, struct posted, posted, entry) {
+			if (pattern_matches(&posted->pattern, tag, source))
+				return posted;
+		}
+		return NULL;
+	}
+	for (unsigned int class = 0; class < index->class_count; class ++) {
+		struct match_node *node =
+			first_with_key(index, key_in_class(index, class, tag, source));
+
+		if (node)
+			best = older(best, container_of(node, struct posted, node));
+	}
+	list_for_each(&matcher->classless, struct posted, posted, node.ring) {
+		if (pattern_matches(&posted->pattern, tag, source))
+			return older(best, posted);
+	}
+	return best;
+}
+
+static bool index_waiting(struct matcher *matcher, struct waiting *waiting, unsigned int class)
+{
+	struct match_index *index = &matcher->waiting_index;
+	struct waiting_node *node = pool_get(&matcher->waiting_nodes);
+
+	if (!node)
+		return false;
+	node->waiting = waiting;
+	node->sibling = waiting->nodes;
+	waiting->nodes = node;
+	index_add(index, &node->node, key_in_class(index, class, waiting->tag, waiting->source));
+	return true;
+}
+
+static void unindex_waiting(struct matcher *matcher, struct waiting *waiting)
+{
+	while (waiting->nodes) {
+		struct waiting_node *node = waiting->nodes;
+
+		waiting->nodes = node->sibling;
+		index_remove(&matcher->waiting_index, &node->node);
+		pool_put(&matcher->waiting_nodes, node);
+	}
+}
+
+/* A class covers every waiting message or does not exist. */
+static void drop_waiting_index(struct matcher *matcher)
+{
+	list_for_each(&matcher->waiting, struct waiting, waiting, entry)
+		unindex_waiting(matcher, waiting);
+	matcher->waiting_index.class_count = 0;
+}
+
+void matcher_hold(struct matcher *matcher, struct waiting *waiting)
+{
+	waiting->nodes = NULL;
+	list_append(&matcher->waiting, &waiting->entry);
+	matcher->waiting_count++;
+	for (unsigned int class = 0; class < matcher->waiting_index.class_count; class ++) {
+		if (!index_waiting(matcher, waiting, class))
+			drop_waiting_index(matcher);
+	}
+}
+
+void matcher_unhold(struct matcher *matcher, struct waiting *waiting)
+{
+	list_remove(&waiting->entry);
+	matcher->waiting_count--;
+	unindex_waiting(matcher, waiting);
+}
+
+static unsigned int indexed_class(struct matcher *matcher, const struct pattern *pattern)
+{
+	unsigned int class = class_of(&matcher->waiting_index, pattern);
+
+	if (class == NO_CLASS || matcher->waiting_index.classes[class].members)
+		return class;
+	list_for_each(&matcher->waiting, struct waiting, waiting, entry) {
+		if (!index_waiting(matcher, waiting, class)) {
+			drop_waiting_index(matcher);
+			return NO_CLASS;
+		}
+	}
+	return class;
+}
+
+struct waiting *matcher_find_waiting(struct matcher *matcher, const struct pattern *pattern)
+{
+	const struct match_index *index = &matcher->waiting_index;
+	struct waiting *oldest = list_first(&matcher->waiting, struct waiting, entry);
+	unsigned int class = NO_CLASS;
+
+	if (matcher->waiting_count > MATCH_SHALLOW &&
+	    !pattern_matches(pattern, oldest->tag, oldest->source))
+		class = indexed_class(matcher, pattern);
+	if (class != NO_CLASS) {
+		struct match_node *node = first_with_key(
+			index, key_in_class(index, class, pattern->tag, pattern->source));
+
+		return node ? container_of(node, struct waiting_node, node)->waiting : NULL;
+	}
+	list_for_each(&matcher->waiting, struct waiting, waiting, entry) {
+		if (pattern_matches(pattern, waiting->tag, waiting->source))
+			return waiting;
+	}
+	return NULL;
+}

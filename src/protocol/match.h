@@ -1,0 +1,121 @@
+/*
+ * Tag matching. Posted receives and waiting messages each stay in order, and the oldest is tried
+ * first. Past a shallow depth they are also indexed by class, which is an ignore mask and whether
+ * a source is named. A search then costs one hash probe for each class in use, whatever the depth.
+ * The answer is always that of a walk down the list.
+ */
+#ifndef WEFT_PROTOCOL_MATCH_H
+#define WEFT_PROTOCOL_MATCH_H
+
+#include "base/hash.h"
+#include "base/list.h"
+#include "base/pool.h"
+
+#define MATCH_SHALLOW 8
+#define MATCH_CLASSES 8 /* MPI uses about four; further ones are walked */
+
+/* What a receive asks for. A NULL source is any. */
+struct pattern {
+	uint64_t tag;
+	uint64_t ignore;
+	void *source;
+};
+
+/* Entries with the same key form a ring in their order, whose first is in the hash table. */
+struct match_node {
+	struct hash_node hashed;
+	struct list ring;
+	uint64_t tag;
+	const void *source;
+	uint8_t class;
+	bool first;
+};
+
+struct posted {
+	struct list entry;
+	struct pattern pattern;
+	uint64_t sequence; /* this and the node are set only while indexed */
+	struct match_node node;
+};
+
+struct waiting {
+	struct list entry;
+	uint64_t tag;
+	void *source;
+	struct waiting_node *nodes; /* one for each class that has been searched deeply */
+};
+
+struct match_class {
+	uint64_t ignore;
+	bool directed;
+	size_t members; /* 0: the slot is free */
+};
+
+struct match_index {
+	struct hash keys;
+	struct match_class classes[MATCH_CLASSES];
+	unsigned int class_count; /* slots from here on are free */
+};
+
+struct matcher {
+	struct list posted;
+	struct list waiting;
+	size_t posted_count;
+	size_t waiting_count;
+	bool indexed; /* the posted receives; from passing the shallow depth until none is left */
+
+	uint64_t sequence;
+	struct list classless;
+	struct match_index posted_index;
+	struct match_index waiting_index;
+	struct pool waiting_nodes;
+};
+
+void matcher_init(struct matcher *matcher);
+void matcher_destroy(struct matcher *matcher);
+
+void matcher_index_posted(struct matcher *matcher, struct posted *posted);
+void matcher_unindex_posted(struct matcher *matcher, struct posted *posted);
+struct posted *matcher_search_posted(struct matcher *matcher, uint64_t tag, const void *source);
+
+static inline bool pattern_matches(const struct pattern *pattern, uint64_t tag, const void *source)
+{
+	return !((pattern->tag ^ tag) & ~pattern->ignore) &&
+	       (!pattern->source || pattern->source == source);
+}
+
+static inline void matcher_post(struct matcher *matcher, struct posted *posted)
+{
+	list_append(&matcher->posted, &posted->entry);
+	if (unlikely(++matcher->posted_count > MATCH_SHALLOW || matcher->indexed))
+		matcher_index_posted(matcher, posted);
+}
+
+static inline void matcher_unpost(struct matcher *matcher, struct posted *posted)
+{
+	list_remove(&posted->entry);
+	matcher->posted_count--;
+	if (unlikely(matcher->indexed))
+		matcher_unindex_posted(matcher, posted);
+}
+
+/* The oldest receive that takes this message, or NULL. It stays posted. */
+static inline struct posted *matcher_find_posted(struct matcher *matcher, uint64_t tag,
+						 const void *source)
+{
+	struct posted *oldest = list_first(&matcher->posted, struct posted, entry);
+
+	if (unlikely(!matcher->posted_count))
+		return NULL;
+	if (likely(pattern_matches(&oldest->pattern, tag, source)))
+		return oldest;
+	return matcher_search_posted(matcher, tag, source);
+}
+
+void matcher_hold(struct matcher *matcher, struct waiting *waiting);
+void matcher_unhold(struct matcher *matcher, struct waiting *waiting);
+
+/* The oldest message that this receive takes, or NULL. It stays held. */
+struct waiting *matcher_find_waiting(struct matcher *matcher, const struct pattern *pattern);
+
+#endif

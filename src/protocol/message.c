@@ -1,0 +1,416 @@
+/* Matching what arrives, and keeping what is unexpected. */
+#include "protocol/message.h"
+
+#include <stdlib.h>
+
+#include "protocol/channel.h"
+#include "protocol/transmit.h"
+
+/* Far more than any link buffers: a peer that gets here is ignoring the throttle. */
+#define OVERDRAFT_LIMIT ((size_t)256 << 20)
+/* More than any endpoint may have outstanding. */
+#define OFFER_COUNT_LIMIT ((size_t)1 << 21)
+
+struct kept_offer {
+	struct offer offer;
+	struct list entry;
+};
+
+static struct kept_offer *kept_offer(struct message *message)
+{
+	return (struct kept_offer *)message->bytes;
+}
+
+static struct matcher *matcher_of(const struct envelope *envelope)
+{
+	return &envelope->receiver->queue->matchers[queue_kind_of(envelope->flags)];
+}
+
+static inline uint64_t completion_flags(uint64_t control)
+{
+	return FI_RECV | queue_flag(frame_queue(control)) |
+	       (control & FRAME_CQ_DATA ? FI_REMOTE_CQ_DATA : 0);
+}
+
+static inline void count_arrival(struct channel *channel, size_t length)
+{
+	channel->state.traffic.received++;
+	channel->state.traffic.bytes_received += length;
+}
+
+static struct envelope open_envelope(struct channel *channel, const struct frame *frame,
+				     size_t length)
+{
+	count_arrival(channel, length);
+	return (struct envelope){ &channel->state.port->receivers[frame_context(frame->control)],
+				  channel->state.peer,
+				  completion_flags(frame->control),
+				  frame->tag,
+				  frame->data,
+				  length };
+}
+
+/* Returns false if the channel has failed. *receive is NULL if nothing matches. */
+static bool match(struct channel *channel, const struct envelope *envelope,
+		  struct receive **receive)
+{
+	struct matcher *matcher = matcher_of(envelope);
+	struct posted *posted =
+		matcher_find_posted(matcher, envelope->tag, envelope->peer->identity);
+
+	*receive = posted ? receive_take(container_of(posted, struct receive, posted), matcher,
+					 envelope->length)
+			  : NULL;
+	if (posted && !*receive)
+		link_channel_down(channel, -FI_ENOMEM);
+	return !posted || *receive;
+}
+
+static size_t cost(const struct message *message)
+{
+	return message->has_payload ? sizeof(*message) + message->envelope.length : 0;
+}
+
+static void charge(struct channel *channel, size_t bytes)
+{
+	struct channel_state *state = &channel->state;
+	struct port *port = state->port;
+
+	port->held_bytes += bytes;
+	if (state->throttling) {
+		state->overdraft += bytes;
+	} else if (port->held_bytes > port->settings->unexpected_size) {
+		port->throttling = state->throttling = true;
+		state->overdraft = 0;
+		transmit_control(channel, OP_THROTTLE, 0, true, NULL, 0);
+	}
+}
+
+static void refund(struct port *port, size_t bytes)
+{
+	port->held_bytes -= bytes;
+	if (likely(!port->throttling) || port->held_bytes > port->settings->unexpected_size / 2)
+		return;
+	port->throttling = false;
+	list_for_each(&port->channels, struct channel, channel, state.port_entry) {
+		if (channel->state.throttling)
+			transmit_control(channel, OP_THROTTLE, 0, false, NULL, 0);
+		channel->state.throttling = false;
+	}
+}
+
+/* NULL if the channel has failed. */
+static struct message *keep(struct channel *channel, const struct envelope *envelope,
+			    enum message_state state)
+{
+	bool has_payload = state != MESSAGE_OFFERED;
+	size_t size = has_payload ? envelope->length : sizeof(struct kept_offer);
+	struct message *message;
+
+	if (has_payload ? channel->state.throttling && channel->state.overdraft > OVERDRAFT_LIMIT
+			: channel->state.offer_count >= OFFER_COUNT_LIMIT) {
+		channel_violation(channel, "more unmatched messages than it is allowed");
+		return NULL;
+	}
+	message = size > PTRDIFF_MAX - sizeof(*message) ? NULL : malloc(sizeof(*message) + size);
+	if (!message) {
+		link_channel_down(channel, -FI_ENOMEM);
+		return NULL;
+	}
+	message->waiting.tag = envelope->tag;
+	message->waiting.source = peer_hold(envelope->peer)->identity;
+	message->envelope = *envelope;
+	message->state = state;
+	message->claimed = false;
+	message->has_payload = has_payload;
+	matcher_hold(matcher_of(envelope), &message->waiting);
+	if (has_payload)
+		charge(channel, cost(message));
+	return message;
+}
+
+static void unlist_offer(struct message *message)
+{
+	list_remove(&kept_offer(message)->entry);
+	message->channel->state.offer_count--;
+}
+
+static void message_free(struct message *message)
+{
+	struct peer *peer = message->envelope.peer;
+
+	if (message->claimed) {
+		hash_remove(&message->envelope.receiver->queue->claims, &message->claim);
+		list_remove(&message->waiting.entry);
+	} else {
+		matcher_unhold(matcher_of(&message->envelope), &message->waiting);
+	}
+	if (message->state == MESSAGE_OFFERED)
+		unlist_offer(message);
+	refund(peer->port, cost(message));
+	free(message);
+	peer_release(peer);
+}
+
+/* A message that can never be complete is forgotten, unless the application has been promised it.
+ */
+static void lose(struct message *message, int error)
+{
+	if (!message->claimed) {
+		message_free(message);
+		return;
+	}
+	if (message->state == MESSAGE_OFFERED)
+		unlist_offer(message);
+	message->state = MESSAGE_LOST;
+	message->error = error;
+}
+
+void message_lose_offers(struct channel *channel)
+{
+	list_for_each_safe(&channel->state.offers, struct kept_offer, offer, entry)
+		lose(container_of(offer, struct message, bytes), channel->state.error);
+}
+
+void message_on_whole(struct channel *channel, struct frame *frame)
+{
+	struct envelope envelope = open_envelope(channel, frame, frame->length);
+	struct message *message;
+	struct receive *receive;
+
+	if (!match(channel, &envelope, &receive))
+		return;
+	if (receive) {
+		iov_scatter(receive->iov, receive->count, 0, frame->payload, frame->length);
+		receive_finish(receive, &envelope, 0);
+		return;
+	}
+	message = keep(channel, &envelope, MESSAGE_HERE);
+	if (message)
+		copy_bytes(message->bytes, frame->payload, frame->length);
+}
+
+static out_of_line void deliver_slowly(struct channel *channel, uint64_t control, uint64_t tag,
+				       uint64_t data, const void *payload)
+{
+	message_on_whole(channel,
+			 &(struct frame){ control, tag, data, payload, frame_length(control) });
+}
+
+/* message_on_whole(), cut down to a plain receive that has room, in the first context. */
+void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		     const void *payload)
+{
+	struct port *port = channel->state.port;
+	struct peer *peer = channel->state.peer;
+	struct endpoint *endpoint = port->receivers->endpoint;
+	struct matcher *matcher = &port->receivers->queue->matchers[frame_queue(control)];
+	struct receive *receive =
+		(struct receive *)matcher_find_posted(matcher, tag, peer->identity);
+	size_t length = frame_length(control);
+	void *buffer;
+
+	_Static_assert(offsetof(struct receive, posted) == 0, "NULL stays NULL");
+	if (unlikely(!receive || (receive->flags & (FI_MULTI_RECV | COMPLETE_BY_HOOK)) ||
+		     !receive->count || receive->iov[0].iov_len < length ||
+		     (endpoint->caps & FI_SOURCE_ERR))) {
+		deliver_slowly(channel, control, tag, data, payload);
+		return;
+	}
+	buffer = receive->iov[0].iov_base;
+	copy_bytes(buffer, payload, length);
+	endpoint_complete(
+		endpoint, COUNT_RECV, receive->flags | endpoint->rx_always,
+		(struct completion){
+			{ receive->context, completion_flags(control), length, buffer, data, tag },
+			endpoint->caps & FI_SOURCE ? port_source(port, peer) : FI_ADDR_NOTAVAIL });
+	count_arrival(channel, length);
+	matcher_unpost(matcher, &receive->posted);
+	receive_free(receive);
+}
+
+static void arrived(struct op *op)
+{
+	if (op->receive)
+		receive_finish(op->receive, &op->envelope, op->error);
+	else if (op->message && op->error)
+		lose(op->message, op->error);
+	else if (op->message)
+		op->message->state = MESSAGE_HERE;
+}
+
+static struct op *new_arrival(struct channel *channel, const struct envelope *envelope)
+{
+	struct op *op = op_new_reply(channel, arrived);
+
+	if (op) {
+		op->stage = STAGE_SENT;
+		op->length = envelope->length;
+		op->envelope = *envelope;
+		op->receive = NULL;
+		op->message = NULL;
+	}
+	return op;
+}
+
+/* Sends the rest of the payload to a receive, or nowhere. */
+static void aim(struct op *op, struct receive *receive)
+{
+	struct channel_state *state = &op->channel->state;
+
+	op->message = NULL;
+	op->receive = receive;
+	op->endpoint = receive ? op->envelope.receiver->endpoint : NULL;
+	op->iov = receive ? receive->iov : NULL;
+	op->count = receive ? receive->count : 0;
+	if (state->sink_op == op) {
+		state->sink.iov = op->iov;
+		state->sink.count = op->count;
+	}
+}
+
+struct op *message_begin(struct channel *channel, const struct frame *frame, size_t length)
+{
+	struct envelope envelope = open_envelope(channel, frame, length);
+	struct op *op = new_arrival(channel, &envelope);
+	struct receive *receive;
+
+	if (!op || !match(channel, &envelope, &receive))
+		return NULL;
+	if (receive) {
+		aim(op, receive);
+		return op;
+	}
+	op->message = keep(channel, &envelope, MESSAGE_ARRIVING);
+	if (!op->message)
+		return NULL;
+	op->message->op = op;
+	op_set_payload(op, &(struct iovec){ op->message->bytes, length }, 1, length);
+	return op;
+}
+
+void message_on_long(struct channel *channel, struct frame *frame)
+{
+	uint64_t length;
+
+	if (channel->state.inflow || !frame_take(frame, &length, sizeof(length)) || !length)
+		channel_violation(channel, "a malformed message");
+	else
+		channel->state.inflow = message_begin(channel, frame, le64toh(length));
+}
+
+static void take_up(struct channel *channel, const struct envelope *envelope,
+		    const struct offer *offer, struct receive *receive)
+{
+	struct op *op = new_arrival(channel, envelope);
+
+	if (!op) {
+		receive_finish(receive, envelope, -FI_ENOMEM);
+		return;
+	}
+	aim(op, receive);
+	op->length = min_size(envelope->length, receive->length);
+	rendezvous_pull(op, offer);
+}
+
+void message_on_offer(struct channel *channel, struct frame *frame)
+{
+	struct envelope envelope;
+	struct message *message;
+	struct receive *receive;
+	struct offer offer;
+	size_t length;
+
+	if (!rendezvous_take_offer(frame, &offer, &length)) {
+		channel_violation(channel, "a malformed offer");
+		return;
+	}
+	envelope = open_envelope(channel, frame, length);
+	if (!match(channel, &envelope, &receive))
+		return;
+	if (receive) {
+		take_up(channel, &envelope, &offer, receive);
+		return;
+	}
+	message = keep(channel, &envelope, MESSAGE_OFFERED);
+	if (!message)
+		return;
+	message->channel = channel;
+	kept_offer(message)->offer = offer;
+	list_append(&channel->state.offers, &kept_offer(message)->entry);
+	channel->state.offer_count++;
+}
+
+static size_t bytes_arrived(const struct op *op)
+{
+	const struct channel_state *state = &op->channel->state;
+
+	return state->sink_op == op ? state->sink.offset : op->moved;
+}
+
+void message_receive(struct message *message, struct receive *receive)
+{
+	const struct envelope *envelope = &message->envelope;
+
+	switch (message->state) {
+	case MESSAGE_HERE:
+		iov_scatter(receive->iov, receive->count, 0, message->bytes, envelope->length);
+		receive_finish(receive, envelope, 0);
+		break;
+	case MESSAGE_ARRIVING:
+		iov_scatter(receive->iov, receive->count, 0, message->bytes,
+			    bytes_arrived(message->op));
+		aim(message->op, receive);
+		break;
+	case MESSAGE_OFFERED:
+		take_up(message->channel, envelope, &kept_offer(message)->offer, receive);
+		break;
+	default:
+		receive_finish(receive, envelope, message->error);
+	}
+	message_free(message);
+}
+
+void message_discard(struct message *message)
+{
+	if (message->state == MESSAGE_ARRIVING)
+		aim(message->op, NULL);
+	else if (message->state == MESSAGE_OFFERED)
+		rendezvous_say_done(message->channel, kept_offer(message)->offer.id, 0, NULL);
+	message_free(message);
+}
+
+void message_claim(struct message *message, void *context)
+{
+	struct queue *queue = message->envelope.receiver->queue;
+
+	matcher_unhold(matcher_of(&message->envelope), &message->waiting);
+	message->claimed = true;
+	list_append(&queue->claimed, &message->waiting.entry);
+	hash_insert(&queue->claims, &message->claim, hash_word((uintptr_t)context));
+}
+
+struct message *message_find_claimed(struct queue *queue, void *context)
+{
+	uint64_t hash = hash_word((uintptr_t)context);
+	struct hash_node *node = hash_chain(&queue->claims, hash);
+
+	while (node && node->hash != hash)
+		node = node->next;
+	return node ? container_of(node, struct message, claim) : NULL;
+}
+
+static void drop_listed(struct list *list, const struct port *port)
+{
+	list_for_each_safe(list, struct message, message, waiting.entry) {
+		if (message->envelope.peer->port == port)
+			message_free(message);
+	}
+}
+
+void message_drop_all(struct queue *queue, const struct port *port)
+{
+	for (int kind = 0; kind < QUEUE_KINDS; kind++)
+		drop_listed(&queue->matchers[kind].waiting, port);
+	drop_listed(&queue->claimed, port);
+}

@@ -1,0 +1,257 @@
+/* Finding peers, reaching them, choosing among their channels, and giving them up. */
+#include "protocol/peer.h"
+
+#include <stdlib.h>
+
+#include "protocol/channel.h"
+#include "protocol/handshake.h"
+#include "protocol/port.h"
+#include "protocol/receive.h"
+#include "protocol/transmit.h"
+
+#define FIRST_RETRY_DELAY (MILLISECOND / 2)
+#define RETRY_DOUBLINGS 7
+
+static void retry_expired(struct timer *timer);
+
+void directory_init(struct directory *directory)
+{
+	hash_init(&directory->table);
+	list_init(&directory->peers);
+}
+
+struct peer *directory_get(struct directory *directory, const void *name, size_t size)
+{
+	uint64_t hash = hash_bytes(name, size);
+	struct peer *peer;
+
+	for (struct hash_node *node = hash_chain(&directory->table, hash); node;
+	     node = node->next) {
+		peer = container_of(node, struct peer, node);
+		if (peer->name_size == size && !memcmp(peer->name, name, size))
+			return peer_hold(peer);
+	}
+	peer = calloc(1, sizeof(*peer) + size);
+	if (!peer)
+		return NULL;
+	peer->allowance = PEER_ALLOWANCE;
+	peer->identity = peer;
+	peer->source = FI_ADDR_NOTAVAIL;
+	peer->directory = directory;
+	peer->name_size = size;
+	memcpy(peer->name, name, size);
+	list_init(&peer->channels);
+	list_init(&peer->backlog);
+	timer_init(&peer->retry, retry_expired);
+	hash_insert(&directory->table, &peer->node, hash);
+	list_append(&directory->peers, &peer->entry);
+	return peer_hold(peer);
+}
+
+void peer_free(struct peer *peer)
+{
+	timer_stop(&peer->retry);
+	hash_remove(&peer->directory->table, &peer->node);
+	list_remove(&peer->entry);
+	if (peer->identity != peer)
+		peer_release(peer->identity);
+	free(peer);
+}
+
+const char *peer_describe(const struct peer *peer, char *text, size_t size)
+{
+	const struct port *port = peer->port;
+
+	port->transport->addresses->print(port->config.info->addr_format, peer->name, text, size);
+	return text;
+}
+
+void peer_update(struct peer *peer)
+{
+	struct channel *channel = peer->channel;
+	bool clear = channel && channel->state.phase == PHASE_OPEN && channel->state.greeted &&
+		     !channel->state.throttled && list_empty(&peer->backlog) && !peer->long_reads &&
+		     !peer->barriers;
+
+	peer->express = clear ? channel : NULL;
+}
+
+void peer_fail_backlog(struct peer *peer, int error)
+{
+	while (!list_empty(&peer->backlog))
+		op_end(list_first(&peer->backlog, struct op, entry), error);
+}
+
+static void give_up(struct peer *peer, int error)
+{
+	peer->attempts = 0;
+	peer->inject_error = peer->inject_waits ? error : 0;
+	peer->inject_waits = false;
+	peer_fail_backlog(peer, error);
+	if (!peer->left) {
+		peer->died = true;
+		receive_fail_directed(peer, error);
+	}
+}
+
+/* No frame was sent, so the backlog is intact. */
+static void attempt_failed(struct peer *peer, int error)
+{
+	struct port *port = peer->port;
+	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX];
+	uint64_t now = port->worker->clock();
+	/* A listener drops a connection whose handshake this process was too busy to send. */
+	bool dropped = error == -FI_ECONNRESET && peer->attempts == 1;
+
+	if (port->av && (now < peer->give_up_at || dropped)) {
+		uint64_t delay = FIRST_RETRY_DELAY << min_size(peer->attempts, RETRY_DOUBLINGS);
+
+		timer_start(port->worker, &peer->retry, delay);
+		return;
+	}
+	port->transport->addresses->print(port->config.info->addr_format, port->link->name, ours,
+					  sizeof(ours));
+	log_warn(port->provider, FI_LOG_EP_CTRL,
+		 "cannot connect from %s to %s: %s; check that the peer is running and can be "
+		 "reached, or give it longer with FI_WEFT_CONNECT_TIMEOUT_MS\n",
+		 ours, peer_describe(peer, theirs, sizeof(theirs)), fi_strerror(-error));
+	give_up(peer, error);
+}
+
+void peer_add_channel(struct peer *peer, struct channel *channel)
+{
+	channel->state.peer = peer_hold(peer);
+	list_append(&peer->channels, &channel->state.peer_entry);
+}
+
+void peer_connect(struct peer *peer)
+{
+	struct port *port = peer->port;
+	struct channel *channel;
+	int error;
+
+	if (peer->channel || timer_running(&peer->retry))
+		return;
+	if (!peer->attempts++)
+		peer->give_up_at =
+			peer->was_up || peer->died
+				? 0
+				: port->worker->clock() + port->settings->connect_timeout;
+	error = channel_connect(peer, &channel);
+	if (error)
+		attempt_failed(peer, error);
+	else
+		handshake_greet(channel, NULL, 0);
+}
+
+static void retry_expired(struct timer *timer)
+{
+	struct peer *peer = peer_hold(container_of(timer, struct peer, retry));
+
+	peer_connect(peer);
+	peer_release(peer);
+}
+
+static void use_channel(struct peer *peer, struct channel *channel)
+{
+	peer->channel = channel;
+	peer->successor = NULL;
+	peer->attempts = 0;
+	timer_stop(&peer->retry);
+	peer_update(peer);
+	channel_schedule(channel);
+}
+
+static int compose_flush(struct op *op)
+{
+	op->control = OP_ACK;
+	op->wants_ack = true;
+	op->gate = GATE_BARRIER;
+	return 0;
+}
+
+/* The peer has seen every request on the old channel, so none on the new can overtake one. */
+static void flushed(struct op *op)
+{
+	struct peer *peer = op->peer;
+
+	if (op->error || !peer->successor || peer->channel != op->channel)
+		return;
+	op->channel->state.retiring = true;
+	channel_schedule(op->channel);
+	use_channel(peer, peer->successor);
+}
+
+/* Two channels would work, but one is faster: its replies carry the transport's own acks. */
+static void hand_over(struct peer *peer, struct channel *successor)
+{
+	struct op *op = peer->successor ? NULL : op_new(peer->port, flushed);
+
+	if (!op)
+		return;
+	peer->successor = successor;
+	op->compose = compose_flush;
+	op->peer = peer_hold(peer);
+	peer->port->ops.requests++;
+	transmit_enqueue(op);
+}
+
+static bool in_mid_operation(const struct peer *peer)
+{
+	return !list_empty(&peer->backlog) && list_first(&peer->backlog, struct op, entry)->channel;
+}
+
+void peer_choose_channel(struct peer *peer, struct channel *channel)
+{
+	struct channel *current = peer->channel;
+	const struct link *link = peer->port->link;
+
+	if (!current) {
+		use_channel(peer, channel);
+	} else if (current->state.outbound && !current->state.greeted) {
+		use_channel(peer, channel);
+		current->state.parting = true;
+		link_channel_down(current, -FI_ECANCELED);
+	} else if (!current->state.outbound ||
+		   (current->state.answered &&
+		    current->state.incarnation != channel->state.incarnation)) {
+		/* The peer has lost the old one, which we keep until its last frames are in. */
+		if (!in_mid_operation(peer))
+			use_channel(peer, channel);
+	} else if (memcmp(peer->name, link->name, min_size(peer->name_size, link->name_size)) < 0) {
+		/* The connections crossed. Both sides keep the one opened from the lower address.
+		 */
+		hand_over(peer, channel);
+	}
+}
+
+static struct channel *other_channel(const struct peer *peer)
+{
+	struct channel *newest = NULL;
+
+	list_for_each(&peer->channels, struct channel, channel, state.peer_entry) {
+		if (channel->state.phase == PHASE_OPEN && !channel->state.retiring &&
+		    !channel->state.parting)
+			newest = channel;
+	}
+	return newest;
+}
+
+void peer_lose_channel(struct peer *peer, bool was_current, bool sent, int error)
+{
+	struct channel *other = was_current ? other_channel(peer) : NULL;
+
+	if (peer->port->closing)
+		return;
+	if (was_current && !sent && !other) {
+		attempt_failed(peer, error);
+		return;
+	}
+	/* What was queued behind lost requests must not be carried out without them. */
+	if (was_current && sent)
+		peer_fail_backlog(peer, error);
+	if (other)
+		use_channel(peer, other);
+	else if (list_empty(&peer->channels) && !timer_running(&peer->retry))
+		give_up(peer, error);
+}

@@ -1,0 +1,98 @@
+/*
+ * A peer is another endpoint, known by its canonical address. It exists apart from any fi_addr_t,
+ * since its messages can come before its AV entry, and only while something refers to it. All
+ * requests to it go through one channel, in order; replies go back the way that theirs came.
+ */
+#ifndef WEFT_PROTOCOL_PEER_H
+#define WEFT_PROTOCOL_PEER_H
+
+#include "base/hash.h"
+#include "protocol/link.h"
+
+/* A sender makes a pass after this much, to hear of throttling and of death. */
+#define PEER_ALLOWANCE (256 * 1024)
+/* What each message counts toward that, beyond its bytes. */
+#define MESSAGE_WEIGHT 64
+
+struct directory {
+	struct hash table;
+	struct list peers;
+};
+
+struct peer {
+	/* The channel, while a small message may go straight to it: nothing waits or holds back. */
+	struct channel *express;
+	int64_t allowance;
+	/* What receives name as their source: the peer, or its twin in a shared receive context. */
+	struct peer *identity;
+	fi_addr_t source; /* for FI_SOURCE; FI_ADDR_NOTAVAIL is looked up again */
+	size_t references;
+	bool died; /* the last that we know of it is a failure */
+
+	bool was_up;	   /* so it gets no grace period */
+	bool left;	   /* it closed in good order, so receives directed at it stay */
+	bool inject_waits; /* an inject was turned away while connecting */
+	int inject_error;  /* for when it comes back */
+	struct port *port; /* NULL for a twin */
+	struct channel *channel;
+	struct channel *successor; /* takes over from `channel` once that has been flushed */
+	struct list channels;
+	struct list
+		backlog; /* operations whose frames are not all sent; the first may be started */
+
+	/* The gate: started operations that later ones may have to wait for. */
+	size_t started;
+	size_t long_reads;
+	size_t barriers;
+
+	struct timer retry;
+	uint64_t give_up_at;
+	unsigned int attempts;
+
+	struct directory *directory;
+	struct hash_node node;
+	struct list entry;
+	size_t name_size;
+	_Alignas(8) uint8_t name[];
+};
+
+void directory_init(struct directory *directory);
+
+/* A new reference to the peer of that name, which is made if need be. NULL without memory. */
+struct peer *directory_get(struct directory *directory, const void *name, size_t size);
+
+void peer_free(struct peer *peer);
+
+static inline struct peer *peer_hold(struct peer *peer)
+{
+	peer->references++;
+	return peer;
+}
+
+static inline void peer_release(struct peer *peer)
+{
+	if (unlikely(--peer->references == 0))
+		peer_free(peer);
+}
+
+/* Starts to connect, unless there is a channel or an attempt is due. The caller holds the peer. */
+void peer_connect(struct peer *peer);
+
+/* Recomputes `express`. */
+void peer_update(struct peer *peer);
+
+void peer_add_channel(struct peer *peer, struct channel *channel);
+
+/* The peer's handshake has come on a channel that it opened. */
+void peer_choose_channel(struct peer *peer, struct channel *channel);
+
+/* A channel has closed, and its operations have failed. `sent` if it ever carried a frame. */
+void peer_lose_channel(struct peer *peer, bool was_current, bool sent, int error);
+
+/* Fails all that waits for a channel. */
+void peer_fail_backlog(struct peer *peer, int error);
+
+/* Its address in the FI_ADDR_STR notation. */
+const char *peer_describe(const struct peer *peer, char *text, size_t size);
+
+#endif

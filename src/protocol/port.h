@@ -1,0 +1,136 @@
+/*
+ * A port is everything behind one address: a link, its channels and peers, and the operations in
+ * flight. An ordinary endpoint has one to itself; the contexts of a scalable endpoint share one.
+ */
+#ifndef WEFT_PROTOCOL_PORT_H
+#define WEFT_PROTOCOL_PORT_H
+
+#include "protocol/op.h"
+#include "protocol/peer.h"
+
+#define PORT_LINK_KINDS 4
+
+/* A receive context, as arriving frames see it. */
+struct receiver {
+	struct queue *queue;
+	struct endpoint *endpoint; /* NULL until it is enabled */
+};
+
+/* The peer's half of the handshake, checked. */
+struct greeting {
+	const void *name;
+	size_t name_size;
+	const void *private_data;
+	size_t private_size;
+};
+
+/* What differs between connectionless, connected and passive endpoints. */
+struct port_role {
+	enum fi_ep_type type;
+	void (*greeted)(struct channel *channel, const struct greeting *greeting);
+	/* Optional. */
+	void (*rejected)(struct channel *channel, const void *private_data, size_t size);
+	void (*ended)(struct port *port, const struct channel_state *state);
+};
+
+struct port {
+	/* Peers by fi_addr_t, filled in at first use. Valid below view.limit. */
+	struct av_view view;
+	uint64_t route_mask; /* 0 for a connected endpoint, whose every address is routes[0] */
+	struct peer **routes;
+	struct receiver *receivers;
+	size_t receiver_count;
+	struct worker *worker; /* set while it is started */
+
+	size_t route_count;
+	struct op_table ops;
+	size_t request_limit;
+	size_t held_bytes; /* of unmatched messages */
+	bool throttling;
+	bool closing;	/* it takes no more requests, and its channels are not replaced */
+	bool stopping;	/* its endpoint is closing too, so receives end in silence */
+	uint64_t order; /* msg_order */
+
+	const struct port_role *role;
+	struct endpoint *owner; /* NULL for a passive endpoint */
+	struct av *av;
+	struct directory directory;
+	struct directory *twins; /* a shared receive context's */
+	struct list channels;
+	struct link *link;
+	struct link_config config;
+	const struct transport *transport;
+	struct fi_provider *provider;
+	const struct settings *settings;
+	_Alignas(8) uint8_t wanted_name[ADDRESS_MAX];
+	uint64_t incarnation;
+	uint64_t key_digest;
+
+	/* Of the channels that have closed. */
+	struct traffic traffic;
+	struct {
+		const char *kind;
+		uint64_t sent;
+	} by_link[PORT_LINK_KINDS];
+};
+
+/* `info` must outlive it. Returns 0, or an error for a malformed src_addr. */
+int port_init(struct port *port, const struct port_role *role, struct fabric *fabric,
+	      struct endpoint *owner, const struct fi_info *info);
+void port_destroy(struct port *port);
+
+/* fi_setname and fi_getname. Both make the link, if there is none yet. */
+int port_set_name(struct port *port, const void *name, size_t size);
+int port_get_name(struct port *port, void *name, size_t *size);
+void port_close_link(struct port *port);
+
+/* The rest is called inside the worker. */
+
+int port_start(struct port *port, struct worker *worker);
+
+/* Waits, for at most the linger time, until what `endpoint`, or anyone if NULL, sent has left. */
+void port_drain(struct port *port, const struct endpoint *endpoint);
+
+/* Fails all that still uses the memory of one of the port's contexts. */
+void port_abandon(struct port *port, const struct endpoint *endpoint);
+
+/* Drains, says goodbye on every channel, and closes them. */
+void port_disconnect(struct port *port);
+
+/* After port_disconnect() and once nothing else refers to its peers. */
+void port_stop(struct port *port);
+
+/* A new reference, or NULL without memory. */
+struct peer *port_get_peer(struct port *port, const void *name, size_t size);
+
+/* The peer for an fi_addr_t without a receive context, or NULL if that takes a closer look. */
+static inline struct peer *port_known_peer(const struct port *port, fi_addr_t address)
+{
+	uint64_t index = address & port->route_mask;
+
+	if (unlikely(index >= atomic_load_explicit(&port->view.limit, memory_order_relaxed)))
+		return NULL;
+	return port->routes[index];
+}
+
+/* Any fi_addr_t: its peer, which the port holds, and its receive context. Logs a refusal. */
+int port_route(struct port *port, fi_addr_t address, struct peer **peer, size_t *context);
+
+/* Makes a connected endpoint's one route, which takes over the reference. It opens with view.limit.
+ */
+int port_set_partner(struct port *port, struct peer *peer);
+
+fi_addr_t port_look_up_source(struct port *port, struct peer *peer);
+
+/* What a completion shows as the source of a peer's message. */
+static inline fi_addr_t port_source(struct port *port, struct peer *peer)
+{
+	if (likely(peer->source != FI_ADDR_NOTAVAIL &&
+		   !atomic_load_explicit(&port->view.stale, memory_order_relaxed)))
+		return peer->source;
+	return port_look_up_source(port, peer);
+}
+
+void port_count_traffic(struct port *port, const struct channel *channel);
+
+#endif

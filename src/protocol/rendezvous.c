@@ -1,0 +1,133 @@
+/* Both ends of a rendezvous, for messages, writes and reads alike. */
+#include "protocol/rendezvous.h"
+
+#include "protocol/channel.h"
+#include "protocol/transmit.h"
+
+bool rendezvous_expose(struct op *op, bool writable, struct bulk_key *key)
+{
+	struct channel *channel = op->channel;
+	const struct channel_ops *ops = channel->ops;
+	struct iovec buffer;
+
+	/* An inject's payload may yet move, into a copy. */
+	if (!ops->expose || (writable && !ops->put) || op->length < channel->bulk_size ||
+	    op->count != 1 || !op->length || (op->flags & FI_INJECT))
+		return false;
+	buffer = (struct iovec){ op->iov->iov_base, op->length };
+	op->exposed = ops->expose(channel, &buffer, writable, key, &op->exposure) == 0;
+	return op->exposed;
+}
+
+void rendezvous_append_offer(struct op *op, const struct bulk_key *key)
+{
+	struct wire_offer offer = { .length = htole64(op->length), .id = htole64(op->id) };
+
+	if (key) {
+		offer.address = htole64(key->address);
+		offer.key = htole64(key->key);
+		op->control |= FRAME_BULK;
+	}
+	memcpy((char *)op->own_head + op->head_size, &offer, sizeof(offer));
+	op->head = op->own_head;
+	op->head_size += sizeof(offer);
+}
+
+bool rendezvous_take_offer(struct frame *frame, struct offer *offer, size_t *length)
+{
+	struct wire_offer wire;
+
+	if (!frame_take(frame, &wire, sizeof(wire)))
+		return false;
+	*offer = (struct offer){ le64toh(wire.id),
+				 { le64toh(wire.address), le64toh(wire.key) },
+				 frame->control & FRAME_BULK };
+	*length = le64toh(wire.length);
+	return true;
+}
+
+void rendezvous_say_done(struct channel *channel, uint64_t id, int error, const char *why)
+{
+	transmit_control(channel, OP_DONE, id, (uint64_t)-error, why,
+			 error && why ? strlen(why) : 0);
+}
+
+void link_bulk_done(struct channel *channel, struct bulk *bulk, int error)
+{
+	struct op *op = container_of(bulk, struct op, bulk);
+	uint64_t id = op->remote_id;
+
+	op_end(op, error);
+	rendezvous_say_done(channel, id, error, "the link could not copy the data");
+}
+
+/* Returns true if the copy has been started, or no copy is needed. */
+static bool copy_in_bulk(struct op *op, const struct offer *offer,
+			 int (*copy)(struct channel *, struct bulk *))
+{
+	struct channel *channel = op->channel;
+	int result = 0;
+
+	op->stage = STAGE_SENT;
+	op->remote_id = offer->id;
+	if (op->length) {
+		if (!offer->has_key || !copy || op->count > IOV_LIMIT ||
+		    channel->state.phase == PHASE_DOWN)
+			return false;
+		op->bulk.count = iov_slice(op->bulk.iov, op->iov, op->count, 0, op->length);
+		op->bulk.length = op->length;
+		op->bulk.remote = offer->key;
+		result = copy(channel, &op->bulk);
+	}
+	if (!result)
+		link_bulk_done(channel, &op->bulk, 0);
+	return result >= 0;
+}
+
+void rendezvous_pull(struct op *op, const struct offer *offer)
+{
+	uint64_t length = htole64(op->length);
+
+	if (copy_in_bulk(op, offer, op->channel->ops->get))
+		return;
+	if (op_assign_id(op)) {
+		link_channel_down(op->channel, -FI_ENOMEM);
+		return;
+	}
+	op->expects = EXPECT_DATA;
+	transmit_control(op->channel, OP_CLEAR, offer->id, op->id, &length, sizeof(length));
+}
+
+void rendezvous_push(struct op *op, const struct offer *offer)
+{
+	if (!copy_in_bulk(op, offer, op->channel->ops->put))
+		transmit_stream(op, offer->id);
+}
+
+void rendezvous_on_clear(struct channel *channel, struct frame *frame)
+{
+	struct op *op = op_find(channel, frame->tag, EXPECT_CLEAR);
+	uint64_t length;
+
+	if (!op || !frame_take(frame, &length, sizeof(length)) ||
+	    le64toh(length) - 1 >= op->length) {
+		channel_violation(channel, "a request for data that was not offered");
+		return;
+	}
+	op->length = le64toh(length);
+	transmit_stream(op, frame->data);
+}
+
+void rendezvous_on_done(struct channel *channel, struct frame *frame)
+{
+	struct op *op = op_find(channel, frame->tag, EXPECT_DONE);
+
+	if (!op) {
+		channel_violation(channel, "a reply to nothing");
+		return;
+	}
+	if (frame->data)
+		op_note_error(op, wire_error(frame->data), frame->payload, frame->length);
+	op->expects = 0;
+	op_release(op);
+}

@@ -1,0 +1,35 @@
+/*
+ * Payloads that wait at their source until the other side has a place for them. That side copies
+ * them itself if the link has bulk copies, and otherwise asks for DATA frames.
+ */
+#ifndef WEFT_PROTOCOL_RENDEZVOUS_H
+#define WEFT_PROTOCOL_RENDEZVOUS_H
+
+#include "protocol/op.h"
+
+/* A wire_offer, read. */
+struct offer {
+	uint64_t id;
+	struct bulk_key key;
+	bool has_key;
+};
+
+/* Lets the peer at the operation's payload, if the link can and it is long enough to pay. */
+bool rendezvous_expose(struct op *op, bool writable, struct bulk_key *key);
+
+/* Adds a wire_offer to the operation's own head. `key` may be NULL. */
+void rendezvous_append_offer(struct op *op, const struct bulk_key *key);
+
+bool rendezvous_take_offer(struct frame *frame, struct offer *offer, size_t *length);
+
+/* These move op->length bytes, from the peer or to it, and then release a hold. */
+void rendezvous_pull(struct op *op, const struct offer *offer);
+void rendezvous_push(struct op *op, const struct offer *offer);
+
+/* Ends the peer's operation with no data. `why` is for an error. */
+void rendezvous_say_done(struct channel *channel, uint64_t id, int error, const char *why);
+
+void rendezvous_on_clear(struct channel *channel, struct frame *frame);
+void rendezvous_on_done(struct channel *channel, struct frame *frame);
+
+#endif

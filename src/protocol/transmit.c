@@ -1,0 +1,305 @@
+/*
+ * A channel has three sources of frames: control replies, which go first; the peer's backlog of
+ * requests, strictly in order; and streams of reply data, which take turns with the backlog.
+ */
+#include "protocol/transmit.h"
+
+#include <stdlib.h>
+
+#include "protocol/channel.h"
+
+/* A frame that was not taken, because the link is full or the channel has failed. */
+#define BLOCKED (-FI_EAGAIN)
+
+static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		     const void *payload, size_t length)
+{
+	if (!channel->ops->send(channel, frame_with_length(control, length), tag, data, payload,
+				length))
+		return 0;
+	channel->state.blocked = true;
+	return BLOCKED;
+}
+
+/* One frame with the payload that `iov` describes, by whichever call of the link suits it. */
+static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t data,
+		     const struct iovec *iov, size_t count, size_t length)
+{
+	struct channel *channel = op->channel;
+	struct pool *transfers = &op->port->ops.transfers;
+	struct transfer *transfer;
+	int result;
+
+	if (count <= 1 && length <= channel->send_size)
+		return send_copy(channel, control, tag, data, count ? iov->iov_base : NULL, length);
+	if (length <= CHANNEL_SEND_MIN) {
+		char gathered[CHANNEL_SEND_MIN];
+
+		iov_gather(gathered, iov, count, 0, length);
+		return send_copy(channel, control, tag, data, gathered, length);
+	}
+	transfer = pool_get(transfers);
+	if (!transfer) {
+		link_channel_down(channel, -FI_ENOMEM);
+		return BLOCKED;
+	}
+	transfer->control = frame_with_length(control, length);
+	transfer->tag = tag;
+	transfer->data = data;
+	transfer->count = iov_slice(transfer->iov, iov, count, 0, length);
+	result = channel->ops->post(channel, transfer);
+	if (result == LINK_PENDING) {
+		transfer->op = op;
+		op->holds++;
+		list_append(&channel->state.transfers, &transfer->entry);
+		return 0;
+	}
+	pool_put(transfers, transfer);
+	channel->state.blocked = result != 0;
+	return result ? BLOCKED : 0;
+}
+
+void link_transfer_done(struct channel *channel, struct transfer *transfer)
+{
+	struct op *op = transfer->op;
+
+	list_remove(&transfer->entry);
+	pool_put(&op->port->ops.transfers, transfer);
+	op_release(op);
+}
+
+/* The hold for sending passes to the acknowledgement or the reply, if there is to be one. */
+static void all_sent(struct op *op)
+{
+	op->stage = STAGE_SENT;
+	list_remove(&op->entry);
+	if (op->expects)
+		return;
+	if (op->wants_ack)
+		list_append(&op->channel->state.unacked, &op->entry);
+	else
+		op_release(op);
+}
+
+static uint64_t last_frame_flags(const struct op *op)
+{
+	if (op->expects)
+		return 0;
+	return (op->wants_ack ? FRAME_WANTS_ACK : 0) |
+	       (op->flags & FI_COMPLETION ? FRAME_MAY_WAIT : 0);
+}
+
+static int send_first(struct op *op)
+{
+	struct iovec iov[1 + IOV_LIMIT] = { { (void *)op->head, op->head_size } };
+	size_t count = op->head_size != 0, length = op->head_size;
+	uint64_t flags = op->body_opcode ? FRAME_MAY_WAIT | FRAME_CONTINUES : last_frame_flags(op);
+
+	if (op->whole) {
+		for (size_t i = 0; i < op->count; i++)
+			iov[count++] = op->iov[i];
+		length += op->length;
+	}
+	if (send_list(op, op->control | flags, op->tag, op->data, iov, count, length))
+		return BLOCKED;
+	op->channel->state.traffic.sent += op->endpoint != NULL;
+	op->channel->state.traffic.bytes_sent += op->size;
+	if (op->body_opcode)
+		op->stage = STAGE_BODY;
+	else
+		all_sent(op);
+	return 0;
+}
+
+static int send_body(struct op *op)
+{
+	struct iovec iov[IOV_LIMIT];
+	size_t count = iov_slice(iov, op->iov, op->count, op->moved,
+				 min_size(op->length - op->moved, op->channel->frame_size));
+	size_t length = iov_length(iov, count);
+	bool last = op->moved + length == op->length;
+
+	if (send_list(op, op->body_opcode | (last ? last_frame_flags(op) : 0), op->remote_id,
+		      op->moved, iov, count, length))
+		return BLOCKED;
+	op->moved += length;
+	if (last)
+		all_sent(op);
+	return 0;
+}
+
+static bool held_at_gate(const struct peer *peer, const struct op *op)
+{
+	bool only_reads = (op->flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ);
+	bool may_pass_reads =
+		only_reads || ((op->flags & FI_SEND) && !(op->port->order & FI_ORDER_SAR));
+
+	return peer->barriers || (peer->long_reads && !may_pass_reads) ||
+	       ((op->flags & FI_FENCE) && peer->started);
+}
+
+static void start(struct op *op, struct channel *channel)
+{
+	struct peer *peer = op->peer;
+	int error;
+
+	op_attach(op, channel);
+	op->stage = STAGE_FIRST;
+	op->gate = GATE_FENCES;
+	error = op->compose(op);
+	/* Until the peer has answered, it may yet turn us away. */
+	op->wants_ack = op->wants_ack || !channel->state.answered;
+	peer->started++;
+	peer->long_reads += op->gate == GATE_LONG_READ;
+	peer->barriers += op->gate == GATE_BARRIER;
+	if (error)
+		link_channel_down(channel, error);
+}
+
+static bool can_send(const struct channel *channel)
+{
+	return !channel->state.blocked && channel->state.phase != PHASE_DOWN;
+}
+
+static bool send_control(struct channel *channel)
+{
+	if (send_first(list_first(&channel->state.controls, struct op, entry)))
+		return false;
+	channel->state.greeted = true;
+	return true;
+}
+
+/* These return true if a frame was sent. */
+
+static bool send_request(struct channel *channel)
+{
+	struct peer *peer = channel->state.peer;
+	struct op *op;
+
+	if (!peer || peer->channel != channel || list_empty(&peer->backlog) || !can_send(channel))
+		return false;
+	op = list_first(&peer->backlog, struct op, entry);
+	if (op->stage == STAGE_WAITING) {
+		if (held_at_gate(peer, op))
+			return false;
+		start(op, channel);
+	}
+	if (!can_send(channel) || (op->stage == STAGE_FIRST && op->body_opcode && send_first(op)))
+		return false;
+	return !(op->stage == STAGE_FIRST ? send_first(op) : send_body(op));
+}
+
+static bool send_stream(struct channel *channel)
+{
+	return !list_empty(&channel->state.streams) && can_send(channel) &&
+	       !send_body(list_first(&channel->state.streams, struct op, entry));
+}
+
+void transmit_pump(struct channel *channel)
+{
+	struct channel_state *state = &channel->state;
+	bool busy = true;
+
+	while (!list_empty(&state->controls) && can_send(channel) && send_control(channel))
+		continue;
+	if (state->acks_owed && can_send(channel))
+		transmit_control(channel, OP_ACK | FRAME_MAY_WAIT, 0, 0, NULL, 0);
+	while (busy && state->greeted) {
+		/* Whichever is not served first when the link fills up is served first next time.
+		 */
+		state->streams_first = !state->streams_first;
+		busy = state->streams_first && send_stream(channel);
+		busy = send_request(channel) || busy;
+		busy = (!state->streams_first && send_stream(channel)) || busy;
+	}
+	if (state->peer)
+		peer_update(state->peer);
+}
+
+bool transmit_try(struct op *op)
+{
+	struct peer *peer = op->peer;
+	struct channel *channel = peer->channel;
+
+	if (!channel || !channel->state.greeted || !can_send(channel) ||
+	    !list_empty(&peer->backlog) || held_at_gate(peer, op))
+		return false;
+	start(op, channel);
+	if (op->gate != GATE_FENCES)
+		peer->express = NULL;
+	if (op->body_opcode) {
+		transmit_enqueue(op);
+		return true;
+	}
+	return can_send(channel) && !send_first(op);
+}
+
+void transmit_enqueue(struct op *op)
+{
+	struct peer *peer = peer_hold(op->peer);
+
+	list_append(&peer->backlog, &op->entry);
+	peer->express = NULL;
+	peer_connect(peer);
+	if (peer->channel && !peer->channel->state.blocked)
+		transmit_pump(peer->channel);
+	peer_release(peer);
+}
+
+void transmit_control(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		      const void *payload, size_t size)
+{
+	struct channel_state *state = &channel->state;
+	struct op *op;
+
+	if (state->phase == PHASE_DOWN)
+		return;
+	control |= (uint64_t)state->acks_owed << FRAME_ACKS_SHIFT;
+	state->acks_owed = 0;
+	if (list_empty(&state->controls) && !state->blocked && size <= channel->send_size &&
+	    !send_copy(channel, control, tag, data, payload, size)) {
+		state->greeted = true;
+		return;
+	}
+	op = op_new_reply(channel, NULL);
+	if (!op)
+		return;
+	op->head = size <= sizeof(op->own_head) ? op->own_head : (op->buffer = malloc(size));
+	if (!op->head) {
+		link_channel_down(channel, -FI_ENOMEM);
+		return;
+	}
+	copy_bytes((void *)op->head, payload, size);
+	op->head_size = size;
+	op->control = control;
+	op->tag = tag;
+	op->data = data;
+	op->stage = STAGE_FIRST;
+	list_append(&state->controls, &op->entry);
+	if (!state->blocked)
+		channel_schedule(channel);
+}
+
+void transmit_stream(struct op *op, uint64_t remote_id)
+{
+	op->stage = STAGE_BODY;
+	op->body_opcode = OP_DATA;
+	op->expects = 0;
+	op->remote_id = remote_id;
+	list_append(&op->channel->state.streams, &op->entry);
+	transmit_pump(op->channel);
+}
+
+void transmit_acknowledged(struct channel *channel, size_t count)
+{
+	struct list *unacked = &channel->state.unacked;
+
+	for (; count && !list_empty(unacked); count--) {
+		struct op *op = list_first(unacked, struct op, entry);
+
+		list_remove(&op->entry);
+		op_release(op);
+	}
+	if (count)
+		channel_violation(channel, "an acknowledgement of nothing");
+}

@@ -1,0 +1,153 @@
+/* What each frame means. All numbers are little-endian. */
+#ifndef WEFT_PROTOCOL_WIRE_H
+#define WEFT_PROTOCOL_WIRE_H
+
+#include <rdma/fi_errno.h>
+
+#include "protocol/frame.h"
+
+/*
+ * opcode        tag         data     payload
+ * HELLO         magic       version  wire_hello, name, private data
+ * GOODBYE       magic       reason   private data
+ * ACK           -           -        -
+ * FAIL          -           errno    why, as text; stands for one acknowledgement
+ * THROTTLE      -           1 or 0   -
+ * MESSAGE       tag         CQ data  the message
+ * LONG_MESSAGE  tag         CQ data  its length; MORE frames follow
+ * OFFER         tag         CQ data  wire_offer; answered by CLEAR or DONE once matched
+ * MORE          -           offset   the next bytes of the last LONG_MESSAGE or WRITE
+ * CLEAR         sender's id our id   how many bytes to send as DATA
+ * DATA          id          offset   bytes for the operation with that id
+ * DONE          id          errno    why, as text; ends an offer, read or fetch without DATA
+ * WRITE         access      CQ data  wire_ranges, then the bytes, a wire_offer or MORE frames
+ * READ          access      -        wire_ranges, and a wire_offer with FRAME_BULK
+ * ATOMIC        access      CQ data  wire_ranges, operands, values to compare
+ */
+enum opcode {
+	OP_HELLO = 1,
+	OP_GOODBYE,
+	OP_ACK,
+	OP_FAIL,
+	OP_THROTTLE,
+	OP_MESSAGE,
+	OP_LONG_MESSAGE,
+	OP_OFFER,
+	OP_MORE,
+	OP_CLEAR,
+	OP_DATA,
+	OP_DONE,
+	OP_WRITE,
+	OP_READ,
+	OP_ATOMIC,
+	OPCODES
+};
+
+/* Which of a receive context's queues a message is for. */
+enum queue_kind {
+	QUEUE_MSG,
+	QUEUE_TAGGED,
+	QUEUE_COLLECTIVE,
+	QUEUE_KINDS
+};
+
+#define FRAME_OPCODE_MASK UINT64_C(0x1f)
+#define FRAME_QUEUE_SHIFT 5
+#define FRAME_QUEUE_MASK (UINT64_C(3) << FRAME_QUEUE_SHIFT)
+#define FRAME_CQ_DATA (UINT64_C(1) << 7)
+#define FRAME_WANTS_ACK (UINT64_C(1) << 8) /* once it has been carried out */
+#define FRAME_BULK (UINT64_C(1) << 9)	   /* its wire_offer has a key */
+#define FRAME_CONTEXT_MASK ((uint64_t)(FRAME_CONTEXTS - 1) << FRAME_CONTEXT_SHIFT)
+#define FRAME_ACKS_MASK ((uint64_t)FRAME_ACKS_MAX << FRAME_ACKS_SHIFT)
+
+enum goodbye {
+	GOODBYE_CLOSED,
+	GOODBYE_RETIRED,
+	GOODBYE_REJECTED,
+	GOODBYE_WRONG_KEY,
+	GOODBYE_WRONG_VERSION,
+	GOODBYE_WRONG_TYPE,
+	GOODBYES
+};
+
+/* The most that a connection request, or its answer, carries for the application. */
+#define PRIVATE_DATA_LIMIT 256
+/* Reads up to this size are copied as they arrive, so no later write can change their result. */
+#define READ_COPY_LIMIT 4096
+/* Bytes of operand in one atomic operation. */
+#define ATOMIC_LIMIT ((size_t)16 * 1024)
+
+struct wire_hello {
+	uint64_t incarnation; /* tells a restarted endpoint from its predecessor */
+	uint64_t key_digest;
+	uint32_t features; /* none yet; unknown ones are ignored */
+	uint16_t name_size;
+	uint16_t endpoint_type;
+};
+
+struct wire_offer {
+	uint64_t length;
+	uint64_t id;
+	uint64_t address;
+	uint64_t key;
+};
+
+struct wire_range {
+	uint64_t address;
+	uint64_t length;
+	uint64_t key;
+};
+
+_Static_assert(sizeof(struct wire_hello) == 24 && sizeof(struct wire_offer) == 32 &&
+		       sizeof(struct wire_range) == 24,
+	       "wire structs have no padding");
+
+/* The access word: bits 0-3 ranges, 4-11 datatype, 12-19 operation, 20-23 form, 24-63 id. */
+#define ACCESS_RANGES_MASK 0xf
+#define ACCESS_DATATYPE_SHIFT 4
+#define ACCESS_OP_SHIFT 12
+#define ACCESS_FORM_SHIFT 20
+#define ACCESS_ID_SHIFT 24
+
+/* A frame as it arrives, for the handlers of opcodes. */
+struct frame {
+	uint64_t control;
+	uint64_t tag;
+	uint64_t data;
+	const char *payload; /* may be unaligned, and may change if the peer is faulty: copy once */
+	size_t length;
+};
+
+static inline enum opcode frame_opcode(uint64_t control)
+{
+	return (enum opcode)(control & FRAME_OPCODE_MASK);
+}
+
+static inline enum queue_kind frame_queue(uint64_t control)
+{
+	return (enum queue_kind)((control & FRAME_QUEUE_MASK) >> FRAME_QUEUE_SHIFT);
+}
+
+static inline size_t frame_context(uint64_t control)
+{
+	return (control & FRAME_CONTEXT_MASK) >> FRAME_CONTEXT_SHIFT;
+}
+
+/* A peer's errno as one of our negative errors. */
+static inline int wire_error(uint64_t number)
+{
+	return number && number < FI_ERRNO_MAX ? -(int)number : -FI_EOTHER;
+}
+
+/* Takes the next `size` bytes off the payload. Returns false if there are fewer. */
+static inline bool frame_take(struct frame *frame, void *result, size_t size)
+{
+	if (frame->length < size)
+		return false;
+	__builtin_memcpy(result, frame->payload, size);
+	frame->payload += size;
+	frame->length -= size;
+	return true;
+}
+
+#endif
