@@ -36,6 +36,7 @@ dnl   WEFT_PROVIDER([verbs], [dl], [ibverbs rdmacm hwloc numa])
 dnl Makefile.am says what else a new provider needs.
 
 WEFT_PROVIDER([tcp], [yes])
+WEFT_PROVIDER([udp], [yes])
 
 WEFT_PROVIDERS_DONE
 

@@ -6,6 +6,9 @@
 #include "object/offer.h"
 #include "udp/udp.h"
 
+/* Provider-specific, and "WU": the reliable protocol is not that of libfabric's ofi_rxd. */
+#define PROTOCOL 0x80005755U
+
 struct fi_provider *udp_provider_ini(void);
 
 static struct fi_provider provider;
@@ -27,11 +30,12 @@ static struct fi_info *make_templates(void)
 		info_free(plain);
 		return NULL;
 	}
-	reliable->ep_attr->protocol = FI_PROTO_RXD;
+	reliable->ep_attr->protocol = PROTOCOL;
 	reliable->next = plain;
 	plain->caps |= FI_MULTICAST;
 	plain->ep_attr->protocol = FI_PROTO_UDP;
 	plain->ep_attr->max_msg_size = UDP_PAYLOAD_MAX;
+	plain->domain_attr->max_ep_stx_ctx = reliable->domain_attr->max_ep_stx_ctx;
 	return reliable;
 }
 
