@@ -87,3 +87,4 @@ include fabtests/faults/Makefile.include
 include prov/udp/Makefile.include
 include prov/tcp/Makefile.include
 include fabtests/tcp/Makefile.include
+include fabtests/fuzz/Makefile.include
