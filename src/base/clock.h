@@ -18,10 +18,8 @@ static inline uint64_t clock_read(clockid_t clock)
 	return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
-static inline uint64_t clock_now(void)
-{
-	return clock_read(CLOCK_MONOTONIC);
-}
+/* Not inline: a worker tells the real clock from a simulated one by this function's address. */
+uint64_t clock_now(void);
 
 /* Several times cheaper, and behind by up to one scheduler tick. */
 static inline uint64_t clock_coarse(void)
