@@ -55,7 +55,11 @@ static size_t describe(struct context *context, const struct outgoing_packet *pa
 	size_t padding = packet_padding(packet->length), count = 1;
 
 	vectors[0] = (struct iovec){ request, sizeof(*request) };
-	count += iov_slice(vectors + count, packet->iov, packet->count, 0, packet->length);
+	/* The driver refuses an empty vector. */
+	for (size_t i = 0; i < packet->count; i++) {
+		if (packet->iov[i].iov_len)
+			vectors[count++] = packet->iov[i];
+	}
 	if (padding)
 		vectors[count++] = (struct iovec){ &sdma->padding, padding };
 	request->info = (struct sdma_req_info){
