@@ -148,12 +148,15 @@ static uint64_t next_nap(void)
 
 static void *run_engine(void *unused)
 {
+	uint64_t earlier_threads = host.engine_time;
+
 	pthread_mutex_lock(&host.lock);
 	while (host.assigned) {
 		uint64_t nap;
 
 		host_step();
 		nap = next_nap();
+		host.engine_time = earlier_threads + clock_read(CLOCK_THREAD_CPUTIME_ID);
 		pthread_mutex_unlock(&host.lock);
 		wire_wait(nap);
 		pthread_mutex_lock(&host.lock);
@@ -208,5 +211,6 @@ void host_forget(void)
 	wire_forget();
 	memset(host.units, 0, sizeof(host.units));
 	host.number = 0;
+	host.engine_time = 0;
 	running = false;
 }

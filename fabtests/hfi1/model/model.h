@@ -135,6 +135,7 @@ struct host {
 	pthread_mutex_t lock;
 	_Atomic unsigned file_limit; /* no slot from here on has ever been used */
 	_Atomic unsigned assigned;
+	_Atomic uint64_t engine_time; /* the processor time of the engine's thread */
 	struct context contexts[MAX_FILES];
 	struct unit units[MAX_UNITS];
 
@@ -204,7 +205,8 @@ static inline struct context *next_context(struct context *context)
 	return NULL;
 }
 
-/* preload.c; needs no lock */
+/* preload.c; these need no lock */
+uint64_t clock_read(clockid_t clock);
 uint64_t clock_now(void);
 
 /* host.c */

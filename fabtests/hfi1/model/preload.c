@@ -82,12 +82,17 @@ __attribute__((destructor)) static void finish(void)
 	unlock();
 }
 
-uint64_t clock_now(void)
+uint64_t clock_read(clockid_t clock)
 {
 	struct timespec now;
 
-	NEXT(clock_gettime)(CLOCK_MONOTONIC, &now);
+	NEXT(clock_gettime)(clock, &now);
 	return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+uint64_t clock_now(void)
+{
+	return clock_read(CLOCK_MONOTONIC);
 }
 
 static bool starts_with(const char *text, const char *prefix)
@@ -314,10 +319,18 @@ int epoll_wait(int fd, struct epoll_event *events, int count, int timeout)
 	return NEXT(epoll_wait)(fd, events, count, timeout);
 }
 
+/* An adapter works at no cost to the processor, so the process's time leaves the engine out. */
 int clock_gettime(clockid_t clock, struct timespec *time)
 {
+	uint64_t engine_time, used;
+
 	host_attend(false);
-	return NEXT(clock_gettime)(clock, time);
+	if (clock != CLOCK_PROCESS_CPUTIME_ID)
+		return NEXT(clock_gettime)(clock, time);
+	engine_time = host.engine_time;
+	used = clock_read(clock) - engine_time;
+	*time = (struct timespec){ (time_t)(used / SECOND), (long)(used % SECOND) };
+	return 0;
 }
 
 int sched_yield(void)
