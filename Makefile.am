@@ -88,3 +88,6 @@ include prov/udp/Makefile.include
 include prov/tcp/Makefile.include
 include fabtests/tcp/Makefile.include
 include fabtests/fuzz/Makefile.include
+include fabtests/udp/Makefile.include
+include prov/opx/Makefile.include
+include fabtests/hfi1/Makefile.include

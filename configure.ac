@@ -37,6 +37,7 @@ dnl Makefile.am says what else a new provider needs.
 
 WEFT_PROVIDER([tcp], [yes])
 WEFT_PROVIDER([udp], [yes])
+WEFT_PROVIDER([opx], [dl], [hwloc numa])
 
 WEFT_PROVIDERS_DONE
 

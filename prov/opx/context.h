@@ -27,6 +27,7 @@ struct pio {
 	unsigned int blocks;
 	unsigned int position;
 	unsigned int written; /* compared with the credit word, so modulo 2048 as well */
+	bool congested;
 };
 
 struct sdma {

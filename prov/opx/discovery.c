@@ -14,6 +14,7 @@
 #include "object/settings.h"
 #include "opx/adapter.h"
 #include "opx/address.h"
+#include "placement/placement.h"
 
 /*
  * The top bit marks a provider's own protocol. Any version of FI_PROTO_OPX would be a promise to
@@ -136,6 +137,7 @@ int opx_discover(struct fi_provider *provider, uint32_t version, const char *nod
 			      "no match: no adapter that FI_OPX_HFI_SELECT allows can be used\n");
 	if (read_ends(provider, node, service, flags, hints, &ends))
 		return -FI_ENODATA;
+	placement_sort(adapters, count, sizeof(*adapters), offsetof(struct adapter, name));
 	for (size_t i = 0; i < count; i++) {
 		if (ends.source.magic && opx_address_lid(&ends.source) != adapters[i].lid)
 			continue;

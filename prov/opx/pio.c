@@ -8,6 +8,9 @@
 
 #define BLOCK_WORDS (BLOCK_SIZE / sizeof(uint64_t))
 
+/* Several times what the largest ring takes to drain at the link's speed */
+#define CREDIT_PATIENCE (30 * MICROSECOND)
+
 #ifdef __x86_64__
 void pio_fence(void)
 {
@@ -61,17 +64,41 @@ static void store_payload(struct pio *pio, const struct iovec *iov, size_t count
 	}
 }
 
+static inline unsigned int count_room(const struct pio *pio)
+{
+	/* Pairs with the adapter's write-back, which follows its last read of the freed blocks. */
+	uint64_t credits = le64toh(atomic_load_explicit(pio->credit_word, memory_order_acquire));
+
+	if (unlikely(credits & CREDIT_HALTED))
+		return 0;
+	return pio->blocks - ((pio->written - credits) & CREDIT_COUNTER_MASK);
+}
+
+/*
+ * A packet that is left over needs another call, which the sender of an inject does not promise.
+ * So wait for a moment, unless the last wait was in vain: then the fabric is holding us back.
+ */
+static out_of_line unsigned int await_room(struct pio *pio, unsigned int blocks)
+{
+	uint64_t deadline = pio->congested ? 0 : clock_now() + CREDIT_PATIENCE;
+	unsigned int room;
+
+	while ((room = count_room(pio)) < blocks && deadline && clock_now() < deadline)
+		;
+	return room;
+}
+
 bool pio_send(struct context *context, struct packet_head *head,
 	      const struct outgoing_packet *packet)
 {
 	struct pio *pio = &context->pio;
-	/* Pairs with the adapter's write-back, which follows its last read of the freed blocks. */
-	uint64_t credits = le64toh(atomic_load_explicit(pio->credit_word, memory_order_acquire));
-	unsigned int room = pio->blocks - ((pio->written - credits) & CREDIT_COUNTER_MASK);
-	unsigned int blocks = packet_blocks(packet->length);
+	unsigned int blocks = packet_blocks(packet->length), room = count_room(pio);
 
 	assert(packet->length <= context->mtu);
-	if (room < blocks || credits & CREDIT_HALTED)
+	if (unlikely(room < blocks))
+		room = await_room(pio, blocks);
+	pio->congested = room < blocks;
+	if (pio->congested)
 		return false;
 	/*
 	 * The adapter reports freed blocks only once a third of the ring is unreported. Asking for

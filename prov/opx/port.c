@@ -41,29 +41,29 @@ static struct opx_port *port_of(struct packet_port *port)
  * How many of the next packets are for SDMA. The two ways of sending overtake each other, so a
  * peer that has packets in the SDMA queue gets its next ones that way too.
  */
-static size_t count_sdma_run(const struct outgoing_packet *packets, size_t count, bool queued)
+static size_t count_sdma_run(struct sdma *sdma, const struct outgoing_packet *packets, size_t count)
 {
 	size_t run = 0, bytes = 0;
 
-	while (run < count && packets[run].stable && packets[run].length)
+	while (sdma->slots && run < count && packets[run].stable && packets[run].length)
 		bytes += packets[run++].length;
-	return queued || bytes >= SDMA_THRESHOLD ? run : 0;
+	if (bytes >= SDMA_THRESHOLD ||
+	    (run && sdma->in_flight && sdma_busy_with(sdma, packets->address)))
+		return run;
+	return 0;
 }
 
 /* Sends the first packet, or a run that starts with it. Returns how many it took. */
 static size_t send_some(struct context *context, const struct outgoing_packet *packets,
 			size_t count)
 {
+	size_t run = count_sdma_run(&context->sdma, packets, count);
 	struct packet_head head;
 
-	if (packets->length && context->sdma.slots &&
-	    (packets->stable || context->sdma.in_flight)) {
-		bool queued = sdma_busy_with(&context->sdma, packets->address);
-		size_t run = count_sdma_run(packets, count, queued);
-		ssize_t taken = run ? sdma_send(context, packets, run) : 0;
+	if (run) {
+		ssize_t taken = sdma_send(context, packets, run);
 
-		/* A payload that SDMA cannot borrow waits for the queue; a bare header need not. */
-		if ((run || queued) && taken >= 0)
+		if (taken >= 0)
 			return taken;
 	}
 	context_make_head(context, &head, packets);
