@@ -85,6 +85,7 @@ include fabtests/launcher/Makefile.include
 include fabtests/suite/Makefile.include
 include fabtests/faults/Makefile.include
 include prov/udp/Makefile.include
+include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
 include fabtests/tcp/Makefile.include
 include fabtests/fuzz/Makefile.include

@@ -35,6 +35,7 @@ dnl   WEFT_PROVIDER([tcp], [yes])
 dnl   WEFT_PROVIDER([verbs], [dl], [ibverbs rdmacm hwloc numa])
 dnl Makefile.am says what else a new provider needs.
 
+WEFT_PROVIDER([shm], [yes])
 WEFT_PROVIDER([tcp], [yes])
 WEFT_PROVIDER([udp], [yes])
 WEFT_PROVIDER([opx], [dl], [hwloc numa])

@@ -1,0 +1,94 @@
+/*
+ * What two processes share. A channel is a segment: two sides, then a ring of lines for each. Every
+ * link also has a home, which its peers map: a doorbell, and a pool that carries its larger
+ * payloads.
+ *
+ * Only the sender writes a ring. An entry is a header line and any further lines of payload, and it
+ * exists once its control word has the current lap's bit, so a sender that dies leaves nothing half
+ * done. Whatever is read from here is the peer's word: copy it once, then check the copy.
+ */
+#ifndef WEFT_SHM_LAYOUT_H
+#define WEFT_SHM_LAYOUT_H
+
+#include <stdatomic.h>
+
+#include "protocol/frame.h"
+
+#define SHM_VERSION 1
+
+/* The link's bits of the control word. */
+#define ENTRY_LAP (UINT64_C(1) << 63)	/* set on the first lap, and on every second one */
+#define ENTRY_SKIP (UINT64_C(1) << 62)	/* no frame; the rest of this lap is unused */
+#define ENTRY_PIECE (UINT64_C(1) << 61) /* the header line holds a `piece` of the frame */
+
+#define LINE_PAYLOAD 40
+#define NO_SLOT UINT32_MAX
+
+struct piece {
+	uint32_t length;
+	uint32_t slot; /* of the sender's pool; with NO_SLOT the bytes follow in the ring */
+};
+
+struct line {
+	_Atomic uint64_t control;
+	uint64_t tag;
+	uint64_t data;
+	union {
+		char payload[LINE_PAYLOAD]; /* a longer one starts on the next line */
+		struct piece piece;
+	};
+};
+
+/* What a side asks of its peer, after the peer has sent or has made room. */
+enum attention {
+	ATTENTION_NONE,	 /* it is polling this ring */
+	ATTENTION_SLEEP, /* it may be asleep: look at its home */
+	ATTENTION_RING,	 /* that, and it polls this ring only after the doorbell */
+};
+
+/* Written by one side. Processors fetch lines in pairs, so the two parts stand a pair apart. */
+struct side {
+	_Alignas(2 * CACHE_LINE) _Atomic uint32_t attention;
+	_Atomic uint32_t wants_room;
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed; /* lines of the peer's ring, ever */
+};
+
+struct segment {
+	struct side sides[2]; /* the connector's first, as with the rings */
+	struct line lines[];
+};
+
+#define SMALL_SEGMENT ((size_t)12 * 1024)
+#define LARGE_SEGMENT ((size_t)128 * 1024)
+
+#define DOORBELL_WORDS 64
+#define DOORBELL_BITS (DOORBELL_WORDS * 64)
+#define SLOT_SIZE ((size_t)32 * 1024)
+#define SLOT_COUNT 32
+
+struct home {
+	_Atomic uint64_t summary; /* a bit for each word of the doorbell */
+	_Atomic uint64_t doorbell[DOORBELL_WORDS];
+	_Alignas(2 * CACHE_LINE) _Atomic uint32_t asleep;
+	_Alignas(4096) char pool[SLOT_COUNT][SLOT_SIZE];
+};
+
+/* Each side's first message on the socket. It brings its home, and the connector's the segment. */
+struct introduction {
+	uint64_t magic;
+	uint32_t version;
+	uint32_t bell;	 /* the bit to set in its doorbell */
+	uint64_t cookie; /* stands in its private memory for as long as the channel is open */
+};
+
+_Static_assert(sizeof(struct line) == CACHE_LINE && sizeof(struct segment) == 512 &&
+		       sizeof(struct introduction) == 24,
+	       "the layout is part of SHM_VERSION");
+
+/* The lines of an entry that carries this much payload after its header line. */
+static inline uint32_t entry_lines(size_t length)
+{
+	return 1 + (uint32_t)((length + CACHE_LINE - 1) / CACHE_LINE);
+}
+
+#endif

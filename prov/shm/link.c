@@ -1,0 +1,202 @@
+/* A link's own part: its name, its home, its listening socket, and making channels. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "shm/address.h"
+#include "shm/channel.h"
+
+#define ACCEPTS_PER_TURN 64
+#define RETRY_PAUSE (5 * MILLISECOND)
+#define PULL_SIZE ((size_t)4 << 20)
+
+void shm_retry_soon(struct shm_link *link)
+{
+	if (!timer_running(&link->retry))
+		timer_start(link->base.worker, &link->retry, RETRY_PAUSE);
+}
+
+static void retry(struct timer *timer)
+{
+	struct shm_link *link = container_of(timer, struct shm_link, retry);
+	struct list due;
+
+	if (worker_watch(link->base.worker, &link->listener, EPOLLIN))
+		shm_retry_soon(link);
+	list_init(&due);
+	list_splice(&due, &link->unintroduced);
+	while (!list_empty(&due))
+		shm_introduce(list_first(&due, struct shm_channel, unintroduced_entry));
+}
+
+static int accept_one(struct shm_link *link)
+{
+	int fd = descriptor_adopt(
+		accept4(link->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+	struct shm_channel *channel;
+	int error = fd < 0 ? fd : shm_channel_open(link, fd, false, &channel);
+
+	if (error)
+		return error;
+	link_channel_accepted(&channel->base);
+	shm_meet(channel);
+	return 0;
+}
+
+static void listener_ready(struct watch *watch, uint32_t events)
+{
+	struct shm_link *link = container_of(watch, struct shm_link, listener);
+	int error = 0;
+
+	for (int i = 0; i < ACCEPTS_PER_TURN && !error; i++)
+		error = accept_one(link);
+	if (!error || error == -EAGAIN || error == -EINTR || error == -FI_EACCES) {
+		link->starved = false;
+		return;
+	}
+	/* The connections wait in the kernel meanwhile. */
+	if (!link->starved)
+		log_warn(link->provider, FI_LOG_EP_CTRL,
+			 "cannot accept connections at %s for now: %s%s\n", link->base.name,
+			 fi_strerror(-error),
+			 error == -EMFILE ? "; each peer takes a descriptor, so raise ulimit -n"
+					  : "");
+	link->starved = true;
+	worker_watch(link->base.worker, watch, 0);
+	shm_retry_soon(link);
+}
+
+static int start(struct link *base)
+{
+	struct shm_link *link = shm_link(base);
+
+	worker_add_poller(base->worker, &link->poller);
+	return worker_watch(base->worker, &link->listener, EPOLLIN);
+}
+
+static int connect_channel(struct link *base, const void *address, struct channel **result)
+{
+	struct shm_link *link = shm_link(base);
+	int fd = shm_dial(link->folder, address);
+	struct shm_channel *channel;
+	int error = fd < 0 ? fd : shm_channel_open(link, fd, true, &channel);
+
+	if (error)
+		return error;
+	shm_introduce(channel);
+	*result = &channel->base;
+	return 0;
+}
+
+static void close_link(struct link *base)
+{
+	struct shm_link *link = shm_link(base);
+
+	for (size_t i = 0; i < link->channel_capacity; i++) {
+		if (link->channels[i])
+			shm_channel_free(link->channels[i]);
+	}
+	worker_remove_poller(&link->poller);
+	timer_stop(&link->review);
+	timer_stop(&link->retry);
+	if (link->listener.events)
+		worker_watch(base->worker, &link->listener, 0);
+	if (link->listener.fd >= 0)
+		shm_unlisten(link->folder, (const char *)base->name);
+	descriptor_close(link->listener.fd);
+	descriptor_close(link->home_fd);
+	if (link->home)
+		munmap(link->home, sizeof(*link->home));
+	free(link->channels);
+	free(link->folder);
+	free(link);
+}
+
+static const struct link_ops link_ops = {
+	.start = start,
+	.connect = connect_channel,
+	.close = close_link,
+};
+
+void shm_define_parameters(struct fi_provider *provider)
+{
+	fi_param_define(provider, "socket_dir", FI_PARAM_STRING,
+			"Folder for the sockets by which endpoints find each other, for containers "
+			"that share no network namespace (default: none, and no files)");
+	fi_param_define(provider, "cma", FI_PARAM_BOOL,
+			"Whether large transfers may be copied once, by process_vm_readv (default: "
+			"yes, where the kernel allows it)");
+	fi_param_define(provider, "cma_size", FI_PARAM_SIZE_T,
+			"Smallest transfer that is copied by process_vm_readv (default: 4MiB)");
+}
+
+static const char *cure_for(int error)
+{
+	switch (error) {
+	case -EADDRINUSE:
+		return "; another endpoint has that name";
+	case -ENAMETOOLONG:
+		return "; FI_SHM_SOCKET_DIR may have 81 characters";
+	case -ENOENT:
+	case -ENOTDIR:
+	case -EACCES:
+		return "; FI_SHM_SOCKET_DIR must name a writable folder";
+	default:
+		return "";
+	}
+}
+
+static int set_up(struct shm_link *link, const struct link_config *config)
+{
+	const char *folder = setting_string(link->provider, "socket_dir");
+	char *name = (char *)link->base.name;
+	int error = shm_make_name(config->name, name);
+
+	if (error)
+		return error;
+	link->base.name_size = strlen(name) + 1;
+	if (folder && !(link->folder = strdup(folder)))
+		return -FI_ENOMEM;
+	link->home_fd = shm_make_memory("weft-home", sizeof(*link->home), (void **)&link->home);
+	if (link->home_fd < 0)
+		return link->home_fd;
+	link->listener.fd = shm_listen(folder, name);
+	return link->listener.fd < 0 ? link->listener.fd : 0;
+}
+
+int shm_open_link(const struct link_config *config, struct link **result)
+{
+	struct fi_provider *provider = config->provider;
+	struct shm_link *link = calloc(1, sizeof(*link));
+	int error;
+
+	if (!link)
+		return -FI_ENOMEM;
+	link->base.ops = &link_ops;
+	link->base.kind = "shm";
+	link->provider = provider;
+	link->pull_size = setting_bool(provider, "cma", true)
+				  ? setting_size(provider, "cma_size", PULL_SIZE)
+				  : SIZE_MAX;
+	link->home_fd = -1;
+	link->listener = (struct watch){ .fd = -1, .ready = listener_ready };
+	list_init(&link->blocked);
+	list_init(&link->unintroduced);
+	list_init(&link->free_slots);
+	for (size_t i = 0; i < SLOT_COUNT; i++)
+		list_append(&link->free_slots, &link->slots[i].entry);
+	timer_init(&link->retry, retry);
+	shm_attention_init(link);
+	error = set_up(link, config);
+	if (!error) {
+		*result = &link->base;
+		return 0;
+	}
+	log_warn(provider, FI_LOG_EP_CTRL, "cannot open the endpoint %s: %s%s\n", link->base.name,
+		 fi_strerror(-error), cure_for(error));
+	close_link(&link->base);
+	return error;
+}

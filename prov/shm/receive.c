@@ -1,0 +1,104 @@
+/* Reading a ring. Payloads are delivered from where they lie. */
+#include "shm/channel.h"
+
+/*
+ * Room is reported in batches. What is held back must leave a drained small ring enough for a send
+ * of CHANNEL_SEND_MIN bytes, since nothing asks for the rest.
+ */
+#define REPORTS_PER_LAP 8
+
+static out_of_line void report(struct shm_channel *channel)
+{
+	struct cursor *in = &channel->in;
+
+	if (in->index == in->capacity)
+		cursor_wrap(in);
+	channel->report_at =
+		(uint32_t)min_size(in->index + in->capacity / REPORTS_PER_LAP, in->capacity);
+	/* Pairs with the acquire in shm_reclaim(). */
+	atomic_store_explicit(&channel->ours->consumed, cursor_position(in), memory_order_release);
+	if (unlikely(shm_wants_attention(channel)))
+		shm_announce_room(channel);
+}
+
+/* These return the lines of the entry, or 0 if it is malformed. */
+
+static uint32_t lines_in_ring(const struct shm_channel *channel, size_t length)
+{
+	uint32_t count = entry_lines(length);
+
+	return count <= channel->in.capacity - channel->in.index ? count : 0;
+}
+
+static uint32_t receive_piece(struct shm_channel *channel, const struct line *line,
+			      uint64_t control)
+{
+	struct piece piece = *(const volatile struct piece *)&line->piece;
+	size_t left = channel->sink ? channel->sink->left : frame_length(control);
+	bool pooled = piece.slot != NO_SLOT;
+	uint32_t count = pooled ? 1 : lines_in_ring(channel, piece.length);
+	const void *bytes = line + 1;
+
+	if (!count || piece.length > left)
+		return 0;
+	if (pooled) {
+		if (piece.slot >= SLOT_COUNT || piece.length > SLOT_SIZE || !shm_meet(channel))
+			return 0;
+		bytes = channel->their_home->pool[piece.slot];
+		channel->report_at = 0;
+	}
+	if (!channel->sink && piece.length == left) {
+		link_receive(&channel->base, control, line->tag, line->data, bytes);
+		return count;
+	}
+	if (!channel->sink)
+		channel->sink = link_receive_begin(&channel->base, control, line->tag, line->data);
+	sink_copy(channel->sink, bytes, piece.length);
+	if (piece.length == left) {
+		channel->sink = NULL;
+		link_receive_end(&channel->base);
+	}
+	return count;
+}
+
+static out_of_line uint32_t receive_any(struct shm_channel *channel, const struct line *line,
+					uint64_t control)
+{
+	uint32_t count;
+
+	if (control & ENTRY_SKIP)
+		return channel->in.capacity - channel->in.index;
+	if (control & ENTRY_PIECE)
+		return receive_piece(channel, line, control);
+	count = channel->sink ? 0 : lines_in_ring(channel, frame_length(control));
+	if (count)
+		link_receive(&channel->base, control, line->tag, line->data, line + 1);
+	return count;
+}
+
+unsigned int shm_receive(struct shm_channel *channel, unsigned int budget)
+{
+	struct cursor *in = &channel->in;
+	unsigned int done = 0;
+
+	for (; done < budget; done++) {
+		const struct line *line = &in->lines[in->index];
+		/* Pairs with the release in publish(). */
+		uint64_t control = atomic_load_explicit(&line->control, memory_order_acquire);
+		uint32_t count = 1;
+
+		if ((control & ENTRY_LAP) != in->lap)
+			break;
+		if (likely(!(control & (ENTRY_SKIP | ENTRY_PIECE)) &&
+			   frame_length(control) <= LINE_PAYLOAD && !channel->sink)) {
+			link_receive(&channel->base, control, line->tag, line->data, line->payload);
+		} else if (!(count = receive_any(channel, line, control))) {
+			shm_channel_fail(channel, -FI_EPROTO);
+			break;
+		}
+		in->index += count;
+		if (unlikely(in->index >= channel->report_at))
+			report(channel);
+	}
+	return done;
+}

@@ -1,0 +1,13 @@
+/* The shared-memory link, for the shm provider and for those that combine it with another link. */
+#ifndef WEFT_SHM_SHM_H
+#define WEFT_SHM_SHM_H
+
+#include "protocol/link.h"
+
+/* Defines the parameters that the link reads from this provider. */
+void shm_define_parameters(struct fi_provider *provider);
+
+/* Its addresses are C strings. Connecting to one that nobody holds fails at once. */
+int shm_open_link(const struct link_config *config, struct link **link);
+
+#endif
