@@ -25,8 +25,9 @@ static int check_endpoint_info(const struct fi_provider *provider, const struct 
 
 static int refuse_type(const struct fi_provider *provider, const struct fi_info *info)
 {
-	return refuse(provider, FI_LOG_EP_CTRL, -FI_ENOSYS, "%s has no such endpoint of type %s\n",
-		      provider->name, fi_tostr(&info->ep_attr->type, FI_TYPE_EP_TYPE));
+	return refuse(provider, FI_LOG_EP_CTRL, -FI_ENOSYS,
+		      "%s has no such endpoint of type %d; take the info from fi_getinfo\n",
+		      provider->name, (int)info->ep_attr->type);
 }
 
 static int open_endpoint(struct fid_domain *fid, struct fi_info *info, struct fid_ep **result,
