@@ -146,6 +146,16 @@ static void remove_source(struct waitable *waitable, struct wait_source *source)
 	*source = waitable->sources[--waitable->source_count];
 }
 
+static int watch_worker(struct waitable *waitable, struct worker *worker)
+{
+	int error;
+
+	worker_enter(worker);
+	error = worker_prepare_to_sleep(worker);
+	worker_leave(worker);
+	return error ? error : add_to_epoll(waitable, worker->epoll_fd);
+}
+
 static int add_source(struct waitable *waitable, struct worker *worker)
 {
 	struct wait_source *source =
@@ -157,7 +167,7 @@ static int add_source(struct waitable *waitable, struct worker *worker)
 	waitable->sources = source;
 	source += waitable->source_count++;
 	*source = (struct wait_source){ .worker = worker, .users = 1 };
-	error = waitable->epoll_fd >= 0 ? add_to_epoll(waitable, worker->epoll_fd) : 0;
+	error = waitable->epoll_fd >= 0 ? watch_worker(waitable, worker) : 0;
 	if (!error && atomic_load(&waitable->sleepers))
 		error = share_sleepers(source, atomic_load(&waitable->sleepers));
 	if (error)

@@ -238,11 +238,13 @@ void worker_call_after(struct worker *worker, void (*after)(void *), void *argum
 	worker->chores = true;
 }
 
-static int open_alarm(struct worker *worker)
+int worker_prepare_to_sleep(struct worker *worker)
 {
-	int fd = descriptor_adopt(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
-	int error;
+	int fd, error;
 
+	if (worker->alarm.fd >= 0)
+		return 0;
+	fd = descriptor_adopt(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
 	if (fd < 0)
 		return fd;
 	worker->alarm.fd = fd;
@@ -256,7 +258,7 @@ static int open_alarm(struct worker *worker)
 
 int worker_add_sleeper(struct worker *worker)
 {
-	int error = worker->alarm.fd < 0 ? open_alarm(worker) : 0;
+	int error = worker_prepare_to_sleep(worker);
 
 	if (!error) {
 		worker->sleepers++;

@@ -62,7 +62,7 @@ struct worker {
 	struct list timers;
 	uint64_t (*clock)(void);
 	int epoll_fd;
-	struct watch alarm; /* a timerfd, made for the first sleeper */
+	struct watch alarm; /* a timerfd, made only if somebody may sleep */
 	uint64_t alarm_deadline;
 	struct epoll_event *batch; /* the events being handled, so that a watch can leave them */
 	int batch_size;
@@ -126,6 +126,9 @@ static inline int worker_progress_fully(struct worker *worker)
 	worker->countdown = 1;
 	return worker_progress(worker);
 }
+
+/* Takes now the descriptor that sleeping needs, so that a wait cannot fail for want of one. */
+int worker_prepare_to_sleep(struct worker *worker);
 
 /* A sleeper waits on epoll_fd between these two, outside the worker. */
 int worker_add_sleeper(struct worker *worker);
