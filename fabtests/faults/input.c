@@ -198,8 +198,7 @@ TEST(refused_atomic_touches_nothing, RDM)
 	}
 }
 
-/* The region goes away under a transfer. Its memory is the owner's again once the close succeeds.
- */
+/* A close waits for a transfer under way, or says it is busy. Once it succeeds, nothing lands. */
 TEST(region_closed_in_mid_write, RDM)
 {
 	struct pair p = PAIR(.caps = FI_RMA);
@@ -212,11 +211,36 @@ TEST(region_closed_in_mid_write, RDM)
 
 		for (int i = 0; i < rounds; i++)
 			progress();
-		close_owned(p.b, &region->mr->fid);
+		AWAIT(!try_close(p.b, &region->mr->fid));
 		memset(region->buf, UNTOUCHED, region->len);
 		AMONG(outcome(write), 0, FI_EACCES);
 		CHECK(untouched(region->buf, region->len));
 	}
+}
+
+TEST(region_is_released_by_its_writers_death, RDM)
+{
+	struct region *region, theirs;
+	struct process child;
+	struct node *node;
+	char token;
+
+	shorten_timeouts();
+	if (in_child(&child)) {
+		node = TOWARD(&child, .caps = FI_RMA);
+		hear(&child, &theirs, sizeof(theirs));
+		DONE(WRITE(node, .len = 8, .region = &theirs, .flags = FI_DELIVERY_COMPLETE));
+		WRITE(node, .len = theirs.len, .region = &theirs);
+		tell(&child, "", 1);
+		pause();
+	}
+	node = TOWARD(&child, .caps = FI_RMA);
+	region = expose(node, 16 * MIB, REMOTE_ACCESS);
+	tell(&child, region, sizeof(*region));
+	hear(&child, &token, 1);
+	idle(2);
+	kill_child(&child);
+	AWAIT_WITHIN(DEATH_MS, !try_close(node, &region->mr->fid));
 }
 
 struct door {

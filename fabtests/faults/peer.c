@@ -185,6 +185,7 @@ TEST(death_fails_later_sends_promptly, RDM)
 	struct region region;
 	struct node *node;
 	int64_t deadline;
+	ssize_t status;
 
 	if (!sees_hang_ups())
 		skip("only silence tells of a death");
@@ -197,6 +198,8 @@ TEST(death_fails_later_sends_promptly, RDM)
 	deadline = deadline_in(DEATH_MS);
 	for (size_t len = 8; len < MIB; len *= 100)
 		PEER_ERROR(send_outcome(node, (struct transfer){ .len = len }));
+	AWAIT((status = TRY(node, FI_SEND, .len = 8, .form = INJECT)) != -FI_EAGAIN);
+	PEER_ERROR(-status);
 	CHECK(now_ms() <= deadline);
 }
 
@@ -306,31 +309,36 @@ TEST(late_server_gets_a_grace_period, RDM)
 	struct operation *sends[3];
 
 	insert(client, &name);
+	/* Its caller might never come back to push it out, so an inject is not queued. */
+	EQUAL(TRY(client, FI_SEND, .len = 8, .form = INJECT), -FI_EAGAIN);
 	for (size_t i = 0; i < COUNT(sends); i++)
-		sends[i] = SEND(client, .len = i * 100000, .form = i ? PLAIN : INJECT);
+		sends[i] = SEND(client, .len = i * 100000);
 	idle(100);
 	server = NODE(.at = &name);
 	for (size_t i = 0; i < COUNT(sends); i++)
 		DELIVERED(sends[i], RECV(server, .len = i * 100000));
+	EXCHANGE(client, server, .len = 8, .form = INJECT);
 }
 
 TEST(late_server_past_the_grace_period, RDM)
 {
-	struct node *client, *server;
-	struct name name;
-	int64_t start;
-
 	shorten_timeouts();
-	name = vacant_name();
-	client = NODE(0);
-	insert(client, &name);
-	start = now_ms();
-	SEND(client, .len = 8, .form = INJECT);
-	PEER_ERROR(send_outcome(client, (struct transfer){ .len = 8 }));
-	CHECK(now_ms() - start >= scaled(250) && now_ms() - start < scaled(300 + DEATH_MS));
-	PEER_ERROR(next_loose(client)->entry.err);
-	server = NODE(.at = &name);
-	EXCHANGE(client, server, .len = 8);
+	for (int injects = 0; injects < 2; injects++) {
+		struct name name = vacant_name();
+		struct node *client = NODE(0);
+		struct operation *send =
+			prepare(client, FI_SEND,
+				(struct transfer){ .len = 8, .form = injects ? INJECT : PLAIN });
+		int64_t start = now_ms();
+		ssize_t status;
+
+		trying("%s", injects ? "an inject" : "a send");
+		insert(client, &name);
+		AWAIT((status = try_post(send)) != -FI_EAGAIN);
+		PEER_ERROR(injects ? (int)-status : outcome(send));
+		CHECK(now_ms() - start >= scaled(250) && now_ms() - start < scaled(300 + DEATH_MS));
+		EXCHANGE(client, NODE(.at = &name), .len = 8, .form = send->transfer.form);
+	}
 }
 
 TEST(failed_connection_names_both_addresses, RDM)

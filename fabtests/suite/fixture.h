@@ -119,6 +119,8 @@ struct node *open_toward(struct process *other, struct options options);
 /* Has an object closed with its node, or closes such an object now. */
 void own(struct node *node, struct fid *fid);
 void close_owned(struct node *node, struct fid *fid);
+/* The same for one that may be busy. Returns 0 or -FI_EBUSY. */
+int try_close(struct node *node, struct fid *fid);
 void close_node(struct node *node);
 /* Has the calling thread's progress() serve a node that another thread opened. */
 void adopt(struct node *node);

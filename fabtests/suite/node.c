@@ -93,12 +93,23 @@ void own(struct node *node, struct fid *fid)
 	node->owned[node->owned_count++] = fid;
 }
 
+int try_close(struct node *node, struct fid *fid)
+{
+	size_t i = 0;
+	int status;
+
+	while (i < node->owned_count && node->owned[i] != fid)
+		i++;
+	status = fi_close(fid);
+	AMONG(status, 0, -FI_EBUSY);
+	if (!status && i < node->owned_count)
+		node->owned[i] = NULL;
+	return status;
+}
+
 void close_owned(struct node *node, struct fid *fid)
 {
-	for (size_t i = 0; i < node->owned_count; i++)
-		if (node->owned[i] == fid)
-			node->owned[i] = NULL;
-	OK(fi_close(fid));
+	OK(try_close(node, fid));
 }
 
 void adopt(struct node *node)
