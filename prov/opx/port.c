@@ -17,7 +17,7 @@
 #define SDMA_THRESHOLD ((size_t)16 * 1024)
 
 /* A sleeper gets up this often, to see whether the context has stopped. */
-#define HEALTH_INTERVAL (100 * MILLISECOND)
+#define HEALTH_INTERVAL (500 * MILLISECOND)
 
 struct opx_port {
 	struct packet_port port;
