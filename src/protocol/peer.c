@@ -149,6 +149,9 @@ static void retry_expired(struct timer *timer)
 	struct peer *peer = peer_hold(container_of(timer, struct peer, retry));
 
 	peer_connect(peer);
+	/* A link that connects at once owes no upcall that would start the backlog. */
+	if (peer->channel)
+		channel_schedule(peer->channel);
 	peer_release(peer);
 }
 
