@@ -87,19 +87,27 @@ void shm_introduce(struct shm_channel *channel)
 	}
 }
 
+/* Comes before any other check, since another version may bring other descriptors. */
+static int check_version(const struct shm_channel *channel, int error)
+{
+	const struct introduction *theirs = &channel->their_introduction;
+
+	if (theirs->magic != WIRE_MAGIC || !theirs->version || theirs->version == SHM_VERSION)
+		return error;
+	return refuse(shm_link(channel->base.link)->provider, FI_LOG_EP_CTRL, -FI_EPROTO,
+		      "a peer has shared-memory version %u, and ours is %u; run one release of "
+		      "Weft throughout the job\n",
+		      theirs->version, SHM_VERSION);
+}
+
 static int map_introduction(struct shm_channel *channel, const int *fds)
 {
 	const struct introduction *theirs = &channel->their_introduction;
 	ssize_t size;
 
-	if (theirs->magic != WIRE_MAGIC || theirs->bell >= DOORBELL_BITS)
+	if (theirs->magic != WIRE_MAGIC || theirs->version != SHM_VERSION ||
+	    theirs->bell >= DOORBELL_BITS)
 		return -FI_EPROTO;
-	if (theirs->version != SHM_VERSION)
-		return refuse(
-			shm_link(channel->base.link)->provider, FI_LOG_EP_CTRL, -FI_EPROTO,
-			"a peer has shared-memory version %u, and ours is %u; run one release "
-			"of Weft throughout the job\n",
-			theirs->version, SHM_VERSION);
 	if (!channel->segment) {
 		size = shm_map_memory(fds[1], SMALL_SEGMENT, LARGE_SEGMENT,
 				      (void **)&channel->segment);
@@ -123,6 +131,7 @@ bool shm_meet(struct shm_channel *channel)
 		return channel->their_home;
 	error = shm_receive_introduction(channel->socket.fd, &channel->their_introduction, fds,
 					 acceptor ? 2 : 1);
+	error = check_version(channel, error);
 	if (!error)
 		error = map_introduction(channel, fds);
 	descriptor_close(fds[0]);
