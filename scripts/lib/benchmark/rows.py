@@ -11,6 +11,8 @@ TIME, RATE, BANDWIDTH = Quantity.TIME, Quantity.RATE, Quantity.BANDWIDTH
 SWEEP = [1 << power for power in range(27)]
 IMB_SIZES = [0] + SWEEP[:23]
 FLOORS = {"shm": "memory", "tcp": "socket"}
+# libfabric has reliable endpoints on these only under a second provider. We answer to both names.
+LAYERED_NAMES = {"udp": "udp;ofi_rxd"}
 
 # No size may be more than 5% behind libfabric.
 NO_CLIFF = {TIME: 1.05, RATE: 0.95, BANDWIDTH: 0.95}
@@ -69,11 +71,11 @@ class Table:
         """A row of fi_bench, whose name starts with the provider's."""
         rig, provider = self.rig, name.split("-")[0]
         test = test or ("latency" if quantity is TIME else "stream")
-        plain = f"--provider {provider}"
+        plain = f"--provider {LAYERED_NAMES.get(provider, provider)}"
         rivals = {
             "libfabric": rig.fabric(self.reference, test, quantity, f"{plain} {options}", share),
             "UCX": rig.ucx(provider, quantity),
-            "no library": rig.fabric(self.ours, test, quantity, f"--floor {FLOORS[provider]}"),
+            "no library": rig.fabric(self.ours, test, quantity, f"--floor {FLOORS.get(provider)}"),
             "empty queue": rig.fabric(self.ours, test, quantity, plain, share),
         }
         return Row(
@@ -127,6 +129,14 @@ class Table:
         yield row("tcp-bandwidth-64k", "bandwidth", BANDWIDTH, [64 * KIB], {"libfabric": 1.1})
         yield row("tcp-bandwidth-1m", "bandwidth", BANDWIDTH, [MIB], {"libfabric": 1})
 
+    def udp_rows(self) -> Iterator[Row]:
+        ahead: dict[str, Optional[float]] = {"libfabric": 1}
+        for name, size in ("8", 8), ("4k", 4 * KIB):
+            yield self.row(f"udp-latency-{name}", "reliable latency", TIME, [size], ahead)
+        yield self.row("udp-rate-8", "reliable rate", RATE, [8], ahead)
+        for name, size in ("64k", 64 * KIB), ("1m", MIB):
+            yield self.row(f"udp-bandwidth-{name}", "reliable bandwidth", BANDWIDTH, [size], ahead)
+
     def cliff_rows(self, provider: str) -> Iterator[Row]:
         few = [8, 4 * KIB, 64 * KIB, MIB]
         for word, quantity in ("latency", TIME), ("bandwidth", BANDWIDTH):
@@ -150,6 +160,6 @@ class Table:
             )
 
     def rows(self) -> list[Row]:
-        rows = [*self.shm_rows(), *self.queue_rows(), *self.tcp_rows()]
+        rows = [*self.shm_rows(), *self.queue_rows(), *self.tcp_rows(), *self.udp_rows()]
         rows += [row for provider in FLOORS for row in self.cliff_rows(provider)]
         return rows + [row for provider in FLOORS for row in self.imb_rows(provider)]
