@@ -400,7 +400,8 @@ void host_start(int index)
 					   .mtu = network.mtu,
 					   .capacity = network.capacity,
 					   .reports_refusal = network.refusals,
-					   .door = network.refusals };
+					   .door = network.refusals,
+					   .parting_time = network.parting_time };
 	memcpy(host->port.address, &address, sizeof(address));
 	host->flow_count = 0;
 	require(worker_create(false, virtual_clock, &host->worker) == 0);

@@ -50,8 +50,9 @@ struct network {
 	size_t black_hole; /* if nonzero, longer payloads vanish */
 	size_t mtu;
 	size_t capacity;
-	bool refusals;	/* hosts refuse packets for which no process listens */
-	bool unchecked; /* frames may hold anything */
+	uint64_t parting_time; /* real time, unlike all others */
+	bool refusals;	       /* hosts refuse packets for which no process listens */
+	bool unchecked;	       /* frames may hold anything */
 	size_t longest_frame;
 	uint64_t hint; /* FRAME_MAY_WAIT or 0 */
 	struct settings settings;

@@ -310,6 +310,31 @@ static void a_close_repeats_the_last_frame_and_tells_the_peer(void **state)
 	assert_int_equal(accepted(1, 0)->received, 2);
 }
 
+/* The peer cannot answer meanwhile, so the close is repeated for all of its time. */
+static void a_close_is_repeated_where_no_host_would_tell(void **state)
+{
+	struct flow *flow;
+
+	network.refusals = false;
+	network.parting_time = 200 * MILLISECOND;
+	start_pair();
+	network.loss = 50;
+	host_stop(0, false);
+	assert_in_range(network.packets[PACKET_RESET], 6, 100);
+	assert_fails_between(accepted(1, 0), 0, MILLISECOND, -FI_ECONNRESET);
+
+	/* A link that lives on forgets the session, and a confirmation is not confirmed. */
+	network.loss = 0;
+	host_start(0);
+	flow = host_connect(0, 1, 1);
+	assert_true(network_settle(SECOND));
+	network.packets[PACKET_RESET] = 0;
+	flow_close(flow);
+	network_run(SECOND);
+	assert_int_equal(network.packets[PACKET_RESET], 6);
+	assert_true(list_empty(&network.hosts[0].worker->timers));
+}
+
 static void a_broken_port_fails_every_channel(void **state)
 {
 	struct flow *flow = start_pair();
@@ -456,6 +481,7 @@ int main(void)
 		TEST(a_restarted_peer_is_a_stranger),
 		TEST(old_packets_revive_nothing),
 		TEST(a_close_repeats_the_last_frame_and_tells_the_peer),
+		TEST(a_close_is_repeated_where_no_host_would_tell),
 		TEST(a_broken_port_fails_every_channel),
 		TEST(many_idle_peers_get_few_probes),
 		TEST(bad_packets_are_dropped_and_traffic_goes_on),

@@ -19,6 +19,8 @@
 /* A sleeper gets up this often, to see whether the context has stopped. */
 #define HEALTH_INTERVAL (500 * MILLISECOND)
 
+#define PARTING_TIME (200 * MILLISECOND)
+
 struct opx_port {
 	struct packet_port port;
 	struct context context;
@@ -244,6 +246,7 @@ int opx_port_open(const struct adapter *adapter, const char *job, struct packet_
 		.mtu = port->context.mtu,
 		.capacity = count_capacity(&port->context),
 		.longest_sleep = HEALTH_INTERVAL,
+		.parting_time = PARTING_TIME,
 	};
 	memcpy(port->port.address, &address, sizeof(address));
 	*result = &port->port;

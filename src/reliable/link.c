@@ -19,8 +19,9 @@
 #define EAGER_SIZE ((size_t)128 * 1024)
 /* Half-open sessions. Beyond this the oldest is forgotten, and its opener starts again. */
 #define ACCEPTING_LIMIT 16384
-/* Nothing answers a close, so it is said more than once. */
+/* A close may be the last that is heard of us, so it is said more than once. */
 #define CLOSE_REPEATS 3
+#define FIRST_PARTING_PAUSE (50 * MICROSECOND)
 #define STALL_RETRY (50 * MICROSECOND)
 /* The worker's own look at its timers is too rare for round trips of microseconds. */
 #define POLLS_PER_CLOCK_READ 8
@@ -194,7 +195,8 @@ static void send_reset(struct reliable_link *link, const void *address,
 					.opener = cause->opener,
 					.acceptor = cause->acceptor };
 
-	if (packet_type(cause) != PACKET_RESET)
+	if (packet_type(cause) != PACKET_RESET ||
+	    (link->port->parting_time && !(cause->kind & PACKET_STRANGER)))
 		send_packet(link->port, address, header, NULL, 0);
 }
 
@@ -274,10 +276,18 @@ static bool session_flush(struct session *session)
 	return true;
 }
 
+static void free_sessions(struct list *sessions)
+{
+	list_for_each_safe(sessions, struct session, session, entry)
+		session_free(session);
+}
+
 static void flush(struct task *task)
 {
 	struct reliable_link *link = container_of(task, struct reliable_link, flush);
 
+	/* The link lives on, and will tell those peers when they ask. */
+	free_sessions(&link->parting);
 	link->in_turn = true;
 	link->stalled = false;
 	while (!link->stalled && !list_empty(&link->ready)) {
@@ -456,6 +466,7 @@ static void take_packet(struct reliable_link *link, const struct incoming_packet
 	} else if (unlikely(type == PACKET_RESET)) {
 		if (session->phase == SESSION_OPEN && !(header.kind & PACKET_STRANGER))
 			sender_acknowledge(session, &header, packet, now);
+		send_reset(link, packet->address, &header);
 		end_session(session);
 	} else if (unlikely(type == PACKET_ACCEPT)) {
 		if (session->phase == SESSION_OPENING)
@@ -472,8 +483,7 @@ static void fail_link(struct reliable_link *link, int error)
 		session->peer_gone = true;
 		session_fail(session, error);
 	}
-	list_for_each_safe(&link->accepting, struct session, session, entry)
-		session_free(session);
+	free_sessions(&link->accepting);
 }
 
 static int poll_port(struct poller *poller)
@@ -518,15 +528,30 @@ static bool arm_port(struct poller *poller)
 
 /* The engine's calls */
 
+static void say_farewell(struct session *session)
+{
+	for (int i = 0; i < CLOSE_REPEATS; i++)
+		sender_repeat_last_words(session);
+	for (int i = 0; i < CLOSE_REPEATS; i++)
+		session_send(session, session_header(session, PACKET_RESET), NULL, 0);
+}
+
 static void close_channel(struct channel *channel)
 {
 	struct session *session = session_of(channel);
+	struct reliable_link *link = session_link(session);
+	bool has_peer = session->acceptor && !session->peer_gone;
 
-	for (int i = 0; i < CLOSE_REPEATS && session->phase == SESSION_OPEN; i++)
-		sender_repeat_last_words(session);
-	for (int i = 0; i < CLOSE_REPEATS && session->acceptor && !session->peer_gone; i++)
-		session_send(session, session_header(session, PACKET_RESET), NULL, 0);
-	session_free(session);
+	if (has_peer)
+		say_farewell(session);
+	if (!has_peer || !link->port->parting_time) {
+		session_free(session);
+		return;
+	}
+	session->phase = SESSION_DOWN;
+	list_remove(&session->entry);
+	list_append(&link->parting, &session->entry);
+	task_schedule(link->link.worker, &link->flush);
 }
 
 static int describe_channel(struct channel *channel, char *text, size_t size)
@@ -579,13 +604,55 @@ static int connect_link(struct link *base, const void *address, struct channel *
 	return 0;
 }
 
+/* Any RESET shows that the peer is done with the session. Returns what the port's receive did. */
+static int take_partings(struct reliable_link *link)
+{
+	struct incoming_packet packets[PACKET_BURST];
+	int count = link->port->ops->receive(link->port, packets, PACKET_BURST);
+
+	for (int i = 0; i < count; i++) {
+		struct packet_header header = packet_read(packets[i].header);
+		struct session *session = session_find(
+			link, &header, !(header.kind & PACKET_FROM_OPENER), packets[i].address);
+
+		if (packet_type(&header) != PACKET_RESET || packets[i].refused)
+			continue;
+		send_reset(link, packets[i].address, &header);
+		if (session)
+			session_free(session);
+	}
+	return count;
+}
+
+static void await_partings(struct reliable_link *link)
+{
+	uint64_t deadline = clock_now() + link->port->parting_time;
+	uint64_t pause = FIRST_PARTING_PAUSE;
+
+	while (!list_empty(&link->parting) && clock_now() < deadline) {
+		int count = take_partings(link);
+
+		if (count < 0)
+			break;
+		if (count)
+			continue;
+		if (pause > FIRST_PARTING_PAUSE) {
+			list_for_each(&link->parting, struct session, session, entry)
+				say_farewell(session);
+		}
+		nanosleep(&(struct timespec){ .tv_nsec = (long)pause }, NULL);
+		pause = min_size(2 * pause, link->port->parting_time / 8);
+	}
+	free_sessions(&link->parting);
+}
+
 static void close_link(struct link *base)
 {
 	struct reliable_link *link = link_of(base);
 
-	list_for_each_safe(&link->accepting, struct session, session, entry)
-		session_free(session);
 	assert(list_empty(&link->sessions));
+	free_sessions(&link->accepting);
+	await_partings(link);
 	worker_remove_poller(&link->poller);
 	task_cancel(&link->flush);
 	timer_stop(&link->alarm);
@@ -629,6 +696,7 @@ int reliable_open_link(const struct link_config *config, struct packet_port *por
 	hash_init(&link->table);
 	list_init(&link->sessions);
 	list_init(&link->accepting);
+	list_init(&link->parting);
 	list_init(&link->ready);
 	list_init(&link->waiting);
 	pool_init(&link->segments, sizeof(struct segment) + link->mtu);

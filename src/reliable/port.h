@@ -97,7 +97,20 @@ struct packet_port {
 	 * from there tells a peer that the host is up while this process is not polling.
 	 */
 	uint32_t door;
+	/*
+	 * Where nothing refuses packets, only a timeout tells a peer that has missed our close. So
+	 * the link waits this many nanoseconds at most for its peers to confirm theirs.
+	 */
+	uint64_t parting_time;
 };
+
+/* For the entry point of a provider whose transport has needs_thread, as this link's should. */
+static inline void reliable_define_parameters(struct fi_provider *provider)
+{
+	fi_param_define(provider, "progress_thread", FI_PARAM_BOOL,
+			"Repeat lost packets and answer peers from a thread while the program does "
+			"not poll, also under manual progress (default: yes)");
+}
 
 /*
  * Makes the link of a transport's open_link. It owns the port from this call on, and closes it on

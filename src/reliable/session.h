@@ -15,7 +15,7 @@ enum session_phase {
 	SESSION_OPENING,   /* we have sent OPEN */
 	SESSION_ACCEPTING, /* we have sent ACCEPT; the engine knows nothing of it yet */
 	SESSION_OPEN,
-	SESSION_DOWN /* the engine has been told, and will close it */
+	SESSION_DOWN /* the engine has been told, and will close it or has */
 };
 
 enum segment_state {
@@ -124,6 +124,7 @@ struct reliable_link {
 	struct list sessions;  /* those that the engine knows */
 	struct list accepting; /* the others, oldest first */
 	size_t accepting_count;
+	struct list parting; /* closed in this pass, and the peer may not know */
 	struct list ready;   /* with something to send */
 	struct list waiting; /* with a probe_at or an ack_at */
 	struct timer alarm;  /* not later than any of those */
