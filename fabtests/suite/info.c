@@ -200,11 +200,14 @@ TEST(info_no_table_slot_is_null, ALL)
 
 TEST(info_answers_to_the_layered_name, RDM)
 {
-	const char *name = provider_is("tcp") ? "tcp;ofi_rxm" : "verbs;ofi_rxm";
+	const char *name = provider_is("tcp")	  ? "tcp;ofi_rxm"
+			   : provider_is("udp")	  ? "udp;ofi_rxd"
+			   : provider_is("verbs") ? "verbs;ofi_rxm"
+						  : NULL;
 	struct pair p;
 
-	if (!provider_is("tcp") && !provider_is("verbs"))
-		skip("only tcp and verbs have a layered name");
+	if (!name)
+		skip("only tcp, udp and verbs have a layered name");
 	config.provider = name;
 	p = PAIR(.caps = FI_TAGGED, .version = FI_VERSION(1, 6));
 	CHECK(!strcmp(p.a->info->fabric_attr->prov_name, name));

@@ -51,6 +51,7 @@ TEST(peer_that_does_not_poll_outlasts_the_timeout, RDM)
 	struct pair p;
 
 	set_number("FI_WEFT_PEER_TIMEOUT_MS", scaled(100));
+	set_number("FI_UDP_PROGRESS_THREAD", 0);
 	p = PAIR(0);
 	EXCHANGE(p.a, p.b, .len = 8);
 	p.b->paused = true;
@@ -59,6 +60,19 @@ TEST(peer_that_does_not_poll_outlasts_the_timeout, RDM)
 	CHECK(!send->done);
 	p.b->paused = false;
 	DELIVERED(send, RECV(p.b, .len = 100 * KIB));
+}
+
+/* Even the first message takes several packets each way, which only the thread can send. */
+TEST(message_leaves_a_sender_that_never_polls, RDM)
+{
+	struct pair p = PAIR(0);
+	struct operation *send;
+
+	p.a->paused = true;
+	send = SEND(p.a, .len = 8, .seed = 3);
+	BROUGHT(RECV(p.b, .len = 8), 8, 3);
+	p.a->paused = false;
+	DONE(send);
 }
 
 static struct sockaddr_in group_at(const struct node *node, const char *host)

@@ -53,18 +53,11 @@ static int open_link(const struct link_config *config, struct link **link)
 	return reliable_open_link(config, port, link);
 }
 
-/* No kernel answers for a process here, so without the thread one that computes looks dead. */
-static const struct transport with_thread = {
+static const struct transport transport = {
 	.provider = &opx_provider,
 	.addresses = &opx_address_ops,
 	.open_link = open_link,
 	.needs_thread = true,
-};
-
-static const struct transport without_thread = {
-	.provider = &opx_provider,
-	.addresses = &opx_address_ops,
-	.open_link = open_link,
 };
 
 static int opx_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
@@ -75,9 +68,7 @@ static int opx_getinfo(uint32_t version, const char *node, const char *service, 
 
 static int opx_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-	bool thread = setting_bool(&opx_provider, "progress_thread", true);
-
-	return engine_open_fabric(thread ? &with_thread : &without_thread, attr, fabric, context);
+	return engine_open_fabric(&transport, attr, fabric, context);
 }
 
 static struct fi_provider opx_provider = {
@@ -103,8 +94,6 @@ struct fi_provider *opx_provider_ini(void)
 			"applications)");
 	fi_param_define(&opx_provider, "sdma_disable", FI_PARAM_BOOL,
 			"Send large messages with the CPU too, and pin no memory (default: no)");
-	fi_param_define(&opx_provider, "progress_thread", FI_PARAM_BOOL,
-			"Answer peers from a thread while the program does not poll, also under "
-			"manual progress (default: yes)");
+	reliable_define_parameters(&opx_provider);
 	return &opx_provider;
 }

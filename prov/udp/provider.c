@@ -17,6 +17,7 @@ static const struct transport transport = {
 	.provider = &provider,
 	.addresses = &inet_addresses,
 	.open_link = udp_open_link,
+	.needs_thread = true,
 	.open_endpoint = udp_open_datagram,
 };
 

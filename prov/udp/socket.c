@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "inet/discovery.h"
+#include "reliable/port.h"
 #include "udp/udp.h"
 
 #define BUFFER_SIZE ((size_t)4 << 20)
@@ -13,6 +14,7 @@
 void udp_define_parameters(struct fi_provider *provider)
 {
 	inet_define_parameters(provider);
+	reliable_define_parameters(provider);
 	fi_param_define(provider, "buffer_size", FI_PARAM_SIZE_T,
 			"Size of each socket's send and receive buffers, as far as "
 			"net.core.wmem_max and rmem_max allow (default: 4MiB)");

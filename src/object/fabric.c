@@ -143,6 +143,15 @@ static int domain_start(struct domain *domain, const struct fi_info *info)
 	return error;
 }
 
+static bool wants_thread(const struct fabric *fabric, const struct fi_info *info)
+{
+	if (info->domain_attr->data_progress == FI_PROGRESS_AUTO)
+		return true;
+	return fabric->transport->needs_thread &&
+	       !(info->ep_attr && info->ep_attr->type == FI_EP_DGRAM) &&
+	       setting_bool(fabric->provider, "progress_thread", true);
+}
+
 int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops *fid_ops,
 		struct fi_ops_domain *ops, struct fid_domain **result, void *context)
 {
@@ -163,8 +172,7 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 	domain->fabric = fabric;
 	domain->transport = fabric->transport;
 	domain->provider = fabric->provider;
-	domain->automatic = fabric->transport->needs_thread ||
-			    info->domain_attr->data_progress == FI_PROGRESS_AUTO;
+	domain->automatic = wants_thread(fabric, info);
 	domain->shared = domain->automatic || info->domain_attr->threading != FI_THREAD_DOMAIN;
 	domain->mr_mode = mr_mode_bits(info->domain_attr->mr_mode);
 	domain->next_key = 1;

@@ -46,7 +46,10 @@ struct transport {
 
 	/* FI_EP_MSG runs on the link too, which then has release and adopt. */
 	bool connected;
-	/* Peers hear from us only while someone polls, so every domain gets the progress thread. */
+	/*
+	 * Peers hear from us only while someone polls, so every domain for reliable endpoints gets
+	 * the progress thread. The provider defines "progress_thread", which turns that off.
+	 */
 	bool needs_thread;
 	/* Endpoints of the provider's own, on object/endpoint.h, for the types that no link serves.
 	 */
