@@ -92,3 +92,4 @@ include fabtests/fuzz/Makefile.include
 include fabtests/udp/Makefile.include
 include prov/opx/Makefile.include
 include fabtests/hfi1/Makefile.include
+include prov/verbs/Makefile.include

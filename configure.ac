@@ -40,6 +40,7 @@ WEFT_PROVIDER([tcp], [yes])
 WEFT_PROVIDER([udp], [yes])
 WEFT_PROVIDER([opx], [dl], [hwloc numa])
 
+WEFT_PROVIDER([verbs], [dl], [ibverbs rdmacm hwloc numa])
 WEFT_PROVIDERS_DONE
 
 AC_CONFIG_FILES([Makefile libfabric.pc])

@@ -66,6 +66,8 @@ static ssize_t cancel(fid_t fid, void *context)
 {
 	struct endpoint *endpoint = endpoint_of(fid);
 
+	if (!endpoint->class->cancel)
+		return -FI_ENOSYS;
 	if (endpoint->enabled && context) {
 		worker_enter(endpoint->worker);
 		endpoint->class->cancel(endpoint, context);

@@ -1,0 +1,131 @@
+/*
+ * Zero copy, by RDMA read and write between regions of the registration cache. Each request has
+ * one buffer, since devices allow reads fewer than sends, and only a copy's last is signalled.
+ */
+#include "verbs/cache.h"
+#include "verbs/channel.h"
+
+struct copy {
+	enum ibv_wr_opcode opcode;
+	struct iovec pieces[IOV_LIMIT]; /* none is empty */
+	struct verbs_region *regions[IOV_LIMIT];
+	size_t count;
+	size_t next; /* the piece whose rest is to be posted */
+};
+
+void verbs_copies_init(struct verbs_link *link)
+{
+	pool_init(&link->copies, sizeof(struct copy));
+}
+
+int verbs_channel_expose(struct channel *channel, const struct iovec *buffer, bool writable,
+			 struct bulk_key *key, void **handle)
+{
+	struct verbs_region *region =
+		verbs_cache_get(verbs_channel_of(channel)->link->device->cache, buffer, writable);
+
+	if (!region)
+		return -FI_ENOMEM;
+	*key = (struct bulk_key){ (uintptr_t)buffer->iov_base, region->mr->rkey };
+	*handle = region;
+	return 0;
+}
+
+void verbs_link_conceal(struct link *link, void *handle)
+{
+	verbs_cache_put(container_of(link, struct verbs_link, link)->device->cache, handle);
+}
+
+static void release(struct verbs_link *link, struct copy *copy)
+{
+	for (size_t i = 0; i < copy->count && copy->regions[i]; i++)
+		verbs_cache_put(link->device->cache, copy->regions[i]);
+	pool_put(&link->copies, copy);
+}
+
+static void post_piece(struct verbs_channel *channel, struct bulk *bulk)
+{
+	struct copy *copy = bulk->link_state;
+	struct iovec *rest = &copy->pieces[copy->next];
+	size_t length = min_size(rest->iov_len, channel->link->port->attributes.max_msg_sz);
+	bool last = length == rest->iov_len && copy->next + 1 == copy->count;
+	struct ibv_sge piece = { (uintptr_t)rest->iov_base, (uint32_t)length,
+				 copy->regions[copy->next]->mr->lkey };
+	struct ibv_send_wr request = {
+		.sg_list = &piece,
+		.num_sge = 1,
+		.opcode = copy->opcode,
+		.send_flags = last ? IBV_SEND_SIGNALED : 0,
+		.wr.rdma = { bulk->remote.address + bulk->link_offset, (uint32_t)bulk->remote.key },
+	};
+
+	if (verbs_channel_submit(channel, &request,
+				 (struct verbs_slot){ .bulk = last ? bulk : NULL }))
+		return;
+	bulk->link_offset += length;
+	*rest = (struct iovec){ (char *)rest->iov_base + length, rest->iov_len - length };
+	copy->next += !rest->iov_len;
+	if (last) {
+		list_remove(&bulk->link_entry);
+		list_append(&channel->posted_bulks, &bulk->link_entry);
+	}
+}
+
+void verbs_bulks_resume(struct verbs_channel *channel)
+{
+	while (!list_empty(&channel->waiting_bulks) && verbs_channel_has_room(channel))
+		post_piece(channel, list_first(&channel->waiting_bulks, struct bulk, link_entry));
+}
+
+static int start(struct verbs_channel *channel, struct bulk *bulk, enum ibv_wr_opcode opcode)
+{
+	struct verbs_link *link = channel->link;
+	struct copy *copy;
+
+	if (!bulk->length)
+		return 0;
+	copy = pool_get(&link->copies);
+	if (!copy)
+		return -FI_ENOMEM;
+	*copy = (struct copy){ .opcode = opcode };
+	copy->count = iov_slice(copy->pieces, bulk->iov, bulk->count, 0, bulk->length);
+	for (size_t i = 0; i < copy->count; i++) {
+		copy->regions[i] = verbs_cache_get(link->device->cache, &copy->pieces[i],
+						   opcode == IBV_WR_RDMA_READ);
+		if (!copy->regions[i]) {
+			release(link, copy);
+			return -FI_ENOMEM;
+		}
+	}
+	bulk->link_state = copy;
+	bulk->link_offset = 0;
+	list_append(&channel->waiting_bulks, &bulk->link_entry);
+	verbs_bulks_resume(channel);
+	return LINK_PENDING;
+}
+
+int verbs_channel_get(struct channel *channel, struct bulk *bulk)
+{
+	return start(verbs_channel_of(channel), bulk, IBV_WR_RDMA_READ);
+}
+
+int verbs_channel_put(struct channel *channel, struct bulk *bulk)
+{
+	return start(verbs_channel_of(channel), bulk, IBV_WR_RDMA_WRITE);
+}
+
+void verbs_bulk_finish(struct verbs_channel *channel, struct bulk *bulk)
+{
+	list_remove(&bulk->link_entry);
+	release(channel->link, bulk->link_state);
+	link_bulk_done(&channel->channel, bulk, 0);
+}
+
+void verbs_bulks_forget(struct verbs_channel *channel)
+{
+	list_splice(&channel->posted_bulks, &channel->waiting_bulks);
+	list_for_each_safe(&channel->posted_bulks, struct bulk, bulk, link_entry) {
+		list_remove(&bulk->link_entry);
+		release(channel->link, bulk->link_state);
+	}
+}

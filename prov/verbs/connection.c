@@ -1,0 +1,263 @@
+/* The steps of making a connection. None of them waits for the peer. */
+#include "verbs/connection.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/descriptor.h"
+
+/* For each of address and route. The subnet manager may be swamped when a large job starts. */
+#define RESOLVE_MILLISECONDS 2000
+/* Every peer of a large job may connect at once. The kernel lowers it to its own limit. */
+#define BACKLOG 65535
+#define RNR_RETRY_FOR_EVER 7
+#define PORT_LIMIT 65535
+
+int verbs_events_open(struct verbs_events *events, struct fi_provider *provider)
+{
+	int error;
+
+	events->channel = rdma_create_event_channel();
+	error = events->channel ? descriptor_adopt(events->channel->fd) : verbs_errno();
+	if (error >= 0) {
+		events->watch.fd = events->channel->fd;
+		fcntl(events->watch.fd, F_SETFL, O_NONBLOCK);
+		return 0;
+	}
+	if (events->channel) {
+		events->channel->fd = -1;
+		verbs_events_close(events);
+	}
+	return refuse(provider, FI_LOG_EP_CTRL, error, "cannot open an rdma_cm channel: %s%s\n",
+		      fi_strerror(-error), error == -EMFILE ? "; raise \"ulimit -n\"" : "");
+}
+
+void verbs_events_close(struct verbs_events *events)
+{
+	if (!events->channel)
+		return;
+	descriptor_close(events->channel->fd);
+	events->channel->fd = -1;
+	rdma_destroy_event_channel(events->channel);
+	events->channel = NULL;
+}
+
+bool verbs_events_next(struct verbs_events *events, struct verbs_event *event)
+{
+	struct rdma_cm_event *next;
+
+	if (rdma_get_cm_event(events->channel, &next))
+		return false;
+	*event =
+		(struct verbs_event){ .type = next->event, .status = next->status, .id = next->id };
+	if (next->id->ps == RDMA_PS_UDP) {
+		event->path = next->param.ud.ah_attr;
+		event->queue_pair = next->param.ud.qp_num;
+	} else {
+		event->responder_resources = next->param.conn.responder_resources;
+		event->initiator_depth = next->param.conn.initiator_depth;
+	}
+	if (next->param.conn.private_data) {
+		event->data_size = min_size(next->param.conn.private_data_len, sizeof(event->data));
+		memcpy(event->data, next->param.conn.private_data, event->data_size);
+	}
+	rdma_ack_cm_event(next);
+	return true;
+}
+
+int verbs_event_error(const struct verbs_event *event)
+{
+	switch (event->type) {
+	case RDMA_CM_EVENT_ADDR_ERROR:
+	case RDMA_CM_EVENT_ROUTE_ERROR:
+	case RDMA_CM_EVENT_UNREACHABLE:
+		return -FI_EHOSTUNREACH;
+	case RDMA_CM_EVENT_REJECTED:
+		return -FI_ECONNREFUSED;
+	case RDMA_CM_EVENT_CONNECT_ERROR:
+		return -FI_ECONNABORTED;
+	case RDMA_CM_EVENT_DISCONNECTED:
+		return -FI_ECONNRESET;
+	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+		return -FI_ENODEV;
+	default:
+		return 0;
+	}
+}
+
+static int read_port(struct fi_provider *provider, const char *name, int fallback)
+{
+	int port;
+
+	return fi_param_get_int(provider, name, &port) || port < 1 || port > PORT_LIMIT ? fallback
+											: port;
+}
+
+static int bind_in_range(struct fi_provider *provider, struct rdma_cm_id *id,
+			 union inet_address address)
+{
+	int low = read_port(provider, "port_low_range", 0);
+	int high = read_port(provider, "port_high_range", low ? PORT_LIMIT : 0);
+	int error = -FI_EADDRINUSE;
+
+	if (high && !low)
+		low = high < IPPORT_RESERVED ? 1 : IPPORT_RESERVED;
+	for (int port = low; port <= high; port++) {
+		inet_set_port(&address, (uint16_t)port);
+		error = rdma_bind_addr(id, &address.any) ? verbs_errno() : 0;
+		if (error != -FI_EADDRINUSE && error != -FI_EADDRNOTAVAIL)
+			break;
+	}
+	return error;
+}
+
+int verbs_bind(struct verbs_events *events, struct fi_provider *provider,
+	       enum rdma_port_space space, bool ranged, union inet_address *address,
+	       struct rdma_cm_id **result)
+{
+	struct rdma_cm_id *id = NULL;
+	int error = rdma_create_id(events->channel, &id, NULL, space) ? verbs_errno() : 0;
+
+	if (!error && ranged && !inet_port(address))
+		error = bind_in_range(provider, id, *address);
+	else if (!error && rdma_bind_addr(id, &address->any))
+		error = verbs_errno();
+	if (!error) {
+		inet_set_port(address, ntohs(rdma_get_src_port(id)));
+		*result = id;
+		return 0;
+	}
+	if (id)
+		rdma_destroy_id(id);
+	return refuse(provider, FI_LOG_EP_CTRL, error,
+		      "cannot take the RDMA address %s: %s; \"rdma resource show cm_id\" lists "
+		      "those in use\n",
+		      inet_text(address).text, fi_strerror(-error));
+}
+
+int verbs_listen(struct rdma_cm_id *id, struct fi_provider *provider)
+{
+	int error = rdma_listen(id, BACKLOG) ? verbs_errno() : 0;
+
+	if (error)
+		log_warn(provider, FI_LOG_EP_CTRL, "cannot listen on RDMA port %u: %s\n",
+			 ntohs(rdma_get_src_port(id)), fi_strerror(-error));
+	return error;
+}
+
+int verbs_resolve(const struct verbs_device *device, struct rdma_cm_id *id,
+		  const union inet_address *source, const union inet_address *destination)
+{
+	uint8_t traffic_class = (uint8_t)device->tuning.traffic_class;
+	union inet_address from = *source, to = *destination;
+
+	if (from.any.sa_family != to.any.sa_family)
+		return -FI_EADDRNOTAVAIL;
+	/* The peer's name for its interface means nothing here. */
+	if (inet_is_v6(&to) && inet_is_link_local(&to))
+		to.v6.sin6_scope_id = from.v6.sin6_scope_id;
+	inet_set_port(&from, 0);
+	if (device->tuning.traffic_class >= 0 &&
+	    rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
+			    sizeof(traffic_class)))
+		return verbs_errno();
+	if (rdma_resolve_addr(id, id->verbs ? NULL : &from.any, &to.any, RESOLVE_MILLISECONDS))
+		return verbs_errno();
+	return 0;
+}
+
+int verbs_resolve_route(struct rdma_cm_id *id)
+{
+	return rdma_resolve_route(id, RESOLVE_MILLISECONDS) ? verbs_errno() : 0;
+}
+
+static uint8_t read_depth(uint8_t wanted, int limit)
+{
+	return limit < wanted ? (uint8_t)limit : wanted;
+}
+
+/* `peer` says how many reads the peer will make and will serve, as seen from our side. */
+static struct rdma_conn_param terms(const struct verbs_device *device, const struct ibv_qp *qp,
+				    const struct verbs_event *peer)
+{
+	return (struct rdma_conn_param){
+		.responder_resources =
+			read_depth(peer->responder_resources, device->limits->max_qp_rd_atom),
+		.initiator_depth =
+			read_depth(peer->initiator_depth, device->limits->max_qp_init_rd_atom),
+		.flow_control = 1,
+		.retry_count = device->tuning.retry_count,
+		.rnr_retry_count = RNR_RETRY_FOR_EVER,
+		.srq = qp->srq != NULL,
+		.qp_num = qp->qp_num,
+	};
+}
+
+static int move_to(const struct verbs_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
+		   enum ibv_qp_state state, const struct rdma_conn_param *agreed)
+{
+	struct ibv_qp_attr attributes = { .qp_state = state };
+	int mask;
+
+	if (rdma_init_qp_attr(id, &attributes, &mask))
+		return verbs_errno();
+	/* rdma_cm's mask says which of these the step, and the transport, has. */
+	attributes.max_dest_rd_atomic = agreed->responder_resources;
+	attributes.max_rd_atomic = agreed->initiator_depth;
+	attributes.min_rnr_timer = device->tuning.rnr_timer;
+	attributes.timeout = device->tuning.ack_timeout;
+	attributes.retry_cnt = device->tuning.retry_count;
+	return -ibv_modify_qp(qp, &attributes, mask);
+}
+
+/* The first step is repeated, because the access rights are known only now. */
+static int make_ready(const struct verbs_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
+		      const struct rdma_conn_param *agreed)
+{
+	int error = move_to(device, id, qp, IBV_QPS_INIT, agreed);
+
+	if (!error)
+		error = move_to(device, id, qp, IBV_QPS_RTR, agreed);
+	return error ? error : move_to(device, id, qp, IBV_QPS_RTS, agreed);
+}
+
+int verbs_connect(const struct verbs_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
+		  const void *data, size_t size)
+{
+	/* One less than the value that tells librdmacm to choose. */
+	const struct verbs_event any_peer = { .responder_resources = RDMA_MAX_RESP_RES - 1,
+					      .initiator_depth = RDMA_MAX_INIT_DEPTH - 1 };
+	struct rdma_conn_param offer = terms(device, qp, &any_peer);
+	int error = move_to(device, id, qp, IBV_QPS_INIT, &offer);
+
+	offer.private_data = data;
+	offer.private_data_len = (uint8_t)size;
+	if (!error && rdma_connect(id, &offer))
+		error = verbs_errno();
+	return error;
+}
+
+int verbs_establish(const struct verbs_device *device, struct ibv_qp *qp,
+		    const struct verbs_event *response)
+{
+	struct rdma_conn_param agreed = terms(device, qp, response);
+	int error = make_ready(device, response->id, qp, &agreed);
+
+	if (!error && rdma_establish(response->id))
+		error = verbs_errno();
+	return error;
+}
+
+int verbs_accept(const struct verbs_device *device, struct ibv_qp *qp,
+		 const struct verbs_event *request, const void *data, size_t size)
+{
+	struct rdma_conn_param agreed = terms(device, qp, request);
+	int error = make_ready(device, request->id, qp, &agreed);
+
+	agreed.private_data = data;
+	agreed.private_data_len = (uint8_t)size;
+	if (!error && rdma_accept(request->id, &agreed))
+		error = verbs_errno();
+	return error;
+}

@@ -1,0 +1,246 @@
+/*
+ * The memory monitor. A thread that unmaps watched memory sleeps until our thread has read of it,
+ * and that may be inside free(), under any lock. So our thread allocates nothing, and its one lock
+ * is never held across a call that could allocate or unmap.
+ *
+ * Ranges are registered for write protection and never protected, which yields the events of
+ * munmap, mremap, brk and madvise, and no page faults.
+ */
+#include "verbs/monitor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/descriptor.h"
+
+#define HISTORY 1024
+#define FEATURES                                                                                   \
+	(UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP |         \
+	 UFFD_FEATURE_PAGEFAULT_FLAG_WP)
+
+/* In /proc/self/pagemap. */
+#define PAGE_IS_SHARED (UINT64_C(1) << 61)
+#define PAGEMAP_BATCH 512
+
+struct verbs_monitor {
+	int faults;
+	int pagemap;
+	int stop;
+	pthread_t thread;
+	unsigned int users; /* under shared.mutex */
+	unsigned int generation;
+
+	pthread_mutex_t mutex; /* held from before an event is read until it is in the history */
+	uint64_t count;
+	struct verbs_range history[HISTORY];
+};
+
+static struct {
+	pthread_mutex_t mutex;
+	struct verbs_monitor *monitor;
+} shared = { .mutex = PTHREAD_MUTEX_INITIALIZER };
+
+static void record(struct verbs_monitor *monitor, uint64_t start, uint64_t end)
+{
+	monitor->history[monitor->count++ % HISTORY] = (struct verbs_range){ start, end };
+}
+
+static void read_event(struct verbs_monitor *monitor)
+{
+	struct uffd_msg event;
+
+	pthread_mutex_lock(&monitor->mutex);
+	if (read(monitor->faults, &event, sizeof(event)) == sizeof(event)) {
+		if (event.event == UFFD_EVENT_REMAP)
+			record(monitor, event.arg.remap.from,
+			       event.arg.remap.from + event.arg.remap.len);
+		else
+			record(monitor, event.arg.remove.start, event.arg.remove.end);
+	}
+	pthread_mutex_unlock(&monitor->mutex);
+}
+
+static void *run_thread(void *argument)
+{
+	struct verbs_monitor *monitor = argument;
+	struct pollfd waits[] = { { monitor->faults, POLLIN, 0 }, { monitor->stop, POLLIN, 0 } };
+
+	while (!waits[1].revents) {
+		if (poll(waits, ARRAY_SIZE(waits), -1) > 0 && waits[0].revents)
+			read_event(monitor);
+	}
+	/*
+	 * Ending a thread may unmap memory that is still watched, and nobody would read of that.
+	 * This ends every watch, and leaves the descriptor's number for destroy() to close.
+	 */
+	dup3(monitor->stop, monitor->faults, O_CLOEXEC);
+	return NULL;
+}
+
+/* Asking for faults in user mode alone needs no privilege. Kernels before 5.11 lack the flag. */
+static int open_faults(void)
+{
+	const int flags = O_CLOEXEC | O_NONBLOCK;
+	long fd = syscall(SYS_userfaultfd, flags | UFFD_USER_MODE_ONLY);
+
+	if (fd < 0 && errno == EINVAL)
+		fd = syscall(SYS_userfaultfd, flags);
+	return descriptor_adopt((int)fd);
+}
+
+static int start(struct verbs_monitor *monitor)
+{
+	struct uffdio_api api = { .api = UFFD_API, .features = FEATURES };
+	sigset_t all, old;
+	int error;
+
+	monitor->faults = open_faults();
+	monitor->pagemap = descriptor_adopt(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+	monitor->stop = descriptor_adopt(eventfd(0, EFD_CLOEXEC));
+	if (monitor->faults < 0)
+		return monitor->faults;
+	if (monitor->pagemap < 0 || monitor->stop < 0)
+		return monitor->pagemap < 0 ? monitor->pagemap : monitor->stop;
+	if (ioctl(monitor->faults, UFFDIO_API, &api) || (api.features & FEATURES) != FEATURES)
+		return -EOPNOTSUPP;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &old);
+	error = -pthread_create(&monitor->thread, NULL, run_thread, monitor);
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	return error;
+}
+
+static void destroy(struct verbs_monitor *monitor)
+{
+	descriptor_close(monitor->faults);
+	descriptor_close(monitor->pagemap);
+	descriptor_close(monitor->stop);
+	free(monitor);
+}
+
+static int create(struct verbs_monitor **result)
+{
+	struct verbs_monitor *monitor = calloc(1, sizeof(*monitor));
+	int error;
+
+	if (!monitor)
+		return -ENOMEM;
+	pthread_mutex_init(&monitor->mutex, NULL);
+	monitor->generation = descriptor_generation();
+	error = start(monitor);
+	if (error)
+		destroy(monitor);
+	else
+		*result = monitor;
+	return error;
+}
+
+int verbs_monitor_hold(struct verbs_monitor **monitor)
+{
+	int error = 0;
+
+	pthread_mutex_lock(&shared.mutex);
+	/* A forked child has neither its parent's thread nor its watches. */
+	if (!shared.monitor || shared.monitor->generation != descriptor_generation())
+		error = create(&shared.monitor);
+	if (!error) {
+		shared.monitor->users++;
+		*monitor = shared.monitor;
+	}
+	pthread_mutex_unlock(&shared.mutex);
+	return error;
+}
+
+void verbs_monitor_release(struct verbs_monitor *monitor)
+{
+	pthread_mutex_lock(&shared.mutex);
+	if (--monitor->users == 0) {
+		eventfd_write(monitor->stop, 1);
+		pthread_join(monitor->thread, NULL);
+		destroy(monitor);
+		shared.monitor = NULL;
+	}
+	pthread_mutex_unlock(&shared.mutex);
+}
+
+/* Shared pages go without an event: through shmdt, or when somebody truncates their file. */
+static bool is_private(const struct verbs_monitor *monitor, struct verbs_range range)
+{
+	size_t page_size = (size_t)sysconf(_SC_PAGESIZE), end = range.end / page_size;
+	uint64_t entries[PAGEMAP_BATCH];
+
+	for (size_t page = range.start / page_size; page < end; page += PAGEMAP_BATCH) {
+		size_t count = min_size(end - page, PAGEMAP_BATCH), size = count * sizeof(*entries);
+
+		if (pread(monitor->pagemap, entries, size, (off_t)(page * sizeof(*entries))) !=
+		    (ssize_t)size)
+			return false;
+		for (size_t i = 0; i < count; i++) {
+			if (entries[i] & PAGE_IS_SHARED)
+				return false;
+		}
+	}
+	return true;
+}
+
+bool verbs_monitor_watch(struct verbs_monitor *monitor, struct verbs_range range)
+{
+	struct uffdio_register request = { .range = { range.start, range.end - range.start },
+					   .mode = UFFDIO_REGISTER_MODE_WP };
+
+	return is_private(monitor, range) && !ioctl(monitor->faults, UFFDIO_REGISTER, &request);
+}
+
+void verbs_monitor_unwatch(struct verbs_monitor *monitor, struct verbs_range range)
+{
+	struct uffdio_range request = { range.start, range.end - range.start };
+
+	pthread_mutex_lock(&monitor->mutex);
+	ioctl(monitor->faults, UFFDIO_UNREGISTER, &request);
+	record(monitor, range.start, range.end);
+	pthread_mutex_unlock(&monitor->mutex);
+}
+
+/*
+ * The event of an munmap comes after the fact, when another thread may have mapped the addresses
+ * anew. From before the fact until the event has been read, this request fails with EAGAIN; at
+ * other times it fails for its empty range.
+ */
+bool verbs_monitor_settled(struct verbs_monitor *monitor)
+{
+	struct uffdio_writeprotect nothing = { 0 };
+
+	return !ioctl(monitor->faults, UFFDIO_WRITEPROTECT, &nothing) || errno != EAGAIN;
+}
+
+uint64_t verbs_monitor_count(struct verbs_monitor *monitor)
+{
+	uint64_t count;
+
+	pthread_mutex_lock(&monitor->mutex);
+	count = monitor->count;
+	pthread_mutex_unlock(&monitor->mutex);
+	return count;
+}
+
+struct verbs_range verbs_monitor_change(struct verbs_monitor *monitor, uint64_t *number)
+{
+	struct verbs_range range = { 0, UINTPTR_MAX };
+
+	pthread_mutex_lock(&monitor->mutex);
+	if (monitor->count - *number <= HISTORY)
+		range = monitor->history[*number % HISTORY];
+	else
+		*number = monitor->count - HISTORY - 1;
+	pthread_mutex_unlock(&monitor->mutex);
+	return range;
+}

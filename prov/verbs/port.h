@@ -1,0 +1,43 @@
+/*
+ * The host's RDMA ports, once for each IP address that leads to one. rdma_cm makes that mapping,
+ * so the choice of GID, RoCE version, VLAN and partition is the kernel's, and never a fixed index.
+ */
+#ifndef WEFT_VERBS_PORT_H
+#define WEFT_VERBS_PORT_H
+
+#include <rdma/rdma_cma.h>
+
+#include "inet/interface.h"
+
+struct verbs_port {
+	char device[IBV_SYSFS_NAME_MAX];
+	uint8_t number;
+	bool iwarp;
+	struct inet_interface interface;
+	union ibv_gid gid;
+	uint16_t partition;
+	struct ibv_device_attr limits;
+	struct ibv_port_attr attributes;
+};
+
+struct verbs_ports {
+	struct verbs_port *items; /* from malloc() */
+	size_t count;
+};
+
+/*
+ * The ports that are up. Returns 0 with at least one, -FI_ENOMEM, or -FI_ENODATA after one warning
+ * that begins "no match: ". Without a device it opens nothing.
+ */
+int verbs_list_ports(struct fi_provider *provider, struct verbs_ports *ports);
+
+/* The entry's fi_nic(3) attributes, or NULL without memory. */
+struct fid_nic *verbs_describe_port(const struct verbs_port *port);
+
+/* The largest payload of one packet. */
+static inline size_t verbs_port_mtu(const struct verbs_port *port)
+{
+	return (size_t)128 << port->attributes.active_mtu;
+}
+
+#endif
