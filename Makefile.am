@@ -93,3 +93,4 @@ include fabtests/udp/Makefile.include
 include prov/opx/Makefile.include
 include fabtests/hfi1/Makefile.include
 include prov/verbs/Makefile.include
+include fabtests/verbs/Makefile.include

@@ -1,0 +1,88 @@
+/* The work requests of one transfer, both sides together. These are the figures in fi_verbs(7). */
+#include <stdio.h>
+
+#include "../suite/fixture.h"
+#include "double/double.h"
+
+#define ROUNDS 256
+
+struct cost {
+	uint64_t kind;
+	size_t len;
+	size_t sends, inlined, reads, writes;
+	bool copied; /* the payload passes through the provider's buffers, or the request itself */
+};
+
+static void transfer_once(struct pair p, const struct cost *cost, struct region *from,
+			  struct region *to)
+{
+	struct transfer out = { .len = cost->len, .buf = from->buf, .region = to };
+	struct operation *receive = NULL;
+
+	if (cost->kind == FI_SEND)
+		receive = RECV(p.b, .len = cost->len, .buf = to->buf);
+	DONE(post(p.a, cost->kind, out));
+	if (receive)
+		DONE(receive);
+}
+
+static void expect_costs(const struct cost *costs, size_t count)
+{
+	struct region *from, *to;
+	struct pair p;
+
+	if (device.inline_size < 220)
+		skip("the figures are those of the usual device");
+	p = PAIR(.caps = FI_RMA);
+	from = expose(p.a, MIB, 0);
+	to = expose(p.b, MIB, REMOTE_ACCESS);
+	for (const struct cost *cost = costs; cost < costs + count; cost++) {
+		struct double_counts before;
+		size_t extra;
+
+		trying("kind %#llx, %zu bytes", (unsigned long long)cost->kind, cost->len);
+		transfer_once(p, cost, from, to);
+		idle(1);
+		before = counts;
+		for (int i = 0; i < ROUNDS; i++)
+			transfer_once(p, cost, from, to);
+		idle(1);
+		/* Credits that find no frame to ride on go back by themselves, 32 at a time. */
+		extra = counts.sends - before.sends - cost->sends * ROUNDS;
+		if (extra > (config.type == FI_EP_RDM ? cost->sends * ROUNDS / 32 + 1 : 0))
+			FAIL("%zu sends in %d transfers", counts.sends - before.sends, ROUNDS);
+		EQUAL(counts.inlined - before.inlined - extra, cost->inlined * ROUNDS);
+		EQUAL(counts.reads - before.reads, cost->reads * ROUNDS);
+		EQUAL(counts.writes - before.writes, cost->writes * ROUNDS);
+		if (config.type != FI_EP_RDM)
+			continue;
+		EQUAL(counts.bytes_sent - before.bytes_sent >= cost->len * ROUNDS, cost->copied);
+		if (cost->inlined == cost->sends && cost->copied)
+			CHECK(counts.signalled - before.signalled <= cost->sends * ROUNDS / 16);
+	}
+}
+
+TEST(cost_of_reliable_datagrams, RDM)
+{
+	static const struct cost costs[] = {
+		{ FI_SEND, 196, 1, 1, 0, 0, true },    { FI_SEND, 197, 1, 0, 0, 0, true },
+		{ FI_SEND, 8488, 1, 0, 0, 0, true },   { FI_SEND, 16384, 2, 0, 0, 0, true },
+		{ FI_SEND, 16385, 2, 2, 1, 0, false }, { FI_SEND, MIB, 2, 2, 1, 0, false },
+		{ FI_WRITE, 8, 2, 2, 0, 0, true },     { FI_WRITE, MIB, 2, 2, 1, 0, false },
+		{ FI_READ, 8, 2, 2, 0, 0, true },      { FI_READ, MIB, 2, 2, 0, 1, false },
+	};
+
+	expect_costs(costs, COUNT(costs));
+}
+
+TEST(cost_of_a_queue_pair, MSG)
+{
+	static const struct cost costs[] = {
+		{ FI_SEND, 220, 1, 1, 0, 0, true },
+		{ FI_SEND, 221, 1, 0, 0, 0, false },
+		{ FI_WRITE, 65536, 0, 0, 0, 1, false },
+		{ FI_READ, 65536, 0, 0, 1, 0, false },
+	};
+
+	expect_costs(costs, COUNT(costs));
+}

@@ -1,0 +1,316 @@
+/* The double's device: its limits, contexts, asynchronous events and registered memory. */
+#include <pthread.h>
+#include <sys/eventfd.h>
+
+#include "model.h"
+
+#undef ibv_query_port
+#undef ibv_reg_mr
+
+#define MAX_REGIONS 65536
+
+struct context {
+	struct ibv_context base;
+	struct list entry;
+	struct ibv_async_event event;
+	bool event_waits, unacknowledged;
+};
+
+struct domain {
+	struct ibv_pd base;
+	int users;
+};
+
+struct region {
+	struct ibv_mr base;
+	unsigned access;
+};
+
+struct double_device device = {
+	.limits = { .fw_ver = "1.0",
+		    .max_qp_wr = 16384,
+		    .max_sge = 30,
+		    .max_sge_rd = 3,
+		    .max_cqe = 65535,
+		    .max_mr = MAX_REGIONS,
+		    .max_qp_rd_atom = 16,
+		    .max_qp_init_rd_atom = 8,
+		    .max_srq = 1024,
+		    .max_srq_wr = 16383,
+		    .max_srq_sge = 1 },
+	.inline_size = 256,
+	.max_message = 1 << 30,
+	.memlock = SIZE_MAX,
+};
+struct double_counts counts;
+const union ibv_gid port_gid = { .raw = { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct ibv_device the_device = { .name = "double0" };
+static struct list contexts = { &contexts, &contexts };
+static struct region *regions[MAX_REGIONS]; /* by the low bits of their keys */
+static bool fork_safe;
+
+__attribute__((constructor)) static void choose_device(void)
+{
+	const char *kind = getenv("DOUBLE_DEVICE");
+
+	if (!kind || !strcmp(kind, "usual"))
+		return;
+	device.iwarp = !strcmp(kind, "iwarp");
+	if (device.iwarp) {
+		device.inline_size = 80;
+		return;
+	}
+	DEMAND(!strcmp(kind, "tiny"), "DOUBLE_DEVICE is usual, tiny or iwarp");
+	device.limits.max_qp_wr = 15;
+	device.limits.max_srq_wr = 20;
+	device.limits.max_cqe = 31;
+	device.limits.max_sge = device.limits.max_sge_rd = 1;
+	device.limits.max_qp_rd_atom = device.limits.max_qp_init_rd_atom = 1;
+	device.inline_size = 0;
+	device.max_message = 100000;
+}
+
+int lock_model(void)
+{
+	return pthread_mutex_lock(&mutex);
+}
+
+void unlock_model(int *unused)
+{
+	pthread_mutex_unlock(&mutex);
+}
+
+void *zeroed(size_t size)
+{
+	void *memory = calloc(1, size);
+
+	CHECK(memory);
+	return memory;
+}
+
+void set_readable(int fd, bool readable)
+{
+	eventfd_t value;
+
+	eventfd_write(fd, 1);
+	if (!readable)
+		eventfd_read(fd, &value);
+}
+
+struct ibv_device **ibv_get_device_list(int *count)
+{
+	struct ibv_device **list = zeroed(2 * sizeof(void *));
+	LOCKED;
+
+	the_device.transport_type = device.iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+	list[0] = device.absent ? NULL : &the_device;
+	if (count)
+		*count = !device.absent;
+	return list;
+}
+
+void ibv_free_device_list(struct ibv_device **list)
+{
+	free((void *)list);
+}
+
+struct ibv_context *manager_context(void)
+{
+	static struct ibv_context context = { .device = &the_device };
+
+	return &context;
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *chosen)
+{
+	struct context *context = zeroed(sizeof(*context));
+	LOCKED;
+
+	context->base.device = chosen;
+	context->base.async_fd = eventfd(0, EFD_CLOEXEC);
+	context->base.ops = (struct ibv_context_ops){ .poll_cq = poll_cq,
+						      .req_notify_cq = request_notice,
+						      .post_srq_recv = post_shared,
+						      .post_send = post_send,
+						      .post_recv = post_receive };
+	list_append(&contexts, &context->entry);
+	return &context->base;
+}
+
+int ibv_close_device(struct ibv_context *base)
+{
+	struct context *context = (struct context *)base;
+	LOCKED;
+
+	DEMAND(!context->unacknowledged, "every asynchronous event is acknowledged");
+	list_remove(&context->entry);
+	close(base->async_fd);
+	free(context);
+	return 0;
+}
+
+void raise_event(enum ibv_event_type type)
+{
+	LOCKED;
+
+	list_for_each(&contexts, struct context, context, entry) {
+		context->event = (struct ibv_async_event){ { .port_num = PORT }, type };
+		context->event_waits = true;
+		set_readable(context->base.async_fd, true);
+	}
+}
+
+int ibv_get_async_event(struct ibv_context *base, struct ibv_async_event *event)
+{
+	struct context *context = (struct context *)base;
+	LOCKED;
+
+	if (!context->event_waits)
+		return failing(EAGAIN);
+	*event = context->event;
+	context->event_waits = false;
+	context->unacknowledged = true;
+	set_readable(base->async_fd, false);
+	return 0;
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	LOCKED;
+
+	list_for_each(&contexts, struct context, context, entry)
+		context->unacknowledged = false;
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *limits)
+{
+	*limits = device.limits;
+	return 0;
+}
+
+int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv_port_attr *result)
+{
+	*(struct ibv_port_attr *)result = (struct ibv_port_attr){
+		.state = device.port_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
+		.max_mtu = IBV_MTU_4096,
+		.active_mtu = IBV_MTU_1024,
+		.gid_tbl_len = 16,
+		.max_msg_sz = device.max_message,
+		.active_width = 2,  /* four lanes */
+		.active_speed = 32, /* of 25 Gb/s */
+		.link_layer = IBV_LINK_LAYER_ETHERNET,
+	};
+	return 0;
+}
+
+int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
+		      struct ibv_gid_entry *entry, uint32_t flags, size_t size)
+{
+	if (index > ROUTABLE_GID || index / 2 == 1)
+		return ENODATA;
+	*entry = (struct ibv_gid_entry){
+		.gid = index < 2 ? (union ibv_gid){ .raw = { 0xfe, 0x80, [15] = 1 } } : port_gid,
+		.gid_type = index % 2 ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1,
+	};
+	return 0;
+}
+
+int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 key)
+{
+	return key == PARTITION ? 0 : -1;
+}
+
+/* The double's kernel is an old one. */
+enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+	LOCKED;
+
+	return fork_safe ? IBV_FORK_ENABLED : IBV_FORK_DISABLED;
+}
+
+int ibv_fork_init(void)
+{
+	LOCKED;
+
+	fork_safe = true;
+	return 0;
+}
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	struct domain *domain = zeroed(sizeof(*domain));
+
+	domain->base.context = context;
+	return &domain->base;
+}
+
+void count_user(struct ibv_pd *pd, int change)
+{
+	((struct domain *)pd)->users += change;
+}
+
+int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	LOCKED;
+
+	DEMAND(!((struct domain *)pd)->users, "a protection domain outlasts all that is in it");
+	free(pd);
+	return 0;
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
+{
+	static uint32_t key;
+	struct region *region;
+	LOCKED;
+
+	DEMAND(fork_safe, "ibv_fork_init comes before the first registration");
+	DEMAND(length, "a region is not empty");
+	DEMAND(!(access & IBV_ACCESS_REMOTE_WRITE) || (access & IBV_ACCESS_LOCAL_WRITE),
+	       "remote writing needs local writing");
+	if (counts.regions == (size_t)device.limits.max_mr ||
+	    length > device.memlock - counts.pinned) {
+		errno = ENOMEM;
+		return NULL;
+	}
+	while (regions[++key % MAX_REGIONS])
+		continue;
+	region = regions[key % MAX_REGIONS] = zeroed(sizeof(*region));
+	*region = (struct region){ { pd->context, pd, address, length, 0, key, key },
+				   (unsigned)access };
+	count_user(pd, 1);
+	counts.registrations++;
+	counts.regions++;
+	counts.pinned += length;
+	return &region->base;
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t base,
+				unsigned int access)
+{
+	CHECK(base == (uintptr_t)address);
+	return ibv_reg_mr(pd, address, length, (int)access);
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	LOCKED;
+
+	regions[mr->lkey % MAX_REGIONS] = NULL;
+	count_user(mr->pd, -1);
+	counts.regions--;
+	counts.pinned -= mr->length;
+	free(mr);
+	return 0;
+}
+
+bool permits(struct ibv_pd *pd, uint32_t key, uint64_t address, size_t length, unsigned access)
+{
+	const struct region *region = regions[key % MAX_REGIONS];
+
+	return region && region->base.lkey == key && region->base.pd == pd &&
+	       (region->access & access) == access && length <= region->base.length &&
+	       address - (uintptr_t)region->base.addr <= region->base.length - length;
+}
