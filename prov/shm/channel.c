@@ -291,7 +291,7 @@ int shm_channel_open(struct shm_link *link, int fd, bool connector, struct shm_c
 	channel->socket = (struct watch){ .fd = fd, .ready = socket_ready };
 	channel->segment_fd = -1;
 	channel->cookie = hash_word(clock_now() ^ (uintptr_t)channel) | 1;
-	list_init(&channel->slots);
+	
 	list_init(&channel->blocked_entry);
 	list_init(&channel->unintroduced_entry);
 	error = worker_watch(link->base.worker, &channel->socket, EPOLLIN);

@@ -18,6 +18,12 @@ struct cursor {
 	uint64_t base; /* lines in all the earlier laps */
 };
 
+struct copier {
+	bool streams;
+	int votes; /* for streaming */
+	unsigned int countdown;
+};
+
 struct shm_channel {
 	struct cursor in;
 	uint32_t report_at; /* the index in `in` from which the peer is told of the room */
@@ -32,8 +38,9 @@ struct shm_channel {
 	uint64_t consumed;	  /* the peer's last report */
 	struct transfer *pending; /* partly sent; nothing overtakes it */
 	uint32_t lines_wanted;	  /* by the send that was refused */
+	uint64_t slots; /* of the pool, that the peer may still be reading */
 	unsigned int slot_count;
-	struct list slots;	   /* of the pool, that the peer has yet to read, oldest first */
+	struct copier copier;
 	struct list blocked_entry; /* in link->blocked */
 
 	uint64_t reviewed; /* the position of `in` at the last review */
@@ -56,7 +63,6 @@ struct shm_channel {
 };
 
 struct slot {
-	struct list entry; /* in link->free_slots, or in its holder's */
 	struct shm_channel *holder;
 	uint64_t end; /* it is free when the holder's peer has consumed this much */
 };
@@ -77,7 +83,7 @@ struct shm_link {
 	size_t channel_capacity;
 	size_t first_gap; /* there is none before this */
 	unsigned int large_count;
-	struct list free_slots; /* the most recently used first */
+	uint64_t held_slots;
 	struct slot slots[SLOT_COUNT];
 
 	struct link base;
@@ -155,11 +161,21 @@ int shm_receive_introduction(int fd, struct introduction *introduction, int *fds
 int shm_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 	     const void *payload, size_t length);
 int shm_post(struct channel *channel, struct transfer *transfer);
-/* Takes back the slots that the peer has read, or with `all` the rest too. */
-void shm_reclaim(struct shm_channel *channel, bool all);
 /* Whether a blocked channel can go on, and going on. */
 bool shm_has_room(struct shm_channel *channel);
 int shm_resume(struct shm_link *link);
+
+/* pool.c */
+/* Takes back the slots that the peer has read, or with `all` the rest too. */
+void shm_reclaim(struct shm_channel *channel, bool all);
+bool shm_holds_too_much(const struct shm_channel *channel);
+/* Finds free slots in a row for up to `length` bytes, and returns how many bytes. */
+size_t shm_find_slots(struct shm_channel *channel, size_t length, size_t *first);
+/* Those slots carry the entry that has just been published. */
+void shm_hold_slots(struct shm_channel *channel, size_t first, size_t length);
+
+/* copy.c; `to` starts a line */
+void shm_copy(struct copier *copier, char *to, const char *from, size_t length);
 
 /* receive.c */
 /* Delivers up to `budget` entries, and returns how many. */

@@ -26,7 +26,7 @@
 
 struct piece {
 	uint32_t length;
-	uint32_t slot; /* of the sender's pool; with NO_SLOT the bytes follow in the ring */
+	uint32_t slot; /* its first in the sender's pool; with NO_SLOT the bytes follow in the ring */
 };
 
 struct line {
@@ -63,14 +63,14 @@ struct segment {
 
 #define DOORBELL_WORDS 64
 #define DOORBELL_BITS (DOORBELL_WORDS * 64)
-#define SLOT_SIZE ((size_t)32 * 1024)
-#define SLOT_COUNT 32
+#define SLOT_SIZE ((size_t)16 * 1024)
+#define SLOT_COUNT 64
 
 struct home {
 	_Atomic uint64_t summary; /* a bit for each word of the doorbell */
 	_Atomic uint64_t doorbell[DOORBELL_WORDS];
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t asleep;
-	_Alignas(4096) char pool[SLOT_COUNT][SLOT_SIZE];
+	_Alignas(4096) char pool[SLOT_COUNT * SLOT_SIZE];
 };
 
 /* Each side's first message on the socket. It brings its home, and the connector's the segment. */

@@ -185,9 +185,6 @@ int shm_open_link(const struct link_config *config, struct link **result)
 	link->listener = (struct watch){ .fd = -1, .ready = listener_ready };
 	list_init(&link->blocked);
 	list_init(&link->unintroduced);
-	list_init(&link->free_slots);
-	for (size_t i = 0; i < SLOT_COUNT; i++)
-		list_append(&link->free_slots, &link->slots[i].entry);
 	timer_init(&link->retry, retry);
 	shm_attention_init(link);
 	error = set_up(link, config);

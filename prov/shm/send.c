@@ -7,7 +7,24 @@
 
 /* The line after the last entry, which may need clearing, and one for a goodbye. */
 #define SPARE_LINES 2
-#define SLOTS_PER_PEER (SLOT_COUNT / 2)
+/* Pieces start small, so that the receiver starts soon, and grow, since each costs it a pause. */
+#define PIECE_LEAST ((size_t)16 * 1024)
+#define PIECE_MOST ((size_t)128 * 1024)
+/* How far ahead a run of small frames asks for the lines that it will write. */
+#define PREFETCH_LINES 16
+
+#ifdef __x86_64__
+/* Compilers emit this only for a named processor. Those that lack it ignore it. */
+static inline void prefetch_for_writing(const struct line *line)
+{
+	__asm__("prefetchw %0" : : "m"(*(const char *)line));
+}
+#else
+static inline void prefetch_for_writing(const struct line *line)
+{
+	__builtin_prefetch(line, 1);
+}
+#endif
 
 static inline struct line *next_line(const struct shm_channel *channel)
 {
@@ -40,30 +57,6 @@ static inline int announce(struct shm_channel *channel)
 	if (unlikely(shm_wants_attention(channel)))
 		shm_announce_frame(channel);
 	return 0;
-}
-
-void shm_reclaim(struct shm_channel *channel, bool all)
-{
-	struct shm_link *link = shm_link(channel->base.link);
-	uint64_t consumed;
-
-	if (!channel->theirs)
-		return;
-	/* Pairs with the release in report(): the peer has finished reading these lines. */
-	consumed = atomic_load_explicit(&channel->theirs->consumed, memory_order_acquire);
-	if (consumed >= channel->consumed && consumed <= cursor_position(&channel->out))
-		channel->consumed = consumed;
-	else if (!channel->failed)
-		shm_channel_fail(channel, -FI_EPROTO);
-	for (; channel->slot_count; channel->slot_count--) {
-		struct slot *slot = list_first(&channel->slots, struct slot, entry);
-
-		if (!all && slot->end > channel->consumed)
-			break;
-		slot->holder = NULL;
-		list_remove(&slot->entry);
-		list_append(link->free_slots.next, &slot->entry);
-	}
 }
 
 static uint32_t free_lines(const struct shm_channel *channel)
@@ -120,60 +113,62 @@ static bool is_open(const struct shm_channel *channel)
 	return channel->introduced && !channel->failed && !channel->pending;
 }
 
-static struct slot *find_slot(struct shm_channel *channel)
+static void gather(struct shm_channel *channel, char *to, const struct transfer *transfer,
+		   size_t length)
 {
-	struct shm_link *link = shm_link(channel->base.link);
+	struct iovec iov[IOV_LIMIT];
+	size_t count = iov_slice(iov, transfer->iov, transfer->count, transfer->link_offset, length);
 
-	if (channel->slot_count == SLOTS_PER_PEER)
-		shm_reclaim(channel, false);
-	if (channel->slot_count == SLOTS_PER_PEER)
-		return NULL;
-	for (size_t i = 0; i < SLOT_COUNT && list_empty(&link->free_slots); i++)
-		shm_reclaim(link->slots[i].holder, false);
-	return list_empty(&link->free_slots) ? NULL
-					     : list_first(&link->free_slots, struct slot, entry);
+	if (count == 1)
+		shm_copy(&channel->copier, to, iov->iov_base, length);
+	else
+		iov_gather(to, iov, count, 0, length);
 }
 
-/* Sends the next piece, through the slot if there is one. Returns false without room. */
-static bool send_piece(struct shm_channel *channel, struct transfer *transfer, struct slot *slot)
+/* Sends `length` more bytes, through the pool from `slot` or through the ring. */
+static bool send_piece(struct shm_channel *channel, struct transfer *transfer, size_t slot,
+		       size_t length)
 {
-	struct shm_link *link = shm_link(channel->base.link);
-	size_t most = slot ? SLOT_SIZE : (size_t)channel->out.capacity / 4 * CACHE_LINE;
-	size_t length = min_size(frame_length(transfer->control) - transfer->link_offset, most);
-	uint32_t number = slot ? (uint32_t)(slot - link->slots) : NO_SLOT;
-	uint32_t count = slot ? 1 : entry_lines(length);
+	char *pool = shm_link(channel->base.link)->home->pool;
+	uint32_t count = slot == NO_SLOT ? entry_lines(length) : 1;
+	struct line *line;
 
 	if (!reserve(channel, count))
 		return false;
-	iov_gather(slot ? link->home->pool[number] : (char *)(next_line(channel) + 1),
-		   transfer->iov, transfer->count, transfer->link_offset, length);
+	line = next_line(channel);
+	gather(channel, slot == NO_SLOT ? (char *)(line + 1) : pool + slot * SLOT_SIZE, transfer,
+	       length);
 	transfer->link_offset += length;
-	next_line(channel)->piece = (struct piece){ (uint32_t)length, number };
+	line->piece = (struct piece){ (uint32_t)length, (uint32_t)slot };
 	publish(channel, transfer->control | ENTRY_PIECE, transfer->tag, transfer->data, count);
-	if (slot) {
-		slot->holder = channel;
-		slot->end = cursor_position(&channel->out);
-		list_remove(&slot->entry);
-		list_append(&channel->slots, &slot->entry);
-		channel->slot_count++;
-	}
+	if (slot != NO_SLOT)
+		shm_hold_slots(channel, slot, length);
 	announce(channel);
 	return true;
 }
 
-/* A peer that holds slots will free one sooner than the ring could do the work. */
-static bool waits_for_slot(const struct shm_channel *channel)
+static size_t piece_size(struct shm_channel *channel, const struct transfer *transfer)
 {
-	return channel->slot_count == SLOTS_PER_PEER;
+	if (!transfer->link_offset)
+		shm_reclaim(channel, false);
+	return min_size(max_size(channel->slot_count * SLOT_SIZE, PIECE_LEAST), PIECE_MOST);
 }
 
 static bool send_pieces(struct shm_channel *channel, struct transfer *transfer)
 {
 	while (transfer->link_offset < frame_length(transfer->control)) {
-		struct slot *slot = find_slot(channel);
+		size_t left = frame_length(transfer->control) - transfer->link_offset;
+		size_t slot = NO_SLOT;
+		size_t length =
+			shm_find_slots(channel, min_size(left, piece_size(channel, transfer)), &slot);
 
 		channel->lines_wanted = 1;
-		if (waits_for_slot(channel) || !send_piece(channel, transfer, slot))
+		/* A peer that holds slots will free some sooner than the ring could do the work. */
+		if (!length && shm_holds_too_much(channel))
+			return false;
+		if (!length)
+			length = min_size(left, (size_t)channel->out.capacity / 4 * CACHE_LINE);
+		if (!send_piece(channel, transfer, slot, length))
 			return false;
 	}
 	return true;
@@ -197,14 +192,14 @@ int shm_post(struct channel *base, struct transfer *transfer)
 static bool send_through_pool(struct shm_channel *channel, uint64_t control, uint64_t tag,
 			      uint64_t data, const void *payload, size_t length)
 {
-	struct slot *slot = find_slot(channel);
 	struct transfer transfer = { .control = control,
 				     .tag = tag,
 				     .data = data,
 				     .iov = { { (void *)payload, length } },
 				     .count = 1 };
+	size_t slot;
 
-	return slot && send_piece(channel, &transfer, slot);
+	return shm_find_slots(channel, length, &slot) && send_piece(channel, &transfer, slot, length);
 }
 
 static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control, uint64_t tag,
@@ -221,7 +216,10 @@ static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control
 	if (!reserve(channel, count))
 		return block(channel);
 	line = next_line(channel);
-	copy_bytes(count == 1 ? line->payload : (char *)(line + 1), payload, length);
+	if (count == 1)
+		copy_bytes(line->payload, payload, length);
+	else
+		shm_copy(&channel->copier, (char *)(line + 1), payload, length);
 	publish(channel, control, tag, data, count);
 	return announce(channel);
 }
@@ -235,6 +233,8 @@ int shm_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 		return send_slowly(channel, control, tag, data, payload, length);
 	copy_bytes(next_line(channel)->payload, payload, length);
 	publish(channel, control, tag, data, 1);
+	if (channel->out.index + PREFETCH_LINES < channel->limit)
+		prefetch_for_writing(next_line(channel) + PREFETCH_LINES);
 	return announce(channel);
 }
 
@@ -244,7 +244,7 @@ bool shm_has_room(struct shm_channel *channel)
 		return false;
 	shm_reclaim(channel, false);
 	return free_lines(channel) >= channel->lines_wanted &&
-	       !(channel->pending && waits_for_slot(channel));
+	       !(channel->pending && shm_holds_too_much(channel));
 }
 
 int shm_resume(struct shm_link *link)

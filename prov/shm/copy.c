@@ -1,0 +1,73 @@
+/*
+ * Copying a payload into shared memory. Between cores that share a cache, ordinary stores are best.
+ * Between distant ones each line must first be won back from the receiver, and stores that bypass
+ * the cache are several times faster. No table says which holds, least of all in a virtual machine,
+ * so now and then a copy does a little in each way and times both.
+ */
+#include "shm/channel.h"
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+
+/* `to` starts a line, and owns all of the last one. */
+static void stream(char *to, const char *from, size_t length)
+{
+	size_t whole = length & ~(size_t)(CACHE_LINE - 1);
+
+	for (size_t line = 0; line < whole; line += CACHE_LINE) {
+		for (size_t at = line; at < line + CACHE_LINE; at += sizeof(__m128i))
+			_mm_stream_si128((__m128i *)(to + at),
+					 _mm_loadu_si128((const __m128i *)(from + at)));
+	}
+	copy_bytes(to + whole, from + whole, length - whole);
+	/* A release does not order these stores. */
+	_mm_sfence();
+}
+#else
+static void stream(char *to, const char *from, size_t length)
+{
+	memcpy(to, from, length);
+}
+#endif
+
+#define STREAM_LEAST ((size_t)1024)
+#define TRIAL_LEAST ((size_t)2048)
+#define TRIAL_MOST ((size_t)8192)
+/* Copies between trials, while the votes are mixed and once they agree. */
+#define TRIAL_SOON 2
+#define TRIAL_PERIOD 128
+#define VOTES 4
+
+/* Returns the bytes that it has copied. */
+static size_t hold_trial(struct copier *copier, char *to, const char *from, size_t length)
+{
+	size_t half = min_size(length, TRIAL_MOST) / 2 & ~(size_t)(CACHE_LINE - 1);
+	uint64_t start = clock_now(), middle;
+	bool distant;
+
+	memcpy(to, from, half);
+	atomic_thread_fence(memory_order_seq_cst);
+	middle = clock_now();
+	stream(to + half, from + half, half);
+	atomic_thread_fence(memory_order_seq_cst);
+	/* Streaming slows the receiver, so it must win by a margin. */
+	distant = 2 * (middle - start) > 3 * (clock_now() - middle);
+	if (distant ? copier->votes < VOTES : copier->votes > 0)
+		copier->votes += distant ? 1 : -1;
+	if (copier->votes % VOTES == 0)
+		copier->streams = copier->votes;
+	copier->countdown = copier->votes % VOTES ? TRIAL_SOON : TRIAL_PERIOD;
+	return 2 * half;
+}
+
+void shm_copy(struct copier *copier, char *to, const char *from, size_t length)
+{
+	size_t done = 0;
+
+	if (length >= TRIAL_LEAST && copier->countdown-- == 0)
+		done = hold_trial(copier, to, from, length);
+	if (copier->streams && length >= STREAM_LEAST)
+		stream(to + done, from + done, length - done);
+	else
+		memcpy(to + done, from + done, length - done);
+}

@@ -1,0 +1,77 @@
+/* The slots of a link's pool. A channel holds each until its peer has read the piece in it. */
+#include "shm/channel.h"
+
+/* No peer may hold more, so that one that stalls leaves the others some. */
+#define SLOTS_PER_PEER (SLOT_COUNT / 2)
+
+static size_t lowest(uint64_t slots)
+{
+	return (size_t)__builtin_ctzll(slots);
+}
+
+void shm_reclaim(struct shm_channel *channel, bool all)
+{
+	struct shm_link *link = shm_link(channel->base.link);
+	uint64_t consumed;
+
+	if (!channel->theirs)
+		return;
+	/* Pairs with the release in report(): the peer has finished reading these lines. */
+	consumed = atomic_load_explicit(&channel->theirs->consumed, memory_order_acquire);
+	if (consumed == channel->consumed && !all)
+		return;
+	if (consumed >= channel->consumed && consumed <= cursor_position(&channel->out))
+		channel->consumed = consumed;
+	else if (!channel->failed)
+		shm_channel_fail(channel, -FI_EPROTO);
+	for (uint64_t slots = channel->slots; slots; slots &= slots - 1) {
+		size_t slot = lowest(slots);
+
+		if (all || link->slots[slot].end <= channel->consumed) {
+			channel->slots ^= UINT64_C(1) << slot;
+			link->held_slots ^= UINT64_C(1) << slot;
+			channel->slot_count--;
+		}
+	}
+}
+
+bool shm_holds_too_much(const struct shm_channel *channel)
+{
+	return channel->slot_count >= SLOTS_PER_PEER;
+}
+
+size_t shm_find_slots(struct shm_channel *channel, size_t length, size_t *first)
+{
+	struct shm_link *link = shm_link(channel->base.link);
+	size_t count = 0;
+
+	if (shm_holds_too_much(channel))
+		shm_reclaim(channel, false);
+	if (shm_holds_too_much(channel))
+		return 0;
+	for (uint64_t unasked = UINT64_MAX; unasked && link->held_slots == UINT64_MAX;) {
+		struct shm_channel *holder = link->slots[lowest(unasked)].holder;
+
+		unasked &= ~holder->slots;
+		shm_reclaim(holder, false);
+	}
+	if (link->held_slots == UINT64_MAX)
+		return 0;
+	*first = lowest(~link->held_slots);
+	while (count * SLOT_SIZE < length && *first + count < SLOT_COUNT &&
+	       !(link->held_slots >> (*first + count) & 1))
+		count++;
+	return min_size(count * SLOT_SIZE, length);
+}
+
+void shm_hold_slots(struct shm_channel *channel, size_t first, size_t length)
+{
+	struct shm_link *link = shm_link(channel->base.link);
+
+	for (size_t slot = first; (slot - first) * SLOT_SIZE < length; slot++) {
+		link->slots[slot] = (struct slot){ channel, cursor_position(&channel->out) };
+		link->held_slots |= UINT64_C(1) << slot;
+		channel->slots |= UINT64_C(1) << slot;
+		channel->slot_count++;
+	}
+}
