@@ -50,7 +50,8 @@ void shm_announce_room(struct shm_channel *channel)
 {
 	/* Pairs with the fence in arm(). */
 	atomic_thread_fence(memory_order_seq_cst);
-	if (atomic_load(&channel->theirs->wants_room) && shm_meet(channel))
+	if (atomic_load(&channel->theirs->wants_room) &&
+	    atomic_exchange(&channel->theirs->wants_room, false) && shm_meet(channel))
 		wake(channel);
 }
 
@@ -160,6 +161,24 @@ static out_of_line int answer_doorbell(struct shm_link *link)
 	return work;
 }
 
+/* Our own copies come before errands, which the peer can do without. */
+static out_of_line int copy(struct shm_link *link)
+{
+	bool work = false;
+
+	list_for_each_safe(&link->copying, struct shm_channel, channel, copying_entry) {
+		if (list_empty(&channel->pulls) && list_empty(&channel->exposures)) {
+			list_remove(&channel->copying_entry);
+		} else if (shm_can_pull(channel)) {
+			shm_pull(channel);
+			work = true;
+		}
+	}
+	list_for_each(&link->copying, struct shm_channel, channel, copying_entry)
+		work = work || shm_run_errand(channel);
+	return work;
+}
+
 static out_of_line void stay_awake(struct shm_link *link, int work)
 {
 	if (link->armed)
@@ -186,6 +205,8 @@ static int poll_link(struct poller *poller)
 	link->busy = work;
 	if (unlikely(!list_empty(&link->blocked)))
 		work |= shm_resume(link);
+	if (unlikely(!list_empty(&link->copying)))
+		work |= copy(link);
 	if (unlikely(link->careful))
 		stay_awake(link, work);
 	return work;
@@ -205,17 +226,24 @@ static bool arm(struct poller *poller)
 		timer_start(link->base.worker, &link->review, REVIEW_PERIOD);
 	}
 	link->armed = link->slept = true;
+	/* First, since a peer that takes down wants_room must then find it. */
+	atomic_store(&link->home->asleep, true);
 	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry) {
 		if (channel->introduced)
 			atomic_store(&channel->ours->wants_room, true);
 	}
-	atomic_store_explicit(&link->home->asleep, true, memory_order_relaxed);
+	list_for_each(&link->copying, struct shm_channel, channel, copying_entry) {
+		if (channel->errand.count)
+			atomic_store(&channel->ours->wants_room, true);
+	}
 	/* Pairs with the fences in shm_announce_frame() and shm_announce_room(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	for (unsigned int i = 0; i < link->hot_count; i++)
 		quiet = quiet && !shm_has_input(link->hot[i]);
 	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry)
 		quiet = quiet && !shm_has_room(channel);
+	list_for_each(&link->copying, struct shm_channel, channel, copying_entry)
+		quiet = quiet && !shm_can_pull(channel);
 	return quiet && !atomic_load(&link->home->summary);
 }
 

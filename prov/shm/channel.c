@@ -18,7 +18,7 @@
 /* A link connects with large rings until it has this many, which bounds memory in large jobs. */
 #define LARGE_LIMIT 8
 #define LARGE_SEND_SIZE ((size_t)8 * 1024)
-#define EAGER_SIZE ((size_t)64 * 1024)
+#define EAGER_SIZE ((size_t)32 * 1024)
 #define WAKE_UPS_PER_TURN 4
 
 void shm_channel_fail(struct shm_channel *channel, int error)
@@ -66,7 +66,7 @@ void shm_introduce(struct shm_channel *channel)
 	struct shm_link *link = shm_link(channel->base.link);
 	struct introduction introduction = { WIRE_MAGIC, SHM_VERSION,
 					     (uint32_t)(channel->number % DOORBELL_BITS),
-					     channel->cookie };
+					     channel->cookie, &channel->cookie };
 	int fds[] = { link->home_fd, channel->segment_fd };
 	int error = shm_send_introduction(channel->socket.fd, &introduction, fds,
 					  channel->segment_fd < 0 ? 1 : 2);
@@ -200,6 +200,9 @@ static void close_channel(struct channel *base)
 	channel->closed = channel->failed = true;
 	list_remove(&channel->blocked_entry);
 	list_remove(&channel->unintroduced_entry);
+	list_remove(&channel->copying_entry);
+	list_remove(&channel->exposures); /* they are concealed later */
+	shm_stop_pulling(channel);
 	shm_ignore(channel);
 	shm_reclaim(channel, false);
 	if (channel->slot_count)
@@ -291,7 +294,11 @@ int shm_channel_open(struct shm_link *link, int fd, bool connector, struct shm_c
 	channel->socket = (struct watch){ .fd = fd, .ready = socket_ready };
 	channel->segment_fd = -1;
 	channel->cookie = hash_word(clock_now() ^ (uintptr_t)channel) | 1;
-	
+
+	channel->may_not_read = !channel->pid || link->pull_size == SIZE_MAX;
+	list_init(&channel->exposures);
+	list_init(&channel->pulls);
+	list_init(&channel->copying_entry);
 	list_init(&channel->blocked_entry);
 	list_init(&channel->unintroduced_entry);
 	error = worker_watch(link->base.worker, &channel->socket, EPOLLIN);

@@ -2,6 +2,7 @@
 #ifndef WEFT_SHM_CHANNEL_H
 #define WEFT_SHM_CHANNEL_H
 
+#include <errno.h>
 #include <sys/un.h>
 
 #include "shm/layout.h"
@@ -38,7 +39,7 @@ struct shm_channel {
 	uint64_t consumed;	  /* the peer's last report */
 	struct transfer *pending; /* partly sent; nothing overtakes it */
 	uint32_t lines_wanted;	  /* by the send that was refused */
-	uint64_t slots; /* of the pool, that the peer may still be reading */
+	uint64_t slots;		  /* of the pool, that the peer may still be reading */
 	unsigned int slot_count;
 	struct copier copier;
 	struct list blocked_entry; /* in link->blocked */
@@ -48,7 +49,15 @@ struct shm_channel {
 	bool introduced; /* ours has been sent, so frames may follow */
 	bool failed;
 	bool closed; /* by the engine; it stays until the peer has let go of its slots */
-	bool pull_denied;
+
+	struct list exposures;
+	struct list pulls;
+	struct list copying_entry; /* in link->copying */
+	struct stretches errand;   /* of the round under way; without one, its count is 0 */
+	bool round_failed;
+	bool may_not_read; /* the peer's memory */
+	bool may_not_write;
+	uint64_t proved_at; /* when its process was last seen to hold the cookie */
 
 	struct watch socket;
 	int segment_fd; /* the connector's, until it has been sent */
@@ -71,6 +80,7 @@ struct shm_link {
 	struct poller poller;
 	struct home *home;
 	struct list blocked; /* channels that wait for room */
+	struct list copying; /* channels that may have pulls or exposures */
 	unsigned int hot_count;
 	bool busy;    /* the last pass found frames */
 	bool careful; /* hot peers have been asked to see whether we sleep */
@@ -191,10 +201,32 @@ void shm_announce_frame(struct shm_channel *channel);
 void shm_announce_room(struct shm_channel *channel);
 
 /* pull.c */
+int shm_get(struct channel *channel, struct bulk *bulk);
+bool shm_can_pull(const struct shm_channel *channel);
+void shm_pull(struct shm_channel *channel);
+/* On return the peer writes no more to our memory. */
+void shm_stop_pulling(struct shm_channel *channel);
+/* True if all came, from a process that still has the channel open. */
+bool shm_read_peer(struct shm_channel *channel, const struct stretches *stretches);
+
+/* errand.c */
 int shm_expose(struct channel *channel, const struct iovec *buffer, bool writable,
 	       struct bulk_key *key, void **handle);
 void shm_conceal(struct link *link, void *handle);
-int shm_get(struct channel *channel, struct bulk *bulk);
+/* Returns true if there was one. */
+bool shm_run_errand(struct shm_channel *channel);
+
+static inline void shm_enlist_copying(struct shm_channel *channel)
+{
+	if (list_empty(&channel->copying_entry))
+		list_append(&shm_link(channel->base.link)->copying, &channel->copying_entry);
+}
+
+/* An errno of process_vm_readv or process_vm_writev that will come again. */
+static inline bool shm_is_denial(int error)
+{
+	return error == EPERM || error == EACCES || error == ENOSYS;
+}
 
 static inline bool shm_wants_attention(const struct shm_channel *channel)
 {

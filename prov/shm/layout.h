@@ -11,6 +11,7 @@
 #define WEFT_SHM_LAYOUT_H
 
 #include <stdatomic.h>
+#include <sys/uio.h>
 
 #include "protocol/frame.h"
 
@@ -26,7 +27,8 @@
 
 struct piece {
 	uint32_t length;
-	uint32_t slot; /* its first in the sender's pool; with NO_SLOT the bytes follow in the ring */
+	uint32_t slot; /* its first in the sender's pool; with NO_SLOT the bytes follow in the ring
+			*/
 };
 
 struct line {
@@ -46,11 +48,30 @@ enum attention {
 	ATTENTION_RING,	 /* that, and it polls this ring only after the doorbell */
 };
 
-/* Written by one side. Processors fetch lines in pairs, so the two parts stand a pair apart. */
+#define STRETCH_LIMIT 7
+
+/* Copies from the sender's private memory to the receiver's. */
+struct stretches {
+	size_t count;
+	struct iovec from[STRETCH_LIMIT];
+	struct iovec to[STRETCH_LIMIT];
+};
+
+/* The receiver offers an errand, and the sender takes and ends it; a failure ends as NONE. */
+enum errand_state {
+	ERRAND_NONE,
+	ERRAND_OFFERED,
+	ERRAND_TAKEN,
+	ERRAND_DONE,
+};
+
+/* What one side writes. Processors fetch lines in pairs, so the parts stand a pair apart. */
 struct side {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t attention;
-	_Atomic uint32_t wants_room;
+	_Atomic uint32_t wants_room;			    /* or the end of its errand */
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed; /* lines of the peer's ring, ever */
+	_Alignas(2 * CACHE_LINE) _Atomic uint32_t errand_state;
+	struct stretches errand;
 };
 
 struct segment {
@@ -79,10 +100,10 @@ struct introduction {
 	uint32_t version;
 	uint32_t bell;	 /* the bit to set in its doorbell */
 	uint64_t cookie; /* stands in its private memory for as long as the channel is open */
+	void *cookie_address;
 };
 
-_Static_assert(sizeof(struct line) == CACHE_LINE && sizeof(struct segment) == 512 &&
-		       sizeof(struct introduction) == 24,
+_Static_assert(sizeof(struct line) == CACHE_LINE && sizeof(struct segment) <= 1024,
 	       "the layout is part of SHM_VERSION");
 
 /* The lines of an entry that carries this much payload after its header line. */

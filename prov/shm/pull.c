@@ -1,59 +1,169 @@
 /*
- * Single copies: the receiver reads the sender's memory with process_vm_readv. The same call reads
- * the sender's cookie last, which proves that the process is still our peer and has not taken its
- * buffer back. After any failure the engine sends the data as frames.
+ * Single copies, at the receiver. It reads the sender's memory with process_vm_readv, in rounds
+ * that may span several messages. The second half of each stretch is offered to the sender as an
+ * errand (see errand.c), so that two cores copy; if the sender has not taken it by the time that
+ * the first halves are here, the receiver reads those too.
+ *
+ * Each read ends with the sender's cookie, which proves that the process is still our peer and has
+ * not taken its buffers back. After any failure the engine fetches the data as frames.
  */
 #include <errno.h>
+#include <poll.h>
 
 #include "base/log.h"
 #include "shm/channel.h"
 
-/* Below the kernel's limit for one call. */
-#define PULL_LIMIT ((size_t)1 << 30)
-
-int shm_expose(struct channel *channel, const struct iovec *buffer, bool writable,
-	       struct bulk_key *key, void **handle)
-{
-	*key = (struct bulk_key){ (uintptr_t)buffer->iov_base,
-				  (uintptr_t)&shm_channel(channel)->cookie };
-	return 0;
-}
-
-void shm_conceal(struct link *link, void *handle)
-{
-}
-
-static void note_failure(struct shm_channel *channel, int error)
-{
-	if (error != EPERM && error != ENOSYS && error != EACCES)
-		return;
-	channel->pull_denied = true;
-	log_info(shm_link(channel->base.link)->provider, FI_LOG_EP_DATA,
-		 "process_vm_readv from process %d: %s; large transfers take two copies\n",
-		 (int)channel->pid, fi_strerror(error));
-}
+#define ROUND_SIZE ((size_t)2 << 20)
+/* A sender that takes longer over an errand is stopped, and will find it cancelled. */
+#define ERRAND_LIMIT_MS 1000
 
 int shm_get(struct channel *base, struct bulk *bulk)
 {
 	struct shm_channel *channel = shm_channel(base);
 
-	if (channel->pull_denied || !channel->pid || shm_link(base->link)->pull_size == SIZE_MAX ||
-	    !shm_meet(channel))
+	if (channel->may_not_read || !shm_meet(channel))
 		return -FI_EPERM;
-	for (size_t done = 0; done < bulk->length; done += PULL_LIMIT) {
-		size_t length = min_size(bulk->length - done, PULL_LIMIT);
-		uint64_t cookie = 0;
-		struct iovec local[IOV_LIMIT + 1];
-		struct iovec remote[] = { { (void *)(uintptr_t)(bulk->remote.address + done),
-					    length },
-					  { (void *)(uintptr_t)bulk->remote.key, sizeof(cookie) } };
-		size_t count = iov_slice(local, bulk->iov, bulk->count, done, length);
+	bulk->link_offset = 0;
+	list_append(&channel->pulls, &bulk->link_entry);
+	shm_enlist_copying(channel);
+	return LINK_PENDING;
+}
 
-		local[count++] = (struct iovec){ &cookie, sizeof(cookie) };
-		if (process_vm_readv(channel->pid, local, count, remote, ARRAY_SIZE(remote), 0) < 0)
-			note_failure(channel, errno);
-		if (!cookie || cookie != channel->their_introduction.cookie)
-			return -FI_EIO;
+bool shm_read_peer(struct shm_channel *channel, const struct stretches *stretches)
+{
+	struct iovec from[STRETCH_LIMIT + 1], to[STRETCH_LIMIT + 1];
+	size_t count = stretches->count;
+	uint64_t cookie = 0;
+
+	memcpy(from, stretches->from, count * sizeof(*from));
+	memcpy(to, stretches->to, count * sizeof(*to));
+	from[count] = (struct iovec){ channel->their_introduction.cookie_address, sizeof(cookie) };
+	to[count++] = (struct iovec){ &cookie, sizeof(cookie) };
+	if (process_vm_readv(channel->pid, to, count, from, count, 0) < 0 && shm_is_denial(errno)) {
+		channel->may_not_read = true;
+		log_info(shm_link(channel->base.link)->provider, FI_LOG_EP_DATA,
+			 "process_vm_readv from process %d: %s; large transfers take two copies\n",
+			 (int)channel->pid, fi_strerror(errno));
 	}
-	return 0;
+	return cookie && cookie == channel->their_introduction.cookie;
+}
+
+static void plan_round(struct shm_channel *channel, struct stretches *round)
+{
+	size_t room = ROUND_SIZE;
+
+	round->count = 0;
+	list_for_each(&channel->pulls, struct bulk, bulk, link_entry) {
+		while (bulk->link_offset < bulk->length) {
+			struct iovec to[IOV_LIMIT];
+
+			if (!room || round->count == STRETCH_LIMIT)
+				return;
+			iov_slice(to, bulk->iov, bulk->count, bulk->link_offset, room);
+			round->to[round->count] = to[0];
+			round->from[round->count++] =
+				(struct iovec){ (char *)(uintptr_t)bulk->remote.address +
+							bulk->link_offset,
+						to->iov_len };
+			bulk->link_offset += to->iov_len;
+			room -= to->iov_len;
+		}
+	}
+}
+
+static struct iovec cut(struct iovec *whole, size_t kept)
+{
+	struct iovec rest = { (char *)whole->iov_base + kept, whole->iov_len - kept };
+
+	whole->iov_len = kept;
+	return rest;
+}
+
+static void offer_errand(struct shm_channel *channel, struct stretches *round)
+{
+	struct stretches *errand = &channel->errand;
+
+	errand->count = round->count;
+	for (size_t i = 0; i < round->count; i++) {
+		size_t kept = round->to[i].iov_len / 2;
+
+		errand->from[i] = cut(&round->from[i], kept);
+		errand->to[i] = cut(&round->to[i], kept);
+	}
+	channel->ours->errand = *errand;
+	/* Pairs with the exchange in shm_run_errand(). */
+	atomic_store_explicit(&channel->ours->errand_state, ERRAND_OFFERED, memory_order_release);
+}
+
+/* Takes the errand back, unless the sender has taken it. Returns its state. */
+static enum errand_state recall_errand(struct shm_channel *channel)
+{
+	uint32_t state = atomic_load(&channel->ours->errand_state);
+
+	if (state == ERRAND_OFFERED &&
+	    atomic_compare_exchange_strong(&channel->ours->errand_state, &state, ERRAND_NONE))
+		return ERRAND_NONE;
+	return (enum errand_state)state;
+}
+
+static void end_round(struct shm_channel *channel)
+{
+	bool failed = channel->round_failed;
+
+	while (!list_empty(&channel->pulls)) {
+		struct bulk *bulk = list_first(&channel->pulls, struct bulk, link_entry);
+
+		if (!failed && bulk->link_offset < bulk->length)
+			break;
+		list_remove(&bulk->link_entry);
+		if (failed)
+			link_bulk_declined(&channel->base, bulk);
+		else
+			link_bulk_done(&channel->base, bulk, 0);
+	}
+}
+
+bool shm_can_pull(const struct shm_channel *channel)
+{
+	return !list_empty(&channel->pulls) &&
+	       !(channel->errand.count &&
+		 atomic_load(&channel->ours->errand_state) == ERRAND_TAKEN);
+}
+
+void shm_pull(struct shm_channel *channel)
+{
+	if (!channel->errand.count) {
+		struct stretches round;
+
+		plan_round(channel, &round);
+		/* A peer that is reading from us has no time for errands. */
+		if (list_empty(&channel->exposures))
+			offer_errand(channel, &round);
+		channel->round_failed = !shm_read_peer(channel, &round);
+	}
+	if (channel->errand.count) {
+		enum errand_state state = recall_errand(channel);
+
+		if (state == ERRAND_TAKEN)
+			return;
+		if (state != ERRAND_DONE && !channel->round_failed)
+			channel->round_failed = !shm_read_peer(channel, &channel->errand);
+		channel->errand.count = 0;
+	}
+	end_round(channel);
+}
+
+void shm_stop_pulling(struct shm_channel *channel)
+{
+	struct pollfd peer = { .fd = channel->socket.fd, .events = POLLRDHUP };
+
+	if (!channel->errand.count || recall_errand(channel) != ERRAND_TAKEN)
+		return;
+	/* The kernel reads these as the sender's call begins, so a later call writes nothing. */
+	explicit_bzero(channel->ours->errand.to, sizeof(channel->ours->errand.to));
+	for (uint64_t end = clock_now() + ERRAND_LIMIT_MS * MILLISECOND;
+	     recall_errand(channel) == ERRAND_TAKEN && clock_now() < end;) {
+		if (poll(&peer, 1, 1) > 0)
+			return;
+	}
 }

@@ -42,7 +42,8 @@ static uint32_t receive_piece(struct shm_channel *channel, const struct line *li
 	if (!count || piece.length > left)
 		return 0;
 	if (pooled) {
-		if (piece.slot >= SLOT_COUNT || piece.length > (SLOT_COUNT - piece.slot) * SLOT_SIZE || !shm_meet(channel))
+		if (piece.slot >= SLOT_COUNT ||
+		    piece.length > (SLOT_COUNT - piece.slot) * SLOT_SIZE || !shm_meet(channel))
 			return 0;
 		bytes = channel->their_home->pool + piece.slot * SLOT_SIZE;
 		channel->report_at = 0;

@@ -117,7 +117,8 @@ static void gather(struct shm_channel *channel, char *to, const struct transfer 
 		   size_t length)
 {
 	struct iovec iov[IOV_LIMIT];
-	size_t count = iov_slice(iov, transfer->iov, transfer->count, transfer->link_offset, length);
+	size_t count =
+		iov_slice(iov, transfer->iov, transfer->count, transfer->link_offset, length);
 
 	if (count == 1)
 		shm_copy(&channel->copier, to, iov->iov_base, length);
@@ -159,8 +160,8 @@ static bool send_pieces(struct shm_channel *channel, struct transfer *transfer)
 	while (transfer->link_offset < frame_length(transfer->control)) {
 		size_t left = frame_length(transfer->control) - transfer->link_offset;
 		size_t slot = NO_SLOT;
-		size_t length =
-			shm_find_slots(channel, min_size(left, piece_size(channel, transfer)), &slot);
+		size_t length = shm_find_slots(
+			channel, min_size(left, piece_size(channel, transfer)), &slot);
 
 		channel->lines_wanted = 1;
 		/* A peer that holds slots will free some sooner than the ring could do the work. */
@@ -199,7 +200,8 @@ static bool send_through_pool(struct shm_channel *channel, uint64_t control, uin
 				     .count = 1 };
 	size_t slot;
 
-	return shm_find_slots(channel, length, &slot) && send_piece(channel, &transfer, slot, length);
+	return shm_find_slots(channel, length, &slot) &&
+	       send_piece(channel, &transfer, slot, length);
 }
 
 static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control, uint64_t tag,
@@ -266,9 +268,6 @@ int shm_resume(struct shm_link *link)
 			continue;
 		}
 		channel->pending = NULL;
-		if (atomic_load_explicit(&channel->ours->wants_room, memory_order_relaxed))
-			atomic_store_explicit(&channel->ours->wants_room, false,
-					      memory_order_relaxed);
 		if (transfer)
 			link_transfer_done(&channel->base, transfer);
 		link_channel_writable(&channel->base);

@@ -247,6 +247,9 @@ void link_transfer_done(struct channel *channel, struct transfer *transfer);
 /* An error fails the operation, and leaves the channel to the link's judgement. */
 void link_bulk_done(struct channel *channel, struct bulk *bulk, int error);
 
+/* Ends a get that could not be finished after all. The engine fetches all its data as frames. */
+void link_bulk_declined(struct channel *channel, struct bulk *bulk);
+
 /* A whole frame. The payload is borrowed for the call, and may be unaligned or shared. */
 void link_receive(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 		  const void *payload);

@@ -84,18 +84,23 @@ static bool copy_in_bulk(struct op *op, const struct offer *offer,
 	return result >= 0;
 }
 
-void rendezvous_pull(struct op *op, const struct offer *offer)
+void link_bulk_declined(struct channel *channel, struct bulk *bulk)
 {
+	struct op *op = container_of(bulk, struct op, bulk);
 	uint64_t length = htole64(op->length);
 
-	if (copy_in_bulk(op, offer, op->channel->ops->get))
-		return;
 	if (op_assign_id(op)) {
-		link_channel_down(op->channel, -FI_ENOMEM);
+		link_channel_down(channel, -FI_ENOMEM);
 		return;
 	}
 	op->expects = EXPECT_DATA;
-	transmit_control(op->channel, OP_CLEAR, offer->id, op->id, &length, sizeof(length));
+	transmit_control(channel, OP_CLEAR, op->remote_id, op->id, &length, sizeof(length));
+}
+
+void rendezvous_pull(struct op *op, const struct offer *offer)
+{
+	if (!copy_in_bulk(op, offer, op->channel->ops->get))
+		link_bulk_declined(op->channel, &op->bulk);
 }
 
 void rendezvous_push(struct op *op, const struct offer *offer)

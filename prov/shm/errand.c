@@ -1,0 +1,107 @@
+/*
+ * Single copies, at the sender. While it has buffers exposed to a peer, it looks for the peer's
+ * errands (see pull.c), and writes the stretches that they name with process_vm_writev.
+ */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "shm/channel.h"
+
+/* Errands come in about the order of the exposures. One that is further out is left undone. */
+#define SEARCH_LIMIT 256
+/* A process id could not be used again so soon after its owner was seen alive. */
+#define PROOF_LIFE (200 * MICROSECOND)
+
+struct exposure {
+	struct list entry;
+	struct iovec buffer;
+};
+
+int shm_expose(struct channel *base, const struct iovec *buffer, bool writable,
+	       struct bulk_key *key, void **handle)
+{
+	struct shm_channel *channel = shm_channel(base);
+	struct exposure *exposure = malloc(sizeof(*exposure));
+
+	if (!exposure)
+		return -FI_ENOMEM;
+	exposure->buffer = *buffer;
+	list_append(&channel->exposures, &exposure->entry);
+	shm_enlist_copying(channel);
+	*key = (struct bulk_key){ .address = (uintptr_t)buffer->iov_base };
+	*handle = exposure;
+	return 0;
+}
+
+void shm_conceal(struct link *link, void *handle)
+{
+	struct exposure *exposure = handle;
+
+	list_remove(&exposure->entry);
+	free(exposure);
+}
+
+static bool is_exposed(const struct shm_channel *channel, const struct iovec *stretch)
+{
+	size_t searched = 0;
+
+	list_for_each(&channel->exposures, struct exposure, exposure, entry) {
+		size_t offset = (uintptr_t)stretch->iov_base - (uintptr_t)exposure->buffer.iov_base;
+		size_t length = exposure->buffer.iov_len;
+
+		if (offset <= length && stretch->iov_len <= length - offset)
+			return true;
+		if (++searched == SEARCH_LIMIT)
+			break;
+	}
+	return false;
+}
+
+static bool is_still_peer(struct shm_channel *channel)
+{
+	uint64_t now = clock_now();
+
+	if (now - channel->proved_at < PROOF_LIFE)
+		return true;
+	if (!shm_read_peer(channel, &(struct stretches){ .count = 0 }))
+		return false;
+	channel->proved_at = now;
+	return true;
+}
+
+static bool write_peer(struct shm_channel *channel)
+{
+	const struct stretches *shared = &channel->theirs->errand;
+	struct stretches errand = *(const volatile struct stretches *)shared;
+	ssize_t written;
+
+	if (errand.count > STRETCH_LIMIT)
+		return false;
+	for (size_t i = 0; i < errand.count; i++) {
+		if (!is_exposed(channel, &errand.from[i]))
+			return false;
+	}
+	if (!is_still_peer(channel))
+		return false;
+	/* The peer's own list, which it can still cancel; see shm_stop_pulling(). */
+	written = process_vm_writev(channel->pid, errand.from, errand.count, shared->to,
+				    errand.count, 0);
+	channel->may_not_write = written < 0 && shm_is_denial(errno);
+	return written == (ssize_t)iov_length(errand.from, errand.count);
+}
+
+bool shm_run_errand(struct shm_channel *channel)
+{
+	_Atomic uint32_t *state = &channel->theirs->errand_state;
+	uint32_t offered = ERRAND_OFFERED;
+
+	if (atomic_load_explicit(state, memory_order_relaxed) != offered || channel->may_not_read ||
+	    channel->may_not_write || !shm_meet(channel) ||
+	    !atomic_compare_exchange_strong(state, &offered, ERRAND_TAKEN))
+		return false;
+	/* Pairs with the loads in pull.c. */
+	atomic_store(state, write_peer(channel) ? ERRAND_DONE : ERRAND_NONE);
+	if (shm_wants_attention(channel))
+		shm_announce_room(channel);
+	return true;
+}
