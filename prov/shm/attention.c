@@ -23,16 +23,19 @@ static void wake(struct shm_channel *channel)
 		send(channel->socket.fd, "", 1, MSG_NOSIGNAL);
 }
 
+/* Pairs with the exchanges in answer_doorbell(). */
+static void set_bit(_Atomic uint64_t *word, size_t number)
+{
+	uint64_t bit = UINT64_C(1) << number;
+
+	if (!(atomic_load(word) & bit))
+		atomic_fetch_or(word, bit);
+}
+
 static void ring(struct home *home, size_t bell)
 {
-	_Atomic uint64_t *word = &home->doorbell[bell / 64];
-	uint64_t bit = UINT64_C(1) << bell % 64;
-
-	/* Pairs with the exchanges in answer_doorbell(). */
-	if (!(atomic_load(word) & bit)) {
-		atomic_fetch_or(word, bit);
-		atomic_fetch_or(&home->summary, UINT64_C(1) << bell / 64);
-	}
+	set_bit(&home->doorbell[bell / 64], bell % 64);
+	set_bit(&home->summary, bell / 64);
 }
 
 void shm_announce_frame(struct shm_channel *channel)

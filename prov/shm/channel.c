@@ -18,7 +18,7 @@
 /* A link connects with large rings until it has this many, which bounds memory in large jobs. */
 #define LARGE_LIMIT 8
 #define LARGE_SEND_SIZE ((size_t)8 * 1024)
-#define EAGER_SIZE ((size_t)32 * 1024)
+#define EAGER_SIZE ((size_t)24 * 1024)
 #define WAKE_UPS_PER_TURN 4
 
 void shm_channel_fail(struct shm_channel *channel, int error)
@@ -118,7 +118,11 @@ static int map_introduction(struct shm_channel *channel, const int *fds)
 	}
 	size = shm_map_memory(fds[0], sizeof(struct home), sizeof(struct home),
 			      (void **)&channel->their_home);
-	return size < 0 ? (int)size : 0;
+	if (size < 0)
+		return (int)size;
+	/* A wild pointer of ours must not spoil what they send to others. */
+	mprotect(channel->their_home->pool, sizeof(channel->their_home->pool), PROT_READ);
+	return 0;
 }
 
 bool shm_meet(struct shm_channel *channel)

@@ -50,8 +50,7 @@ static size_t hold_trial(struct copier *copier, char *to, const char *from, size
 	middle = clock_now();
 	stream(to + half, from + half, half);
 	atomic_thread_fence(memory_order_seq_cst);
-	/* Streaming slows the receiver, so it must win by a margin. */
-	distant = 2 * (middle - start) > 3 * (clock_now() - middle);
+	distant = middle - start > clock_now() - middle;
 	if (distant ? copier->votes < VOTES : copier->votes > 0)
 		copier->votes += distant ? 1 : -1;
 	if (copier->votes % VOTES == 0)

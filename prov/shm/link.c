@@ -11,7 +11,7 @@
 
 #define ACCEPTS_PER_TURN 64
 #define RETRY_PAUSE (5 * MILLISECOND)
-#define PULL_SIZE ((size_t)32 * 1024)
+#define PULL_SIZE ((size_t)24 * 1024)
 
 void shm_retry_soon(struct shm_link *link)
 {
@@ -130,7 +130,7 @@ void shm_define_parameters(struct fi_provider *provider)
 			"Whether large transfers may be copied once, by process_vm_readv (default: "
 			"yes, where the kernel allows it)");
 	fi_param_define(provider, "cma_size", FI_PARAM_SIZE_T,
-			"Smallest transfer that is copied by process_vm_readv (default: 32KiB)");
+			"Smallest transfer that is copied by process_vm_readv (default: 24KiB)");
 }
 
 static const char *cure_for(int error)
