@@ -149,7 +149,7 @@ class Rig:
 
     def ucx(self, provider: str, quantity: Quantity) -> Contender:
         """ucx_perftest counts iterations, not time, so each run is sized from the one before."""
-        transports = {"shm": "sm,self", "tcp": "tcp"}[provider]
+        transports = {"shm": "sm,self", "tcp": "tcp"}.get(provider, provider)
         test, trips = ("tag_lat", 2) if quantity is Quantity.TIME else ("tag_bw", 1)
         last: Figures = {}
 
