@@ -4,6 +4,17 @@
 
 #include "base/compiler.h"
 
+/* AddressSanitizer is told which objects are free, or it could not see them being used. */
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
+#endif
+
 struct pool_link {
 	struct pool_link *next;
 };
@@ -27,6 +38,7 @@ static inline void *pool_get(struct pool *pool)
 	if (unlikely(!pool->free) && !pool_grow(pool))
 		return NULL;
 	object = pool->free;
+	ASAN_UNPOISON_MEMORY_REGION(object, pool->object_size);
 	pool->free = object->next;
 	return object;
 }
@@ -37,6 +49,7 @@ static inline void pool_put(struct pool *pool, void *object)
 
 	link->next = pool->free;
 	pool->free = link;
+	ASAN_POISON_MEMORY_REGION(object, pool->object_size);
 }
 
 #endif
