@@ -26,6 +26,7 @@ static int request_close(struct fid *fid)
 {
 	struct connection_request *request = container_of(fid, struct connection_request, fid);
 
+	free(request->channel->state.spill.iov_base);
 	request->channel->ops->close(request->channel);
 	free(request);
 	return 0;
