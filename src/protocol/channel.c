@@ -107,7 +107,7 @@ void channel_enrol(struct channel *channel, struct port *port)
 	timer_init(&state->timer, handshake_expired);
 	list_append(&port->channels, &state->port_entry);
 	if (port->settings->eager_size_set)
-		channel->eager_size = port->settings->eager_size;
+		channel->eager_size = min_size(port->settings->eager_size, EAGER_LIMIT);
 	if (state->phase == PHASE_DOWN)
 		channel_schedule(channel);
 }

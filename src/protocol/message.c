@@ -112,7 +112,7 @@ static struct message *keep(struct channel *channel, const struct envelope *enve
 		channel_violation(channel, "more unmatched messages than it is allowed");
 		return NULL;
 	}
-	message = size > PTRDIFF_MAX - sizeof(*message) ? NULL : malloc(sizeof(*message) + size);
+	message = malloc(sizeof(*message) + size);
 	if (!message) {
 		link_channel_down(channel, -FI_ENOMEM);
 		return NULL;
@@ -293,7 +293,8 @@ void message_on_long(struct channel *channel, struct frame *frame)
 {
 	uint64_t length;
 
-	if (channel->state.inflow || !frame_take(frame, &length, sizeof(length)) || !length)
+	if (channel->state.inflow || !frame_take(frame, &length, sizeof(length)) ||
+	    le64toh(length) - 1 >= EAGER_LIMIT)
 		channel_violation(channel, "a malformed message");
 	else
 		channel->state.inflow = message_begin(channel, frame, le64toh(length));

@@ -74,6 +74,8 @@ enum goodbye {
 #define PRIVATE_DATA_LIMIT 256
 /* Reads up to this size are copied as they arrive, so no later write can change their result. */
 #define READ_COPY_LIMIT 4096
+/* Longer messages are always offered, since a receiver must find room for any that is not. */
+#define EAGER_LIMIT ((size_t)64 << 20)
 /* Bytes of operand in one atomic operation. */
 #define ATOMIC_LIMIT ((size_t)16 * 1024)
 
