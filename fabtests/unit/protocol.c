@@ -1,0 +1,456 @@
+/* The engine over the simulated link, one situation at a time. Times are the virtual clock's. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "protocol/context.h"
+#include "simulated_host.h"
+
+#define KIB ((size_t)1024)
+#define LONG (150 * KIB) /* three frames */
+#define ANY_TAG 0, UINT64_MAX
+#define WEATHERS 12
+
+static int start(void **state)
+{
+	cluster_start(1, LONG);
+	for (int host = 0; host < HOSTS; host++)
+		host_open(host);
+	return 0;
+}
+
+static int stop(void **state)
+{
+	cluster_stop();
+	return 0;
+}
+
+static void restart_in_weather(uint64_t seed)
+{
+	cluster_stop();
+	cluster_start(seed, LONG);
+	sim_choose_weather();
+	sim.weather.piece = max_size(sim.weather.piece, 32 * KIB);
+	sim.weather.stalls /= 2;
+	host_open(0);
+	host_open(1);
+}
+
+static void assert_ended(const struct job *job, int error)
+{
+	require(job->done);
+	assert_int_equal(job->result.err, error);
+}
+
+static void assert_received(const struct job *receive, const struct job *send)
+{
+	assert_ended(receive, 0);
+	assert_int_equal(receive->result.data, send->number);
+	assert_int_equal(receive->result.len, send->size);
+	require(!memcmp(receive->buffer, pattern(send->number), send->size));
+}
+
+static void exchange(int from, int to, size_t size)
+{
+	struct job *receive = job_receive(to, from, 1000, 0, size, 0);
+	struct job *send = job_send(from, to, 1000, size, 0);
+
+	cluster_settle();
+	assert_ended(send, 0);
+	assert_received(receive, send);
+}
+
+static size_t unfinished(void)
+{
+	size_t count = 0;
+
+	list_for_each(&cluster.jobs, struct job, job, entry)
+		count += !job->done;
+	return count;
+}
+
+/* One of everything, toward `to`. */
+static void post_every_kind(int from, int to, size_t long_size)
+{
+	const size_t sizes[] = { 0, 100, long_size };
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		job_receive(to, from, ANY_TAG, sizes[i], 0);
+		job_receive(to, from, ANY_TAG, sizes[i], 0);
+		job_send(from, to, 0, sizes[i], FI_DELIVERY_COMPLETE);
+		job_send(from, to, 0, sizes[i], FI_MATCH_COMPLETE);
+		job_write(from, to, REGION_KEY, 0, sizes[i], 0);
+		job_read(from, to, REGION_KEY, 0, sizes[i]);
+		job_xor(from, to, REGION_KEY, 0, min_size(sizes[i], ATOMIC_LIMIT), FI_READ);
+	}
+}
+
+static void frames_may_come_a_byte_at_a_time(void **state)
+{
+	struct job *write, *read;
+
+	sim.weather.piece = 1;
+	sim.weather.lending = 100;
+	exchange(0, 1, 20 * KIB);
+	post_every_kind(0, 1, 5000);
+	write = job_write(0, 1, REGION_KEY, 3, 5000, 0);
+	read = job_read(0, 1, REGION_KEY, 3, 5000);
+	cluster_settle();
+	list_for_each(&cluster.jobs, struct job, job, entry)
+		assert_ended(job, 0);
+	assert_memory_equal(read->buffer, pattern(write->number), 5000);
+}
+
+static void a_receive_may_be_posted_in_mid_message(void **state)
+{
+	sim.weather.eager_size = LONG;
+	sim.weather.piece = 16 * KIB;
+	for (int steps = 0; steps < 30; steps++) {
+		struct job *send = job_send(0, 1, 0, steps % 2 ? LONG : 60 * KIB, 0), *receive;
+
+		for (int i = 0; i < steps; i++)
+			cluster_step();
+		receive = job_receive(1, 0, ANY_TAG, LONG, 0);
+		cluster_settle();
+		assert_received(receive, send);
+	}
+	assert_int_equal(sim.frames[OP_OFFER], 0);
+}
+
+static void a_stalled_peer_holds_up_no_other(void **state)
+{
+	struct job *send;
+	size_t accepted = 0;
+
+	exchange(0, 1, 8);
+	cluster.hosts[1].asleep = true;
+	while (job_inject(0, 1, 0, 4 * KIB))
+		assert_true(++accepted <= sim.weather.capacity / (4 * KIB));
+	send = job_send(0, 1, 1, 8, 0);
+	cluster_wait(3600 * SECOND);
+	exchange(0, 2, LONG);
+	assert_false(send->done);
+	cluster.hosts[1].asleep = false;
+	for (size_t i = 0; i < accepted; i++)
+		job_receive(1, 0, 0, 0, 4 * KIB, 0);
+	cluster_settle();
+	assert_int_equal(unfinished(), 0);
+	assert_ended(send, 0);
+}
+
+static void an_inject_needs_no_later_call(void **state)
+{
+	struct job *receive = job_receive(1, 0, 5, 0, 8, 0), *send;
+
+	exchange(0, 1, 8);
+	send = job_inject(0, 1, 5, 8);
+	cluster.hosts[0].asleep = true;
+	cluster_settle();
+	assert_received(receive, send);
+}
+
+static void crossed_connections_keep_the_order_and_become_one(void **state)
+{
+	size_t crossings = 0;
+
+	for (uint64_t seed = 1; seed <= 200; seed++) {
+		struct job *sends[2][12];
+
+		restart_in_weather(seed);
+		for (size_t i = 0; i < ARRAY_SIZE(sends[0]); i++) {
+			for (int host = 0; host < 2; host++)
+				sends[host][i] = job_send(host, !host, 0, sim_random(20 * KIB), 0);
+			host_poll((int)sim_random(2));
+		}
+		for (size_t i = 0; i < 2 * ARRAY_SIZE(sends[0]); i++) {
+			struct job *receive = job_receive(i % 2, !(i % 2), ANY_TAG, 20 * KIB, 0);
+
+			cluster_settle();
+			assert_received(receive, sends[!(i % 2)][i / 2]);
+		}
+		assert_int_equal(unfinished(), 0);
+		assert_int_equal(sim.channels, 2);
+		crossings += sim.frames[OP_GOODBYE];
+	}
+	assert_in_range(crossings, 50, 199);
+}
+
+static void death_at_any_moment_ends_every_operation(void **state)
+{
+	for (uint64_t seed = 1; seed <= WEATHERS; seed++) {
+		for (size_t steps = 0, cut_short = 1; cut_short; steps++) {
+			int victim = (int)(steps + seed) % 2;
+
+			restart_in_weather(seed);
+			exchange(0, 1, 8);
+			post_every_kind(0, 1, 70 * KIB);
+			post_every_kind(1, 0, 70 * KIB);
+			for (size_t i = 0; i < steps; i++)
+				host_poll(i % 2);
+			cut_short = unfinished();
+			host_kill(victim);
+			cluster_settle();
+			require(!unfinished() && !sim.channels && !sim.exposures);
+			host_open(victim);
+			cluster_settle();
+			exchange(!victim, victim, 8);
+		}
+	}
+}
+
+static void calls_toward_a_dead_peer_fail_and_others_go_on(void **state)
+{
+	struct job *directed = job_receive(0, 1, 1, 0, 8, 0);
+	struct job *any = job_receive(0, FI_ADDR_UNSPEC, 1, 0, 8, 0), *job;
+
+	exchange(0, 1, 8);
+	host_kill(1);
+	cluster_settle();
+	assert_ended(directed, FI_ECONNRESET);
+	directed = job_receive(0, 1, 1, 0, 8, 0);
+	job = job_send(0, 1, 1, 8, 0);
+	cluster_settle();
+	assert_ended(directed, FI_ECONNREFUSED);
+	assert_ended(job, FI_ECONNREFUSED);
+	assert_null(job_inject(0, 1, 1, 8));
+	cluster_settle();
+	assert_ended(job_inject(0, 1, 1, 8), FI_ECONNREFUSED);
+	job = job_send(2, 0, 1, 8, 0);
+	cluster_settle();
+	assert_received(any, job);
+}
+
+static void a_late_peer_has_its_grace_and_no_more(void **state)
+{
+	for (uint64_t seed = 1; seed <= WEATHERS; seed++) {
+		struct job *late, *never;
+
+		restart_in_weather(seed);
+		host_close(1);
+		late = job_send(0, 1, 0, 8, 0);
+		never = job_send(0, 2, 0, 8, 0);
+		cluster_wait(cluster.hosts[0].settings->connect_timeout - SECOND);
+		assert_false(late->done || never->done);
+		host_open(1);
+		cluster_wait(2 * SECOND);
+		assert_ended(late, 0);
+		assert_ended(never, FI_ECONNREFUSED);
+	}
+}
+
+static void closing_at_any_moment_delivers_what_was_accepted(void **state)
+{
+	static const size_t sizes[] = { 8, LONG, 0, 10 * KIB, 70 * KIB, 8 };
+
+	for (uint64_t seed = 1; seed <= WEATHERS; seed++) {
+		for (int steps = 0; steps < 10; steps++) {
+			struct job *sends[ARRAY_SIZE(sizes)], *receives[ARRAY_SIZE(sizes)];
+			struct job *write, *spare;
+
+			restart_in_weather(seed);
+			for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+				receives[i] = job_receive(1, 0, ANY_TAG, LONG, 0);
+				sends[i] = job_send(0, 1, 0, sizes[i], 0);
+			}
+			write = job_write(0, 1, REGION_KEY, 0, LONG, 0);
+			spare = job_receive(1, 0, ANY_TAG, 8, 0);
+			for (int i = 0; i < steps; i++)
+				cluster_step();
+			host_close(0);
+			cluster_wait(60 * SECOND);
+			for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+				assert_received(receives[i], sends[i]);
+			require(!memcmp(cluster.hosts[1].region, pattern(write->number), LONG));
+			/* Its peer left in good order, and may come back. */
+			require(!spare->done && !sim.channels);
+		}
+	}
+}
+
+static void closing_gives_up_after_the_linger_time(void **state)
+{
+	uint64_t deadline = sim.now + cluster.hosts[0].settings->linger;
+	struct job *send = job_send(0, 1, 0, LONG, 0), *claim;
+
+	cluster_settle();
+	claim = job_receive(1, 0, ANY_TAG, LONG, FI_PEEK | FI_CLAIM);
+	host_close(0);
+	assert_in_range(sim.now, deadline, deadline + SECOND);
+	assert_ended(send, FI_ECANCELED);
+	cluster_settle();
+	assert_ended(claim, 0);
+	job_take_claimed(claim, 0);
+	cluster_settle();
+	assert_ended(claim, FI_ECONNRESET);
+}
+
+static void a_flood_is_throttled_and_released(void **state)
+{
+	const struct port *port = context_of(cluster.hosts[1].ep)->port;
+	const size_t budget = 512 * KIB, size = 8 * KIB;
+	struct job *sends[400];
+
+	cluster.hosts[1].settings->unexpected_size = budget;
+	for (size_t i = 0; i < ARRAY_SIZE(sends); i++)
+		sends[i] = job_send(0, 1, 0, size, 0);
+	cluster_settle();
+	assert_in_range(port->held_bytes, budget, budget + 2 * sim.weather.capacity);
+	assert_int_equal(sim.frames[OP_THROTTLE], 1);
+	/* Behind all that is unmatched. */
+	exchange(0, 1, 8);
+	for (size_t i = 0; i < ARRAY_SIZE(sends); i++) {
+		struct job *receive = job_receive(1, 0, ANY_TAG, size, 0);
+
+		cluster_settle();
+		assert_received(receive, sends[i]);
+	}
+	assert_int_equal(port->held_bytes, 0);
+	sends[0] = job_send(0, 1, 0, size, 0);
+	cluster_settle();
+	assert_ended(sends[0], 0);
+}
+
+static void each_level_of_completion_waits_for_its_own_event(void **state)
+{
+	struct job *copied, *delivered, *matched, *fenced;
+
+	exchange(0, 1, 8);
+	cluster.hosts[1].asleep = true;
+	copied = job_send(0, 1, 0, 8, 0);
+	delivered = job_send(0, 1, 0, 8, FI_DELIVERY_COMPLETE);
+	matched = job_send(0, 1, 1, 8, FI_MATCH_COMPLETE);
+	fenced = job_write(0, 1, REGION_KEY, 0, 8, FI_FENCE);
+	cluster_settle();
+	assert_true(copied->done && !delivered->done);
+	cluster.hosts[1].asleep = false;
+	cluster_settle();
+	assert_true(delivered->done && !matched->done);
+	assert_int_equal(sim.frames[OP_WRITE], 0);
+	job_receive(1, 0, 1, 0, 8, 0);
+	cluster_settle();
+	assert_ended(matched, 0);
+	assert_ended(fenced, 0);
+}
+
+static void move_long_payloads(void)
+{
+	struct job *first = job_write(0, 1, REGION_KEY, 0, LONG, 0);
+	struct job *read = job_read(0, 1, REGION_KEY, 0, LONG);
+	struct job *second = job_write(0, 1, REGION_KEY, 0, LONG, 0);
+	struct job *last = job_write(0, 1, REGION_KEY, LONG - 8, 8, 0);
+
+	exchange(0, 1, LONG);
+	assert_int_equal(unfinished(), 0);
+	assert_memory_equal(read->buffer, pattern(first->number), LONG);
+	assert_memory_equal(cluster.hosts[1].region, pattern(second->number), LONG - 8);
+	assert_memory_equal(cluster.hosts[1].region + LONG - 8, pattern(last->number), 8);
+	assert_int_equal(sim.exposures, 0);
+}
+
+static void bulk_copies_replace_frames_and_keep_the_order(void **state)
+{
+	cluster.whole_buffers = true;
+	sim.weather.bulk_size = 32 * KIB;
+	move_long_payloads();
+	sim.weather.lending = 100;
+	move_long_payloads();
+	assert_int_equal(sim.bulk_copies, 8);
+	assert_int_equal(sim.frames[OP_DATA] + sim.frames[OP_MORE], 0);
+}
+
+static void frames_replace_bulk_copies_that_are_refused(void **state)
+{
+	cluster.whole_buffers = true;
+	sim.weather.bulk_size = 32 * KIB;
+	sim.weather.refusals = 50;
+	for (int i = 0; i < 10; i++)
+		move_long_payloads();
+	assert_in_range(sim.bulk_copies, 1, 39);
+	assert_true(sim.frames[OP_CLEAR] && sim.frames[OP_MORE]);
+}
+
+static void a_silent_connection_is_dropped_in_time(void **state)
+{
+	sim_raw_connect(1);
+	sim_raw_write("Weft", 4);
+	cluster_wait(cluster.hosts[0].settings->connect_timeout - SECOND);
+	assert_false(sim_raw_dropped());
+	cluster_wait(2 * SECOND);
+	assert_true(sim_raw_dropped());
+}
+
+static void a_bad_frame_ends_its_channel_alone(void **state)
+{
+	static const struct {
+		uint64_t control, tag, data;
+		size_t size;
+		uint64_t words[7];
+	} frames[] = {
+		{ .control = OPCODES },
+		{ .control = OP_HELLO, .tag = WIRE_MAGIC, .data = WIRE_VERSION, .size = 28 },
+		{ .control = OP_ACK | UINT64_C(1) << FRAME_ACKS_SHIFT },
+		{ .control = OP_FAIL },
+		{ .control = OP_MESSAGE | FRAME_QUEUE_MASK },
+		{ .control = OP_MESSAGE | 1 << FRAME_CONTEXT_SHIFT },
+		{ .control = OP_LONG_MESSAGE, .size = 8 },
+		{ .control = OP_LONG_MESSAGE, .size = 8, .words = { EAGER_LIMIT + 1 } },
+		{ .control = OP_OFFER, .size = 31 },
+		{ .control = OP_MORE, .size = 1 },
+		{ .control = OP_DATA, .tag = 1, .size = 1 },
+		{ .control = OP_CLEAR, .size = 8, .words = { 1 } },
+		{ .control = OP_DONE, .tag = UINT64_MAX },
+		{ .control = OP_WRITE, .tag = IOV_LIMIT + 1, .size = 56 },
+		{ .control = OP_WRITE, .tag = 1, .size = 25, .words = { 0, 8, REGION_KEY } },
+		{ .control = OP_READ, .tag = 2, .size = 48, .words = { 0, UINT64_MAX, 0, 0, 1 } },
+		{ .control = OP_ATOMIC, .tag = 0xff << ACCESS_DATATYPE_SHIFT },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(frames); i++) {
+		struct job *directed;
+		uint64_t words[7];
+
+		for (size_t word = 0; word < ARRAY_SIZE(words); word++)
+			words[word] = htole64(frames[i].words[word]);
+		sim_raw_connect(1);
+		raw_greet(FI_EP_RDM);
+		cluster_settle();
+		directed = job_receive(0, RAW_PEER, ANY_TAG, 8, 0);
+		assert_false(sim_raw_dropped());
+		sim_raw_frame(frames[i].control, frames[i].tag, frames[i].data, words,
+			      frames[i].size);
+		exchange(1, 0, 8);
+		if (!sim_raw_dropped())
+			fail_msg("frame %zu was taken", i);
+		assert_ended(directed, FI_EPROTO);
+		sim_raw_close();
+	}
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, start, stop)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(frames_may_come_a_byte_at_a_time),
+		TEST(a_receive_may_be_posted_in_mid_message),
+		TEST(a_stalled_peer_holds_up_no_other),
+		TEST(an_inject_needs_no_later_call),
+		TEST(crossed_connections_keep_the_order_and_become_one),
+		TEST(death_at_any_moment_ends_every_operation),
+		TEST(calls_toward_a_dead_peer_fail_and_others_go_on),
+		TEST(a_late_peer_has_its_grace_and_no_more),
+		TEST(closing_at_any_moment_delivers_what_was_accepted),
+		TEST(closing_gives_up_after_the_linger_time),
+		TEST(a_flood_is_throttled_and_released),
+		TEST(each_level_of_completion_waits_for_its_own_event),
+		TEST(bulk_copies_replace_frames_and_keep_the_order),
+		TEST(frames_replace_bulk_copies_that_are_refused),
+		TEST(a_silent_connection_is_dropped_in_time),
+		TEST(a_bad_frame_ends_its_channel_alone),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

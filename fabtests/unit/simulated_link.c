@@ -1,0 +1,661 @@
+/* The simulated link. The streams carry frames as TCP does, so that a test can write any bytes. */
+#include "simulated_link.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "protocol/wire.h"
+
+#define HEADER_SIZE (3 * sizeof(uint64_t))
+
+struct sim_link {
+	struct link base;
+	struct list entry;
+	struct poller poller;
+	uint32_t address;
+	bool listens;
+	bool dead;
+};
+
+/* Bytes from `start` to `visible` have arrived, and those up to `end` are held by the sender. */
+struct stream {
+	char *bytes;
+	size_t start, visible, end, size;
+};
+
+struct sim_end {
+	struct channel base;
+	struct list entry;
+	struct sim_link *link; /* NULL while raw or released */
+	struct sim_end *other; /* NULL while connecting, and once broken */
+	uint32_t remote;
+	bool connecting;
+	bool unaccepted;
+	bool refused;
+	bool ended;
+	bool in_upcall;
+	struct stream input;
+	struct sink *sink;
+	struct list transfers;
+	struct list gets, puts;
+	struct task flush;
+};
+
+struct exposure {
+	struct list entry;
+	struct iovec buffer;
+	uint64_t key;
+	bool writable;
+};
+
+struct simulation sim;
+static struct list links = { &links, &links };
+static struct list ends = { &ends, &ends };
+static struct list exposures = { &exposures, &exposures };
+static bool raw_is_dead;
+
+void sim_fail(const char *file, int line, const char *condition)
+{
+	fprintf(stderr, "%s:%d: with seed %" PRIu64 ", this is false: %s\n", file, line, sim.seed,
+		condition);
+	abort();
+}
+
+void sim_reset(uint64_t seed)
+{
+	require(list_empty(&links) && list_empty(&ends) && list_empty(&exposures));
+	raw_is_dead = false;
+	sim = (struct simulation){ .seed = seed,
+				   .random = seed,
+				   .now = SECOND,
+				   .weather = { .capacity = 256 << 10,
+						.piece = 1 << 20,
+						.eager_size = 16 << 10,
+						.bulk_size = SIZE_MAX } };
+}
+
+uint64_t sim_random(uint64_t bound)
+{
+	sim.random += UINT64_C(0x9e3779b97f4a7c15);
+	return hash_word(hash_word(sim.random)) % bound;
+}
+
+bool sim_chance(unsigned int percent)
+{
+	return sim_random(100) < percent;
+}
+
+void sim_choose_weather(void)
+{
+	struct weather *weather = &sim.weather;
+
+	weather->capacity = (size_t)256 << sim_random(12);
+	weather->piece = (size_t)1024 << sim_random(10);
+	weather->eager_size = (size_t)64 << sim_random(13);
+	weather->bulk_size = sim_chance(50) ? SIZE_MAX : (size_t)1 << sim_random(17);
+	weather->instant = sim_chance(50);
+	weather->stalls = sim_chance(50) ? sim_random(80) : 0;
+	weather->refusals = sim_chance(50) ? sim_random(40) : 0;
+	weather->lending = 50 * sim_random(3);
+}
+
+static struct sim_end *end_of(struct channel *channel)
+{
+	return container_of(channel, struct sim_end, base);
+}
+
+static struct sim_link *link_of(struct link *link)
+{
+	return container_of(link, struct sim_link, base);
+}
+
+static char *extend(struct stream *stream, size_t length)
+{
+	if (stream->start == stream->end)
+		stream->start = stream->visible = stream->end = 0;
+	if (stream->end + length >= stream->size) {
+		stream->size = 2 * (stream->end + length) + 1;
+		stream->bytes = realloc(stream->bytes, stream->size);
+		require(stream->bytes);
+	}
+	stream->end += length;
+	sim.events++;
+	return stream->bytes + stream->end - length;
+}
+
+static void write_header(struct stream *stream, uint64_t control, uint64_t tag, uint64_t data)
+{
+	uint64_t words[] = { htole64(control), htole64(tag), htole64(data) };
+
+	memcpy(extend(stream, HEADER_SIZE), words, HEADER_SIZE);
+}
+
+static bool peek_header(const struct stream *stream, uint64_t words[3])
+{
+	if (stream->visible - stream->start < HEADER_SIZE)
+		return false;
+	memcpy(words, stream->bytes + stream->start, HEADER_SIZE);
+	for (int i = 0; i < 3; i++)
+		words[i] = le64toh(words[i]);
+	return true;
+}
+
+static void flush(struct task *task)
+{
+	struct sim_end *other = container_of(task, struct sim_end, flush)->other;
+
+	if (other)
+		other->input.visible = other->input.end;
+}
+
+static void flush_unless_hinted(struct sim_end *end, uint64_t control)
+{
+	if (control & FRAME_MAY_WAIT)
+		task_schedule(end->link->base.worker, &end->flush);
+	else
+		flush(&end->flush);
+}
+
+static bool is_full(const struct sim_end *end)
+{
+	return !end->other ||
+	       end->other->input.end - end->other->input.start >= sim.weather.capacity;
+}
+
+static bool takes_frame(struct sim_end *end, uint64_t control, bool queues)
+{
+	bool room = !is_full(end) && (queues || list_empty(&end->transfers)) &&
+		    (!sim_chance(sim.weather.refusals));
+
+	/* As a link with fixed buffers must, it keeps room for the last frame. */
+	if (end->base.state.parting && end->other && list_empty(&end->transfers))
+		room = true;
+	end->refused |= !room;
+	sim.frames[frame_opcode(control)] += room;
+	return room;
+}
+
+static int send_frame(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		      const void *payload, size_t length)
+{
+	struct sim_end *end = end_of(channel);
+
+	require(length == frame_length(control) && length <= channel->send_size);
+	if (!takes_frame(end, control, false))
+		return -FI_EAGAIN;
+	write_header(&end->other->input, control, tag, data);
+	copy_bytes(extend(&end->other->input, length), payload, length);
+	flush_unless_hinted(end, control);
+	return 0;
+}
+
+/* Returns true when all of it has been written. */
+static bool write_transfer(struct sim_end *end, struct transfer *transfer, size_t limit)
+{
+	size_t length = frame_length(transfer->control);
+	size_t part = min_size(limit, length - transfer->link_offset);
+
+	if (!transfer->link_offset)
+		write_header(&end->other->input, transfer->control, transfer->tag, transfer->data);
+	iov_gather(extend(&end->other->input, part), transfer->iov, transfer->count,
+		   transfer->link_offset, part);
+	transfer->link_offset += part;
+	flush_unless_hinted(end, transfer->control);
+	return transfer->link_offset == length;
+}
+
+static int post_frame(struct channel *channel, struct transfer *transfer)
+{
+	struct sim_end *end = end_of(channel);
+	size_t length = frame_length(transfer->control);
+
+	require(length == iov_length(transfer->iov, transfer->count));
+	require(length <= channel->frame_size);
+	if (!takes_frame(end, transfer->control, true))
+		return -FI_EAGAIN;
+	transfer->link_offset = 0;
+	if (list_empty(&end->transfers) && !sim_chance(sim.weather.lending)) {
+		write_transfer(end, transfer, length);
+		return 0;
+	}
+	list_append(&end->transfers, &transfer->link_entry);
+	return LINK_PENDING;
+}
+
+static bool drained(struct channel *channel)
+{
+	struct sim_end *end = end_of(channel);
+
+	return list_empty(&end->transfers) && list_empty(&end->flush.entry);
+}
+
+/* Parts two ends. What the other has not seen of this one's output is lost. */
+static void disconnect(struct sim_end *end)
+{
+	if (end->other) {
+		end->other->input.end = end->other->input.visible;
+		end->other->other = NULL;
+	}
+	end->other = NULL;
+	end->connecting = false;
+	sim.events++;
+}
+
+static void free_end(struct sim_end *end)
+{
+	disconnect(end);
+	task_cancel(&end->flush);
+	list_remove(&end->entry);
+	free(end->input.bytes);
+	free(end);
+}
+
+static void close_channel(struct channel *channel)
+{
+	require(!end_of(channel)->in_upcall);
+	sim.channels--;
+	free_end(end_of(channel));
+}
+
+static int describe(struct channel *channel, char *text, size_t size)
+{
+	return snprintf(text, size, "to %" PRIu32, end_of(channel)->remote);
+}
+
+static int expose(struct channel *channel, const struct iovec *buffer, bool writable,
+		  struct bulk_key *key, void **handle)
+{
+	struct exposure *exposure;
+
+	if (sim_chance(sim.weather.refusals))
+		return -FI_ENOMEM;
+	exposure = malloc(sizeof(*exposure));
+	require(exposure);
+	*exposure =
+		(struct exposure){ .buffer = *buffer, .key = ++sim.events, .writable = writable };
+	list_append(&exposures, &exposure->entry);
+	sim.exposures++;
+	*key = (struct bulk_key){ .key = exposure->key };
+	*handle = exposure;
+	return 0;
+}
+
+static void conceal(struct link *link, void *handle)
+{
+	list_remove(&((struct exposure *)handle)->entry);
+	sim.exposures--;
+	free(handle);
+}
+
+static int copy_bulk(struct sim_end *end, const struct bulk *bulk, bool put)
+{
+	require(bulk->length == iov_length(bulk->iov, bulk->count));
+	sim.events++;
+	if (!end->other || end->remote == SIM_RAW_ADDRESS)
+		return -FI_ECONNRESET;
+	list_for_each(&exposures, struct exposure, exposure, entry) {
+		if (exposure->key != bulk->remote.key)
+			continue;
+		require(bulk->length <= exposure->buffer.iov_len && exposure->writable == put);
+		if (put)
+			iov_gather(exposure->buffer.iov_base, bulk->iov, bulk->count, 0,
+				   bulk->length);
+		else
+			iov_scatter(bulk->iov, bulk->count, 0, exposure->buffer.iov_base,
+				    bulk->length);
+		sim.bulk_copies++;
+		return 0;
+	}
+	sim_fail(__FILE__, __LINE__, "memory stays exposed while its channel is open");
+}
+
+static int start_bulk(struct sim_end *end, struct bulk *bulk, bool put)
+{
+	if (sim_chance(sim.weather.refusals))
+		return -FI_EPERM;
+	if (!sim_chance(sim.weather.lending))
+		return copy_bulk(end, bulk, put);
+	list_append(put ? &end->puts : &end->gets, &bulk->link_entry);
+	return LINK_PENDING;
+}
+
+static int get(struct channel *channel, struct bulk *bulk)
+{
+	return start_bulk(end_of(channel), bulk, false);
+}
+
+static int put(struct channel *channel, struct bulk *bulk)
+{
+	return start_bulk(end_of(channel), bulk, true);
+}
+
+static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
+{
+	static const struct channel_ops plain = { .send = send_frame,
+						  .post = post_frame,
+						  .drained = drained,
+						  .close = close_channel,
+						  .describe = describe };
+	static struct channel_ops with_bulk;
+	struct sim_end *end = calloc(1, sizeof(*end));
+
+	require(end);
+	with_bulk = plain;
+	with_bulk.expose = expose;
+	with_bulk.conceal = conceal;
+	with_bulk.get = get;
+	with_bulk.put = put;
+	end->base =
+		(struct channel){ .ops = sim.weather.bulk_size == SIZE_MAX ? &plain : &with_bulk,
+				  .link = link ? &link->base : NULL,
+				  .send_size = CHANNEL_SEND_MIN,
+				  .frame_size = CHANNEL_FRAME_MIN,
+				  .eager_size = sim.weather.eager_size,
+				  .bulk_size = sim.weather.bulk_size };
+	end->link = link;
+	end->remote = remote;
+	list_init(&end->transfers);
+	list_init(&end->gets);
+	list_init(&end->puts);
+	task_init(&end->flush, flush);
+	list_append(&ends, &end->entry);
+	sim.events++;
+	return end;
+}
+
+/* Leaves the end without another if nobody listens. */
+static void reach(struct sim_end *end, uint32_t from)
+{
+	end->connecting = false;
+	if (end->remote == SIM_RAW_ADDRESS && !sim.raw && !raw_is_dead)
+		end->other = sim.raw = new_end(NULL, from);
+	list_for_each(&links, struct sim_link, link, entry) {
+		if (link->address == end->remote && link->listens && !link->dead) {
+			end->other = new_end(link, from);
+			end->other->unaccepted = true;
+		}
+	}
+	if (end->other)
+		end->other->other = end;
+	else
+		end->remote = 0;
+}
+
+static void deliver(struct sim_end *end)
+{
+	struct stream *input = &end->input;
+	size_t budget = 1 + sim_random(sim.weather.piece);
+	uint64_t words[3];
+
+	while (budget && (end->sink || peek_header(input, words))) {
+		size_t part;
+
+		if (!end->sink) {
+			part = frame_length(words[0]);
+			input->start += HEADER_SIZE;
+			sim.events++;
+			if (part <= min_size(budget, input->visible - input->start)) {
+				/* A copy of its own size, so that a sanitizer sees an overrun. */
+				char *payload = malloc(part ? part : 1);
+
+				require(payload);
+				memcpy(payload, input->bytes + input->start, part);
+				input->start += part;
+				budget -= min_size(budget, HEADER_SIZE + part);
+				link_receive(&end->base, words[0], words[1], words[2], payload);
+				free(payload);
+				continue;
+			}
+			end->sink = link_receive_begin(&end->base, words[0], words[1], words[2]);
+		}
+		part = min_size(min_size(budget, end->sink->left), input->visible - input->start);
+		sink_copy(end->sink, input->bytes + input->start, part);
+		input->start += part;
+		budget -= part;
+		sim.events += part != 0;
+		if (end->sink->left)
+			return;
+		end->sink = NULL;
+		link_receive_end(&end->base);
+	}
+}
+
+static void finish_bulk(struct sim_end *end, struct list *copies, bool put)
+{
+	struct bulk *bulk = list_first(copies, struct bulk, link_entry);
+
+	if (list_empty(copies))
+		return;
+	list_remove(&bulk->link_entry);
+	link_bulk_done(&end->base, bulk, copy_bulk(end, bulk, put));
+}
+
+static void take_turn(struct sim_end *end)
+{
+	struct transfer *transfer = list_first(&end->transfers, struct transfer, link_entry);
+	struct stream *input = &end->input;
+
+	if (end->connecting)
+		reach(end, end->link->address);
+	if (end->unaccepted) {
+		end->unaccepted = false;
+		sim.channels++;
+		sim.events++;
+		link_channel_accepted(&end->base);
+	}
+	if (!list_empty(&end->transfers) && !is_full(end) &&
+	    write_transfer(end, transfer, 1 + sim_random(sim.weather.piece))) {
+		list_remove(&transfer->link_entry);
+		link_transfer_done(&end->base, transfer);
+	}
+	deliver(end);
+	finish_bulk(end, &end->gets, false);
+	finish_bulk(end, &end->puts, true);
+	if (end->refused && !is_full(end) && list_empty(&end->transfers)) {
+		end->refused = false;
+		sim.events++;
+		link_channel_writable(&end->base);
+	}
+	if (!end->other && input->visible - input->start < (end->sink ? 1 : HEADER_SIZE)) {
+		end->ended = true;
+		sim.events++;
+		link_channel_down(&end->base, end->remote ? -FI_ECONNRESET : -FI_ECONNREFUSED);
+	}
+}
+
+static int poll_link(struct poller *poller)
+{
+	struct sim_link *link = container_of(poller, struct sim_link, poller);
+	void (*meanwhile)(void) = sim.meanwhile;
+
+	list_for_each(&ends, struct sim_end, end, entry) {
+		if (end->link != link || end->ended || sim_chance(sim.weather.stalls))
+			continue;
+		end->in_upcall = true;
+		take_turn(end);
+		end->in_upcall = false;
+	}
+	if (meanwhile) {
+		sim.meanwhile = NULL;
+		meanwhile();
+		sim.meanwhile = meanwhile;
+	}
+	/* Always busy, so that no call sleeps in real time. */
+	return 1;
+}
+
+static int start(struct link *base)
+{
+	worker_add_poller(base->worker, &link_of(base)->poller);
+	return 0;
+}
+
+static int connect_channel(struct link *base, const void *address, struct channel **channel)
+{
+	struct sim_link *link = link_of(base);
+	struct sim_end *end;
+
+	if (link->dead)
+		return -FI_ENETDOWN;
+	end = new_end(link, *(const uint32_t *)address);
+	end->connecting = true;
+	if (sim.weather.instant)
+		reach(end, link->address);
+	if (!end->remote) {
+		free_end(end);
+		return -FI_ECONNREFUSED;
+	}
+	sim.channels++;
+	*channel = &end->base;
+	return 0;
+}
+
+static void close_link(struct link *base)
+{
+	struct sim_link *link = link_of(base);
+
+	list_for_each_safe(&ends, struct sim_end, end, entry) {
+		if (end->link == link) {
+			require(end->unaccepted);
+			free_end(end);
+		}
+	}
+	worker_remove_poller(&link->poller);
+	list_remove(&link->entry);
+	free(link);
+}
+
+static void release(struct channel *channel)
+{
+	require(!end_of(channel)->in_upcall);
+	end_of(channel)->link = NULL;
+}
+
+static int adopt(struct link *link, struct channel *channel)
+{
+	end_of(channel)->link = link_of(link);
+	channel->link = link;
+	return 0;
+}
+
+static int open_link(const struct link_config *config, struct link **result)
+{
+	static const struct link_ops ops = { start, connect_channel, close_link, release, adopt };
+	struct sim_link *link = calloc(1, sizeof(*link));
+
+	require(link);
+	link->base = (struct link){ .ops = &ops, .kind = "sim", .name_size = sizeof(uint32_t) };
+	link->address = config->name ? *(const uint32_t *)config->name : UINT32_MAX;
+	memcpy(link->base.name, &link->address, sizeof(link->address));
+	link->listens = config->listen;
+	link->poller.poll = poll_link;
+	list_init(&link->poller.entry);
+	list_append(&links, &link->entry);
+	*result = &link->base;
+	return 0;
+}
+
+static void lose_tail(struct stream *stream)
+{
+	if (sim_chance(50))
+		stream->visible -= sim_random(stream->visible - stream->start + 1);
+}
+
+void sim_cut(uint32_t one, uint32_t other)
+{
+	list_for_each(&ends, struct sim_end, end, entry) {
+		if (!end->link || end->link->address != one || (other && end->remote != other))
+			continue;
+		if (end->other)
+			lose_tail(&end->other->input);
+		lose_tail(&end->input);
+		disconnect(end);
+	}
+}
+
+void sim_kill(uint32_t address)
+{
+	list_for_each(&links, struct sim_link, link, entry)
+		link->dead |= link->address == address;
+	raw_is_dead |= address == SIM_RAW_ADDRESS;
+	sim_cut(address, 0);
+}
+
+void sim_raw_connect(uint32_t address)
+{
+	sim.raw = new_end(NULL, address);
+	reach(sim.raw, SIM_RAW_ADDRESS);
+	require(sim.raw->other);
+}
+
+void sim_raw_write(const void *bytes, size_t size)
+{
+	if (!sim_raw_dropped())
+		copy_bytes(extend(&sim.raw->other->input, size), bytes, size);
+	flush(&sim.raw->flush);
+}
+
+void sim_raw_frame(uint64_t control, uint64_t tag, uint64_t data, const void *payload, size_t size)
+{
+	if (!sim_raw_dropped())
+		write_header(&sim.raw->other->input, frame_with_length(control, size), tag, data);
+	sim_raw_write(payload, size);
+}
+
+bool sim_raw_read(uint64_t words[3], void *payload, size_t room)
+{
+	struct stream *input = &sim.raw->input;
+
+	if (!peek_header(input, words) ||
+	    input->visible - input->start < HEADER_SIZE + frame_length(words[0]))
+		return false;
+	copy_bytes(payload, input->bytes + input->start + HEADER_SIZE,
+		   min_size(room, frame_length(words[0])));
+	input->start += HEADER_SIZE + frame_length(words[0]);
+	sim.events++;
+	return true;
+}
+
+bool sim_raw_dropped(void)
+{
+	return !sim.raw->other;
+}
+
+void sim_raw_close(void)
+{
+	if (sim.raw)
+		free_end(sim.raw);
+	sim.raw = NULL;
+}
+
+static size_t address_size(uint32_t format)
+{
+	return sizeof(uint32_t);
+}
+
+static int canonical(uint32_t format, const void *address, void *result)
+{
+	memcpy(result, address, sizeof(uint32_t));
+	return *(uint32_t *)result ? (int)sizeof(uint32_t) : -FI_EINVAL;
+}
+
+static int print(uint32_t format, const void *address, char *text, size_t size)
+{
+	return snprintf(text, size, "sim://%" PRIu32, *(const uint32_t *)address);
+}
+
+static uint64_t read_clock(void)
+{
+	return sim.now;
+}
+
+static struct fi_provider provider = { .name = "sim" };
+static const struct address_ops addresses = { address_size, canonical, NULL, print };
+
+const struct transport sim_transport = { .provider = &provider,
+					 .addresses = &addresses,
+					 .open_link = open_link,
+					 .connected = true,
+					 .clock = read_clock };

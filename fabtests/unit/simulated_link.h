@@ -1,0 +1,71 @@
+/*
+ * A transport in one thread, with a virtual clock. A connection is two byte streams, and a seeded
+ * scheduler takes every liberty that protocol/link.h leaves to a link: it refuses frames, keeps
+ * transfers, delivers in pieces, stalls, and puts off or declines bulk copies. It also checks the
+ * engine's side of that contract. An address is a nonzero uint32_t.
+ */
+#ifndef WEFT_SIMULATED_LINK_H
+#define WEFT_SIMULATED_LINK_H
+
+#include "protocol/link.h"
+
+/* Whoever connects here gets a raw end, which the test reads and writes itself. */
+#define SIM_RAW_ADDRESS 99
+
+/* Chances are in percent. */
+struct weather {
+	size_t capacity;       /* unread bytes at which a stream is full */
+	size_t piece;	       /* the most that one turn moves on one channel */
+	size_t eager_size;     /* of new channels, as are the next two */
+	size_t bulk_size;      /* SIZE_MAX: the link has no bulk copies */
+	bool instant;	       /* connecting takes no turn, as in shared memory */
+	unsigned int stalls;   /* a channel misses its turn */
+	unsigned int refusals; /* of a frame, an exposure or a bulk copy, for no reason */
+	unsigned int lending;  /* a transfer or a bulk copy is kept for later */
+};
+
+struct simulation {
+	uint64_t seed;
+	uint64_t random;
+	uint64_t now;
+	struct weather weather;
+	void (*meanwhile)(void); /* runs in every pass, for calls that block */
+
+	uint64_t events; /* stands still when nothing is left to happen but timers */
+	size_t channels; /* that engines have, now */
+	size_t exposures;
+	size_t bulk_copies;
+	size_t frames[32];   /* accepted so far, by opcode */
+	struct sim_end *raw; /* the newest raw end */
+};
+
+extern struct simulation sim;
+extern const struct transport sim_transport;
+
+/* Starts afresh, in calm weather. Every link must have been closed. */
+void sim_reset(uint64_t seed);
+void sim_choose_weather(void);
+uint64_t sim_random(uint64_t bound);
+bool sim_chance(unsigned int percent);
+
+/* Breaks the connections between two addresses. Some of what is in flight is lost. */
+void sim_cut(uint32_t one, uint32_t other);
+/* The same for all of an address's connections, and it makes and takes no more. */
+void sim_kill(uint32_t address);
+
+/* Opens sim.raw to an address that listens. */
+void sim_raw_connect(uint32_t address);
+void sim_raw_write(const void *bytes, size_t size);
+void sim_raw_frame(uint64_t control, uint64_t tag, uint64_t data, const void *payload, size_t size);
+/* Takes the next frame: its three words, and what fits of its payload. False if there is none. */
+bool sim_raw_read(uint64_t words[3], void *payload, size_t room);
+/* Whether the engine has closed its end. */
+bool sim_raw_dropped(void);
+void sim_raw_close(void);
+
+_Noreturn void sim_fail(const char *file, int line, const char *condition);
+
+/* For checks far from a test's own frame, and in fuzz targets. A failure names the seed. */
+#define require(condition) ((condition) ? (void)0 : sim_fail(__FILE__, __LINE__, #condition))
+
+#endif
