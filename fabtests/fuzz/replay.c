@@ -49,7 +49,8 @@ int main(int argc, char **argv)
 	snprintf(pattern, sizeof(pattern), "%s/fabtests/fuzz/corpus/%s/*", top ? top : ".",
 		 program_invocation_short_name);
 	if (glob(pattern, 0, NULL, &corpus)) {
-		fprintf(stderr, "nothing matches %s; set top_srcdir, or name the inputs\n", pattern);
+		fprintf(stderr, "nothing matches %s; set top_srcdir, or name the inputs\n",
+			pattern);
 		return 1;
 	}
 	failed = replay_all(corpus.gl_pathv);
