@@ -176,6 +176,31 @@ TEST(shared_folder_without_a_shared_network, RDM)
 	OK(rmdir(folder));
 }
 
+/* This is the one file that a kill leaves, and only with the setting. */
+TEST(shared_folder_after_a_kill, RDM)
+{
+	char folder[] = "/tmp/weft-faults-XXXXXX";
+	struct process child;
+	struct node *client;
+	struct name name;
+
+	if (!provider_is("shm"))
+		skip("the setting belongs to shm");
+	CHECK(mkdtemp(folder));
+	OK(setenv("FI_SHM_SOCKET_DIR", folder, 1));
+	if (in_child(&child)) {
+		tell(&child, &NODE(0)->name, sizeof(name));
+		pause();
+	}
+	hear(&child, &name, sizeof(name));
+	kill_child(&child);
+	EQUAL(count_entries(folder), 1);
+	client = NODE(0);
+	EXCHANGE(client, NODE(.at = &name), .len = 8, .peer = insert(client, &name));
+	close_nodes();
+	OK(rmdir(folder));
+}
+
 /* Each kind of child comes and goes while a large message is under way. */
 TEST(fork_does_not_disturb_the_parent, RELIABLE)
 {

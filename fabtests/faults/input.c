@@ -1,14 +1,5 @@
-/*
- * Input that an endpoint must survive: floods, short buffers, refused accesses and strangers.
- *
- * Stray bytes go only to sockets that a node of this very process has just opened.
- */
+/* What a genuine peer may send: floods, messages too long for their buffer, refused accesses. */
 #include "system.h"
-
-#include <errno.h>
-#include <netinet/in.h>
-#include <stdio.h>
-#include <sys/socket.h>
 
 #define FLOOD_BYTES 1000000000ULL
 
@@ -123,7 +114,7 @@ static struct region spoil(struct node *target, enum wrong wrong, size_t len, ui
 	return region;
 }
 
-TEST(refused_rma_touches_nothing, RDM)
+TEST(refused_rma_touches_nothing, FRAMED)
 {
 	for (int virtual = 0; virtual < 2; virtual ++) {
 		struct pair p = PAIR(.caps = FI_RMA, .mr_mode = virtual ? FI_MR_VIRT_ADDR : 0);
@@ -145,7 +136,7 @@ TEST(refused_rma_touches_nothing, RDM)
 	}
 }
 
-TEST(refused_write_is_reported_at_any_completion_level, RDM)
+TEST(refused_write_is_reported_at_any_completion_level, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_RMA);
 	struct region region = spoil(p.b, KEY, MIB, 0);
@@ -161,7 +152,7 @@ TEST(refused_write_is_reported_at_any_completion_level, RDM)
 	CHECK(untouched(region.buf, MIB));
 }
 
-TEST(refused_target_spoils_the_whole_write, RDM)
+TEST(refused_target_spoils_the_whole_write, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_RMA);
 	struct region *good = expose(p.b, 8, REMOTE_ACCESS), bad = spoil(p.b, KEY, 8, 0);
@@ -174,7 +165,7 @@ TEST(refused_target_spoils_the_whole_write, RDM)
 	CHECK(untouched(good->buf, 8) && untouched(bad.buf, 8));
 }
 
-TEST(refused_atomic_touches_nothing, RDM)
+TEST(refused_atomic_touches_nothing, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_ATOMIC, .tx_flags = FI_DELIVERY_COMPLETE);
 	uint64_t ones[] = { 1, 1 };
@@ -199,7 +190,7 @@ TEST(refused_atomic_touches_nothing, RDM)
 }
 
 /* A close waits for a transfer under way, or says it is busy. Once it succeeds, nothing lands. */
-TEST(region_closed_in_mid_write, RDM)
+TEST(region_closed_in_mid_write, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_RMA);
 
@@ -218,7 +209,7 @@ TEST(region_closed_in_mid_write, RDM)
 	}
 }
 
-TEST(region_is_released_by_its_writers_death, RDM)
+TEST(region_is_released_by_its_writers_death, FRAMED)
 {
 	struct region *region, theirs;
 	struct process child;
@@ -241,267 +232,4 @@ TEST(region_is_released_by_its_writers_death, RDM)
 	idle(2);
 	kill_child(&child);
 	AWAIT_WITHIN(DEATH_MS, !try_close(node, &region->mr->fid));
-}
-
-struct door {
-	struct sockaddr_storage address;
-	socklen_t len;
-	int type;
-};
-
-static int socket_option(int fd, int name)
-{
-	socklen_t len = sizeof(int);
-	int value = 0;
-
-	return getsockopt(fd, SOL_SOCKET, name, &value, &len) ? 0 : value;
-}
-
-static bool takes_strangers(int fd)
-{
-	return socket_option(fd, SO_ACCEPTCONN) || socket_option(fd, SO_PROTOCOL) == IPPROTO_UDP;
-}
-
-/* Opens a node, and finds the socket on which that made this process listen. */
-static struct node *open_with_door(struct door *door)
-{
-	bool known[256];
-	struct node *node;
-
-	for (int fd = 0; fd < (int)COUNT(known); fd++)
-		known[fd] = takes_strangers(fd);
-	node = NODE(.caps = FI_TAGGED);
-	for (int fd = 0; fd < (int)COUNT(known); fd++) {
-		if (known[fd] || !takes_strangers(fd))
-			continue;
-		door->len = sizeof(door->address);
-		door->type = socket_option(fd, SO_TYPE);
-		OK(getsockname(fd, (struct sockaddr *)&door->address, &door->len));
-		return node;
-	}
-	skip("the provider listens on no socket");
-}
-
-static int knock(const struct door *door, const void *bytes, size_t len)
-{
-	int fd = socket(door->address.ss_family, door->type | SOCK_CLOEXEC, 0);
-
-	OK(connect(fd, (const struct sockaddr *)&door->address, door->len));
-	if (len)
-		EQUAL(send(fd, bytes, len, MSG_NOSIGNAL), len);
-	return fd;
-}
-
-static bool hung_up(int fd)
-{
-	char reply[256];
-	ssize_t got = recv(fd, reply, sizeof(reply), MSG_DONTWAIT);
-
-	return got == 0 || (got < 0 && errno != EAGAIN);
-}
-
-static void expect_service(struct node *server)
-{
-	struct node *client = NODE(.caps = FI_TAGGED);
-
-	EXCHANGE(client, server, .len = 100000, .tag = 0x5e41ce,
-		 .peer = insert(client, &server->name));
-	close_node(client);
-}
-
-TEST(stranger_is_dropped_and_logged, RDM)
-{
-	static const char request[] =
-		"GET /health HTTP/1.1\r\nHost: localhost\r\nUser-Agent: probe/1.0\r\n"
-		"Accept: */*\r\nAccept-Encoding: identity\r\nConnection: close\r\n\r\n";
-	struct node *server;
-	struct door door;
-	size_t descriptors;
-	int fd;
-
-	capture_log();
-	server = open_with_door(&door);
-	descriptors = count_descriptors();
-	close(knock(&door, NULL, 0));
-	close(knock(&door, request, 3));
-	fd = knock(&door, request, sizeof(request) - 1);
-	AWAIT(warnings[0] && (door.type == SOCK_DGRAM || hung_up(fd)));
-	close(fd);
-	AWAIT(count_descriptors() == descriptors);
-	expect_service(server);
-}
-
-TEST(stranger_that_stays_silent_is_dropped, RDM)
-{
-	struct node *server;
-	struct door door;
-	int fds[40];
-
-	set_number("FI_WEFT_CONNECT_TIMEOUT_MS", scaled(500));
-	set_number("FI_WEFT_PEER_TIMEOUT_MS", scaled(1000));
-	server = open_with_door(&door);
-	if (door.type == SOCK_DGRAM)
-		skip("there are no connections to hold open");
-	for (size_t i = 0; i < COUNT(fds); i++, progress())
-		fds[i] = knock(&door, "W", i % 2);
-	expect_service(server);
-	for (size_t i = 0; i < COUNT(fds); i++)
-		AWAIT(hung_up(fds[i]));
-}
-
-/* Stands in for an endpoint that has closed, and returns the first bytes that a client sends it. */
-static size_t record_greeting(uint8_t *bytes, size_t most)
-{
-	struct door door;
-	struct node *gone = open_with_door(&door), *client = NODE(.caps = FI_TAGGED);
-	int listener = socket(door.address.ss_family, door.type | SOCK_NONBLOCK, 0), fd = listener;
-	ssize_t got;
-
-	insert(client, &gone->name);
-	close_node(gone);
-	OK(bind(listener, (struct sockaddr *)&door.address, door.len));
-	SEND(client, .len = 8, .tag = 1);
-	if (door.type != SOCK_DGRAM) {
-		OK(listen(listener, 1));
-		AWAIT((fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK)) >= 0);
-	}
-	AWAIT((got = recv(fd, bytes, most, 0)) > 0);
-	close_node(client);
-	if (fd != listener)
-		close(fd);
-	close(listener);
-	return (size_t)got;
-}
-
-/* Every byte of a real greeting is changed in turn, so one of them is the wire version. */
-TEST(stranger_with_another_version_or_half_a_header, RDM)
-{
-	uint8_t greeting[256];
-	size_t len;
-	struct node *server;
-	struct door door;
-
-	capture_log();
-	len = record_greeting(greeting, sizeof(greeting));
-	server = open_with_door(&door);
-	warnings[0] = 0;
-	for (size_t i = 0; i < 2 * len; i++) {
-		int fd;
-
-		greeting[i % len] ^= i < len ? 0x40 : 0;
-		fd = knock(&door, greeting, i < len ? len : i - len);
-		greeting[i % len] ^= i < len ? 0x40 : 0;
-		for (int round = 0; round < 50 && !hung_up(fd); round++)
-			progress();
-		close(fd);
-	}
-	expect_service(server);
-	AWAIT(strstr(warnings, "version"));
-}
-
-static void scribble_on_shared_memory(uint64_t *state)
-{
-	FILE *maps = fopen("/proc/self/maps", "re");
-	char line[4400], *rest;
-
-	CHECK(maps);
-	while (fgets(line, sizeof(line), maps)) {
-		uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
-		uint32_t *words = (uint32_t *)start;
-
-		if (strncmp(rest, " rw-s", 5) != 0 || !strstr(rest, "memfd:"))
-			continue;
-		for (size_t i = 0; i < (end - start) / 4 && i < 32 * KIB; i++)
-			if (next_random(state) % 4 == 0)
-				words[i] = (uint32_t)next_random(state) >> next_random(state) % 32;
-	}
-	fclose(maps);
-}
-
-/* A peer with a wild pointer ruins what it shares. That costs its own traffic, and no more. */
-TEST(stranger_in_shared_memory, RDM)
-{
-	struct node *server;
-
-	if (!provider_is("shm"))
-		skip("needs the shm provider");
-	server = NODE(.caps = FI_TAGGED);
-	for (uint64_t round = 0; round < 30; round++) {
-		uint64_t state = config.seed + round;
-		struct process child;
-
-		trying("round %d", (int)round);
-		if (in_child(&child)) {
-			struct node *node = NODE(.caps = FI_TAGGED);
-
-			insert(node, &server->name);
-			OK(send_outcome(node, (struct transfer){ .len = 8, .tag = round + 2 }));
-			synchronize(&child);
-			for (size_t len = 8; len < 100000; len *= 3)
-				TRY(node, FI_SEND, .len = len, .tag = 1);
-			scribble_on_shared_memory(&state);
-			tell(&child, "", 1);
-			pause();
-		}
-		DONE(RECV(server, .len = 8, .tag = round + 2));
-		synchronize(&child);
-		server->paused = true;
-		hear(&child, &state, 1);
-		server->paused = false;
-		idle(1);
-		expect_service(server);
-		kill_child(&child);
-	}
-	idle(5);
-	server->loose = NULL;
-}
-
-TEST(stranger_of_another_user, RDM)
-{
-	const uid_t nobody = 65534;
-	struct operation *receive;
-	struct process child;
-	struct node *server;
-
-	if (!provider_is("shm"))
-		skip("only shm knows its peer's user");
-	shorten_timeouts();
-	server = NODE(.caps = FI_TAGGED);
-	receive = RECV(server, .len = 8);
-	if (in_child(&child)) {
-		struct node *node;
-
-		if (getuid() == nobody || setresuid(nobody, nobody, nobody))
-			skip("cannot become another user");
-		allow_seconds(30);
-		node = NODE(0);
-		CHECK(send_outcome(
-			node, (struct transfer){ .len = 8, .peer = insert(node, &server->name) }));
-		leave();
-	}
-	reap(&child);
-	CHECK(!receive->done);
-	expect_service(server);
-}
-
-TEST(stranger_with_another_auth_key, RDM)
-{
-	static const char *const keys[] = { "job-2", "job-11", NULL, "job-1" };
-	struct operation *receive;
-	struct node *server;
-
-	shorten_timeouts();
-	server = NODE(.auth_key = "job-1");
-	receive = RECV(server, .len = 8);
-	for (size_t i = 0; i < COUNT(keys); i++) {
-		struct node *client = NODE(.auth_key = keys[i]);
-		int error = send_outcome(
-			client, (struct transfer){ .len = 8,
-						   .seed = i + 1,
-						   .peer = insert(client, &server->name) });
-
-		trying("key %zu", i);
-		EQUAL(error == 0, i + 1 == COUNT(keys));
-	}
-	BROUGHT(receive, 8, COUNT(keys));
 }

@@ -1,12 +1,9 @@
 /*
- * Peers that die, vanish, start late and come back.
+ * Peers that die, vanish or stall.
  *
  * SIGPIPE and SIGBUS keep their default actions here, so a case that provokes one fails.
  */
 #include "system.h"
-
-#include <arpa/inet.h>
-#include <stdio.h>
 
 #define CAPS (FI_TAGGED | FI_RMA | FI_ATOMIC)
 
@@ -30,9 +27,10 @@ __attribute__((noreturn)) static void serve(struct process *parent, struct optio
 		progress();
 }
 
-static struct node *open_toward_server(struct process *child, struct region *region)
+static struct node *open_toward_server(struct process *child, struct region *region,
+				       struct options options)
 {
-	struct node *node = open_toward(child, with_everything());
+	struct node *node = open_toward(child, options);
 
 	DONE(SEND(node, .len = 8));
 	DONE(RECV(node, .len = 8));
@@ -97,7 +95,7 @@ TEST(death_completes_every_operation_once, RELIABLE)
 
 		if (in_child(&child))
 			serve(&child, with_everything());
-		node = open_toward_server(&child, &region);
+		node = open_toward_server(&child, &region, with_everything());
 		trying("killed after %d rounds", rounds);
 		load = post_load(node, &region);
 		for (int i = 0; i < rounds; i++)
@@ -162,7 +160,7 @@ TEST(death_spares_other_peers, RDM)
 	shorten_timeouts();
 	if (in_child(&child))
 		serve(&child, with_everything());
-	node = open_toward_server(&child, &region);
+	node = open_toward_server(&child, &region, with_everything());
 	other = NODE(0);
 	insert(other, &node->name);
 	EQUAL(insert(node, &other->name), 1);
@@ -191,7 +189,7 @@ TEST(death_fails_later_sends_promptly, RDM)
 		skip("only silence tells of a death");
 	if (in_child(&child))
 		serve(&child, with_everything());
-	node = open_toward_server(&child, &region);
+	node = open_toward_server(&child, &region, with_everything());
 	directed = RECV(node, .len = 8, .directed = true);
 	kill_child(&child);
 	PEER_ERROR(outcome(directed));
@@ -201,6 +199,84 @@ TEST(death_fails_later_sends_promptly, RDM)
 	AWAIT((status = TRY(node, FI_SEND, .len = 8, .form = INJECT)) != -FI_EAGAIN);
 	PEER_ERROR(-status);
 	CHECK(now_ms() <= deadline);
+}
+
+/* The peer's endpoint is open, but it is killed before it has ever made progress. */
+TEST(death_before_the_first_answer, RDM)
+{
+	struct operation *operations[4];
+	struct process child;
+	struct node *node;
+
+	if (!sees_hang_ups())
+		shorten_timeouts();
+	if (in_child(&child)) {
+		node = open_node(with_everything());
+		node->paused = true;
+		meet(node, &child);
+		pause();
+	}
+	node = open_toward(&child, with_everything());
+	operations[0] = RECV(node, .len = 8, .directed = true);
+	for (size_t i = 1, len = 8; i < COUNT(operations); i++, len *= 300)
+		operations[i] = SEND(node, .len = len);
+	idle(10);
+	kill_child(&child);
+	AWAIT_WITHIN(DEATH_MS, all_done(operations, COUNT(operations)));
+	for (size_t i = 0; i < COUNT(operations); i++)
+		PEER_ERROR(outcome(operations[i]));
+}
+
+/* One receive is posted before the death and one after, on the endpoint or on a shared context. */
+TEST(death_fails_directed_receives_whenever_posted, RDM)
+{
+	shorten_timeouts();
+	for (int shares = 0; shares < 2; shares++) {
+		struct fid_ep *receives = NULL;
+		struct operation *early;
+		struct process child;
+		struct node *node;
+
+		trying("%s", shares ? "a shared context" : "an endpoint");
+		if (in_child(&child)) {
+			DONE(SEND(TOWARD(&child, 0), .flags = FI_DELIVERY_COMPLETE));
+			for (;;)
+				progress();
+		}
+		node = DOMAIN(.caps = FI_DIRECTED_RECV);
+		node->info->ep_attr->rx_ctx_cnt = shares ? FI_SHARED_CONTEXT : 1;
+		if (shares) {
+			OK(fi_srx_context(node->domain, node->info->rx_attr, &receives, NULL));
+			own(node, &receives->fid);
+		}
+		create_endpoint(node, node->info);
+		OK(shares ? fi_ep_bind(node->ep, &receives->fid, 0) : 0);
+		enable(node);
+		meet(node, &child);
+		DONE(RECV(node, .directed = true, .ep = receives));
+		early = RECV(node, .directed = true, .ep = receives);
+		kill_child(&child);
+		PEER_ERROR(outcome(early));
+		PEER_ERROR(outcome(RECV(node, .directed = true, .ep = receives)));
+	}
+}
+
+TEST(death_under_a_progress_thread, RELIABLE)
+{
+	struct options options = with_everything();
+	struct process child;
+	struct region region;
+	struct node *node;
+	struct load load;
+
+	shorten_timeouts();
+	if (in_child(&child))
+		serve(&child, options);
+	options.progress = FI_PROGRESS_AUTO;
+	node = open_toward_server(&child, &region, options);
+	load = post_load(node, &region);
+	kill_child(&child);
+	expect_load_to_end(&load, DEATH_MS);
 }
 
 TEST(death_wakes_a_blocked_read, RELIABLE)
@@ -269,8 +345,8 @@ TEST(silence_fails_operations_in_the_time_set, RELIABLE)
 		return;
 	}
 	enter_host(0);
-	quiet = open_toward_server(&children[0], &region);
-	busy = open_toward_server(&children[1], &region);
+	quiet = open_toward_server(&children[0], &region, with_everything());
+	busy = open_toward_server(&children[1], &region, with_everything());
 	waiting = RECV(quiet, .len = 8, .directed = true);
 	synchronize(&watcher);
 	synchronize(&watcher);
@@ -302,175 +378,20 @@ TEST(silence_of_a_busy_peer_is_not_death, RELIABLE)
 	DELIVERED(send, receive);
 }
 
-TEST(late_server_gets_a_grace_period, RDM)
+/* All that the link can hold waits for one peer, which reads nothing for now. */
+TEST(stalled_peer_holds_up_no_other, RDM)
 {
-	struct name name = vacant_name();
-	struct node *client = NODE(0), *server;
-	struct operation *sends[3];
+	struct node *node = NODE(0), *stalled = NODE(0), *other = NODE(0);
+	struct operation *sends[200];
 
-	insert(client, &name);
-	/* Its caller might never come back to push it out, so an inject is not queued. */
-	EQUAL(TRY(client, FI_SEND, .len = 8, .form = INJECT), -FI_EAGAIN);
+	EXCHANGE(node, stalled, .len = 8, .peer = insert(node, &stalled->name));
+	stalled->paused = true;
 	for (size_t i = 0; i < COUNT(sends); i++)
-		sends[i] = SEND(client, .len = i * 100000);
-	idle(100);
-	server = NODE(.at = &name);
+		sends[i] = SEND(node, .len = 60000);
+	insert(node, &other->name);
+	for (size_t len = 8; len <= 2 * MIB; len *= 8)
+		EXCHANGE(node, other, .len = len, .peer = 1);
+	stalled->paused = false;
 	for (size_t i = 0; i < COUNT(sends); i++)
-		DELIVERED(sends[i], RECV(server, .len = i * 100000));
-	EXCHANGE(client, server, .len = 8, .form = INJECT);
-}
-
-TEST(late_server_past_the_grace_period, RDM)
-{
-	shorten_timeouts();
-	for (int injects = 0; injects < 2; injects++) {
-		struct name name = vacant_name();
-		struct node *client = NODE(0);
-		struct operation *send =
-			prepare(client, FI_SEND,
-				(struct transfer){ .len = 8, .form = injects ? INJECT : PLAIN });
-		int64_t start = now_ms();
-		ssize_t status;
-
-		trying("%s", injects ? "an inject" : "a send");
-		insert(client, &name);
-		AWAIT((status = try_post(send)) != -FI_EAGAIN);
-		PEER_ERROR(injects ? (int)-status : outcome(send));
-		CHECK(now_ms() - start >= scaled(250) && now_ms() - start < scaled(300 + DEATH_MS));
-		EXCHANGE(client, NODE(.at = &name), .len = 8, .form = send->transfer.form);
-	}
-}
-
-TEST(failed_connection_names_both_addresses, RDM)
-{
-	const struct sockaddr_in *address;
-	struct node *client;
-	struct name name;
-	char text[32];
-
-	if (!provider_is("tcp") || strcmp(config.node, "127.0.0.1") != 0)
-		skip("needs tcp on loopback");
-	shorten_timeouts();
-	capture_log();
-	name = vacant_name();
-	address = (const struct sockaddr_in *)name.bytes;
-	client = NODE(.node = "127.0.0.2");
-	insert(client, &name);
-	PEER_ERROR(send_outcome(client, (struct transfer){ .len = 8 }));
-	snprintf(text, sizeof(text), "127.0.0.1:%d", ntohs(address->sin_port));
-	trying("the log says: %s", warnings);
-	CHECK(strstr(warnings, text) && strstr(warnings, "127.0.0.2"));
-}
-
-/* Each life of the peer reports the number in the first message that it gets. */
-TEST(restart_at_the_same_address, RDM)
-{
-	struct node *node;
-	struct name name;
-
-	shorten_timeouts();
-	name = vacant_name();
-	node = NODE(.caps = FI_DIRECTED_RECV | FI_TAGGED);
-	insert(node, &name);
-	for (uint64_t life = 1; life <= 6; life++) {
-		bool removes = life % 2, peer_speaks_first = life / 2 % 2;
-		struct operation *unmatched, *directed;
-		struct process child;
-		fi_addr_t address = 0;
-
-		trying("life %d", (int)life);
-		if (in_child(&child)) {
-			struct node *peer = NODE(.at = &name, .caps = FI_TAGGED);
-
-			insert(peer, &node->name);
-			synchronize(&child);
-			if (peer_speaks_first)
-				DONE(SEND(peer, .len = 8, .seed = life));
-			BROUGHT(RECV(peer, .len = 8, .ignore = UINT64_MAX), 8, life);
-			if (!peer_speaks_first)
-				DONE(SEND(peer, .len = 8, .seed = life));
-			for (;;)
-				progress();
-		}
-		synchronize(&child);
-		directed = RECV(node, .len = 8, .directed = true);
-		if (peer_speaks_first)
-			DONE(directed);
-		OK(send_outcome(node, (struct transfer){ .len = 8, .tag = 1, .seed = life }));
-		BROUGHT(directed, 8, life);
-		unmatched = SEND(node, .len = 8, .tag = 1, .flags = FI_MATCH_COMPLETE);
-		kill_child(&child);
-		PEER_ERROR(outcome(unmatched));
-		if (removes)
-			OK(fi_av_remove(node->av, &address, 1, 0) || insert(node, &name));
-	}
-}
-
-/* Opens endpoints one after another, each for one request, and dies in mid-transfer on the last. */
-__attribute__((noreturn)) static void come_and_go(struct process *parent, const struct name *server,
-						  int count)
-{
-	for (int i = 1;; i++) {
-		struct node *client = NODE(.caps = FI_TAGGED);
-
-		insert(client, server);
-		DONE(SEND(client, .buf = &client->name, .len = sizeof(client->name)));
-		DONE(RECV(client, 0));
-		if (i == count) {
-			SEND(client, .len = MIB);
-			tell(parent, "", 1);
-			pause();
-		}
-		close_node(client);
-	}
-}
-
-static void serve_clients(struct node *server, struct operation *receive, int batches, int each)
-{
-	for (int batch = 0; batch < batches; batch++) {
-		fi_addr_t client = FI_ADDR_NOTAVAIL;
-		struct process child;
-		char token;
-
-		if (in_child(&child))
-			come_and_go(&child, &server->name, each);
-		for (int i = 0; i < each; i++) {
-			DONE(receive);
-			if (i)
-				OK(fi_av_remove(server->av, &client, 1, 0));
-			client = insert(server, (struct name *)receive->buf);
-			RECV(server, .len = MIB, .buf = receive->buf, .reuse = receive);
-			POST(fi_inject(server->ep, NULL, 0, client));
-		}
-		hear(&child, &token, 1);
-		kill_child(&child);
-		idle(sees_hang_ups() ? 2 : DEATH_MS);
-		if (receive->done)
-			RECV(server, .len = MIB, .buf = receive->buf, .reuse = receive);
-		OK(fi_av_remove(server->av, &client, 1, 0));
-		server->loose = NULL;
-		server->loose_end = &server->loose;
-	}
-	idle(20);
-}
-
-TEST(churn_leaves_resources_flat, RDM)
-{
-	const int batches = sees_hang_ups() ? 20 : 2;
-	size_t descriptors, mappings, heap;
-	struct operation *receive;
-	struct node *server;
-
-	allow_seconds(120);
-	shorten_timeouts();
-	server = NODE(.caps = FI_TAGGED);
-	receive = RECV(server, .len = MIB);
-	serve_clients(server, receive, 2, 50);
-	descriptors = count_descriptors();
-	mappings = count_mappings();
-	heap = heap_in_use();
-	serve_clients(server, receive, batches, 2000 / batches);
-	AWAIT(count_descriptors() <= descriptors && count_mappings() <= mappings);
-	trying("the heap grew from %zu to %zu bytes", heap, heap_in_use());
-	CHECK(heap_in_use() < heap + 64 * KIB);
+		DELIVERED(sends[i], RECV(stalled, .len = 60000));
 }

@@ -422,7 +422,7 @@ TEST(atomic_order, RELIABLE)
 	}
 }
 
-TEST(atomic_with_data, RDM)
+TEST(atomic_with_data, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_ATOMIC);
 	struct request r = on_word(expose(p.b, 8, REMOTE_ACCESS), BASE, FI_ATOMIC_WRITE, 5);
@@ -438,7 +438,7 @@ TEST(atomic_with_data, RDM)
 	EQUAL(*(uint64_t *)r.region->buf, 5);
 }
 
-TEST(atomic_bad_requests, RDM)
+TEST(atomic_bad_requests, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_ATOMIC);
 	struct region *region = expose(p.b, 8, REMOTE_ACCESS);

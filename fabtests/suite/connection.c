@@ -144,6 +144,41 @@ TEST(connection_many_clients, MSG)
 	}
 }
 
+/* One client leaves, and the receives that are posted stay for the other. */
+TEST(connection_shares_a_receive_context, MSG)
+{
+	struct node *server = DOMAIN(0), *clients[2];
+	struct operation *receives[3];
+	struct fid_ep *shared;
+
+	if (!server->info->domain_attr->max_ep_srx_ctx)
+		skip("shared receive contexts are not offered");
+	OK(fi_srx_context(server->domain, server->info->rx_attr, &shared, NULL));
+	own(server, &shared->fid);
+	start_listening(server);
+	for (size_t i = 0; i < COUNT(clients); i++) {
+		struct event request;
+
+		OK(fi_connect((clients[i] = NODE(0))->ep, server->name.bytes, NULL, 0));
+		request = next_event(server);
+		EQUAL(request.type, FI_CONNREQ);
+		request.info->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+		server->ep = create_endpoint(server, request.info);
+		fi_freeinfo(request.info);
+		OK(fi_ep_bind(server->ep, &shared->fid, 0));
+		OK(fi_accept(server->ep, NULL, 0));
+		expect_event(server, FI_CONNECTED);
+		expect_event(clients[i], FI_CONNECTED);
+	}
+	for (size_t i = 0; i < COUNT(receives); i++)
+		receives[i] = RECV(server, .len = 100000, .ep = shared);
+	DELIVERED(SEND(clients[0], .len = 8), receives[0]);
+	DELIVERED(SEND(clients[1], .len = 100000), receives[1]);
+	close_node(clients[1]);
+	expect_event(server, FI_SHUTDOWN);
+	DELIVERED(SEND(clients[0], .len = 8), receives[2]);
+}
+
 /* Both processes do nothing but sleep on their EQs. */
 TEST(connection_with_blocking_reads, MSG)
 {

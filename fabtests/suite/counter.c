@@ -61,7 +61,7 @@ TEST(counter_counts_rma_and_atomics, RELIABLE)
 	EQUAL(count(p.b, REMOTE_WRITES) + count(p.b, REMOTE_READS) + count(p.b, RECEIVES), 5);
 }
 
-TEST(counter_counts_bytes, RDM)
+TEST(counter_counts_bytes, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_RMA, .counters = true, .events = FI_CNTR_EVENTS_BYTES);
 	struct region *region = expose(p.b, 1000, REMOTE_ACCESS);
@@ -74,7 +74,7 @@ TEST(counter_counts_bytes, RDM)
 	AWAIT(count(p.a, WRITES) == 300 && count(p.a, READS) == 700);
 }
 
-TEST(counter_counts_errors, RDM)
+TEST(counter_counts_errors, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_RMA, .counters = true);
 	struct operation *receive = RECV(p.b, .len = 4);
@@ -87,7 +87,7 @@ TEST(counter_counts_errors, RDM)
 	OK(count(p.b, RECEIVES) | count(p.a, READS));
 }
 
-TEST(trigger_fires_in_threshold_order, RDM)
+TEST(trigger_fires_in_threshold_order, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_TRIGGER);
 	struct fid_cntr *counter = open_counter(p.a);
@@ -107,7 +107,7 @@ TEST(trigger_fires_in_threshold_order, RDM)
 }
 
 /* b forwards a message into a's memory, with no call between the receive and the write. */
-TEST(trigger_on_a_completion, RDM)
+TEST(trigger_on_a_completion, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_TRIGGER | FI_RMA, .counters = true);
 	struct region *region = expose(p.a, 5000, REMOTE_ACCESS);
@@ -123,7 +123,7 @@ TEST(trigger_on_a_completion, RDM)
 	DELIVERED(send, receive);
 }
 
-TEST(trigger_cancel, RDM)
+TEST(trigger_cancel, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_TRIGGER);
 	struct fid_cntr *counter = open_counter(p.a);
@@ -151,7 +151,7 @@ static struct fi_deferred_work *queue(struct node *node, struct fid_cntr *trigge
 	return work;
 }
 
-TEST(deferred_counter_work, RDM)
+TEST(deferred_counter_work, FRAMED)
 {
 	struct node *a = NODE(.caps = FI_TRIGGER);
 	struct fid_cntr *trigger = open_counter(a), *target = open_counter(a);
@@ -174,7 +174,7 @@ TEST(deferred_counter_work, RDM)
 }
 
 /* Each step's completion triggers the next, and none of them shows at the endpoint. */
-TEST(deferred_chain_of_transfers, RDM)
+TEST(deferred_chain_of_transfers, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_TRIGGER | FI_TAGGED | FI_RMA | FI_ATOMIC, .counters = true);
 	struct region *region = expose(p.b, 8, REMOTE_ACCESS);

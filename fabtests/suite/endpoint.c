@@ -45,7 +45,7 @@ TEST(cq_never_overruns, RDM)
 		DELIVERED(sends[i], receives[i]);
 }
 
-TEST(cq_error_entries, RDM)
+TEST(cq_error_entries, FRAMED)
 {
 	struct node *a = NODE(0);
 	struct operation *receive = RECV(a, .len = 8);
@@ -128,7 +128,7 @@ static size_t size_option(struct node *node, int name)
 	return value;
 }
 
-TEST(endpoint_options, RDM)
+TEST(endpoint_options, FRAMED)
 {
 	struct node *a = DOMAIN(.caps = FI_TAGGED | FI_RMA | FI_ATOMIC | FI_MULTI_RECV);
 	struct fid *ep = &create_endpoint(a, a->info)->fid;
@@ -233,20 +233,12 @@ TEST(endpoint_shared_contexts, RDM)
 }
 
 #define CONTEXTS 3
-#define CONTEXT_BITS 2
 
 static struct node *open_scalable(struct fid_ep **transmits, struct fid_ep **receives)
 {
 	struct node *node = DOMAIN(.caps = FI_NAMED_RX_CTX | FI_RMA, .mr_mode = FI_MR_ALLOCATED);
-	struct fi_av_attr attr = { .type = FI_AV_TABLE, .rx_ctx_bits = CONTEXT_BITS };
 
-	CHECK(node->info->domain_attr->max_ep_rx_ctx >= CONTEXTS);
-	node->info->ep_attr->tx_ctx_cnt = node->info->ep_attr->rx_ctx_cnt = CONTEXTS;
-	OK(fi_av_open(node->domain, &attr, &node->av, NULL));
-	own(node, &node->av->fid);
-	OK(fi_scalable_ep(node->domain, node->info, &node->ep, NULL));
-	own(node, &node->ep->fid);
-	OK(fi_scalable_ep_bind(node->ep, &node->av->fid, 0));
+	create_scalable(node, CONTEXTS);
 	for (int i = 0; i < CONTEXTS; i++) {
 		OK(fi_tx_context(node->ep, i, NULL, &transmits[i], NULL));
 		OK(fi_rx_context(node->ep, i, NULL, &receives[i], NULL));

@@ -101,6 +101,9 @@ struct node *open_domain(struct options options);
 struct fid_cq *open_cq(struct node *node);
 struct fid_cntr *open_counter(struct node *node);
 struct fid_ep *create_endpoint(struct node *node, struct fi_info *info);
+/* With an address vector that has CONTEXT_BITS for the receive context. */
+#define CONTEXT_BITS 2
+void create_scalable(struct node *node, size_t contexts);
 void enable(struct node *node);
 void start_listening(struct node *node);
 
@@ -146,6 +149,8 @@ struct event {
 struct event next_event(struct node *node);
 /* Opens the endpoint that a connection request asks for. */
 void create_for_request(struct node *node, struct event *request);
+/* Connects to a node of this thread that is listening. */
+void connect_to(struct node *client, struct node *server);
 
 /* Progresses until a condition holds, or for a while in which something must not happen. */
 #define AWAIT_WITHIN(ms, condition)                                                                \

@@ -30,6 +30,8 @@ enum {
 	RELIABLE = RDM | MSG,
 	ADDRESSED = RDM | DGRAM,
 	ALL = RDM | MSG | DGRAM,
+	/* RELIABLE, but for the MSG of verbs, which is a bare queue pair with a device's rules. */
+	FRAMED = RELIABLE | 1 << 16,
 };
 
 struct test {

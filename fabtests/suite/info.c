@@ -106,7 +106,7 @@ TEST(info_grants_only_the_primary_capabilities_asked_for, ALL)
 
 TEST(info_refuses_what_it_cannot_meet, ALL)
 {
-	struct fi_info *hints[10];
+	struct fi_info *hints[11];
 
 	for (size_t i = 0; i < COUNT(hints); i++)
 		hints[i] = hints_for(FI_MSG);
@@ -120,6 +120,7 @@ TEST(info_refuses_what_it_cannot_meet, ALL)
 	hints[7]->fabric_attr->name = strdup("no such fabric");
 	hints[8]->ep_attr->tx_ctx_cnt = 1 << 30;
 	hints[9]->caps |= provider_is("shm") ? FI_REMOTE_COMM : 1ULL << 7;
+	hints[10]->caps |= FI_HMEM;
 	for (size_t i = 0; i < COUNT(hints); i++) {
 		trying("hints %zu", i);
 		AMONG(ask(API_VERSION, hints[i], NULL), -FI_ENODATA, -FI_EBADFLAGS);

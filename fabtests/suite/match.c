@@ -156,6 +156,17 @@ TEST(directed_receive_tagged_only, RDM)
 	try_directed(FI_TAGGED_DIRECTED_RECV | FI_TAGGED, 1);
 }
 
+TEST(directed_receive_exact, RDM)
+{
+	struct pair p = PAIR(.caps = FI_EXACT_DIRECTED_RECV);
+	struct node *c = NODE(0);
+	struct operation *for_c =
+		RECV(p.b, .len = 8, .directed = true, .peer = insert(p.b, &c->name));
+
+	DELIVERED(SEND(p.a, .len = 8), RECV(p.b, .len = 8, .directed = true));
+	DELIVERED(SEND(c, .len = 8, .peer = insert(c, &p.b->name)), for_c);
+}
+
 TEST(directed_receive_after_late_insert, RDM)
 {
 	struct node *a = NODE(0), *b = NODE(.caps = FI_DIRECTED_RECV | FI_TAGGED | FI_SOURCE);

@@ -389,7 +389,7 @@ TEST(multi_receive, RELIABLE)
 	}
 }
 
-TEST(multi_receive_tagged, RDM)
+TEST(multi_receive_tagged, FRAMED)
 {
 	try_multi_receive(FI_TAGGED | FI_TAGGED_MULTI_RECV, 7, 64, false);
 	try_multi_receive(FI_TAGGED | FI_TAGGED_MULTI_RECV, 7, 64 * KIB, true);

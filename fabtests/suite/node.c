@@ -208,6 +208,19 @@ struct fid_ep *create_endpoint(struct node *node, struct fi_info *info)
 	return ep;
 }
 
+void create_scalable(struct node *node, size_t contexts)
+{
+	struct fi_av_attr attr = { .type = FI_AV_TABLE, .rx_ctx_bits = CONTEXT_BITS };
+
+	CHECK(node->info->domain_attr->max_ep_rx_ctx >= contexts);
+	node->info->ep_attr->tx_ctx_cnt = node->info->ep_attr->rx_ctx_cnt = contexts;
+	OK(fi_av_open(node->domain, &attr, &node->av, NULL));
+	own(node, &node->av->fid);
+	OK(fi_scalable_ep(node->domain, node->info, &node->ep, NULL));
+	own(node, &node->ep->fid);
+	OK(fi_scalable_ep_bind(node->ep, &node->av->fid, 0));
+}
+
 struct name name_of(struct fid *fid)
 {
 	struct name name = { .len = sizeof(name.bytes) };
@@ -344,6 +357,13 @@ static void accept_one(struct node *node)
 	await_connection(node);
 }
 
+void connect_to(struct node *client, struct node *server)
+{
+	OK(fi_connect(client->ep, server->name.bytes, NULL, 0));
+	accept_one(server);
+	await_connection(client);
+}
+
 struct pair open_pair(struct options a, struct options b)
 {
 	struct pair pair = { open_node(a), NULL };
@@ -351,9 +371,7 @@ struct pair open_pair(struct options a, struct options b)
 	if (config.type == FI_EP_MSG) {
 		pair.b = open_domain(b);
 		start_listening(pair.b);
-		OK(fi_connect(pair.a->ep, pair.b->name.bytes, NULL, 0));
-		accept_one(pair.b);
-		await_connection(pair.a);
+		connect_to(pair.a, pair.b);
 	} else {
 		pair.b = open_node(b);
 		EQUAL(insert(pair.a, &pair.b->name), 0);

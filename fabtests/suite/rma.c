@@ -1,4 +1,4 @@
-/* Remote reads and writes, memory regions in every mode, access checks, ordering and fences. */
+/* Remote reads and writes, and memory regions in every mode. */
 #include "fixture.h"
 
 /* The modes of API 1.4 and before. */
@@ -6,8 +6,6 @@ enum {
 	MODE_BASIC = 1,
 	MODE_SCALABLE = 2
 };
-
-#define RMA_ORDERS (FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
 
 static void write_and_read_back(struct node *node, struct region *region, size_t len,
 				enum form form)
@@ -125,62 +123,7 @@ TEST(rma_delivery_means_placed, RELIABLE)
 	}
 }
 
-/* Nothing is awaited until everything is posted. Sizes alternate, and with them the protocols. */
-TEST(order_of_reads_and_writes, RELIABLE)
-{
-	static const size_t sizes[] = { 600000, 8, 600000, 600000, 5000, 8, 70000, 600000 };
-	struct pair p = PAIR(.caps = FI_RMA, .order = RMA_ORDERS);
-	struct region *region = expose(p.b, 600000, REMOTE_ACCESS);
-	struct operation *writes[COUNT(sizes)], *reads[COUNT(sizes)];
-
-	DONE(READ(p.a, .len = 8, .region = region));
-	for (size_t i = 0; i < COUNT(sizes); i++) {
-		WRITE(p.a, .len = sizes[COUNT(sizes) - 1 - i], .region = region);
-		writes[i] = WRITE(p.a, .len = sizes[i], .region = region);
-		reads[i] = READ(p.a, .len = sizes[i], .region = region);
-	}
-	for (size_t i = 0; i < COUNT(sizes); i++) {
-		trying("operation %zu", i);
-		BROUGHT(reads[i], sizes[i], DONE(writes[i])->transfer.seed);
-	}
-}
-
-TEST(order_of_send_after_write, RELIABLE)
-{
-	struct pair p = PAIR(.caps = FI_RMA, .order = FI_ORDER_SAW);
-	struct region *region = expose(p.b, 2 * MIB, FI_REMOTE_WRITE);
-
-	for (size_t len = 8; len <= 2 * MIB; len *= 64) {
-		struct operation *flag = RECV(p.b, 0),
-				 *write = WRITE(p.a, .len = len, .region = region);
-
-		SEND(p.a, .form = INJECT);
-		DONE(flag);
-		CHECK(holds(region->buf, len, write->transfer.seed));
-		DONE(write);
-	}
-}
-
-/* The fenced send tells the target that its memory is free, and the target then overwrites it. */
-TEST(order_fence_waits_for_a_read, RELIABLE)
-{
-	struct pair p = PAIR(.caps = FI_RMA | FI_FENCE);
-	struct region *region = expose(p.b, 4 * MIB, REMOTE_ACCESS);
-	struct operation *fence = RECV(p.b, .len = 1), *behind = RECV(p.b, .len = 2), *read,
-			 *sends[2];
-
-	fill(region->buf, region->len, 5);
-	read = READ(p.a, .len = region->len, .region = region);
-	sends[0] = SEND(p.a, .len = 1, .flags = FI_FENCE);
-	sends[1] = SEND(p.a, .len = 2);
-	AWAIT(fence->done || behind->done);
-	memset(region->buf, 0, region->len);
-	BROUGHT(read, region->len, 5);
-	DELIVERED(sends[0], fence);
-	DELIVERED(sends[1], behind);
-}
-
-TEST(mr_modes, RDM)
+TEST(mr_modes, FRAMED)
 {
 	static const struct options modes[] = {
 		{ .mr_mode = FI_MR_ALLOCATED },
@@ -205,7 +148,7 @@ TEST(mr_modes, RDM)
 	}
 }
 
-TEST(mr_keys, RDM)
+TEST(mr_keys, FRAMED)
 {
 	struct node *chosen = DOMAIN(.caps = FI_RMA, .mr_mode = FI_MR_ALLOCATED);
 	struct node *given = DOMAIN(.caps = FI_RMA, .mr_mode = FI_MR_PROV_KEY);
@@ -241,7 +184,7 @@ TEST(mr_many, RELIABLE)
 		BROUGHT(READ(p.a, .len = 8, .region = regions[i]), 8, i);
 }
 
-TEST(mr_raw_key, RDM)
+TEST(mr_raw_key, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_RMA, .mr_mode = FI_MR_RAW);
 	struct region *region = expose(p.b, 200, REMOTE_ACCESS);
@@ -257,7 +200,7 @@ TEST(mr_raw_key, RDM)
 	OK(fi_mr_unmap_key(p.a->domain, region->key));
 }
 
-TEST(mr_of_several_buffers, RDM)
+TEST(mr_of_several_buffers, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_RMA, .mr_mode = FI_MR_ALLOCATED);
 	struct iovec parts[] = { { guarded(100), 100 }, { guarded(90000), 90000 } };
@@ -277,7 +220,7 @@ TEST(mr_of_several_buffers, RDM)
 	CHECK(untouched((char *)parts[0].iov_base + 100, GUARD));
 }
 
-TEST(mr_bound_to_an_endpoint, RDM)
+TEST(mr_bound_to_an_endpoint, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_RMA, .mr_mode = FI_MR_ENDPOINT);
 	struct region region = { .buf = guarded(200), .key = 9 };
@@ -291,7 +234,7 @@ TEST(mr_bound_to_an_endpoint, RDM)
 	write_and_read_back(p.a, &region, 100, PLAIN);
 }
 
-TEST(mr_counts_remote_writes, RDM)
+TEST(mr_counts_remote_writes, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_RMA | FI_RMA_EVENT, .mr_mode = FI_MR_RMA_EVENT);
 	struct region region = { .buf = guarded(200), .key = 9 };

@@ -121,6 +121,9 @@ static bool chosen(const struct test *test, char **filters)
 {
 	bool restricted = false, named = false;
 
+	if (test->types == FRAMED && config.type == FI_EP_MSG && config.provider &&
+	    provider_is("verbs"))
+		return false;
 	for (; *filters; filters++) {
 		bool negated = **filters == '^';
 		const char *prefix = *filters + negated;

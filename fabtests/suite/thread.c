@@ -10,6 +10,8 @@ struct task {
 	pthread_t thread;
 	struct pair pair;
 	struct region *region;
+	struct fid_ep *receives;
+	struct fid_cntr *counter;
 	uint64_t index;
 	void (*run)(struct task *task);
 	_Atomic bool finished;
@@ -113,8 +115,8 @@ TEST(thread_own_domains, ALL)
 	run_threads((struct task){ .run = use_own_domains });
 }
 
-/* An endpoint and queues of its own, on the domain and address vector of another node. */
-static struct node *open_sibling(const struct node *parent)
+/* Queues of its own, on the domain and address vector of another node. */
+static struct node *open_beside(const struct node *parent)
 {
 	struct node *node = allocate(sizeof(*node));
 
@@ -125,6 +127,13 @@ static struct node *open_sibling(const struct node *parent)
 	node->loose_end = &node->loose;
 	node->tx_cq = open_cq(node);
 	node->rx_cq = open_cq(node);
+	return node;
+}
+
+static struct node *open_sibling(const struct node *parent)
+{
+	struct node *node = open_beside(parent);
+
 	create_endpoint(node, node->info);
 	enable(node);
 	adopt(node);
@@ -192,6 +201,105 @@ TEST(thread_atomics_lose_no_update, RDM)
 		.pair = { a, NULL }, .region = region, .run = add_through_own_endpoints });
 	for (size_t i = 0; i < 16; i++)
 		EQUAL(((uint64_t *)region->buf)[i], THREADS * 10 * ROUNDS);
+}
+
+/* A transmit and a receive context, with queues of their own, talk to the same two of the peer. */
+static struct node *open_contexts(const struct node *parent, int index, struct fid_ep **receives)
+{
+	struct node *node = open_beside(parent);
+
+	OK(fi_tx_context(parent->ep, index, NULL, &node->ep, NULL));
+	OK(fi_rx_context(parent->ep, index, NULL, receives, NULL));
+	own(node, &node->ep->fid);
+	own(node, &(*receives)->fid);
+	OK(fi_ep_bind(node->ep, &node->tx_cq->fid, FI_TRANSMIT));
+	OK(fi_ep_bind(*receives, &node->rx_cq->fid, FI_RECV));
+	OK(fi_enable(node->ep));
+	OK(fi_enable(*receives));
+	return node;
+}
+
+static void use_own_contexts(struct task *task)
+{
+	fi_addr_t peer = fi_rx_addr(0, (int)task->index, CONTEXT_BITS);
+
+	adopt(task->pair.a);
+	for (int round = 0; round < ROUNDS; round++) {
+		size_t len = length_in_round(round);
+		struct operation *receive = RECV(task->pair.a, .len = len, .ep = task->receives);
+
+		DELIVERED(SEND(task->pair.a, .len = len, .peer = peer), receive);
+	}
+}
+
+TEST(thread_own_contexts_of_a_scalable_endpoint, RDM)
+{
+	struct node *a = DOMAIN(.caps = FI_NAMED_RX_CTX, .threading = FI_THREAD_COMPLETION,
+				.mr_mode = FI_MR_ALLOCATED);
+	struct task tasks[THREADS] = { 0 };
+
+	create_scalable(a, THREADS);
+	for (int i = 0; i < THREADS; i++) {
+		tasks[i].pair.a = open_contexts(a, i, &tasks[i].receives);
+		tasks[i].index = (uint64_t)i;
+		tasks[i].run = use_own_contexts;
+	}
+	enable(a);
+	insert(a, &a->name);
+	for (int i = 0; i < THREADS; i++)
+		start(&tasks[i]);
+	for (int i = 0; i < THREADS; i++)
+		finish(&tasks[i]);
+	for (int i = 0; i < THREADS; i++)
+		close_node(tasks[i].pair.a);
+}
+
+/* Every thread's counting may fire any thread's send. */
+static void trigger_own_sends(struct task *task)
+{
+	struct pair p = task->pair;
+
+	adopt(p.a);
+	adopt(p.b);
+	for (int round = 0; round < ROUNDS; round++) {
+		struct operation *receive = RECV(p.b, .len = 16, .tag = task->index + 1);
+		struct operation *send =
+			SEND(p.a, .len = 16, .tag = task->index + 1, .trigger = task->counter,
+			     .threshold = fi_cntr_read(task->counter) + 1);
+
+		OK(fi_cntr_add(task->counter, 1));
+		DELIVERED(send, receive);
+	}
+}
+
+TEST(thread_triggers_on_a_shared_counter, FRAMED)
+{
+	struct pair p = PAIR(.caps = FI_TAGGED | FI_TRIGGER, .threading = FI_THREAD_SAFE);
+
+	run_threads(
+		(struct task){ .pair = p, .counter = open_counter(p.a), .run = trigger_own_sends });
+}
+
+static void block_until_shutdown(struct task *task)
+{
+	struct fi_eq_cm_entry entry;
+	uint32_t event;
+
+	CHECK(fi_eq_sread(task->pair.b->eq, &event, &entry, sizeof(entry), -1, 0) > 0);
+	EQUAL(event, FI_SHUTDOWN);
+}
+
+/* An EQ belongs to the fabric, so FI_THREAD_DOMAIN does not keep another thread from reading it. */
+TEST(thread_reads_the_eq_beside_transfers, MSG)
+{
+	struct pair p = PAIR(.wait = FI_WAIT_UNSPEC);
+	struct task task = { .pair = p, .run = block_until_shutdown };
+
+	start(&task);
+	for (int round = 0; round < ROUNDS; round++)
+		EXCHANGE(p.a, p.b, .len = length_in_round(round));
+	close_node(p.a);
+	finish(&task);
 }
 
 static void block_until_signalled(struct task *task)

@@ -2,6 +2,7 @@
 #include "fixture.h"
 
 #include <poll.h>
+#include <stdio.h>
 
 #define DELAY_MS 10
 
@@ -140,6 +141,43 @@ TEST(wait_on_descriptors, ALL)
 	order_message(a, &child, 0);
 }
 
+TEST(wait_on_the_descriptor_of_an_eq, ALL)
+{
+	struct node *a = DOMAIN(.wait = FI_WAIT_FD);
+	struct pollfd watch = { wait_descriptor(&a->eq->fid), POLLIN, 0 };
+	struct fi_eq_entry entry = { 0 };
+	struct fid *eq = &a->eq->fid;
+	uint32_t type;
+
+	for (int round = 0; round < 2; round++) {
+		OK(fi_trywait(a->fabric, &eq, 1));
+		EQUAL(poll(&watch, 1, 0), 0);
+		EQUAL(fi_eq_write(a->eq, FI_NOTIFY, &entry, sizeof(entry), 0), sizeof(entry));
+		EQUAL(poll(&watch, 1, 0), 1);
+		EQUAL(fi_trywait(a->fabric, &eq, 1), -FI_EAGAIN);
+		EQUAL(fi_eq_read(a->eq, &type, &entry, sizeof(entry), 0), sizeof(entry));
+	}
+}
+
+TEST(wait_on_a_list_of_descriptors, ALL)
+{
+	struct process child;
+	struct node *a = with_late_sender(&child, (struct options){ .wait = FI_WAIT_POLLFD });
+	struct operation *receive = order_message(a, &child, 8);
+	struct fid *cq = &a->rx_cq->fid;
+	struct pollfd watches[8];
+	struct fi_wait_pollfd list = { .fd = watches };
+
+	EQUAL(fi_control(cq, FI_GETWAIT, &list), -FI_ETOOSMALL);
+	CHECK(list.nfds > 0 && list.nfds <= COUNT(watches));
+	OK(fi_control(cq, FI_GETWAIT, &list));
+	while (!drain_cq(a, a->rx_cq))
+		CHECK(fi_trywait(a->fabric, &cq, 1) ||
+		      poll(watches, list.nfds, scaled(PATIENCE_MS)) > 0);
+	BROUGHT(receive, 8, 8);
+	order_message(a, &child, 0);
+}
+
 TEST(wait_trywait_refuses_while_entries_remain, ALL)
 {
 	struct pair p = PAIR(.wait = FI_WAIT_FD);
@@ -218,6 +256,9 @@ TEST(wait_uses_under_one_percent_of_a_core, ALL)
 		EQUAL(fi_eq_sread(p.b->eq, &event, &entry, sizeof(entry), scaled(50), 0),
 		      -FI_EAGAIN);
 		used += cpu_us();
+		if (config.verbose)
+			printf("  %d us of processor time in %d ms\n", (int)used,
+			       (int)(now_ms() - start));
 		if (used * 100 > (now_ms() - start) * 1000)
 			FAIL("round %d used %d us of processor time", round, (int)used);
 	}
