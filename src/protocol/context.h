@@ -79,7 +79,7 @@ int scalable_open(struct domain *domain, struct fi_info *info, struct fid_ep **r
 int shared_receiver_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **result,
 			 void *context);
 
-/* A new reference to the identity of the peer at this address of a shared receive context. */
+/* A new reference to the peer at this address of a shared receive context, or to its twin. */
 int context_shared_source(struct context *context, fi_addr_t address, struct peer **peer);
 
 #endif

@@ -142,7 +142,7 @@ static void connectionless_greeted(struct channel *channel, const struct greetin
 	}
 	state->phase = PHASE_OPEN;
 	peer->was_up = true;
-	peer->died = peer->left = peer->inject_waits = false;
+	peer->identity->died = peer->left = peer->inject_waits = false;
 	peer->inject_error = 0;
 	peer->attempts = 0;
 	if (!state->outbound) {

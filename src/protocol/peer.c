@@ -89,7 +89,7 @@ static void give_up(struct peer *peer, int error)
 	peer->inject_waits = false;
 	peer_fail_backlog(peer, error);
 	if (!peer->left) {
-		peer->died = true;
+		peer->identity->died = true;
 		receive_fail_directed(peer, error);
 	}
 }
@@ -134,7 +134,7 @@ void peer_connect(struct peer *peer)
 		return;
 	if (!peer->attempts++)
 		peer->give_up_at =
-			peer->was_up || peer->died
+			peer->was_up || peer->identity->died
 				? 0
 				: port->worker->clock() + port->settings->connect_timeout;
 	error = channel_connect(peer, &channel);

@@ -27,7 +27,7 @@ struct peer {
 	struct peer *identity;
 	fi_addr_t source; /* for FI_SOURCE; FI_ADDR_NOTAVAIL is looked up again */
 	size_t references;
-	bool died; /* the last that we know of it is a failure */
+	bool died; /* of an identity: the last that we know of it is a failure */
 
 	bool was_up;	   /* so it gets no grace period */
 	bool left;	   /* it closed in good order, so receives directed at it stay */

@@ -289,7 +289,7 @@ static int start_receive(struct context *context, const struct request *request)
 	error = receive_start(reporter ? reporter : &context->endpoint, context->queue, request,
 			      pattern);
 	/* A dead peer may have come back. If it has not, trying it fails the receive. */
-	if (peer && context->port && peer->died && !(request->flags & FI_PEEK))
+	if (peer && peer->port && peer->identity->died && !(request->flags & FI_PEEK))
 		peer_connect(peer);
 	if (peer && !context->port)
 		peer_release(peer);

@@ -38,7 +38,7 @@ static void check_routes(struct port *port)
 		port->routes[index] = NULL;
 		/* Whoever is inserted under that name next is a stranger, and gets its grace. */
 		peer->was_up = peer->channel;
-		peer->died = false;
+		peer->identity->died = false;
 		peer_release(peer);
 	}
 }

@@ -19,8 +19,17 @@ int context_shared_source(struct context *context, fi_addr_t address, struct pee
 	uint8_t name[ADDRESS_MAX];
 	size_t size = 0;
 
-	if (!av && !list_empty(&shared->stations))
-		av = list_first(&shared->stations, struct station, shared_entry)->port.av;
+	/* A route keeps the twin, and so the news of its death, and gives a port to try it from. */
+	if (!list_empty(&shared->stations)) {
+		struct port *port =
+			&list_first(&shared->stations, struct station, shared_entry)->port;
+		size_t ignored;
+		int error = port_route(port, address, peer, &ignored);
+
+		if (!error)
+			peer_hold(*peer);
+		return error;
+	}
 	if (av)
 		size = av_address(av, address & (UINT64_MAX >> av->context_bits), name);
 	if (!size)
