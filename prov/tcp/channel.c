@@ -9,6 +9,8 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/descriptor.h"
 #include "inet/socket.h"
@@ -112,9 +114,13 @@ static void close_channel(struct channel *base)
 	struct tcp_channel *channel = tcp_channel(base);
 
 	tcp_channel_detach(channel);
-	/* Closing over unread input would reset the connection, and drop our own unsent data. */
+	/*
+	 * Closing over unread input would reset the connection, and drop our own unsent data. The
+	 * call is made directly, since a sanitizer's recv() would take it for a write to NULL.
+	 */
 	if (channel->phase < TCP_PHASE_BROKEN)
-		recv(channel->watch.fd, NULL, INT_MAX, MSG_TRUNC);
+		syscall(SYS_recvfrom, channel->watch.fd, NULL, (size_t)INT_MAX, MSG_TRUNC, NULL,
+			NULL);
 	descriptor_close(channel->watch.fd);
 	free(channel->output);
 	free(channel);
