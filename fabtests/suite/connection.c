@@ -119,6 +119,21 @@ TEST(connection_ends_by_shutdown_or_close, MSG)
 	}
 }
 
+TEST(connection_shut_down_by_both_tells_each_once, MSG)
+{
+	struct pair p = PAIR(0);
+	struct fi_eq_cm_entry entry;
+	uint32_t type;
+
+	OK(fi_shutdown(p.a->ep, 0));
+	OK(fi_shutdown(p.b->ep, 0));
+	expect_event(p.a, FI_SHUTDOWN);
+	expect_event(p.b, FI_SHUTDOWN);
+	OK(fi_shutdown(p.a->ep, 0));
+	EQUAL(fi_eq_read(p.a->eq, &type, &entry, sizeof(entry), 0), -FI_EAGAIN);
+	EQUAL(fi_eq_read(p.b->eq, &type, &entry, sizeof(entry), 0), -FI_EAGAIN);
+}
+
 TEST(connection_many_clients, MSG)
 {
 	struct node *server = DOMAIN(0), *clients[8];

@@ -47,9 +47,9 @@ static void rejected(struct channel *channel, const void *private_data, size_t s
 
 static void ended(struct port *port, const struct channel_state *state)
 {
-	port->view.limit = 0;
 	if (port->closing)
 		return;
+	port->view.limit = 0;
 	if (state->answered)
 		eq_write_connection(port->owner->eq, FI_SHUTDOWN, fid_of(port), NULL, NULL, 0);
 	else if (!state->rejected)
@@ -147,6 +147,11 @@ static int connected_shutdown(struct fid_ep *fid, uint64_t flags)
 			      "fi_shutdown takes a connected endpoint, and no flags\n");
 	worker_enter(endpoint->worker);
 	port_disconnect(&station->port);
+	/* The peer may be shutting down too and waiting, like this side, to hear that it is over.
+	 */
+	if (station->port.view.limit)
+		eq_write_connection(endpoint->eq, FI_SHUTDOWN, fid_of(&station->port), NULL, NULL,
+				    0);
 	station->port.view.limit = 0;
 	worker_leave(endpoint->worker);
 	return 0;
