@@ -21,6 +21,15 @@ TEST(counter_arithmetic, ALL)
 	EQUAL(fi_cntr_readerr(counter), 8);
 }
 
+TEST(counter_without_a_wait_object_can_be_awaited, RELIABLE)
+{
+	struct pair p = PAIR(.counters = true, .wait = FI_WAIT_NONE);
+
+	EQUAL(fi_cntr_wait(p.a->counters[SENDS], 1, 5), -FI_ETIMEDOUT);
+	EXCHANGE(p.a, p.b, .len = 8);
+	OK(fi_cntr_wait(p.a->counters[SENDS], 1, -1));
+}
+
 /* No CQ is read: the counters alone drive progress. */
 TEST(counter_counts_messages, RELIABLE)
 {

@@ -123,7 +123,10 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 
 	/* Frames that waited for this call must leave even if the threshold has been reached. */
 	waitable_progress(&counter->wait, NULL);
-	error = waitable_wait(&counter->wait, wait_is_over, &wait, timeout);
+	/* The manual forbids it, but programs do wait on counters opened with FI_WAIT_NONE. */
+	error = counter->wait.kind == FI_WAIT_NONE
+			? waitable_wait_anyhow(&counter->wait, wait_is_over, &wait, timeout)
+			: waitable_wait(&counter->wait, wait_is_over, &wait, timeout);
 	if (error)
 		return error;
 	if (counter->value >= threshold) {

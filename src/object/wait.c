@@ -286,13 +286,13 @@ static int check_can_wait(const struct waitable *waitable)
 		      "with FI_WAIT_UNSPEC\n");
 }
 
-int waitable_wait(struct waitable *waitable, bool (*ready)(void *argument), void *argument,
-		  int timeout)
+int waitable_wait_anyhow(struct waitable *waitable, bool (*ready)(void *argument), void *argument,
+			 int timeout)
 {
 	uint64_t now = clock_now();
 	uint64_t deadline = timeout < 0 ? NEVER : now + (uint64_t)timeout * MILLISECOND;
 	uint64_t busy_at = now;
-	int result = check_can_wait(waitable);
+	int result = 0;
 
 	while (!result) {
 		int work;
@@ -313,6 +313,14 @@ int waitable_wait(struct waitable *waitable, bool (*ready)(void *argument), void
 			sched_yield();
 	}
 	return result < 0 ? result : 0;
+}
+
+int waitable_wait(struct waitable *waitable, bool (*ready)(void *argument), void *argument,
+		  int timeout)
+{
+	int error = check_can_wait(waitable);
+
+	return error ? error : waitable_wait_anyhow(waitable, ready, argument, timeout);
 }
 
 int waitable_arm(struct waitable *waitable)

@@ -76,6 +76,10 @@ static inline void waitable_notify(struct waitable *waitable)
 int waitable_wait(struct waitable *waitable, bool (*ready)(void *argument), void *argument,
 		  int timeout);
 
+/* The same, but FI_WAIT_NONE is no error: it spins and yields. Not for a member of a wait set. */
+int waitable_wait_anyhow(struct waitable *waitable, bool (*ready)(void *argument), void *argument,
+			 int timeout);
+
 /* fi_trywait for one object. */
 int waitable_arm(struct waitable *waitable);
 
