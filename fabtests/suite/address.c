@@ -193,6 +193,24 @@ TEST(av_named_must_exist_to_be_read, RDM)
 	AMONG(fi_av_open(a->domain, &attr, &av, NULL), -FI_ENOENT, -FI_EINVAL, -FI_ENODATA);
 }
 
+TEST(av_named_shows_its_entries_at_map_addr, RDM)
+{
+	char name[32];
+	struct fi_av_attr reader = { .type = FI_AV_TABLE, .name = name, .flags = FI_READ };
+	struct node *a, *peers[] = { NODE(0), NODE(0), NODE(0) };
+	struct fid_av *view;
+
+	snprintf(name, sizeof(name), "suite-%d", (int)getpid());
+	a = DOMAIN(.caps = FI_SHARED_AV, .av_name = name);
+	OK(fi_av_open(a->domain, &reader, &view, NULL));
+	for (size_t i = 0; i < COUNT(peers); i++) {
+		fi_addr_t address = insert(a, &peers[i]->name);
+
+		EQUAL(((fi_addr_t *)reader.map_addr)[i], address);
+	}
+	OK(fi_close(&view->fid));
+}
+
 /* MPICH has room for 64 bytes, and Open MPI asks for the length first. */
 TEST(name_length, ADDRESSED)
 {

@@ -478,7 +478,7 @@ int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_a
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	if (attr->name && !attr->map_addr)
-		attr->map_addr = av->table.header;
+		attr->map_addr = av->table.handles;
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &av_fid_ops }, &av_ops };
 	av->domain = domain;
 	av->format = domain->info->addr_format;

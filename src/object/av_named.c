@@ -21,7 +21,7 @@
 #include "object/av_table.h"
 #include "object/transport.h"
 
-#define TABLE_VERSION 1
+#define TABLE_VERSION 2
 /* Pages are paid for only when touched, so there is always room for this many. */
 #define LEAST_CAPACITY ((size_t)1 << 16)
 #define HEADER_BYTES align_up(sizeof(struct av_table_header), CACHE_LINE)
@@ -48,7 +48,8 @@ static int make_table(struct av_table *table, const char *label, size_t slot_siz
 
 	while (capacity < min_size(count, AV_TABLE_LIMIT))
 		capacity *= 2;
-	size = HEADER_BYTES + av_table_bytes(slot_size, capacity);
+	size = HEADER_BYTES + capacity * sizeof(*table->handles) +
+	       av_table_bytes(slot_size, capacity);
 	table->memory_fd = descriptor_adopt(memfd_create(label, MFD_CLOEXEC));
 	if (table->memory_fd < 0)
 		return table->memory_fd;
@@ -146,10 +147,11 @@ int av_table_open_named(struct av_table *table, size_t address_size, const char 
 		descriptor_adopt(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 	error = table->name_fd < 0 ? table->name_fd
 				   : find_or_make(table, label, slot_size, count, create);
-	if (error)
+	if (error) {
 		av_table_destroy(table);
-	else
-		av_table_lay_out(table, (char *)table->header + HEADER_BYTES,
-				 table->header->capacity);
-	return error;
+		return error;
+	}
+	table->handles = (uint64_t *)((char *)table->header + HEADER_BYTES);
+	av_table_lay_out(table, table->handles + table->header->capacity, table->header->capacity);
+	return 0;
 }

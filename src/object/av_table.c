@@ -138,6 +138,8 @@ static int insert(struct av_table *table, const void *address, size_t size, size
 	memcpy(slot(table, *index), address, size);
 	header->end = max_size(header->end, *index + 1);
 	table->sizes[*index] = (uint16_t)size;
+	if (table->handles)
+		table->handles[*index] = *index;
 	chain_in(table, *index);
 	return 0;
 }

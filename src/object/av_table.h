@@ -30,6 +30,8 @@ struct av_table {
 	uint32_t *chain;
 	uint16_t *sizes; /* 0 for a free index */
 	char *slots;	 /* the address; for strings in a private table, a pointer to it */
+	/* A named table's map_addr, where programs expect to read the fi_addr_t of each entry. */
+	uint64_t *handles;
 	bool indirect;
 	size_t mapped_size; /* nonzero for a named table */
 	int memory_fd;
