@@ -340,6 +340,22 @@ TEST(misuse_transfer_arguments, ALL)
 	EXCHANGE(p.a, p.b, .len = 8);
 }
 
+TEST(misuse_null_buffers, RELIABLE)
+{
+	struct pair p = PAIR(0);
+
+	EQUAL(fi_send(p.a->ep, NULL, 8, NULL, 0, NULL), -FI_EINVAL);
+	for (size_t len = 0; len <= 8; len += 8) {
+		struct operation *receive = new_operation(p.b);
+
+		OK(fi_recv(p.b->ep, NULL, 64, NULL, FI_ADDR_UNSPEC, receive));
+		DONE(SEND(p.a, .len = len));
+		EQUAL(outcome(receive), len ? FI_ETRUNC : 0);
+		EQUAL(receive->entry.len, 0);
+		EQUAL(receive->entry.olen, len);
+	}
+}
+
 TEST(misuse_object_attributes, ALL)
 {
 	struct node *a = DOMAIN(0);

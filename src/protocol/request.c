@@ -130,8 +130,14 @@ int request_check(const struct context *context, struct request *request)
 		return invalid(endpoint, -FI_EINVAL,
 			       "a list of buffers has at most %d, and is not NULL\n", IOV_LIMIT);
 	request->length = iov_length(request->iov, request->count);
-	if (has_null_buffer(request->iov, request->count))
-		return invalid(endpoint, -FI_EINVAL, "a buffer with a length is NULL\n");
+	if (has_null_buffer(request->iov, request->count)) {
+		if ((flags & (FI_RECV | FI_MULTI_RECV)) != FI_RECV)
+			return invalid(endpoint, -FI_EINVAL, "a buffer with a length is NULL\n");
+		/* Existing programs post these for empty messages. Any other ends in FI_ETRUNC. */
+		log_warn(endpoint->provider, FI_LOG_EP_DATA,
+			 "a receive buffer with a length is NULL, and so has no room\n");
+		request->count = request->length = 0;
+	}
 	if (flags & FI_RECV)
 		return check_receive(endpoint, request);
 	if (request->length > PTRDIFF_MAX)
