@@ -132,6 +132,33 @@ TEST(trigger_on_a_completion, FRAMED)
 	DELIVERED(send, receive);
 }
 
+static struct fid_ep *triggered_alias(struct node *node, uint64_t direction)
+{
+	struct fid_ep *alias = NULL;
+
+	OK(fi_ep_alias(node->ep, &alias, direction | FI_TRIGGER));
+	own(node, &alias->fid);
+	return alias;
+}
+
+TEST(trigger_as_a_default_flag, FRAMED)
+{
+	struct pair p = PAIR(.caps = FI_TRIGGER);
+	struct transfer held = { .len = 8, .threshold = 1 };
+	struct fid_cntr *sends = held.trigger = open_counter(p.a);
+	struct operation *send = prepare(p.a, FI_SEND, held);
+	struct fid_cntr *receives = held.trigger = open_counter(p.b);
+	struct operation *receive = prepare(p.b, FI_RECV, held);
+
+	OK(fi_send(triggered_alias(p.a, FI_TRANSMIT), send->buf, 8, NULL, 0, send));
+	OK(fi_recv(triggered_alias(p.b, FI_RECV), receive->buf, 8, NULL, FI_ADDR_UNSPEC, receive));
+	EXCHANGE(p.a, p.b, .len = 8);
+	CHECK(!send->done && !receive->done);
+	OK(fi_cntr_add(sends, 1));
+	OK(fi_cntr_add(receives, 1));
+	DELIVERED(send, receive);
+}
+
 TEST(trigger_cancel, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_TRIGGER);

@@ -150,7 +150,7 @@ fast_path ssize_t receive_list(struct fid_ep *ep, uint64_t flags, const struct i
 {
 	struct context *context = context_of(ep);
 
-	flags |= handle_of(ep)->rx_flags & (FI_COMPLETION | FI_MULTI_RECV);
+	flags |= handle_of(ep)->rx_flags & (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER);
 	if (unlikely(flags & FI_MULTI_RECV) && (flags & FI_TAGGED) &&
 	    !(context->endpoint.caps & FI_TAGGED_MULTI_RECV))
 		flags &= ~FI_MULTI_RECV;

@@ -51,7 +51,7 @@ struct remote {
 /* The flags of the calls that take none. */
 static inline uint64_t default_tx_flags(const struct handle *handle)
 {
-	return handle->tx_flags & REQUEST_TX_FLAGS & ~(FI_TRIGGER | FI_REMOTE_CQ_DATA);
+	return handle->tx_flags & REQUEST_TX_FLAGS & ~FI_REMOTE_CQ_DATA;
 }
 
 /* Adds the flags that the application passed to those that say what the request is. */
