@@ -112,7 +112,7 @@ static inline unsigned int class_of(struct match_index *index, const struct patt
 	return vacant;
 }
 
-static inline void index_one_posted(struct matcher *matcher, struct posted *posted)
+void matcher_index_posted(struct matcher *matcher, struct posted *posted)
 {
 	struct match_index *index = &matcher->posted_index;
 	unsigned int class = class_of(index, &posted->pattern);
@@ -125,15 +125,6 @@ static inline void index_one_posted(struct matcher *matcher, struct posted *post
 	}
 	index_add(index, &posted->node,
 		  key_in_class(index, class, posted->pattern.tag, posted->pattern.source));
-}
-
-void matcher_index_posted(struct matcher *matcher, struct posted *posted)
-{
-	struct list *entry = matcher->indexed ? &posted->entry : matcher->posted.next;
-
-	for (; entry != &matcher->posted; entry = entry->next)
-		index_one_posted(matcher, container_of(entry, struct posted, entry));
-	matcher->indexed = true;
 }
 
 void matcher_unindex_posted(struct matcher *matcher, struct posted *posted)
@@ -156,11 +147,19 @@ struct posted *matcher_search_posted(struct matcher *matcher, uint64_t tag, cons
 	struct posted *best = NULL;
 
 	if (!matcher->indexed) {
+		size_t depth = 0;
+
 		list_for_each(&matcher->posted, struct posted, posted, entry) {
 			if (pattern_matches(&posted->pattern, tag, source))
 				return posted;
+			if (++depth == MATCH_SHALLOW)
+				break;
 		}
-		return NULL;
+		if (depth == matcher->posted_count)
+			return NULL;
+		list_for_each(&matcher->posted, struct posted, posted, entry)
+			matcher_index_posted(matcher, posted);
+		matcher->indexed = true;
 	}
 	for (unsigned int class = 0; class < index->class_count; class ++) {
 		struct match_node *node =

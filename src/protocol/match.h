@@ -1,8 +1,8 @@
 /*
  * Tag matching. Posted receives and waiting messages each stay in order, and the oldest is tried
- * first. Past a shallow depth they are also indexed by class, which is an ignore mask and whether
- * a source is named. A search then costs one hash probe for each class in use, whatever the depth.
- * The answer is always that of a walk down the list.
+ * first. Once a search goes deep they are also indexed by class, which is an ignore mask and
+ * whether a source is named. A search then costs one hash probe for each class in use, whatever the
+ * depth. The answer is always that of a walk down the list.
  */
 #ifndef WEFT_PROTOCOL_MATCH_H
 #define WEFT_PROTOCOL_MATCH_H
@@ -62,7 +62,7 @@ struct matcher {
 	struct list waiting;
 	size_t posted_count;
 	size_t waiting_count;
-	bool indexed; /* the posted receives; from passing the shallow depth until none is left */
+	bool indexed; /* the posted receives; from the first deep search until none is left */
 
 	uint64_t sequence;
 	struct list classless;
@@ -87,7 +87,8 @@ static inline bool pattern_matches(const struct pattern *pattern, uint64_t tag, 
 static inline void matcher_post(struct matcher *matcher, struct posted *posted)
 {
 	list_append(&matcher->posted, &posted->entry);
-	if (unlikely(++matcher->posted_count > MATCH_SHALLOW || matcher->indexed))
+	matcher->posted_count++;
+	if (unlikely(matcher->indexed))
 		matcher_index_posted(matcher, posted);
 }
 
