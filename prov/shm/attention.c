@@ -192,6 +192,17 @@ static out_of_line void stay_awake(struct shm_link *link, int work)
 		plan_review(link);
 }
 
+/*
+ * A frame that ends a wait is usually answered. Winning the answer's line from the peer, who polls
+ * it, takes as long as making the answer, so it starts now. The peer would have the line back
+ * before a longer answer was ready, and the last frame that we sent is the best guess at its size.
+ */
+static inline void expect_reply(const struct cursor *out, const uint8_t *stale)
+{
+	if (out->index && !stale[out->index - 1])
+		prefetch_for_writing(out->lines + out->index);
+}
+
 static int poll_link(struct poller *poller)
 {
 	struct shm_link *link = container_of(poller, struct shm_link, poller);
@@ -200,8 +211,13 @@ static int poll_link(struct poller *poller)
 	int work = 0;
 
 	for (unsigned int i = 0; i < link->hot_count; i++) {
-		if (shm_has_input(link->hot[i]))
-			work |= (int)shm_receive(link->hot[i], budget);
+		struct shm_channel *channel = link->hot[i];
+
+		if (!shm_has_input(channel))
+			continue;
+		work |= (int)shm_receive(channel, budget);
+		if (!link->busy)
+			expect_reply(&channel->out, channel->stale);
 	}
 	if (unlikely(atomic_load_explicit(&link->home->summary, memory_order_relaxed)))
 		work |= answer_doorbell(link);

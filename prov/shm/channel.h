@@ -19,6 +19,9 @@ struct cursor {
 	uint64_t base; /* lines in all the earlier laps */
 };
 
+/* Shorter payloads always go through the cache; see copy.c. */
+#define STREAM_LEAST ((size_t)2048)
+
 struct copier {
 	bool streams;
 	int votes; /* for streaming */
@@ -30,7 +33,9 @@ struct shm_channel {
 	uint32_t report_at; /* the index in `in` from which the peer is told of the room */
 	uint32_t limit;	    /* lines of `out` below this index are known to be free */
 	struct cursor out;
-	uint8_t *stale; /* for each line of `out`: its first word could pass for a header */
+	uint8_t *stale;	  /* for each line of `out`: its first word could pass for a header */
+	uint64_t pass;	  /* of the worker, at the last small frame */
+	uint32_t claimed; /* lines of `out` below this index have been asked for */
 	struct side *theirs;
 	struct side *ours;
 	struct sink *sink; /* of a frame that is arriving in pieces */
@@ -116,6 +121,19 @@ static inline struct shm_link *shm_link(struct link *link)
 {
 	return container_of(link, struct shm_link, base);
 }
+
+#ifdef __x86_64__
+/* Compilers emit this only for a named processor. Those that lack it ignore it. */
+static inline void prefetch_for_writing(const struct line *line)
+{
+	__asm__("prefetchw %0" : : "m"(*(const char *)line));
+}
+#else
+static inline void prefetch_for_writing(const struct line *line)
+{
+	__builtin_prefetch(line, 1);
+}
+#endif
 
 static inline uint64_t cursor_position(const struct cursor *cursor)
 {

@@ -30,8 +30,6 @@ static void stream(char *to, const char *from, size_t length)
 }
 #endif
 
-#define STREAM_LEAST ((size_t)1024)
-#define TRIAL_LEAST ((size_t)2048)
 #define TRIAL_MOST ((size_t)8192)
 /* Copies between trials, while the votes are mixed and once they agree. */
 #define TRIAL_SOON 2
@@ -63,7 +61,7 @@ void shm_copy(struct copier *copier, char *to, const char *from, size_t length)
 {
 	size_t done = 0;
 
-	if (length >= TRIAL_LEAST && copier->countdown-- == 0)
+	if (length >= STREAM_LEAST && copier->countdown-- == 0)
 		done = hold_trial(copier, to, from, length);
 	if (copier->streams && length >= STREAM_LEAST)
 		stream(to + done, from + done, length - done);

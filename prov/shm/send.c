@@ -10,21 +10,7 @@
 /* Pieces start small, so that the receiver starts soon, and grow, since each costs it a pause. */
 #define PIECE_LEAST ((size_t)16 * 1024)
 #define PIECE_MOST ((size_t)128 * 1024)
-/* How far ahead a run of small frames asks for the lines that it will write. */
-#define PREFETCH_LINES 16
-
-#ifdef __x86_64__
-/* Compilers emit this only for a named processor. Those that lack it ignore it. */
-static inline void prefetch_for_writing(const struct line *line)
-{
-	__asm__("prefetchw %0" : : "m"(*(const char *)line));
-}
-#else
-static inline void prefetch_for_writing(const struct line *line)
-{
-	__builtin_prefetch(line, 1);
-}
-#endif
+#define CLAIM_LINES 10
 
 static inline struct line *next_line(const struct shm_channel *channel)
 {
@@ -223,7 +209,25 @@ static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control
 	else
 		shm_copy(&channel->copier, (char *)(line + 1), payload, length);
 	publish(channel, control, tag, data, count);
+	/* The next frame will probably be as long. The peer does not poll its payload's lines. */
+	if (length < STREAM_LEAST && channel->out.index + count <= channel->limit) {
+		for (uint32_t i = 1; i < count; i++)
+			prefetch_for_writing(line + count + i);
+	}
 	return announce(channel);
+}
+
+/* In a burst, stores would otherwise wait for their lines one after another. */
+static inline void claim_lines(struct shm_channel *channel)
+{
+	uint32_t index = channel->out.index;
+	uint32_t end = (uint32_t)min_size(index + CLAIM_LINES, channel->limit);
+
+	if (channel->claimed - index <= CLAIM_LINES)
+		index = channel->claimed;
+	for (; index < end; index++)
+		prefetch_for_writing(channel->out.lines + index);
+	channel->claimed = index;
 }
 
 int shm_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
@@ -235,8 +239,12 @@ int shm_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 		return send_slowly(channel, control, tag, data, payload, length);
 	copy_bytes(next_line(channel)->payload, payload, length);
 	publish(channel, control, tag, data, 1);
-	if (channel->out.index + PREFETCH_LINES < channel->limit)
-		prefetch_for_writing(next_line(channel) + PREFETCH_LINES);
+	if (channel->pass == base->link->worker->passes) {
+		claim_lines(channel);
+	} else {
+		channel->pass = base->link->worker->passes;
+		channel->claimed = 0;
+	}
 	return announce(channel);
 }
 
