@@ -267,7 +267,9 @@ static int start_transmit(struct context *context, const struct request *request
 		op_discard(op);
 		return error;
 	}
-	peer->allowance -= (int64_t)(min_size(op->size, PEER_ALLOWANCE) + MESSAGE_WEIGHT);
+	peer->allowance -= MESSAGE_WEIGHT;
+	if (!peer->channel || !compose_will_offer(op, peer->channel))
+		peer->allowance -= (int64_t)min_size(op->size, PEER_ALLOWANCE);
 	context->wants_pass = peer->allowance < 0;
 	if (context->wants_pass)
 		peer->allowance = PEER_ALLOWANCE;
