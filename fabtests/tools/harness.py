@@ -32,6 +32,7 @@ class ToolTest(unittest.TestCase):
         process = subprocess.Popen(
             [BUILD / "util" / tool, *map(str, arguments)],
             env=environment,
+            stdin=subprocess.PIPE,
             stdout=stdout,
             stderr=subprocess.PIPE,
             encoding="utf-8",

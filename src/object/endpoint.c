@@ -303,6 +303,15 @@ static int endpoint_close(struct fid *fid)
 	return 0;
 }
 
+static int endpoint_open_ops(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			     void *context)
+{
+	struct endpoint *endpoint = endpoint_of(fid);
+
+	return endpoint->open_ops ? endpoint->open_ops(endpoint, name, flags, ops, context)
+				  : -FI_ENOSYS;
+}
+
 static uint64_t with_directions(uint64_t caps)
 {
 	if (!(caps & (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE)))
@@ -318,8 +327,13 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
 		  struct domain *domain, const struct fi_info *info, size_t fid_class,
 		  void *context)
 {
-	static struct fi_ops fid_ops = { FID_OPS_BASE, .close = endpoint_close,
-					 .bind = endpoint_bind, .control = endpoint_control };
+	static struct fi_ops fid_ops = { .size = sizeof(fid_ops),
+					 .close = endpoint_close,
+					 .bind = endpoint_bind,
+					 .control = endpoint_control,
+					 .ops_open = endpoint_open_ops,
+					 .tostr = fid_describe,
+					 UNSUPPORTED(fi_ops, ops_set) };
 
 	if (!info || !info->ep_attr || !info->tx_attr || !info->rx_attr)
 		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,

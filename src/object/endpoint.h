@@ -92,6 +92,9 @@ struct endpoint {
 	struct av *av;
 	struct eq *eq;
 	struct shared_tx *shared_tx;
+	/* Optional: fi_open_ops. */
+	int (*open_ops)(struct endpoint *endpoint, const char *name, uint64_t flags, void **ops,
+			void *context);
 	size_t min_multi_recv;
 	bool shared_memory;
 	atomic_uint references; /* aliases, contexts, and users of a shared context */

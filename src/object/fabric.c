@@ -55,6 +55,7 @@ int fabric_open(const struct transport *transport, struct fi_ops_fabric *ops,
 	fabric->transport = transport;
 	fabric->provider = transport->provider;
 	fabric->generation = descriptor_generation();
+	lock_init(&fabric->roster_lock, true);
 	settings_read(&fabric->settings);
 	*result = &fabric->fid;
 	return 0;

@@ -17,6 +17,8 @@ struct fabric {
 	struct settings settings;
 	unsigned int generation; /* of descriptors: see fabric_inherited() */
 	atomic_uint references;
+	struct lock roster_lock;
+	struct roster *roster; /* see protocol/roster.h */
 };
 
 struct domain {

@@ -9,6 +9,7 @@
 #include "protocol/channel.h"
 #include "protocol/handshake.h"
 #include "protocol/message.h"
+#include "protocol/profile.h"
 #include "protocol/trigger.h"
 
 _Static_assert(OFFER_IOV_LIMIT == IOV_LIMIT && OFFER_CONTEXT_LIMIT == FRAME_CONTEXTS &&
@@ -54,6 +55,7 @@ int context_init(struct context *context, const struct endpoint_class *class, st
 
 	if (error)
 		return error;
+	endpoint->open_ops = profile_open;
 	if (directions == (FI_SEND | FI_RECV)) {
 		fid->msg = &msg_calls;
 		fid->tagged = &tagged_calls;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "protocol/channel.h"
+#include "protocol/profile.h"
 #include "protocol/transmit.h"
 
 /* Far more than any link buffers: a peer that gets here is ignoring the throttle. */
@@ -126,6 +127,8 @@ static struct message *keep(struct channel *channel, const struct envelope *enve
 	matcher_hold(matcher_of(envelope), &message->waiting);
 	if (has_payload)
 		charge(channel, cost(message));
+	if (unlikely(channel->state.port->profile))
+		profile_notify(channel->state.port->profile, FI_EVENT_UNEXP_MSG_RECVD, envelope);
 	return message;
 }
 
@@ -342,6 +345,24 @@ void message_on_offer(struct channel *channel, struct frame *frame)
 	channel->state.offer_count++;
 }
 
+static out_of_line void free_and_notify(struct message *message)
+{
+	struct envelope envelope = message->envelope;
+
+	peer_hold(envelope.peer);
+	message_free(message);
+	profile_notify(envelope.peer->port->profile, FI_EVENT_UNEXP_MSG_MATCHED, &envelope);
+	peer_release(envelope.peer);
+}
+
+static void free_matched(struct message *message)
+{
+	if (unlikely(message->envelope.peer->port->profile))
+		free_and_notify(message);
+	else
+		message_free(message);
+}
+
 static size_t bytes_arrived(const struct op *op)
 {
 	const struct channel_state *state = &op->channel->state;
@@ -369,7 +390,7 @@ void message_receive(struct message *message, struct receive *receive)
 	default:
 		receive_finish(receive, envelope, message->error);
 	}
-	message_free(message);
+	free_matched(message);
 }
 
 void message_discard(struct message *message)
@@ -378,7 +399,7 @@ void message_discard(struct message *message)
 		aim(message->op, NULL);
 	else if (message->state == MESSAGE_OFFERED)
 		rendezvous_say_done(message->channel, kept_offer(message)->offer.id, 0, NULL);
-	message_free(message);
+	free_matched(message);
 }
 
 void message_claim(struct message *message, void *context)

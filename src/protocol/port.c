@@ -96,6 +96,7 @@ void port_destroy(struct port *port)
 	op_table_destroy(&port->ops);
 	hash_destroy(&port->directory.table);
 	free(port->routes);
+	free(port->profile);
 }
 
 static int open_link(struct port *port)
@@ -148,6 +149,8 @@ int port_start(struct port *port, struct worker *worker)
 		return error;
 	}
 	port->worker = worker;
+	if (port->owner)
+		roster_join(port);
 	if (port->av)
 		av_add_view(port->av, &port->view);
 	return 0;
@@ -299,6 +302,7 @@ static void log_traffic(const struct port *port)
 
 void port_stop(struct port *port)
 {
+	roster_leave(port);
 	if (port->av)
 		av_remove_view(port->av, &port->view);
 	port->view.limit = 0;

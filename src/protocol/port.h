@@ -7,6 +7,7 @@
 
 #include "protocol/op.h"
 #include "protocol/peer.h"
+#include "protocol/roster.h"
 
 #define PORT_LINK_KINDS 4
 
@@ -65,6 +66,12 @@ struct port {
 	_Alignas(8) uint8_t wanted_name[ADDRESS_MAX];
 	uint64_t incarnation;
 	uint64_t key_digest;
+
+	/* For fi_top and fi_profile. */
+	struct seat seat;
+	struct profile *profile;
+	uint64_t errors;
+	int last_error;
 
 	/* Of the channels that have closed. */
 	struct traffic traffic;

@@ -145,6 +145,17 @@ int request_check(const struct context *context, struct request *request)
 	return check_transmit(endpoint, request);
 }
 
+static void count_error(struct endpoint *endpoint, int error)
+{
+	struct port *port = container_of(endpoint, struct context, endpoint)->port;
+
+	/* The application asked for the one, and the other only announces a new peer. */
+	if (port && error != FI_ECANCELED && error != FI_EADDRNOTAVAIL) {
+		port->errors++;
+		port->last_error = error;
+	}
+}
+
 void request_report(struct endpoint *endpoint, uint64_t flags, const struct peer *peer,
 		    const char *why, struct fi_cq_err_entry *result)
 {
@@ -155,6 +166,8 @@ void request_report(struct endpoint *endpoint, uint64_t flags, const struct peer
 	 * those have been known to leave that field uninitialised.
 	 */
 	result->prov_errno = result->err;
+	if (unlikely(result->err))
+		count_error(endpoint, result->err);
 	if (unlikely(result->err) && peer && !result->err_data && result->err != FI_ETRUNC) {
 		int length = snprintf(text, sizeof(text), "peer %s: %s",
 				      peer_describe(peer, name, sizeof(name)),

@@ -3,7 +3,8 @@
  * travel as little-endian 64-bit words, and byte strings behind their length. Any failure, the
  * other side's exit included, ends the tool.
  */
-#pragma once
+#ifndef WEFT_UTIL_COMMON_CONTROL_H
+#define WEFT_UTIL_COMMON_CONTROL_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -39,3 +40,5 @@ size_t control_receive_bytes(struct control *control, void *bytes, size_t capaci
 uint64_t control_swap(struct control *control, uint64_t number);
 /* Fails, showing both, unless the two sides give the same tool, version and settings. */
 void control_agree(struct control *control, const char *settings);
+
+#endif

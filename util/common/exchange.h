@@ -3,7 +3,8 @@
  * traffic, and the proof in fi_info --check. A receive is always posted before its message is
  * sent, as datagrams need.
  */
-#pragma once
+#ifndef WEFT_UTIL_COMMON_EXCHANGE_H
+#define WEFT_UTIL_COMMON_EXCHANGE_H
 
 #include "port.h"
 
@@ -25,3 +26,5 @@ void exchange_open(struct exchange *exchange, struct fi_info *info, size_t large
 /* Returns the seconds that the round trips took. */
 double exchange_run(struct exchange *exchange, size_t size, uint64_t round_trips);
 void exchange_close(struct exchange *exchange);
+
+#endif

@@ -2,7 +2,8 @@
  * Writes one indented JSON document to standard output. A key is NULL for the document itself and
  * inside an array. Any text gives valid JSON: bytes that are not UTF-8 become U+FFFD.
  */
-#pragma once
+#ifndef WEFT_UTIL_COMMON_JSON_H
+#define WEFT_UTIL_COMMON_JSON_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -16,3 +17,5 @@ void json_text(const char *key, const char *text);
 void json_count(const char *key, uint64_t value);
 void json_real(const char *key, double value);
 void json_flag(const char *key, bool value);
+
+#endif

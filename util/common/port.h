@@ -2,7 +2,8 @@
  * One endpoint with all that it needs: fabric, domain, one completion queue for both directions,
  * and an address vector or an event queue. Any failure ends the tool.
  */
-#pragma once
+#ifndef WEFT_UTIL_COMMON_PORT_H
+#define WEFT_UTIL_COMMON_PORT_H
 
 #include <stdbool.h>
 #include <sys/socket.h>
@@ -75,3 +76,5 @@ static inline size_t port_poll(struct port *port, size_t most, bool sleep)
 		port_fail(port, count);
 	return 0;
 }
+
+#endif

@@ -2,7 +2,8 @@
  * The library's warnings, for a tool to show. For each provider that fi_getinfo rules out, the
  * library logs a warning that begins "no match: "; this takes over its log to collect them.
  */
-#pragma once
+#ifndef WEFT_UTIL_COMMON_REASONS_H
+#define WEFT_UTIL_COMMON_REASONS_H
 
 #include <stddef.h>
 
@@ -26,3 +27,5 @@ const struct reasons *reasons_collect(const char *node, const char *service, uin
 
 /* Prints the error and then the reasons, to standard error. */
 void reasons_print(int error, const struct reasons *reasons);
+
+#endif

@@ -43,6 +43,16 @@ void *allocate(size_t count, size_t size)
 	return memory;
 }
 
+void *enlarge(void *array, size_t count, size_t size)
+{
+	if (count & (count - 1))
+		return array;
+	array = reallocarray(array, 2 * count + 1, size);
+	if (!array)
+		fail(ENOMEM, "no memory for %zu items of %zu bytes", count, size);
+	return array;
+}
+
 char *duplicate(const char *text)
 {
 	return text ? memcpy(allocate(strlen(text) + 1, 1), text, strlen(text)) : NULL;

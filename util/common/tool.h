@@ -2,7 +2,8 @@
  * What every command-line tool needs: a fatal error, strict parsing of arguments, the clock, a
  * time limit and test payloads. A tool ends at its first error, so nothing here returns one.
  */
-#pragma once
+#ifndef WEFT_UTIL_COMMON_TOOL_H
+#define WEFT_UTIL_COMMON_TOOL_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -29,6 +30,8 @@ static inline void must(ssize_t result, const char *call)
 
 /* Zeroed memory. */
 void *allocate(size_t count, size_t size);
+/* Makes room for one more in an array that has `count`, and that only this has grown. */
+void *enlarge(void *array, size_t count, size_t size);
 /* NULL stays NULL. */
 char *duplicate(const char *text);
 /* Returns status, unless standard output could not be written. */
@@ -52,3 +55,5 @@ void payload_check(const void *buffer, size_t size, uint64_t seed);
 
 /* The file that the loader chose for libfabric.so.1, with links resolved. */
 const char *library_path(void);
+
+#endif

@@ -1,8 +1,8 @@
 /* One interface as JSON. Keys are the API's field names, and a set of flags is a list of names. */
-#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "../common/address.h"
 #include "../common/json.h"
 #include "info.h"
 
@@ -22,27 +22,10 @@ static void put_flags(const char *key, const void *flags, enum fi_type type)
 	json_close(']');
 }
 
-/* An IP address with its port, a string address, or otherwise the bytes in hexadecimal. */
-static void put_address(const char *key, uint32_t format, const unsigned char *address, size_t size)
+static void put_address(const char *key, uint32_t format, const void *address, size_t size)
 {
-	bool is_ip = format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6;
-	char host[128], port[8];
-	size_t room = 2 * size + sizeof(host) + sizeof(port) + 4;
-	char *text;
+	char *text = address ? address_text(format, address, size) : NULL;
 
-	if (!address) {
-		json_text(key, NULL);
-		return;
-	}
-	text = allocate(room, 1);
-	if (is_ip && !getnameinfo((const void *)address, size, host, sizeof(host), port,
-				  sizeof(port), NI_NUMERICHOST | NI_NUMERICSERV))
-		snprintf(text, room, strchr(host, ':') ? "[%s]:%s" : "%s:%s", host, port);
-	else if (format == FI_ADDR_STR)
-		memcpy(text, address, size);
-	else
-		for (size_t i = 0; i < size; i++)
-			snprintf(text + 2 * i, 3, "%02x", address[i]);
 	json_text(key, text);
 	free(text);
 }

@@ -1,5 +1,6 @@
 /* fi_info: one query, built from the command line, and the reports that can be made of it. */
-#pragma once
+#ifndef WEFT_UTIL_INFO_INFO_H
+#define WEFT_UTIL_INFO_INFO_H
 
 #include "../common/tool.h"
 
@@ -47,3 +48,5 @@ const char *version_text(uint32_t version);
 /* These exit with EINVAL, and list the choices, for a name that is not known. */
 uint64_t parse_flags(const char *option, const char *text, enum fi_type type);
 uint32_t parse_enumerator(const char *option, const char *text, enum fi_type type);
+
+#endif

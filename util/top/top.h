@@ -1,0 +1,82 @@
+/* fi_top's parts: finding processes, reading their rosters, and the two reports. */
+#ifndef WEFT_UTIL_TOP_TOP_H
+#define WEFT_UTIL_TOP_TOP_H
+
+#include "../common/address.h"
+#include "../common/tool.h"
+#include "protocol/survey.h"
+
+struct peer_rates {
+	double of[SURVEY_TRAFFIC];
+};
+
+/* One endpoint. All text in its survey is printable, and all sizes are within their arrays. */
+struct view {
+	struct survey survey;
+	double time;
+	bool asked; /* the process made the survey itself */
+	/* For each second since the sample before, or NAN if it was not in that. */
+	double rates[SURVEY_TOTALS];
+	struct peer_rates *peer_rates;
+};
+
+/* A roster, as the name of its memfd describes it. */
+struct source {
+	int number; /* of that descriptor, in the process */
+	char link[160];
+	uint64_t version, layout, address, bell_number, bell_inode;
+
+	/* While it is being asked. */
+	int answers, bell;
+	bool rung;
+	off_t offset;
+	size_t heard, expected;
+	const char *why_asked;
+};
+
+struct process {
+	pid_t pid;
+	char name[32];
+	const char *state;
+	struct source *sources;
+	size_t source_count;
+	struct view *views;
+	size_t view_count;
+	char problem[512]; /* what is missing from the views, why, and the cure */
+};
+
+struct sample {
+	struct process *processes;
+	size_t count;
+};
+
+/* The processes named, or if there are none, all that have endpoints and that we may look into. */
+void sample_find(struct sample *sample, const pid_t *pids, size_t pid_count);
+void sample_rate(struct sample *sample, const struct sample *before);
+void sample_free(struct sample *sample);
+
+/* The process with the one endpoint that has this address, or 0. */
+pid_t sample_owner(const struct sample *sample, const struct survey_address *address);
+
+/* Reads the roster's endpoints, or if that cannot be done or `ask` is set, begins to ask. */
+void source_read(struct process *process, struct source *source, bool ask);
+/* Takes the answers that have come. Returns true when no more are due. */
+bool source_listen(struct process *process, struct source *source);
+void source_give_up(struct process *process, struct source *source);
+
+void note_problem(struct process *process, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
+/* Terminates text from another process, and replaces what a terminal would obey. */
+void make_printable(char *text, size_t size);
+
+/* "polling", "asleep in a wait", "not polled", or NULL if that is not known. */
+const char *view_activity(const struct view *view);
+const char *view_type(const struct view *view);
+const char *operation_role(const struct survey_operation *operation);
+const char *operation_kind(const struct survey_operation *operation);
+
+/* Shows `limit` peers, and as many operations of each role, for an endpoint. */
+void report_text(FILE *file, const struct sample *sample, size_t limit);
+void report_json(const struct sample *sample);
+
+#endif
