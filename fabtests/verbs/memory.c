@@ -3,6 +3,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <rdma/fi_ext.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -16,7 +17,15 @@
 
 static size_t pinned(void)
 {
-	return status_bytes("VmPin:");
+	FILE *status = fopen("/proc/self/status", "re");
+	char line[256];
+
+	CHECK(status);
+	do
+		CHECK(fgets(line, sizeof(line), status));
+	while (strncmp(line, "VmPin:", strlen("VmPin:")) != 0);
+	fclose(status);
+	return strtoul(line + strlen("VmPin:"), NULL, 10) * KIB;
 }
 
 static void *map_at(void *place, int flags, int fd)
@@ -249,7 +258,10 @@ TEST(memlock_too_low_to_open_names_the_cure, ADDRESSED)
 	capture_log();
 	become_nobody(64 * KIB);
 	node = DOMAIN(0);
-	EQUAL(fi_endpoint(node->domain, node->info, &ep, NULL), -FI_ENOMEM);
+	if (config.type == FI_EP_RDM)
+		EQUAL(fi_enable(create_endpoint(node, node->info)), -FI_ENOMEM);
+	else
+		EQUAL(fi_endpoint(node->domain, node->info, &ep, NULL), -FI_ENOMEM);
 	LOGGED("the memlock limit is 64 KiB: raise it with \"ulimit -l unlimited\"");
 }
 

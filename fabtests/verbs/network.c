@@ -97,5 +97,5 @@ TEST(wire_whose_port_is_down_is_not_offered, RDM)
 		CHECK(strcmp(entry->domain_attr->name, "wire2") != 0);
 	fi_freeinfo(info);
 	fi_freeinfo(hints);
-	run("ip link set wire2 up");
+	run("ip link set wire2 up && ip route add " FIRST " dev wire2 table 10");
 }
