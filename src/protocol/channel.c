@@ -6,6 +6,8 @@
 
 #include "protocol/handshake.h"
 #include "protocol/message.h"
+#include "protocol/rail.h"
+#include "protocol/stripe.h"
 #include "protocol/transmit.h"
 
 #define DESCRIPTION_SIZE (2 * ADDRESS_MAX + 16)
@@ -73,7 +75,8 @@ static void run_task(struct task *task)
 	struct channel_state *state = &channel->state;
 
 	if (state->phase == PHASE_DOWN) {
-		channel_close(channel, state->error);
+		if (!rail_lingers(channel))
+			channel_close(channel, state->error);
 		return;
 	}
 	transmit_pump(channel);
@@ -108,6 +111,8 @@ void channel_enrol(struct channel *channel, struct port *port)
 	list_append(&port->channels, &state->port_entry);
 	if (port->settings->eager_size_set)
 		channel->eager_size = min_size(port->settings->eager_size, EAGER_LIMIT);
+	else if (stripe_suits(channel, channel->eager_size))
+		channel->eager_size = STRIPE_SIZE - 1;
 	if (state->phase == PHASE_DOWN)
 		channel_schedule(channel);
 }
@@ -191,6 +196,7 @@ void channel_close(struct channel *channel, int error)
 	/* A peer that leaves in the middle of a message has not left in good order. */
 	if (peer && (channel->state.inflow || channel->state.offer_count))
 		peer->left = false;
+	rail_unbundle(channel);
 	message_lose_offers(channel);
 	port_count_traffic(port, channel);
 	close_link_side(channel, &remains);

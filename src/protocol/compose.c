@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "protocol/rendezvous.h"
+#include "protocol/stripe.h"
 
 static int expect_reply(struct op *op, unsigned int replies)
 {
@@ -49,13 +50,13 @@ static int compose_message(struct op *op)
 
 static int compose_write(struct op *op)
 {
-	struct bulk_key key;
+	struct bulk_key key = { 0 };
 
 	op->control |= OP_WRITE;
 	op->wants_ack = true;
 	if (op->head_size + op->length <= CHANNEL_SEND_MIN) {
 		op->whole = true;
-	} else if (rendezvous_expose(op, false, &key)) {
+	} else if (rendezvous_expose(op, false, &key) || stripe_suits(op->channel, op->length)) {
 		op->gate = GATE_BARRIER;
 		if (expect_reply(op, EXPECT_CLEAR | EXPECT_DONE))
 			return -FI_ENOMEM;

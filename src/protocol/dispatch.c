@@ -7,7 +7,9 @@
 #include "protocol/channel.h"
 #include "protocol/handshake.h"
 #include "protocol/message.h"
+#include "protocol/rail.h"
 #include "protocol/rendezvous.h"
+#include "protocol/stripe.h"
 #include "protocol/target.h"
 #include "protocol/transmit.h"
 
@@ -48,6 +50,7 @@ static void (*const handlers[FRAME_OPCODE_MASK + 1])(struct channel *, struct fr
 	[OP_WRITE] = target_on_write,
 	[OP_READ] = target_on_read,
 	[OP_ATOMIC] = target_on_atomic,
+	[OP_RAILS] = rail_on_announcement,
 };
 
 /* Checks all that the header alone can tell, and takes its acknowledgements. */
@@ -105,6 +108,8 @@ static struct op *payload_owner(struct channel *channel, const struct frame *fra
 
 	if (frame_opcode(frame->control) == OP_MESSAGE)
 		return message_begin(channel, frame, frame->length);
+	if (frame_opcode(frame->control) == OP_PIECE)
+		return stripe_receive(channel, frame);
 	if (frame_opcode(frame->control) == OP_MORE)
 		op = channel->state.inflow;
 	else
@@ -134,7 +139,8 @@ static void collect_whole(struct channel *channel, size_t length)
 
 static bool is_payload(uint64_t control)
 {
-	return frame_opcode(control) == OP_MORE || frame_opcode(control) == OP_DATA;
+	return frame_opcode(control) == OP_MORE || frame_opcode(control) == OP_DATA ||
+	       frame_opcode(control) == OP_PIECE;
 }
 
 struct sink *link_receive_begin(struct channel *channel, uint64_t control, uint64_t tag,

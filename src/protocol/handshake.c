@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "protocol/channel.h"
+#include "protocol/rail.h"
 #include "protocol/transmit.h"
 
 static const struct {
@@ -38,6 +39,7 @@ void handshake_greet(struct channel *channel, const void *private_data, size_t s
 
 	transmit_control(channel, OP_HELLO, WIRE_MAGIC, WIRE_VERSION, payload,
 			 iov_gather(payload, parts, ARRAY_SIZE(parts), 0, sizeof(payload)));
+	rail_announce(channel);
 }
 
 void handshake_say_goodbye(struct channel *channel, enum goodbye reason, const void *private_data,
@@ -131,6 +133,8 @@ static void connectionless_greeted(struct channel *channel, const struct greetin
 	struct channel_state *state = &channel->state;
 	struct peer *peer = state->peer;
 
+	if (rail_greeted(channel, greeting))
+		return;
 	if (!peer) {
 		peer = port_get_peer(state->port, greeting->name, greeting->name_size);
 		if (!peer) {

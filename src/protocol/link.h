@@ -29,9 +29,13 @@
 /* Every channel's post() takes this much. */
 #define CHANNEL_FRAME_MIN ((size_t)64 * 1024)
 
+/* The most rails that a link has beside itself. */
+#define LINK_RAIL_LIMIT 15
+
 /* Returned by post, get and put when they have started and will report the end by an upcall. */
 #define LINK_PENDING 1
 
+struct bundle;
 struct channel;
 struct op;
 struct peer;
@@ -158,6 +162,8 @@ struct channel_state {
 	struct list transfers; /* lent to the link */
 	struct list offers;    /* unmatched messages whose payload is still at the peer */
 	struct op *inflow;     /* takes the peer's continuation frames */
+	struct bundle *bundle; /* of a rail, or of a channel that may have some */
+	size_t pieces;	       /* of striped payloads, on their way */
 	struct sink sink;
 	struct op *sink_op;
 	uint64_t sink_header[3];
@@ -223,6 +229,13 @@ struct link {
 	 */
 	size_t name_size;
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
+
+	/*
+	 * Set by a link made of other links, in one that has no bulk copies: links of its kind on
+	 * other interfaces, with names of its own name's size. Large payloads are striped over all.
+	 */
+	struct link *const *rails;
+	size_t rail_count;
 
 	/* A link made of other links copies these two into them. */
 	struct worker *worker;

@@ -66,6 +66,7 @@ struct port {
 	_Alignas(8) uint8_t wanted_name[ADDRESS_MAX];
 	uint64_t incarnation;
 	uint64_t key_digest;
+	uint64_t bundles; /* ever made, which numbers them */
 
 	/* For fi_top and fi_profile. */
 	struct seat seat;

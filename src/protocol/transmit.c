@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "protocol/channel.h"
+#include "protocol/stripe.h"
 
 /* A frame that was not taken, because the link is full or the channel has failed. */
 #define BLOCKED (-FI_EAGAIN)
@@ -286,6 +287,8 @@ void transmit_stream(struct op *op, uint64_t remote_id)
 	op->body_opcode = OP_DATA;
 	op->expects = 0;
 	op->remote_id = remote_id;
+	if (stripe_send(op))
+		return;
 	list_append(&op->channel->state.streams, &op->entry);
 	transmit_pump(op->channel);
 }

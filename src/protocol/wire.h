@@ -23,6 +23,8 @@
  * WRITE         access      CQ data  wire_ranges, then the bytes, a wire_offer or MORE frames
  * READ          access      -        wire_ranges, and a wire_offer with FRAME_BULK
  * ATOMIC        access      CQ data  wire_ranges, operands, values to compare
+ * RAILS         ticket      size     rails' names, each of that size; a rail's HELLO has the ticket
+ * PIECE         id          offset   like DATA, but in any order and on any rail
  */
 enum opcode {
 	OP_HELLO = 1,
@@ -40,6 +42,8 @@ enum opcode {
 	OP_WRITE,
 	OP_READ,
 	OP_ATOMIC,
+	OP_RAILS,
+	OP_PIECE,
 	OPCODES
 };
 

@@ -1,0 +1,48 @@
+/*
+ * Rails are further channels to a peer, over other interfaces, that carry only pieces of large
+ * transfers. They belong to an ordinary channel, their trunk, which still carries every request in
+ * order. Each side opens the rails that it sends on, when it first has a use for them.
+ *
+ * Rails close before their trunk. One that fails with a piece on it takes the trunk down; one that
+ * fails while idle is done without.
+ */
+#ifndef WEFT_PROTOCOL_RAIL_H
+#define WEFT_PROTOCOL_RAIL_H
+
+#include "protocol/handshake.h"
+
+/* A trunk and its rails. Each of them points here. */
+struct bundle {
+	struct channel *trunk;
+	struct list rails;     /* through state.peer_entry */
+	struct list transfers; /* operations with bytes that no piece has taken yet */
+	uint64_t ticket;       /* what the peer's rails must show */
+	size_t accepted;
+
+	/* The peer's announcement, until its rails have been dialled. */
+	uint64_t their_ticket;
+	char *names;
+	size_t name_size;
+	size_t name_count;
+
+	struct timer patience;
+	bool has_waited;
+};
+
+/* Follows our handshake, and tells the peer of the link's rails if it has any. */
+void rail_announce(struct channel *channel);
+void rail_on_announcement(struct channel *channel, struct frame *frame);
+
+/* Starts to open the rails that the peer has announced, unless that has been done. */
+void rail_dial(struct bundle *bundle);
+
+/* Takes the handshake of a rail, whichever side opened it. Returns false for any other channel. */
+bool rail_greeted(struct channel *channel, const struct greeting *greeting);
+
+/* Whether a channel that is down must stay for now. Its task is scheduled again when that ends. */
+bool rail_lingers(struct channel *channel);
+
+/* For a trunk or a rail that is about to close. */
+void rail_unbundle(struct channel *channel);
+
+#endif
