@@ -88,6 +88,9 @@ include prov/udp/Makefile.include
 include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
 include fabtests/tcp/Makefile.include
+include prov/lnx/Makefile.include
+include fabtests/lnx/Makefile.include
+include fabtests/scale/Makefile.include
 include fabtests/fuzz/Makefile.include
 include fabtests/udp/Makefile.include
 include prov/opx/Makefile.include

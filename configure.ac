@@ -38,6 +38,7 @@ dnl Makefile.am says what else a new provider needs.
 WEFT_PROVIDER([shm], [yes])
 WEFT_PROVIDER([tcp], [yes])
 WEFT_PROVIDER([udp], [yes])
+WEFT_PROVIDER([lnx], [yes])
 WEFT_PROVIDER([opx], [dl], [hwloc numa])
 
 WEFT_PROVIDER([verbs], [dl], [ibverbs rdmacm hwloc numa])

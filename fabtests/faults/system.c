@@ -79,7 +79,7 @@ void enter_namespaces(int flags)
 	write_file("/proc/self/gid_map", "0 %u 1", group);
 }
 
-__attribute__((format(printf, 1, 2))) static void ip(const char *format, ...)
+void ip(const char *format, ...)
 {
 	char line[200], text[sizeof(line)], *words[24] = { "ip" }, *rest = line;
 	size_t count = 1;

@@ -28,6 +28,9 @@ struct name vacant_name(void);
 /* unshare(), by way of a user namespace if that is what it takes. */
 void enter_namespaces(int flags);
 
+/* Runs the ip command with these words. */
+__attribute__((format(printf, 1, 2))) void ip(const char *format, ...);
+
 /* Moves this process to a network of its own, with a bridge to that many hosts. */
 #define MAX_HOSTS 8
 void make_hosts(int count);

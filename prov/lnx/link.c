@@ -1,0 +1,240 @@
+/*
+ * The link that is made of other links. It has the network link's name, from which the shm link's
+ * derives, and it only chooses: a channel is the chosen link's own, so no frame passes through
+ * here.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "extension/engine.h"
+#include "lnx/lnx.h"
+#include "lnx/plan.h"
+#include "object/fabric.h"
+#include "shm/shm.h"
+
+/* One fabric's, and freed with it. */
+struct lnx_transport {
+	struct transport base;
+	const struct transport *network;
+	struct fi_provider *shm;
+	struct plan plan;
+	struct fi_ops fabric_ops;
+	int (*close_fabric)(struct fid *fid);
+};
+
+struct lnx_link {
+	struct link base;
+	const struct lnx_transport *transport;
+	uint32_t format;
+	struct link *shm;			  /* or NULL */
+	struct link *networks[PLAN_DOMAIN_LIMIT]; /* the first has our name; the rest are rails */
+	size_t network_count;
+};
+
+static struct lnx_link *lnx_link(struct link *link)
+{
+	return container_of(link, struct lnx_link, base);
+}
+
+/* Where a domain is a device, an endpoint can use no other. */
+static bool has_rails(const struct transport *network)
+{
+	return network->addresses == &inet_addresses && !network->open_domain;
+}
+
+/* Networks may number their endpoints alike, so the name says which it is. */
+static void derive_name(const struct lnx_link *link, const void *address, char name[ADDRESS_MAX])
+{
+	const struct transport *network = link->transport->network;
+	int length = snprintf(name, ADDRESS_MAX, "lnx+%s+", network->provider->name);
+
+	network->addresses->print(link->format, address, name + length, ADDRESS_MAX - length);
+}
+
+static int start_part(const struct link *whole, struct link *part)
+{
+	part->worker = whole->worker;
+	part->port = whole->port;
+	return part->ops->start(part);
+}
+
+static int start(struct link *base)
+{
+	struct lnx_link *link = lnx_link(base);
+	int error = link->shm ? start_part(base, link->shm) : 0;
+
+	for (size_t i = 0; !error && i < link->network_count; i++)
+		error = start_part(base, link->networks[i]);
+	return error;
+}
+
+/* A neighbour is whoever answers at the derived name. -EAGAIN is one with a long queue. */
+static int connect_channel(struct link *base, const void *address, struct channel **channel)
+{
+	struct lnx_link *link = lnx_link(base);
+
+	if (link->shm) {
+		char name[ADDRESS_MAX];
+		int error;
+
+		derive_name(link, address, name);
+		error = link->shm->ops->connect(link->shm, name, channel);
+		if (!error || error == -EAGAIN)
+			return error;
+	}
+	return link->networks[0]->ops->connect(link->networks[0], address, channel);
+}
+
+/* The shm name is free before the address that it derives from is. */
+static void close_link(struct link *base)
+{
+	struct lnx_link *link = lnx_link(base);
+
+	if (link->shm)
+		link->shm->ops->close(link->shm);
+	for (size_t i = 0; i < link->network_count; i++)
+		link->networks[i]->ops->close(link->networks[i]);
+	free(link);
+}
+
+static const struct link_ops link_ops = {
+	.start = start,
+	.connect = connect_channel,
+	.close = close_link,
+};
+
+static int add_network(struct lnx_link *link, struct link_config config, const void *name)
+{
+	const struct transport *network = link->transport->network;
+	int error;
+
+	config.provider = network->provider;
+	config.name = name;
+	error = network->open_link(&config, &link->networks[link->network_count]);
+	link->network_count += !error;
+	return error;
+}
+
+static int add_rails(struct lnx_link *link, const struct link_config *config)
+{
+	const struct plan *plan = &link->transport->plan;
+	const char *own = config->domain->info->domain_attr->name;
+	struct link *first = link->networks[0];
+	union inet_address addresses[PLAN_DOMAIN_LIMIT];
+	int error = plan_locate(config->provider, plan, first->name, addresses);
+	size_t skipped = 0;
+
+	for (size_t i = 0; own && i < plan->domain_count; i++) {
+		if (!strcmp(plan->domains[i], own))
+			skipped = i;
+	}
+	for (size_t i = 0; !error && i < plan->domain_count; i++) {
+		if (i != skipped)
+			error = add_network(link, *config, &addresses[i]);
+	}
+	first->rails = link->networks + 1;
+	first->rail_count = link->network_count - 1;
+	return error;
+}
+
+/* The network reaches neighbours too, unless another endpoint would answer in our place. */
+static int add_shm(struct lnx_link *link, const struct link_config *config)
+{
+	struct link_config shm = *config;
+	char name[ADDRESS_MAX];
+	int error;
+
+	derive_name(link, link->networks[0]->name, name);
+	shm.provider = link->transport->shm;
+	shm.name = name;
+	error = shm_open_link(&shm, &link->shm);
+	if (!error || error == -EADDRINUSE)
+		return error;
+	log_warn(config->provider, FI_LOG_EP_CTRL,
+		 "going without shared memory, so neighbours are reached through %s: %s\n",
+		 link->networks[0]->kind, fi_strerror(-error));
+	return 0;
+}
+
+static int open_link(const struct link_config *config, struct link **result)
+{
+	const struct lnx_transport *transport =
+		container_of(config->domain->transport, struct lnx_transport, base);
+	struct lnx_link *link = calloc(1, sizeof(*link));
+	int error;
+
+	if (!link)
+		return -FI_ENOMEM;
+	link->base.ops = &link_ops;
+	link->base.kind = "lnx";
+	link->transport = transport;
+	link->format = config->info->addr_format;
+	error = add_network(link, *config, config->name);
+	if (!error && transport->plan.shm && config->shared_memory)
+		error = add_shm(link, config);
+	if (!error && transport->plan.domain_count > 1 && has_rails(transport->network))
+		error = add_rails(link, config);
+	if (error) {
+		close_link(&link->base);
+		return error;
+	}
+	link->base.name_size = link->networks[0]->name_size;
+	memcpy(link->base.name, link->networks[0]->name, link->base.name_size);
+	*result = &link->base;
+	return 0;
+}
+
+static int close_fabric(struct fid *fid)
+{
+	struct lnx_transport *transport = container_of(fid->ops, struct lnx_transport, fabric_ops);
+	bool inherited = fabric_inherited(container_of(fid, struct fabric, fid.fid));
+	int error = transport->close_fabric(fid);
+
+	if (!error && !inherited)
+		free(transport);
+	return error;
+}
+
+/* The engine speaks as lnx, while the transport keeps the network's parameters. */
+static void take_over(struct fabric *fabric, struct lnx_transport *transport,
+		      struct fi_provider *lnx)
+{
+	fabric->provider = lnx;
+	transport->close_fabric = fabric->fid.fid.ops->close;
+	transport->fabric_ops = *fabric->fid.fid.ops;
+	transport->fabric_ops.close = close_fabric;
+	fabric->fid.fid.ops = &transport->fabric_ops;
+}
+
+int lnx_open_fabric(const struct transport *network, struct fi_fabric_attr *attr,
+		    struct fid_fabric **fabric, void *context)
+{
+	struct lnx_request *request = context;
+	struct lnx_transport *transport;
+	const char *plan;
+	int error;
+
+	if (!attr || !attr->name || strcmp(attr->name, LNX_REQUEST_NAME) != 0)
+		return engine_open_fabric(network, attr, fabric, context);
+	transport = calloc(1, sizeof(*transport));
+	if (!transport)
+		return -FI_ENOMEM;
+	transport->network = network;
+	transport->shm = request->shm;
+	transport->base = *network;
+	transport->base.open_link = open_link;
+	transport->base.connected = false;
+	transport->base.open_endpoint = NULL;
+	transport->base.open_passive = NULL;
+	request->understood = true;
+	request->has_rails = has_rails(network);
+	plan = request->plan;
+	error = plan_parse(&plan, &transport->plan)
+			? -FI_EINVAL
+			: engine_open_fabric(&transport->base, attr, fabric, request->context);
+	if (error)
+		free(transport);
+	else
+		take_over(container_of(*fabric, struct fabric, fid), transport, request->lnx);
+	return error;
+}
