@@ -16,7 +16,7 @@
 #include "base/log.h"
 
 /* A link connects with large rings until it has this many, which bounds memory in large jobs. */
-#define LARGE_LIMIT 8
+#define LARGE_LIMIT 4
 #define LARGE_SEND_SIZE ((size_t)8 * 1024)
 #define EAGER_SIZE ((size_t)24 * 1024)
 #define WAKE_UPS_PER_TURN 4
