@@ -197,7 +197,7 @@ struct fid_ep *create_endpoint(struct node *node, struct fi_info *info)
 	own(node, &ep->fid);
 	if (node->av)
 		OK(fi_ep_bind(ep, &node->av->fid, 0));
-	if (!node->av || (node->options.caps & FI_MULTICAST))
+	if (!node->av || (node->options.caps & (FI_MULTICAST | FI_COLLECTIVE)))
 		OK(fi_ep_bind(ep, &node->eq->fid, 0));
 	OK(fi_ep_bind(ep, &node->tx_cq->fid, FI_TRANSMIT | node->options.bind_flags));
 	OK(fi_ep_bind(ep, &node->rx_cq->fid, FI_RECV | node->options.bind_flags));

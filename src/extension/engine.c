@@ -1,6 +1,7 @@
 /* The tables of fabrics and domains, which tie all the engine's layers together. */
 #include "extension/engine.h"
 
+#include "extension/collective.h"
 #include "extension/deferred.h"
 #include "object/endpoint_options.h"
 #include "object/mr.h"
@@ -38,6 +39,9 @@ static int open_endpoint(struct fid_domain *fid, struct fi_info *info, struct fi
 
 	if (error)
 		return error;
+	if ((info->caps & FI_COLLECTIVE) && info->ep_attr->type == FI_EP_RDM &&
+	    domain_has_link_for(domain, FI_EP_RDM))
+		return collective_open_endpoint(domain, info, result, context);
 	if (domain_has_link_for(domain, info->ep_attr->type))
 		return info->ep_attr->type == FI_EP_RDM
 			       ? connectionless_open(domain, info, result, context)
@@ -101,7 +105,7 @@ static struct fi_ops_domain domain_ops = {
 	.srx_ctx = shared_receiver_open,
 	.query_atomic = atomic_query,
 	.endpoint2 = open_endpoint_with_flags,
-	UNSUPPORTED(fi_ops_domain, query_collective),
+	.query_collective = collective_query,
 };
 
 static int open_domain(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **result,

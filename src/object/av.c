@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "object/av_set.h"
 #include "object/eq.h"
 #include "object/unsupported.h"
 
@@ -427,7 +428,7 @@ static struct fi_ops_av av_ops = {
 	.lookup = av_lookup,
 	.straddr = av_straddr,
 	.set_user_id = av_set_user_id,
-	UNSUPPORTED(fi_ops_av, av_set),
+	.av_set = av_set_open,
 	UNSUPPORTED(fi_ops_av, insert_auth_key),
 	UNSUPPORTED(fi_ops_av, lookup_auth_key),
 };

@@ -15,7 +15,8 @@
 
 /* These change what the program sees, so it must have named them. */
 #define BY_NAME_CAPS                                                                               \
-	(FI_SOURCE_ERR | FI_AV_USER_ID | FI_PEER | FI_TAGGED_MULTI_RECV | FI_EXACT_DIRECTED_RECV)
+	(FI_SOURCE_ERR | FI_AV_USER_ID | FI_PEER | FI_TAGGED_MULTI_RECV | FI_EXACT_DIRECTED_RECV | \
+	 FI_COLLECTIVE)
 
 /* These cost nothing while they are unused, so every entry has them. */
 #define FREE_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_TRIGGER | FI_FENCE)

@@ -52,6 +52,7 @@ int worker_create(bool locked, uint64_t (*clock)(void), struct worker **result)
 				   .epoll_fd = fd,
 				   .alarm = { .fd = -1, .ready = alarm_ready },
 				   .alarm_deadline = NEVER,
+				   .lock_reasons = locked,
 				   .references = 1 };
 	lock_init(&worker->lock, locked);
 	list_init(&worker->pollers);
@@ -78,10 +79,16 @@ void worker_release(struct worker *worker)
 
 void worker_require_lock(struct worker *worker)
 {
-	if (!worker->lock.needed) {
+	if (worker->lock_reasons++ == 0) {
 		worker->lock.needed = true;
 		worker->chores = true;
 	}
+}
+
+void worker_excuse_lock(struct worker *worker)
+{
+	if (--worker->lock_reasons == 0)
+		worker->lock.needed = false;
 }
 
 int worker_watch(struct worker *worker, struct watch *watch, uint32_t events)

@@ -68,6 +68,7 @@ struct worker {
 	int batch_size;
 	void (*after)(void *argument); /* runs once, outside the worker, when it is next left */
 	void *after_argument;
+	atomic_uint lock_reasons;
 	atomic_uint references;
 };
 
@@ -76,8 +77,12 @@ int worker_create(bool locked, uint64_t (*clock)(void), struct worker **result);
 void worker_hold(struct worker *worker);
 void worker_release(struct worker *worker);
 
-/* Turns the lock on for good. The caller is outside the worker, and alone in using it. */
+/*
+ * The lock is on until it has been excused as often as required. A caller that turns it on or off
+ * is outside the worker, and alone in using it.
+ */
 void worker_require_lock(struct worker *worker);
+void worker_excuse_lock(struct worker *worker);
 
 void worker_do_chores(struct worker *worker);
 int worker_service(struct worker *worker, int work);

@@ -87,8 +87,11 @@ static void give_up(struct peer *peer, int error)
 	peer->attempts = 0;
 	peer->inject_error = peer->inject_waits ? error : 0;
 	peer->inject_waits = false;
+	peer->lost_at = peer->port->worker->clock();
 	peer_fail_backlog(peer, error);
-	if (!peer->left) {
+	if (peer->left) {
+		receive_fail_collective(peer, error);
+	} else {
 		peer->identity->died = true;
 		receive_fail_directed(peer, error);
 	}

@@ -61,19 +61,22 @@ static void end_unmatched(struct endpoint *endpoint, struct receive *receive, in
 }
 
 /* Ends every receive for `source`, or every one at all if that is NULL. */
+static void end_matching(struct endpoint *endpoint, struct matcher *matcher, const void *source,
+			 int error)
+{
+	list_for_each_safe(&matcher->posted, struct receive, receive, posted.entry) {
+		if (source && receive->posted.pattern.source != source)
+			continue;
+		matcher_unpost(matcher, &receive->posted);
+		end_unmatched(endpoint, receive, error);
+	}
+}
+
 static void end_posted(struct endpoint *endpoint, struct queue *queue, const void *source,
 		       int error)
 {
-	for (int kind = 0; kind < QUEUE_KINDS; kind++) {
-		struct matcher *matcher = &queue->matchers[kind];
-
-		list_for_each_safe(&matcher->posted, struct receive, receive, posted.entry) {
-			if (source && receive->posted.pattern.source != source)
-				continue;
-			matcher_unpost(matcher, &receive->posted);
-			end_unmatched(endpoint, receive, error);
-		}
-	}
+	for (int kind = 0; kind < QUEUE_KINDS; kind++)
+		end_matching(endpoint, &queue->matchers[kind], source, error);
 }
 
 void queue_drop_receives(struct queue *queue)
@@ -90,6 +93,14 @@ void receive_fail_directed(struct peer *peer, int error)
 	for (size_t i = 0; i < port->receiver_count; i++)
 		end_posted(port->receivers[i].endpoint, port->receivers[i].queue,
 			   all ? NULL : peer->identity, error);
+}
+
+void receive_fail_collective(struct peer *peer, int error)
+{
+	const struct receiver *receiver = peer->port->receivers;
+
+	end_matching(receiver->endpoint, &receiver->queue->matchers[QUEUE_COLLECTIVE],
+		     peer->identity, error);
 }
 
 bool receive_cancel(struct endpoint *endpoint, struct queue *queue, void *context)

@@ -60,6 +60,9 @@ bool receive_cancel(struct endpoint *endpoint, struct queue *queue, void *contex
 /* Fails the receives that only this peer could have satisfied. */
 void receive_fail_directed(struct peer *peer, int error);
 
+/* The same for those of collectives alone, which a peer's successor cannot satisfy. */
+void receive_fail_collective(struct peer *peer, int error);
+
 static inline uint64_t queue_flag(enum queue_kind kind)
 {
 	return kind == QUEUE_TAGGED ? FI_TAGGED : kind == QUEUE_MSG ? FI_MSG : FI_COLLECTIVE;

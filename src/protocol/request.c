@@ -259,7 +259,8 @@ static int start_transmit(struct context *context, const struct request *request
 
 	if (error)
 		return error;
-	if (port->ops.requests >= port->request_limit)
+	/* A collective has few at a time, and cannot try again. */
+	if (port->ops.requests >= port->request_limit && !(request->flags & FI_COLLECTIVE))
 		return -FI_EAGAIN;
 	op = op_new(port, request_done);
 	if (!op)

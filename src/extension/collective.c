@@ -1,0 +1,495 @@
+/* An endpoint's groups: joining and leaving them, and checking the calls that it makes on them. */
+#include "extension/collective.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "extension/group.h"
+#include "object/unsupported.h"
+
+/* Leaves room for scratch memory of twice the size. */
+#define BUFFER_LIMIT ((size_t)PTRDIFF_MAX / 4)
+/* Above every index of an AV, and below its receive contexts. */
+#define FIRST_GROUP_ADDRESS (UINT64_C(1) << 40)
+#define DIRECTIONS (FI_SEND | FI_RECV | FI_READ | FI_WRITE)
+#define CALL_FLAGS                                                                                 \
+	(FI_COLLECTIVE | DIRECTIONS | FI_COMPLETION | FI_MORE | FI_INJECT_COMPLETE |               \
+	 FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
+
+#define invalid(endpoint, error, ...)                                                              \
+	refuse((endpoint)->provider, FI_LOG_EP_DATA, error, __VA_ARGS__)
+
+/* What an endpoint with FI_COLLECTIVE has. Its class is this one, which wraps the usual. */
+struct collectives {
+	struct endpoint_class class;
+	const struct endpoint_class *wrapped;
+	struct fi_ops_cm cm_ops;
+
+	/* Inside the worker. */
+	struct list groups;
+	struct hash open_groups; /* by address, mixed without loss */
+	fi_addr_t next_address;
+	struct list tallies;
+	struct hash tally_table; /* by the roster's digest */
+};
+
+/* The number of joins with the same members, which tells their groups apart without a message. */
+struct tally {
+	struct hash_node node;
+	struct list entry;
+	uint64_t joins;
+};
+
+static struct collectives *collectives_of(const struct endpoint *endpoint)
+{
+	return container_of(endpoint->class, struct collectives, class);
+}
+
+static struct hash_node *find(const struct hash *table, uint64_t hash)
+{
+	struct hash_node *node = hash_chain(table, hash);
+
+	while (node && node->hash != hash)
+		node = node->next;
+	return node;
+}
+
+static struct tally *get_tally(struct collectives *collectives, uint64_t digest)
+{
+	struct hash_node *node = find(&collectives->tally_table, digest);
+	struct tally *tally;
+
+	if (node)
+		return container_of(node, struct tally, node);
+	tally = calloc(1, sizeof(*tally));
+	if (tally) {
+		hash_insert(&collectives->tally_table, &tally->node, digest);
+		list_append(&collectives->tallies, &tally->entry);
+	}
+	return tally;
+}
+
+/*
+ * Reading the EQ drives a join. Any thread may do that, so the worker needs its lock, but only
+ * until the application shows that the join is over. Both are called outside the worker.
+ */
+static int let_eq_drive(struct group *group)
+{
+	struct endpoint *endpoint = &group->context->endpoint;
+	int error;
+
+	worker_require_lock(endpoint->worker);
+	error = waitable_attach(&endpoint->eq->wait, endpoint->worker);
+	if (error)
+		worker_excuse_lock(endpoint->worker);
+	group->driven_by_eq = !error;
+	return error;
+}
+
+static void dismiss_eq(struct group *group)
+{
+	struct endpoint *endpoint = &group->context->endpoint;
+
+	if (group->driven_by_eq && atomic_exchange(&group->driven_by_eq, false)) {
+		waitable_detach(&endpoint->eq->wait, endpoint->worker);
+		worker_excuse_lock(endpoint->worker);
+	}
+}
+
+static int leave(struct fid *fid)
+{
+	struct group *group = container_of(fid, struct group, fid.fid);
+	struct endpoint *endpoint = &group->context->endpoint;
+
+	if (fabric_inherited(endpoint->domain->fabric))
+		return 0;
+	dismiss_eq(group);
+	worker_enter(endpoint->worker);
+	hash_remove(&collectives_of(endpoint)->open_groups, &group->node);
+	eq_forget(endpoint->eq, fid);
+	if (group_close(group)) {
+		list_remove(&group->entry);
+		group_destroy(group);
+	}
+	worker_leave(endpoint->worker);
+	endpoint->references--;
+	return 0;
+}
+
+/* The join is a barrier. An endpoint that is no member has it to itself. */
+static int start_join(struct group *group, void *user_context)
+{
+	struct endpoint *endpoint = &group->context->endpoint;
+	struct collectives *collectives = collectives_of(endpoint);
+	const struct roster *roster = &group->roster;
+	bool member = roster->self != ROSTER_NONE;
+	struct job *job = job_new(&(struct call){ .kind = FI_BARRIER,
+						  .rank = member ? roster->self : 0,
+						  .members = member ? roster->count : 1 },
+				  0, user_context);
+	struct tally *tally;
+
+	if (!job)
+		return -FI_ENOMEM;
+	worker_enter(endpoint->worker);
+	tally = get_tally(collectives, roster->digest);
+	if (tally) {
+		group->id = hash_word(roster->digest + tally->joins++);
+		group->fid.fi_addr = collectives->next_address++;
+		hash_insert(&collectives->open_groups, &group->node, hash_word(group->fid.fi_addr));
+		list_append(&collectives->groups, &group->entry);
+		endpoint->references++;
+		group_start(group, job);
+	} else {
+		job_free(job);
+	}
+	worker_leave(endpoint->worker);
+	return tally ? 0 : -FI_ENOMEM;
+}
+
+static int check_join(const struct endpoint *endpoint, const struct fi_collective_addr *wanted,
+		      uint64_t flags, const void *result)
+{
+	if (!(flags & FI_COLLECTIVE) || (flags & ~(FI_COLLECTIVE | DIRECTIONS)))
+		return invalid(endpoint, -FI_EBADFLAGS,
+			       "this endpoint joins only through fi_join_collective, whose flags "
+			       "can only be directions\n");
+	if (!endpoint->enabled)
+		return invalid(endpoint, -FI_EOPBADSTATE, "call fi_enable first\n");
+	if (!endpoint->eq)
+		return invalid(endpoint, -FI_ENOEQ, "a join needs an EQ bound to the endpoint\n");
+	if (!result || !wanted || !wanted->set || wanted->set->fid.fclass != FI_CLASS_AV_SET ||
+	    container_of(wanted->set, struct av_set, fid)->av != endpoint->av)
+		return invalid(
+			endpoint, -FI_EINVAL,
+			"a join needs a set of the endpoint's AV, and a place for the result\n");
+	return 0;
+}
+
+static int fill_roster(struct group *group, const struct fi_collective_addr *wanted)
+{
+	const struct av_set *set = container_of(wanted->set, struct av_set, fid);
+	const struct link *link = group->context->port->link;
+	bool has_parent =
+		wanted->coll_addr != FI_ADDR_NOTAVAIL && wanted->coll_addr != av_set_address(set);
+	int error = roster_init(&group->roster, set, link->name, link->name_size);
+
+	/* All of a parent group may take part in forming a subgroup. */
+	if (error || has_parent || group->roster.self != ROSTER_NONE)
+		return error;
+	return invalid(&group->context->endpoint, -FI_EINVAL,
+		       "the set lacks the endpoint's own address, as fi_getname gives it\n");
+}
+
+static int join(struct fid_ep *ep, const void *address, uint64_t flags, struct fid_mc **result,
+		void *user_context)
+{
+	static struct fi_ops ops = { FID_OPS_BASE, .close = leave, UNSUPPORTED(fi_ops, bind),
+				     UNSUPPORTED(fi_ops, control) };
+	struct context *context = context_of(ep);
+	int error = check_join(&context->endpoint, address, flags, result);
+	struct group *group = error ? NULL : calloc(1, sizeof(*group));
+
+	if (!group)
+		return error ? error : -FI_ENOMEM;
+	group->fid.fid = (struct fid){ FI_CLASS_MC, user_context, &ops };
+	group->context = context;
+	error = fill_roster(group, address);
+	if (!error)
+		error = let_eq_drive(group);
+	/* Another thread may read the event before this call has returned. */
+	*result = &group->fid;
+	if (!error)
+		error = start_join(group, user_context);
+	if (error) {
+		*result = NULL;
+		dismiss_eq(group);
+		roster_destroy(&group->roster);
+		free(group);
+	}
+	return error;
+}
+
+static bool reduces(enum fi_collective_op kind)
+{
+	return kind == FI_ALLREDUCE || kind == FI_REDUCE || kind == FI_REDUCE_SCATTER;
+}
+
+static bool has_root(enum fi_collective_op kind)
+{
+	return kind == FI_BROADCAST || kind == FI_REDUCE || kind == FI_SCATTER || kind == FI_GATHER;
+}
+
+static bool has_slices(enum fi_collective_op kind)
+{
+	return kind != FI_BROADCAST && kind != FI_ALLREDUCE && kind != FI_REDUCE;
+}
+
+static bool is_supported(enum fi_collective_op kind, enum fi_datatype datatype, enum fi_op op)
+{
+	if (kind == FI_BARRIER)
+		return true;
+	if ((unsigned int)kind > FI_GATHER || !datatype_size(datatype))
+		return false;
+	return !reduces(kind) || (op <= FI_BXOR && arithmetic_valid(ARITHMETIC_BASE, datatype, op));
+}
+
+int collective_query(struct fid_domain *fid, enum fi_collective_op kind,
+		     struct fi_collective_attr *attr, uint64_t flags)
+{
+	const struct domain *domain = container_of(fid, struct domain, fid);
+	size_t size;
+
+	if (!attr || attr->mode || flags)
+		return invalid(domain, -FI_EINVAL,
+			       "fi_query_collective needs attributes, with no mode and no flags\n");
+	if (!domain_has_link_for(domain, FI_EP_RDM) ||
+	    (domain->info->ep_attr && domain->info->ep_attr->type != FI_EP_RDM))
+		return -FI_ENOSYS;
+	if (!is_supported(kind, attr->datatype, attr->op))
+		return -FI_EOPNOTSUPP;
+	size = kind == FI_BARRIER ? 0 : datatype_size(attr->datatype);
+	attr->datatype_attr = (struct fi_atomic_attr){ size ? BUFFER_LIMIT / size : 0, size };
+	attr->max_members = PLAN_MEMBER_LIMIT;
+	return 0;
+}
+
+static int place_in_group(const struct group *group, struct call *call, fi_addr_t root)
+{
+	const struct endpoint *endpoint = &group->context->endpoint;
+	const struct roster *roster = &group->roster;
+	char name[ADDRESS_MAX];
+	size_t number;
+
+	if (roster->self == ROSTER_NONE)
+		return invalid(endpoint, -FI_EINVAL, "the endpoint is no member of this group\n");
+	call->rank = roster->members[roster->self].rank;
+	call->members = roster->count;
+	if (!has_root(call->kind))
+		return 0;
+	number = roster_find(roster, name, av_address(endpoint->av, root, name));
+	if (number == ROSTER_NONE)
+		return invalid(endpoint, -FI_EINVAL,
+			       "the root, fi_addr %#" PRIx64 ", is no member of the group\n", root);
+	call->root = roster->members[number].rank;
+	return 0;
+}
+
+static int check_buffers(const struct endpoint *endpoint, const struct call *call)
+{
+	bool is_root = call->rank == call->root;
+	bool gives = is_root || call->kind != FI_SCATTER;
+	bool takes = is_root || (call->kind != FI_GATHER && call->kind != FI_REDUCE);
+
+	if (!call->count)
+		return 0;
+	if (call->count > BUFFER_LIMIT / datatype_size(call->datatype) /
+				  (has_slices(call->kind) ? call->members : 1))
+		return invalid(endpoint, -FI_EMSGSIZE, "no buffer has that many elements\n");
+	if ((gives && !call->input) || (takes && !call->output))
+		return invalid(endpoint, -FI_EINVAL, "a buffer that this member needs is NULL\n");
+	return 0;
+}
+
+static int start_call(struct group *group, struct call *call, fi_addr_t root, uint64_t flags,
+		      void *context)
+{
+	struct endpoint *endpoint = &group->context->endpoint;
+	int error = place_in_group(group, call, root);
+	struct job *job;
+
+	if (!error)
+		error = check_buffers(endpoint, call);
+	if (error)
+		return error;
+	if (group->job_count >= group->context->port->request_limit)
+		return -FI_EAGAIN;
+	job = job_new(call, (flags & FI_COMPLETION) | endpoint->tx_always, context);
+	if (!job)
+		return -FI_ENOMEM;
+	group_submit(group, job);
+	return 0;
+}
+
+static ssize_t submit(struct fid_ep *ep, struct call call, fi_addr_t address, fi_addr_t root,
+		      uint64_t flags, void *context)
+{
+	struct endpoint *endpoint = handle_of(ep)->endpoint;
+	struct hash_node *node;
+	struct group *group;
+	bool joined;
+	int error;
+
+	if (!endpoint->enabled)
+		return invalid(endpoint, -FI_EOPBADSTATE, "call fi_enable first\n");
+	if (flags & ~CALL_FLAGS)
+		return invalid(endpoint, -FI_EBADFLAGS,
+			       "flags %#" PRIx64 " do not apply to a collective\n",
+			       (uint64_t)(flags & ~CALL_FLAGS));
+	if (!is_supported(call.kind, call.datatype, call.op))
+		return invalid(endpoint, -FI_EOPNOTSUPP,
+			       "no such collective for datatype %d and operation %d\n",
+			       (int)call.datatype, (int)call.op);
+	worker_enter(endpoint->worker);
+	node = find(&collectives_of(endpoint)->open_groups, hash_word(address));
+	group = node ? container_of(node, struct group, node) : NULL;
+	joined = group && group->joined;
+	error = group ? start_call(group, &call, root, flags, context)
+		      : invalid(endpoint, -FI_EINVAL,
+				"coll_addr must be what fi_mc_addr gives for an open group of this "
+				"endpoint\n");
+	if (error == -FI_EAGAIN)
+		worker_progress(endpoint->worker);
+	worker_leave(endpoint->worker);
+	if (joined)
+		dismiss_eq(group);
+	return error;
+}
+
+static struct call call_of(enum fi_collective_op kind, const void *input, size_t count,
+			   void *output, enum fi_datatype datatype, enum fi_op op)
+{
+	return (struct call){ kind, datatype, op, count, input, .output = output };
+}
+
+static ssize_t barrier2(struct fid_ep *ep, fi_addr_t group, uint64_t flags, void *context)
+{
+	return submit(ep, call_of(FI_BARRIER, NULL, 0, NULL, FI_VOID, FI_NOOP), group, 0, flags,
+		      context);
+}
+
+static ssize_t barrier(struct fid_ep *ep, fi_addr_t group, void *context)
+{
+	return barrier2(ep, group, handle_of(ep)->tx_flags & FI_COMPLETION, context);
+}
+
+static ssize_t broadcast(struct fid_ep *ep, void *buffer, size_t count, void *desc, fi_addr_t group,
+			 fi_addr_t root, enum fi_datatype datatype, uint64_t flags, void *context)
+{
+	return submit(ep, call_of(FI_BROADCAST, buffer, count, buffer, datatype, FI_NOOP), group,
+		      root, flags, context);
+}
+
+static ssize_t alltoall(struct fid_ep *ep, const void *input, size_t count, void *desc,
+			void *output, void *output_desc, fi_addr_t group, enum fi_datatype datatype,
+			uint64_t flags, void *context)
+{
+	return submit(ep, call_of(FI_ALLTOALL, input, count, output, datatype, FI_NOOP), group, 0,
+		      flags, context);
+}
+
+static ssize_t allreduce(struct fid_ep *ep, const void *input, size_t count, void *desc,
+			 void *output, void *output_desc, fi_addr_t group,
+			 enum fi_datatype datatype, enum fi_op op, uint64_t flags, void *context)
+{
+	return submit(ep, call_of(FI_ALLREDUCE, input, count, output, datatype, op), group, 0,
+		      flags, context);
+}
+
+static ssize_t allgather(struct fid_ep *ep, const void *input, size_t count, void *desc,
+			 void *output, void *output_desc, fi_addr_t group,
+			 enum fi_datatype datatype, uint64_t flags, void *context)
+{
+	return submit(ep, call_of(FI_ALLGATHER, input, count, output, datatype, FI_NOOP), group, 0,
+		      flags, context);
+}
+
+static ssize_t reduce_scatter(struct fid_ep *ep, const void *input, size_t count, void *desc,
+			      void *output, void *output_desc, fi_addr_t group,
+			      enum fi_datatype datatype, enum fi_op op, uint64_t flags,
+			      void *context)
+{
+	return submit(ep, call_of(FI_REDUCE_SCATTER, input, count, output, datatype, op), group, 0,
+		      flags, context);
+}
+
+static ssize_t reduce(struct fid_ep *ep, const void *input, size_t count, void *desc, void *output,
+		      void *output_desc, fi_addr_t group, fi_addr_t root, enum fi_datatype datatype,
+		      enum fi_op op, uint64_t flags, void *context)
+{
+	return submit(ep, call_of(FI_REDUCE, input, count, output, datatype, op), group, root,
+		      flags, context);
+}
+
+static ssize_t scatter(struct fid_ep *ep, const void *input, size_t count, void *desc, void *output,
+		       void *output_desc, fi_addr_t group, fi_addr_t root,
+		       enum fi_datatype datatype, uint64_t flags, void *context)
+{
+	return submit(ep, call_of(FI_SCATTER, input, count, output, datatype, FI_NOOP), group, root,
+		      flags, context);
+}
+
+static ssize_t gather(struct fid_ep *ep, const void *input, size_t count, void *desc, void *output,
+		      void *output_desc, fi_addr_t group, fi_addr_t root, enum fi_datatype datatype,
+		      uint64_t flags, void *context)
+{
+	return submit(ep, call_of(FI_GATHER, input, count, output, datatype, FI_NOOP), group, root,
+		      flags, context);
+}
+
+/* Only broken groups are left, since the others keep their endpoint from closing. */
+static void disable(struct endpoint *endpoint)
+{
+	struct collectives *collectives = collectives_of(endpoint);
+
+	list_for_each(&collectives->groups, struct group, group, entry)
+		group_stop(group);
+	collectives->wrapped->disable(endpoint);
+	list_for_each_safe(&collectives->groups, struct group, group, entry)
+		group_destroy(group);
+}
+
+static void destroy(struct endpoint *endpoint)
+{
+	struct collectives *collectives = collectives_of(endpoint);
+
+	collectives->wrapped->destroy(endpoint);
+	list_for_each_safe(&collectives->tallies, struct tally, tally, entry)
+		free(tally);
+	hash_destroy(&collectives->tally_table);
+	hash_destroy(&collectives->open_groups);
+	free(collectives);
+}
+
+int collective_open_endpoint(struct domain *domain, struct fi_info *info, struct fid_ep **result,
+			     void *context)
+{
+	static struct fi_ops_collective calls = {
+		.size = sizeof(calls),
+		.barrier = barrier,
+		.broadcast = broadcast,
+		.alltoall = alltoall,
+		.allreduce = allreduce,
+		.allgather = allgather,
+		.reduce_scatter = reduce_scatter,
+		.reduce = reduce,
+		.scatter = scatter,
+		.gather = gather,
+		.barrier2 = barrier2,
+		UNSUPPORTED(fi_ops_collective, msg), /* no call of the API leads here */
+	};
+	struct collectives *collectives = calloc(1, sizeof(*collectives));
+	int error = collectives ? connectionless_open(domain, info, result, context) : -FI_ENOMEM;
+	struct endpoint *endpoint;
+
+	if (error) {
+		free(collectives);
+		return error;
+	}
+	endpoint = handle_of(*result)->endpoint;
+	collectives->wrapped = endpoint->class;
+	collectives->class = *endpoint->class;
+	collectives->class.disable = disable;
+	collectives->class.destroy = destroy;
+	collectives->cm_ops = *(*result)->cm;
+	collectives->cm_ops.join = join;
+	collectives->next_address = FIRST_GROUP_ADDRESS;
+	list_init(&collectives->groups);
+	list_init(&collectives->tallies);
+	hash_init(&collectives->open_groups);
+	hash_init(&collectives->tally_table);
+	endpoint->class = &collectives->class;
+	(*result)->cm = &collectives->cm_ops;
+	(*result)->collective = &calls;
+	return 0;
+}

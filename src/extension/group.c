@@ -1,0 +1,389 @@
+/*
+ * Running plans, and failing together.
+ *
+ * A message's tag names the group and the member that it is for, and its lowest bit marks an
+ * alarm. Its CQ data has a member's number in the upper half: the sender, or for an alarm the
+ * culprit. The lower half is the call's signature, or for an alarm the error.
+ */
+#include "extension/group.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "object/error_data.h"
+#include "object/offer.h"
+#include "protocol/request.h"
+
+#define ALARM 1
+#define NUMBER_SHIFT 32
+
+struct job *job_new(const struct call *call, uint64_t flags, void *context)
+{
+	struct job *job = calloc(1, sizeof(*job));
+
+	if (!job)
+		return NULL;
+	list_init(&job->entry);
+	job->flags = flags;
+	job->context = context;
+	if (!plan_make(&job->plan, call))
+		return job;
+	job_free(job);
+	return NULL;
+}
+
+void job_free(struct job *job)
+{
+	list_remove(&job->entry);
+	plan_free(&job->plan);
+	free(job);
+}
+
+static struct job *current_job(const struct group *group)
+{
+	return list_empty(&group->jobs) ? NULL : list_first(&group->jobs, struct job, entry);
+}
+
+static size_t partner_of(const struct group *group, const struct job *job, const struct step *step)
+{
+	return job->is_join ? step->partner : group->roster.numbers[step->partner];
+}
+
+/* Endpoints that share a receive context may be members of one group, hence the number. */
+static uint64_t tag_for(const struct group *group, size_t number)
+{
+	return (group->id + number) << 1;
+}
+
+static void wake(struct group *group)
+{
+	task_schedule(group->context->endpoint.worker, &group->task);
+}
+
+static void note_failure(struct group *group, int error, size_t culprit)
+{
+	if (group->error)
+		return;
+	group->error = error;
+	group->culprit = culprit;
+}
+
+/* NULL if its address has left the AV. */
+static struct peer *peer_of(struct group *group, size_t number)
+{
+	struct peer *peer;
+	size_t context;
+
+	if (port_route(group->context->port, group->roster.members[number].address, &peer,
+		       &context))
+		return NULL;
+	/* It has joined, so a refused connection means that it is gone, not that it is late. */
+	peer->was_up |= group->joined;
+	return peer;
+}
+
+static void landed(struct completion_hook *hook, struct endpoint *endpoint,
+		   const struct fi_cq_err_entry *result)
+{
+	struct flight *flight = container_of(hook, struct flight, hook);
+	struct group *group = flight->group;
+	int error = result ? -result->err : -FI_ECANCELED;
+
+	if (error == -FI_ETRUNC || (!error && (result->flags & FI_RECV) &&
+				    (uint32_t)result->data != current_job(group)->signature))
+		error = -FI_EINVAL;
+	if (error)
+		note_failure(group, error, flight->partner);
+	if (--group->flights_pending == 0 || error)
+		wake(group);
+}
+
+/* Only a connection tells of a death, and one that was lost may have taken messages with it. */
+static void watch_sender(struct group *group, struct peer *peer)
+{
+	if (peer->lost_at > group->started_at)
+		receive_fail_collective(peer, -FI_ECONNRESET);
+	else
+		peer_connect(peer);
+}
+
+static void launch(struct group *group, const struct job *job, const struct step *step)
+{
+	const struct roster *roster = &group->roster;
+	struct flight *flight = &group->flights[group->flights_used++];
+	size_t partner = partner_of(group, job, step), pending = group->flights_pending++;
+	bool sends = step->kind == STEP_SEND;
+	struct peer *peer = peer_of(group, partner);
+	struct request request = {
+		.flags = FI_COLLECTIVE | COMPLETE_BY_HOOK |
+			 (sends ? FI_SEND | FI_REMOTE_CQ_DATA : FI_RECV),
+		.context = &flight->hook,
+		.address = roster->members[partner].address,
+		.tag = tag_for(group, sends ? partner : roster->self),
+		.data = (uint64_t)roster->self << NUMBER_SHIFT | job->signature,
+		.iov = &(struct iovec){ sends ? (void *)step->from : step->to, step->length },
+		.count = 1,
+		.length = step->length,
+	};
+	int error;
+
+	assert(group->flights_used <= PLAN_WINDOW);
+	*flight = (struct flight){ { landed }, group, partner };
+	error = peer ? request_start(group->context, &request) : -FI_EADDRNOTAVAIL;
+	if (error) {
+		group->flights_pending--;
+		note_failure(group, error, partner);
+	} else if (!sends && group->flights_pending > pending) {
+		watch_sender(group, peer);
+	}
+}
+
+/* Takes all the steps that it can. Returns true at the end of the plan. */
+static bool run(struct group *group, struct job *job)
+{
+	for (; job->next_step < job->plan.count && !group->error; job->next_step++) {
+		const struct step *step = &job->plan.steps[job->next_step];
+
+		if (step->kind == STEP_SEND || step->kind == STEP_RECEIVE) {
+			launch(group, job, step);
+			continue;
+		}
+		if (group->flights_pending)
+			return false;
+		group->flights_used = 0;
+		plan_compute(&job->plan, step);
+	}
+	return !group->error;
+}
+
+static void ignore_outcome(struct completion_hook *hook, struct endpoint *endpoint,
+			   const struct fi_cq_err_entry *result)
+{
+}
+
+static void send_alarm(struct group *group, size_t number)
+{
+	static const struct completion_hook unheeded = { ignore_outcome };
+
+	if (number == group->roster.self || !peer_of(group, number))
+		return;
+	request_start(group->context,
+		      &(struct request){ .flags = FI_COLLECTIVE | FI_SEND | FI_REMOTE_CQ_DATA |
+						  COMPLETE_BY_HOOK,
+					 .context = (void *)&unheeded,
+					 .address = group->roster.members[number].address,
+					 .tag = tag_for(group, number) | ALARM,
+					 .data = (uint64_t)group->culprit << NUMBER_SHIFT |
+						 (uint32_t)-group->error });
+}
+
+static void alarm_once(struct group *group, size_t number)
+{
+	struct member *member = &group->roster.members[number];
+
+	if (!member->alarmed)
+		send_alarm(group, number);
+	member->alarmed = true;
+}
+
+static void cancel_receives(struct group *group)
+{
+	struct context *context = group->context;
+
+	for (size_t i = 0; i < group->flights_used; i++)
+		receive_cancel(&context->endpoint, context->queue, &group->flights[i].hook);
+	receive_cancel(&context->endpoint, context->queue, &group->listener);
+}
+
+/*
+ * Alarms spread by powers of two in both directions, which gets them around the dead. Members that
+ * have finished and left pass nothing on, so those that wait for this one are told directly.
+ */
+static void raise_alarm(struct group *group)
+{
+	const struct job *job = current_job(group);
+	size_t self = group->roster.self, count = group->roster.count;
+
+	group->alarmed = true;
+	cancel_receives(group);
+	for (size_t distance = 1; distance < count; distance *= 2) {
+		alarm_once(group, (self + distance) % count);
+		alarm_once(group, (self + count - distance) % count);
+	}
+	for (size_t i = 0; job && i < job->plan.count; i++) {
+		if (job->plan.steps[i].kind == STEP_SEND)
+			alarm_once(group, partner_of(group, job, &job->plan.steps[i]));
+	}
+}
+
+static void heard(struct completion_hook *hook, struct endpoint *endpoint,
+		  const struct fi_cq_err_entry *result)
+{
+	struct group *group = container_of(hook, struct group, listener);
+	size_t number;
+
+	group->listening = false;
+	wake(group);
+	if (!result || !(result->flags & FI_REMOTE_CQ_DATA))
+		return;
+	number = min_size(result->data >> NUMBER_SHIFT, group->roster.count - 1);
+	if (result->tag & ALARM)
+		note_failure(group, wire_error((uint32_t)result->data), number);
+	else
+		group->straggler = number;
+}
+
+static void listen_for_alarm(struct group *group)
+{
+	int error;
+
+	group->listening = true;
+	error = request_start(
+		group->context,
+		&(struct request){ .flags = FI_COLLECTIVE | FI_RECV | COMPLETE_BY_HOOK,
+				   .context = &group->listener,
+				   .address = FI_ADDR_UNSPEC,
+				   .tag = tag_for(group, group->roster.self) | ALARM,
+				   .ignore = group->alarmed ? ALARM : 0 });
+	if (error)
+		note_failure(group, error, group->roster.self);
+}
+
+/* Returns the size of the sentence, with its terminator. */
+static size_t explain(struct group *group, const struct job *job, char *text, size_t size)
+{
+	const struct peer *peer = peer_of(group, group->culprit);
+	const char *why = fi_strerror(-group->error);
+	char name[ADDRESS_MAX];
+	int length;
+
+	if (group->error == -FI_EINVAL)
+		why = job->is_join ? "the members' sets are in different orders"
+				   : "the members called different collectives, or with different "
+				     "counts, datatypes, operations or roots";
+	else if (group->error == -FI_ECANCELED)
+		why = "it closed the group with a call unfinished";
+	length = snprintf(text, size, "the group broke at rank %u (%s): %s",
+			  group->roster.members[group->culprit].rank,
+			  peer ? peer_describe(peer, name, sizeof(name)) : "removed from the AV",
+			  why);
+	return min_size((size_t)length + 1, size);
+}
+
+static void report(struct group *group, const struct job *job)
+{
+	struct endpoint *endpoint = &group->context->endpoint;
+	struct fi_cq_err_entry result = { .op_context = job->context,
+					  .flags = FI_COLLECTIVE | FI_SEND,
+					  .err = -group->error,
+					  .src_addr = FI_ADDR_NOTAVAIL };
+	char text[OFFER_ERROR_DATA_SIZE];
+
+	if (group->error) {
+		result.prov_errno = result.err | ERROR_HAS_TEXT;
+		result.err_data = text;
+		result.err_data_size = explain(group, job, text, sizeof(text));
+		result.src_addr = group->roster.members[group->culprit].address;
+	}
+	if (!job->is_join)
+		endpoint_report(endpoint, job->flags, &result);
+	else if (!group->error)
+		eq_write_event(endpoint->eq, FI_JOIN_COMPLETE, &group->fid.fid, job->context, 0);
+	else if (!group->closed)
+		eq_write_error(endpoint->eq,
+			       &(struct fi_eq_err_entry){
+				       &group->fid.fid, job->context, result.src_addr, result.err,
+				       result.prov_errno, text, result.err_data_size });
+}
+
+static void finish(struct group *group, struct job *job)
+{
+	group->joined |= !group->error;
+	group->job_count--;
+	report(group, job);
+	job_free(job);
+}
+
+static void advance(struct task *task)
+{
+	struct group *group = container_of(task, struct group, task);
+	struct job *job;
+
+	if (group->stopped)
+		return;
+	if (!group->listening && !group->error && group->roster.self != ROSTER_NONE)
+		listen_for_alarm(group);
+	while ((job = current_job(group)) && run(group, job))
+		finish(group, job);
+	if (group->error && !group->alarmed)
+		raise_alarm(group);
+	while (group->error && (group->straggler != ROSTER_NONE || !group->listening)) {
+		if (group->straggler != ROSTER_NONE)
+			send_alarm(group, group->straggler);
+		group->straggler = ROSTER_NONE;
+		if (!group->listening)
+			listen_for_alarm(group);
+	}
+	/* The application gets its buffers back only when no transfer can touch them. */
+	while (group->error && !group->flights_pending && (job = current_job(group)))
+		finish(group, job);
+}
+
+/* A digest of all on which the members must agree. */
+static uint32_t sign(struct group *group, const struct call *call)
+{
+	uint64_t words[] = { group->sequence++, group->roster.order, call->kind, call->datatype,
+			     call->op,		call->count,	     call->root };
+	uint64_t digest = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		digest = hash_word(digest + words[i] + 1);
+	return (uint32_t)digest;
+}
+
+void group_submit(struct group *group, struct job *job)
+{
+	job->signature = sign(group, &job->plan.call);
+	list_append(&group->jobs, &job->entry);
+	group->job_count++;
+	advance(&group->task);
+}
+
+void group_start(struct group *group, struct job *join)
+{
+	list_init(&group->jobs);
+	task_init(&group->task, advance);
+	group->listener.done = heard;
+	group->straggler = ROSTER_NONE;
+	group->started_at = group->context->endpoint.worker->clock();
+	join->is_join = true;
+	group_submit(group, join);
+}
+
+bool group_close(struct group *group)
+{
+	group->closed = true;
+	if (group->job_count)
+		note_failure(group, -FI_ECANCELED, group->roster.self);
+	advance(&group->task);
+	if (group->error)
+		return false;
+	group_stop(group);
+	return !group->listening;
+}
+
+void group_stop(struct group *group)
+{
+	group->stopped = true;
+	cancel_receives(group);
+}
+
+void group_destroy(struct group *group)
+{
+	assert(!group->flights_pending);
+	task_cancel(&group->task);
+	list_for_each_safe(&group->jobs, struct job, job, entry)
+		job_free(job);
+	roster_destroy(&group->roster);
+	free(group);
+}

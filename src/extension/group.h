@@ -1,0 +1,88 @@
+/*
+ * A group runs its members' collectives, one after another, as messages in a match queue of their
+ * own. The first failure breaks it for good: the member that meets it raises an alarm, which every
+ * member passes on, and all their calls fail from then on.
+ *
+ * Everything here is called inside the endpoint's worker.
+ */
+#ifndef WEFT_EXTENSION_GROUP_H
+#define WEFT_EXTENSION_GROUP_H
+
+#include "extension/plan.h"
+#include "extension/roster.h"
+#include "protocol/context.h"
+
+/* One call of the application, or the join. */
+struct job {
+	struct list entry;
+	struct plan plan;
+	size_t next_step;
+	bool is_join; /* its ranks are the roster's numbers, and it reports to the EQ */
+	uint32_t signature;
+	uint64_t flags;
+	void *context;
+};
+
+/* A send or receive that is under way. */
+struct flight {
+	struct completion_hook hook;
+	struct group *group;
+	size_t partner;
+};
+
+struct group {
+	struct fid_mc fid;
+	struct context *context;
+	struct roster roster;
+	uint64_t id; /* the same at every member */
+	uint64_t started_at;
+
+	struct list jobs; /* the first is running */
+	size_t job_count;
+	uint64_t sequence;
+	struct flight flights[PLAN_WINDOW];
+	size_t flights_used;
+	size_t flights_pending;
+	struct task task;
+
+	/* The receive for alarms, which in a broken group discards every message. */
+	struct completion_hook listener;
+	bool listening;
+	size_t straggler; /* a member that has yet to learn of the failure, or ROSTER_NONE */
+
+	bool joined;
+	bool closed; /* by the application */
+	bool stopped;
+	bool alarmed;
+	int error;
+	size_t culprit;
+
+	/* The endpoint's. */
+	struct list entry;
+	struct hash_node node;
+	atomic_bool driven_by_eq;
+};
+
+/* Takes a zeroed group with its context, roster and id. It then runs `join`, which it owns. */
+void group_start(struct group *group, struct job *join);
+
+/* Takes the job over. */
+void group_submit(struct group *group, struct job *job);
+
+/*
+ * Fails what is unfinished. Returns true if the group may be destroyed. A broken one must stay for
+ * as long as its endpoint, because other members' sends may be waiting to be discarded.
+ */
+bool group_close(struct group *group);
+
+/* For an endpoint that is closing: posts nothing more, and reports nothing more. */
+void group_stop(struct group *group);
+
+/* After that, once the port has let go of its transfers. */
+void group_destroy(struct group *group);
+
+/* NULL without memory. */
+struct job *job_new(const struct call *call, uint64_t flags, void *context);
+void job_free(struct job *job);
+
+#endif

@@ -1,0 +1,63 @@
+/*
+ * The algorithms of the collectives. A plan is one member's part in one call, as a list of steps.
+ * Making it touches no buffer and knows nothing of endpoints.
+ *
+ * Sends and receives start without waiting; every other step first waits for all that have
+ * started. Two members list their messages to each other in the same order and with the same
+ * lengths. No member's plan can end before every member has begun.
+ */
+#ifndef WEFT_EXTENSION_PLAN_H
+#define WEFT_EXTENSION_PLAN_H
+
+#include "base/arithmetic.h"
+
+#define PLAN_MEMBER_LIMIT ((size_t)1 << 24)
+/* The most sends and receives that are under way at once. */
+#define PLAN_WINDOW 32
+
+/* A collective as the application called it, with ranks for addresses. */
+struct call {
+	enum fi_collective_op kind;
+	enum fi_datatype datatype;
+	enum fi_op op;
+	size_t count; /* of one slice, where there are slices */
+	const void *input;
+	void *output;
+	size_t root;
+	size_t rank;
+	size_t members;
+};
+
+enum step_kind {
+	STEP_SEND,
+	STEP_RECEIVE,
+	STEP_WAIT,
+	STEP_COPY, /* the two may overlap */
+	STEP_REDUCE,
+};
+
+struct step {
+	enum step_kind kind;
+	unsigned int partner;
+	char *to;
+	const char *from;
+	size_t length;
+};
+
+struct plan {
+	struct call call;
+	struct step *steps; /* the last one waits */
+	size_t count;
+	size_t capacity;
+	char *scratch;
+	bool failed;
+};
+
+/* Takes a valid call. Returns 0 or -FI_ENOMEM; either way, plan_free() follows. */
+int plan_make(struct plan *plan, const struct call *call);
+void plan_free(struct plan *plan);
+
+/* Carries out a step that is no send or receive. */
+void plan_compute(const struct plan *plan, const struct step *step);
+
+#endif
