@@ -3,6 +3,7 @@
 
 #include "extension/collective.h"
 #include "extension/deferred.h"
+#include "extension/foreign.h"
 #include "object/endpoint_options.h"
 #include "object/mr.h"
 #include "object/sets.h"
@@ -96,13 +97,13 @@ static struct fi_ops domain_fid_ops = { FID_OPS_BASE, .close = domain_close, .bi
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(domain_ops),
 	.av_open = av_open,
-	.cq_open = cq_open,
+	.cq_open = foreign_cq_open,
 	.endpoint = open_endpoint,
 	.scalable_ep = open_scalable,
-	.cntr_open = counter_open,
+	.cntr_open = foreign_counter_open,
 	.poll_open = poll_set_open,
 	.stx_ctx = shared_tx_open,
-	.srx_ctx = shared_receiver_open,
+	.srx_ctx = foreign_receiver_open,
 	.query_atomic = atomic_query,
 	.endpoint2 = open_endpoint_with_flags,
 	.query_collective = collective_query,
@@ -118,6 +119,9 @@ static int open_domain(struct fid_fabric *fid, struct fi_info *info, struct fid_
 static int open_domain_with_flags(struct fid_fabric *fid, struct fi_info *info,
 				  struct fid_domain **result, uint64_t flags, void *context)
 {
+	if (flags & FI_PEER)
+		return refuse(container_of(fid, struct fabric, fid)->provider, FI_LOG_DOMAIN,
+			      -FI_EINVAL, "only CQs, counters and receive contexts take FI_PEER\n");
 	return flags ? -FI_ENOSYS : open_domain(fid, info, result, context);
 }
 

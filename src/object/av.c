@@ -81,6 +81,28 @@ bool av_has(struct av *av, const void *address, size_t size)
 	return found;
 }
 
+void av_watch(struct domain *domain, struct av_watcher *watcher)
+{
+	lock_take(&domain->followers_lock);
+	list_append(&domain->av_watchers, &watcher->entry);
+	lock_release(&domain->followers_lock);
+}
+
+void av_unwatch(struct domain *domain, struct av_watcher *watcher)
+{
+	lock_take(&domain->followers_lock);
+	list_remove(&watcher->entry);
+	lock_release(&domain->followers_lock);
+}
+
+static void tell_watchers(struct domain *domain)
+{
+	lock_take(&domain->followers_lock);
+	list_for_each(&domain->av_watchers, struct av_watcher, watcher, entry)
+		watcher->changed(watcher);
+	lock_release(&domain->followers_lock);
+}
+
 void av_add_view(struct av *av, struct av_view *view)
 {
 	lock_take(&av->lock);
@@ -196,6 +218,7 @@ static int end_insertion(const struct insertion *insertion)
 {
 	struct av *av = insertion->av;
 
+	tell_watchers(av->domain);
 	if (!(av->flags & FI_EVENT))
 		return insertion->inserted;
 	return eq_write_event(av->eq, FI_AV_COMPLETE, &av->fid.fid, insertion->context,
@@ -382,6 +405,7 @@ static int av_set_user_id(struct fid_av *fid, fi_addr_t address, fi_addr_t id, u
 			: refuse_index(av, address);
 	spoil_views(av);
 	lock_release(&av->lock);
+	tell_watchers(av->domain);
 	return error;
 }
 

@@ -18,6 +18,12 @@ struct av_view {
 	struct list entry;
 };
 
+/* Hears, outside any worker, that an address in one of a domain's AVs has a new source. */
+struct av_watcher {
+	struct list entry;
+	void (*changed)(struct av_watcher *watcher);
+};
+
 struct av {
 	struct fid_av fid;
 	struct domain *domain;
@@ -44,6 +50,9 @@ size_t av_address(struct av *av, fi_addr_t index, void *address);
 fi_addr_t av_source(struct av *av, const void *address, size_t size);
 
 bool av_has(struct av *av, const void *address, size_t size);
+
+void av_watch(struct domain *domain, struct av_watcher *watcher);
+void av_unwatch(struct domain *domain, struct av_watcher *watcher);
 
 void av_add_view(struct av *av, struct av_view *view);
 void av_remove_view(struct av *av, struct av_view *view);

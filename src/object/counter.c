@@ -30,6 +30,9 @@ void counter_count(struct counter *counter, struct worker *worker, size_t length
 	_Atomic uint64_t *value = failed ? &counter->errors : &counter->value;
 	uint64_t step = counter->counts_bytes && !failed ? length : 1;
 
+	if (unlikely(counter->foreign))
+		(failed ? counter->foreign->owner_ops->incerr
+			: counter->foreign->owner_ops->inc)(counter->foreign);
 	if (counter->domain->shared)
 		atomic_fetch_add(value, step);
 	else

@@ -2,6 +2,8 @@
 #ifndef WEFT_OBJECT_COUNTER_H
 #define WEFT_OBJECT_COUNTER_H
 
+#include <rdma/providers/fi_peer.h>
+
 #include "object/fabric.h"
 
 struct counter {
@@ -11,6 +13,7 @@ struct counter {
 	_Atomic uint64_t errors;
 	/* The lowest threshold that an operation waits for, or UINT64_MAX. */
 	_Atomic uint64_t trigger_at;
+	struct fid_peer_cntr *foreign; /* with FI_PEER: counts too */
 	bool counts_bytes;
 	atomic_bool drives_domain;
 	struct domain *domain;

@@ -64,11 +64,26 @@ static bool grow(struct cq *cq)
 	return true;
 }
 
+static void check_handed_over(const struct cq *cq, ssize_t result)
+{
+	if (result < 0)
+		log_warn(cq->domain->provider, FI_LOG_CQ,
+			 "a completion is lost, since the CQ's owner refused it: %s\n",
+			 fi_strerror((int)-result));
+}
+
 void cq_write_slowly(struct cq *cq, struct worker *worker, const struct completion *completion)
 {
 	size_t tail = load(&cq->tail);
 
-	if (worker == cq->owner && (tail - load(&cq->head) <= cq->mask || grow(cq))) {
+	if (cq->foreign) {
+		const struct fi_cq_tagged_entry *entry = &completion->entry;
+
+		check_handed_over(cq,
+				  cq->foreign->owner_ops->write(
+					  cq->foreign, entry->op_context, entry->flags, entry->len,
+					  entry->buf, entry->data, entry->tag, completion->source));
+	} else if (worker == cq->owner && (tail - load(&cq->head) <= cq->mask || grow(cq))) {
 		cq->ring[tail & cq->mask] = *completion;
 		atomic_store_explicit(&cq->tail, tail + 1, memory_order_relaxed);
 	} else {
@@ -82,7 +97,10 @@ void cq_write_slowly(struct cq *cq, struct worker *worker, const struct completi
 
 void cq_write_error(struct cq *cq, struct worker *worker, const struct fi_cq_err_entry *error)
 {
-	put_aside(cq, error);
+	if (cq->foreign)
+		check_handed_over(cq, cq->foreign->owner_ops->writeerr(cq->foreign, error));
+	else
+		put_aside(cq, error);
 	waitable_notify(&cq->wait);
 }
 
@@ -290,8 +308,8 @@ static int cq_signal(struct fid_cq *fid)
 	return 0;
 }
 
-static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *data, char *buffer,
-			       size_t size)
+const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *data, char *buffer,
+			size_t size)
 {
 	return error_describe(prov_errno, data, buffer, size);
 }
@@ -354,7 +372,7 @@ static int check_attributes(const struct domain *domain, const struct fi_cq_attr
 			      "wait_cond %d is no wait condition\n", (int)attr->wait_cond);
 	if (attr->flags & ~FI_AFFINITY)
 		return refuse(domain->provider, FI_LOG_CQ, -FI_EINVAL,
-			      "the only flag of a CQ is FI_AFFINITY\n");
+			      "a CQ's flags can be FI_AFFINITY and FI_PEER\n");
 	return 0;
 }
 
@@ -388,6 +406,7 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
 	cq->mask = INITIAL_ENTRIES - 1;
 	cq->entry_size = entry_sizes[attr->format];
+	cq->writes_slowly = cq->wait.can_sleep;
 	cq->domain = domain;
 	lock_init(&cq->aside_lock, domain->shared);
 	list_init(&cq->aside);

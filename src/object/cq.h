@@ -6,6 +6,8 @@
 #ifndef WEFT_OBJECT_CQ_H
 #define WEFT_OBJECT_CQ_H
 
+#include <rdma/providers/fi_peer.h>
+
 #include "object/fabric.h"
 
 struct completion {
@@ -24,9 +26,11 @@ struct cq {
 	atomic_size_t aside_count; /* written under aside_lock; read as a hint */
 	size_t entry_size;
 	unsigned int reads_without_progress;
+	bool writes_slowly; /* a reader may be asleep, or it is foreign */
 	struct domain *domain;
 	struct waitable wait;
 
+	struct fid_peer_cq *foreign; /* with FI_PEER: takes every completion */
 	struct lock aside_lock;
 	struct list aside;
 	struct cq_aside *last_error; /* holds the err_data that the application was last shown */
@@ -47,7 +51,7 @@ static inline void cq_write(struct cq *cq, struct worker *worker, struct complet
 
 	if (unlikely(worker != atomic_load_explicit(&cq->owner, memory_order_relaxed) ||
 		     tail - atomic_load_explicit(&cq->head, memory_order_relaxed) > cq->mask ||
-		     cq->wait.can_sleep)) {
+		     cq->writes_slowly)) {
 		struct completion copy = completion;
 
 		cq_write_slowly(cq, worker, &copy);
@@ -59,5 +63,8 @@ static inline void cq_write(struct cq *cq, struct worker *worker, struct complet
 
 /* `err` is positive. err_data is copied; text there is what fi_cq_strerror shows. */
 void cq_write_error(struct cq *cq, struct worker *worker, const struct fi_cq_err_entry *error);
+
+const char *cq_strerror(struct fid_cq *cq, int prov_errno, const void *data, char *buffer,
+			size_t size);
 
 #endif

@@ -148,7 +148,8 @@ static bool wants_thread(const struct fabric *fabric, const struct fi_info *info
 {
 	if (info->domain_attr->data_progress == FI_PROGRESS_AUTO)
 		return true;
-	return fabric->transport->needs_thread &&
+	/* An owner drives its peer, and its callbacks expect no other thread. */
+	return fabric->transport->needs_thread && !(info->caps & FI_PEER) &&
 	       !(info->ep_attr && info->ep_attr->type == FI_EP_DGRAM) &&
 	       setting_bool(fabric->provider, "progress_thread", true);
 }
@@ -180,6 +181,7 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 	lock_init(&domain->lock, true);
 	lock_init(&domain->followers_lock, domain->shared);
 	list_init(&domain->followers);
+	list_init(&domain->av_watchers);
 	hash_init(&domain->regions);
 	list_init(&domain->triggered);
 	error = waitable_init(&domain->all, fabric,

@@ -38,6 +38,7 @@ struct domain {
 	struct worker *worker;	    /* under FI_THREAD_DOMAIN, the only one */
 	struct waitable all;	    /* drives every worker; the progress thread sleeps on it */
 	struct list followers;	    /* waitables that do the same, under followers_lock */
+	struct list av_watchers;    /* under the same lock */
 	struct lock followers_lock; /* comes before every other lock */
 	pthread_t thread;
 	atomic_bool attended; /* a hint: the application has polled since the thread last looked */

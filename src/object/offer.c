@@ -13,7 +13,7 @@
 /* What makes sense only with an address vector. */
 #define UNCONNECTED_CAPS                                                                           \
 	(FI_DIRECTED_RECV | FI_TAGGED_DIRECTED_RECV | FI_EXACT_DIRECTED_RECV | FI_SOURCE |         \
-	 FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_SHARED_AV | FI_AV_USER_ID | FI_COLLECTIVE)
+	 FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_SHARED_AV | FI_AV_USER_ID | FI_COLLECTIVE | FI_PEER)
 
 #define EVERY_ORDER                                                                                \
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_WAS | \

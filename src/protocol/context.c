@@ -132,6 +132,8 @@ int station_bind(struct endpoint *endpoint, struct fid *fid, uint64_t flags)
 	station->shared = shared;
 	station->context.queue = station->port.receivers[0].queue = &shared->queue;
 	station->port.twins = &shared->twins;
+	if (shared->queue.foreign)
+		keep_direction(&station->context, FI_SEND);
 	endpoint->worker = shared->context.endpoint.worker;
 	worker_hold(endpoint->worker);
 	return 0;

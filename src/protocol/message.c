@@ -51,6 +51,13 @@ static struct envelope open_envelope(struct channel *channel, const struct frame
 				  length };
 }
 
+static struct foreign_matcher *foreign_matcher_of(const struct envelope *envelope)
+{
+	struct foreign_matcher *foreign = envelope->receiver->queue->foreign;
+
+	return unlikely(foreign) && !(envelope->flags & FI_COLLECTIVE) ? foreign : NULL;
+}
+
 /* Returns false if the channel has failed. *receive is NULL if nothing matches. */
 static bool match(struct channel *channel, const struct envelope *envelope,
 		  struct receive **receive)
@@ -58,13 +65,20 @@ static bool match(struct channel *channel, const struct envelope *envelope,
 	struct matcher *matcher = matcher_of(envelope);
 	struct posted *posted =
 		matcher_find_posted(matcher, envelope->tag, envelope->peer->identity);
+	struct foreign_matcher *foreign = foreign_matcher_of(envelope);
+	int error = 0;
 
-	*receive = posted ? receive_take(container_of(posted, struct receive, posted), matcher,
-					 envelope->length)
-			  : NULL;
-	if (posted && !*receive)
-		link_channel_down(channel, -FI_ENOMEM);
-	return !posted || *receive;
+	*receive = NULL;
+	if (posted) {
+		*receive = receive_take(container_of(posted, struct receive, posted), matcher,
+					envelope->length);
+		error = *receive ? 0 : -FI_ENOMEM;
+	} else if (foreign) {
+		error = foreign->match(foreign, envelope, receive);
+	}
+	if (error)
+		link_channel_down(channel, error);
+	return !error;
 }
 
 static size_t cost(const struct message *message)
@@ -100,9 +114,8 @@ static void refund(struct port *port, size_t bytes)
 	}
 }
 
-/* NULL if the channel has failed. */
-static struct message *keep(struct channel *channel, const struct envelope *envelope,
-			    enum message_state state)
+static struct message *new_message(struct channel *channel, const struct envelope *envelope,
+				   enum message_state state)
 {
 	bool has_payload = state != MESSAGE_OFFERED;
 	size_t size = has_payload ? envelope->length : sizeof(struct kept_offer);
@@ -129,6 +142,18 @@ static struct message *keep(struct channel *channel, const struct envelope *enve
 		charge(channel, cost(message));
 	if (unlikely(channel->state.port->profile))
 		profile_notify(channel->state.port->profile, FI_EVENT_UNEXP_MSG_RECVD, envelope);
+	return message;
+}
+
+/* NULL if the channel has failed. */
+static struct message *keep(struct channel *channel, const struct envelope *envelope,
+			    enum message_state state)
+{
+	struct message *message = new_message(channel, envelope, state);
+	struct foreign_matcher *foreign = foreign_matcher_of(envelope);
+
+	if (foreign)
+		foreign->hold(foreign, message);
 	return message;
 }
 

@@ -22,6 +22,8 @@ void queue_destroy(struct queue *queue)
 		matcher_destroy(&queue->matchers[kind]);
 	pool_destroy(&queue->receives);
 	hash_destroy(&queue->claims);
+	if (queue->foreign)
+		queue->foreign->destroy(queue->foreign);
 }
 
 static bool is_posted(const struct receive *receive)

@@ -7,6 +7,16 @@
 
 struct request;
 
+/* Another provider's receives, which take the place of a queue's untagged and tagged ones. */
+struct foreign_matcher {
+	/* Returns 0, with a receive that is not posted or with NULL; or a negative error. */
+	int (*match)(struct foreign_matcher *matcher, const struct envelope *envelope,
+		     struct receive **receive);
+	/* Follows a match that gave NULL. The message is NULL if it could not be kept. */
+	void (*hold)(struct foreign_matcher *matcher, struct message *message);
+	void (*destroy)(struct foreign_matcher *matcher);
+};
+
 /* The queues of one receive context, shared or not. */
 struct queue {
 	struct matcher matchers[QUEUE_KINDS];
@@ -14,6 +24,7 @@ struct queue {
 	/* Messages set aside by FI_CLAIM, by their claim's context. */
 	struct hash claims;
 	struct list claimed;
+	struct foreign_matcher *foreign;
 };
 
 struct receive {

@@ -75,8 +75,7 @@ int shared_receiver_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr,
 
 	if (!result || !info.ep_attr)
 		return -FI_EINVAL;
-	if (!domain_has_link_for(domain, info.ep_attr->type) ||
-	    (attr && (attr->op_flags & FI_PEER)))
+	if (!domain_has_link_for(domain, info.ep_attr->type))
 		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_ENOSYS,
 			      "this type of endpoint has no shared receive contexts\n");
 	if (attr) {
