@@ -30,7 +30,7 @@ struct collectives {
 	struct hash open_groups; /* by address, mixed without loss */
 	fi_addr_t next_address;
 	struct list tallies;
-	struct hash tally_table; /* by the roster's digest */
+	struct hash tally_table; /* by the lineup's digest */
 };
 
 /* The number of joins with the same members, which tells their groups apart without a message. */
@@ -121,20 +121,20 @@ static int start_join(struct group *group, void *user_context)
 {
 	struct endpoint *endpoint = &group->context->endpoint;
 	struct collectives *collectives = collectives_of(endpoint);
-	const struct roster *roster = &group->roster;
-	bool member = roster->self != ROSTER_NONE;
+	const struct lineup *lineup = &group->lineup;
+	bool member = lineup->self != LINEUP_NONE;
 	struct job *job = job_new(&(struct call){ .kind = FI_BARRIER,
-						  .rank = member ? roster->self : 0,
-						  .members = member ? roster->count : 1 },
+						  .rank = member ? lineup->self : 0,
+						  .members = member ? lineup->count : 1 },
 				  0, user_context);
 	struct tally *tally;
 
 	if (!job)
 		return -FI_ENOMEM;
 	worker_enter(endpoint->worker);
-	tally = get_tally(collectives, roster->digest);
+	tally = get_tally(collectives, lineup->digest);
 	if (tally) {
-		group->id = hash_word(roster->digest + tally->joins++);
+		group->id = hash_word(lineup->digest + tally->joins++);
 		group->fid.fi_addr = collectives->next_address++;
 		hash_insert(&collectives->open_groups, &group->node, hash_word(group->fid.fi_addr));
 		list_append(&collectives->groups, &group->entry);
@@ -166,16 +166,16 @@ static int check_join(const struct endpoint *endpoint, const struct fi_collectiv
 	return 0;
 }
 
-static int fill_roster(struct group *group, const struct fi_collective_addr *wanted)
+static int fill_lineup(struct group *group, const struct fi_collective_addr *wanted)
 {
 	const struct av_set *set = container_of(wanted->set, struct av_set, fid);
 	const struct link *link = group->context->port->link;
 	bool has_parent =
 		wanted->coll_addr != FI_ADDR_NOTAVAIL && wanted->coll_addr != av_set_address(set);
-	int error = roster_init(&group->roster, set, link->name, link->name_size);
+	int error = lineup_init(&group->lineup, set, link->name, link->name_size);
 
 	/* All of a parent group may take part in forming a subgroup. */
-	if (error || has_parent || group->roster.self != ROSTER_NONE)
+	if (error || has_parent || group->lineup.self != LINEUP_NONE)
 		return error;
 	return invalid(&group->context->endpoint, -FI_EINVAL,
 		       "the set lacks the endpoint's own address, as fi_getname gives it\n");
@@ -194,7 +194,7 @@ static int join(struct fid_ep *ep, const void *address, uint64_t flags, struct f
 		return error ? error : -FI_ENOMEM;
 	group->fid.fid = (struct fid){ FI_CLASS_MC, user_context, &ops };
 	group->context = context;
-	error = fill_roster(group, address);
+	error = fill_lineup(group, address);
 	if (!error)
 		error = let_eq_drive(group);
 	/* Another thread may read the event before this call has returned. */
@@ -204,7 +204,7 @@ static int join(struct fid_ep *ep, const void *address, uint64_t flags, struct f
 	if (error) {
 		*result = NULL;
 		dismiss_eq(group);
-		roster_destroy(&group->roster);
+		lineup_destroy(&group->lineup);
 		free(group);
 	}
 	return error;
@@ -257,21 +257,21 @@ int collective_query(struct fid_domain *fid, enum fi_collective_op kind,
 static int place_in_group(const struct group *group, struct call *call, fi_addr_t root)
 {
 	const struct endpoint *endpoint = &group->context->endpoint;
-	const struct roster *roster = &group->roster;
+	const struct lineup *lineup = &group->lineup;
 	char name[ADDRESS_MAX];
 	size_t number;
 
-	if (roster->self == ROSTER_NONE)
+	if (lineup->self == LINEUP_NONE)
 		return invalid(endpoint, -FI_EINVAL, "the endpoint is no member of this group\n");
-	call->rank = roster->members[roster->self].rank;
-	call->members = roster->count;
+	call->rank = lineup->members[lineup->self].rank;
+	call->members = lineup->count;
 	if (!has_root(call->kind))
 		return 0;
-	number = roster_find(roster, name, av_address(endpoint->av, root, name));
-	if (number == ROSTER_NONE)
+	number = lineup_find(lineup, name, av_address(endpoint->av, root, name));
+	if (number == LINEUP_NONE)
 		return invalid(endpoint, -FI_EINVAL,
 			       "the root, fi_addr %#" PRIx64 ", is no member of the group\n", root);
-	call->root = roster->members[number].rank;
+	call->root = lineup->members[number].rank;
 	return 0;
 }
 

@@ -46,7 +46,7 @@ static struct job *current_job(const struct group *group)
 
 static size_t partner_of(const struct group *group, const struct job *job, const struct step *step)
 {
-	return job->is_join ? step->partner : group->roster.numbers[step->partner];
+	return job->is_join ? step->partner : group->lineup.numbers[step->partner];
 }
 
 /* Endpoints that share a receive context may be members of one group, hence the number. */
@@ -74,7 +74,7 @@ static struct peer *peer_of(struct group *group, size_t number)
 	struct peer *peer;
 	size_t context;
 
-	if (port_route(group->context->port, group->roster.members[number].address, &peer,
+	if (port_route(group->context->port, group->lineup.members[number].address, &peer,
 		       &context))
 		return NULL;
 	/* It has joined, so a refused connection means that it is gone, not that it is late. */
@@ -109,7 +109,7 @@ static void watch_sender(struct group *group, struct peer *peer)
 
 static void launch(struct group *group, const struct job *job, const struct step *step)
 {
-	const struct roster *roster = &group->roster;
+	const struct lineup *lineup = &group->lineup;
 	struct flight *flight = &group->flights[group->flights_used++];
 	size_t partner = partner_of(group, job, step), pending = group->flights_pending++;
 	bool sends = step->kind == STEP_SEND;
@@ -118,9 +118,9 @@ static void launch(struct group *group, const struct job *job, const struct step
 		.flags = FI_COLLECTIVE | COMPLETE_BY_HOOK |
 			 (sends ? FI_SEND | FI_REMOTE_CQ_DATA : FI_RECV),
 		.context = &flight->hook,
-		.address = roster->members[partner].address,
-		.tag = tag_for(group, sends ? partner : roster->self),
-		.data = (uint64_t)roster->self << NUMBER_SHIFT | job->signature,
+		.address = lineup->members[partner].address,
+		.tag = tag_for(group, sends ? partner : lineup->self),
+		.data = (uint64_t)lineup->self << NUMBER_SHIFT | job->signature,
 		.iov = &(struct iovec){ sends ? (void *)step->from : step->to, step->length },
 		.count = 1,
 		.length = step->length,
@@ -165,13 +165,13 @@ static void send_alarm(struct group *group, size_t number)
 {
 	static const struct completion_hook unheeded = { ignore_outcome };
 
-	if (number == group->roster.self || !peer_of(group, number))
+	if (number == group->lineup.self || !peer_of(group, number))
 		return;
 	request_start(group->context,
 		      &(struct request){ .flags = FI_COLLECTIVE | FI_SEND | FI_REMOTE_CQ_DATA |
 						  COMPLETE_BY_HOOK,
 					 .context = (void *)&unheeded,
-					 .address = group->roster.members[number].address,
+					 .address = group->lineup.members[number].address,
 					 .tag = tag_for(group, number) | ALARM,
 					 .data = (uint64_t)group->culprit << NUMBER_SHIFT |
 						 (uint32_t)-group->error });
@@ -179,7 +179,7 @@ static void send_alarm(struct group *group, size_t number)
 
 static void alarm_once(struct group *group, size_t number)
 {
-	struct member *member = &group->roster.members[number];
+	struct member *member = &group->lineup.members[number];
 
 	if (!member->alarmed)
 		send_alarm(group, number);
@@ -202,7 +202,7 @@ static void cancel_receives(struct group *group)
 static void raise_alarm(struct group *group)
 {
 	const struct job *job = current_job(group);
-	size_t self = group->roster.self, count = group->roster.count;
+	size_t self = group->lineup.self, count = group->lineup.count;
 
 	group->alarmed = true;
 	cancel_receives(group);
@@ -226,7 +226,7 @@ static void heard(struct completion_hook *hook, struct endpoint *endpoint,
 	wake(group);
 	if (!result || !(result->flags & FI_REMOTE_CQ_DATA))
 		return;
-	number = min_size(result->data >> NUMBER_SHIFT, group->roster.count - 1);
+	number = min_size(result->data >> NUMBER_SHIFT, group->lineup.count - 1);
 	if (result->tag & ALARM)
 		note_failure(group, wire_error((uint32_t)result->data), number);
 	else
@@ -243,10 +243,10 @@ static void listen_for_alarm(struct group *group)
 		&(struct request){ .flags = FI_COLLECTIVE | FI_RECV | COMPLETE_BY_HOOK,
 				   .context = &group->listener,
 				   .address = FI_ADDR_UNSPEC,
-				   .tag = tag_for(group, group->roster.self) | ALARM,
+				   .tag = tag_for(group, group->lineup.self) | ALARM,
 				   .ignore = group->alarmed ? ALARM : 0 });
 	if (error)
-		note_failure(group, error, group->roster.self);
+		note_failure(group, error, group->lineup.self);
 }
 
 /* Returns the size of the sentence, with its terminator. */
@@ -264,7 +264,7 @@ static size_t explain(struct group *group, const struct job *job, char *text, si
 	else if (group->error == -FI_ECANCELED)
 		why = "it closed the group with a call unfinished";
 	length = snprintf(text, size, "the group broke at rank %u (%s): %s",
-			  group->roster.members[group->culprit].rank,
+			  group->lineup.members[group->culprit].rank,
 			  peer ? peer_describe(peer, name, sizeof(name)) : "removed from the AV",
 			  why);
 	return min_size((size_t)length + 1, size);
@@ -283,7 +283,7 @@ static void report(struct group *group, const struct job *job)
 		result.prov_errno = result.err | ERROR_HAS_TEXT;
 		result.err_data = text;
 		result.err_data_size = explain(group, job, text, sizeof(text));
-		result.src_addr = group->roster.members[group->culprit].address;
+		result.src_addr = group->lineup.members[group->culprit].address;
 	}
 	if (!job->is_join)
 		endpoint_report(endpoint, job->flags, &result);
@@ -311,16 +311,16 @@ static void advance(struct task *task)
 
 	if (group->stopped)
 		return;
-	if (!group->listening && !group->error && group->roster.self != ROSTER_NONE)
+	if (!group->listening && !group->error && group->lineup.self != LINEUP_NONE)
 		listen_for_alarm(group);
 	while ((job = current_job(group)) && run(group, job))
 		finish(group, job);
 	if (group->error && !group->alarmed)
 		raise_alarm(group);
-	while (group->error && (group->straggler != ROSTER_NONE || !group->listening)) {
-		if (group->straggler != ROSTER_NONE)
+	while (group->error && (group->straggler != LINEUP_NONE || !group->listening)) {
+		if (group->straggler != LINEUP_NONE)
 			send_alarm(group, group->straggler);
-		group->straggler = ROSTER_NONE;
+		group->straggler = LINEUP_NONE;
 		if (!group->listening)
 			listen_for_alarm(group);
 	}
@@ -332,7 +332,7 @@ static void advance(struct task *task)
 /* A digest of all on which the members must agree. */
 static uint32_t sign(struct group *group, const struct call *call)
 {
-	uint64_t words[] = { group->sequence++, group->roster.order, call->kind, call->datatype,
+	uint64_t words[] = { group->sequence++, group->lineup.order, call->kind, call->datatype,
 			     call->op,		call->count,	     call->root };
 	uint64_t digest = 0;
 
@@ -354,7 +354,7 @@ void group_start(struct group *group, struct job *join)
 	list_init(&group->jobs);
 	task_init(&group->task, advance);
 	group->listener.done = heard;
-	group->straggler = ROSTER_NONE;
+	group->straggler = LINEUP_NONE;
 	group->started_at = group->context->endpoint.worker->clock();
 	join->is_join = true;
 	group_submit(group, join);
@@ -364,7 +364,7 @@ bool group_close(struct group *group)
 {
 	group->closed = true;
 	if (group->job_count)
-		note_failure(group, -FI_ECANCELED, group->roster.self);
+		note_failure(group, -FI_ECANCELED, group->lineup.self);
 	advance(&group->task);
 	if (group->error)
 		return false;
@@ -384,6 +384,6 @@ void group_destroy(struct group *group)
 	task_cancel(&group->task);
 	list_for_each_safe(&group->jobs, struct job, job, entry)
 		job_free(job);
-	roster_destroy(&group->roster);
+	lineup_destroy(&group->lineup);
 	free(group);
 }

@@ -8,8 +8,8 @@
 #ifndef WEFT_EXTENSION_GROUP_H
 #define WEFT_EXTENSION_GROUP_H
 
+#include "extension/lineup.h"
 #include "extension/plan.h"
-#include "extension/roster.h"
 #include "protocol/context.h"
 
 /* One call of the application, or the join. */
@@ -17,7 +17,7 @@ struct job {
 	struct list entry;
 	struct plan plan;
 	size_t next_step;
-	bool is_join; /* its ranks are the roster's numbers, and it reports to the EQ */
+	bool is_join; /* its ranks are the lineup's numbers, and it reports to the EQ */
 	uint32_t signature;
 	uint64_t flags;
 	void *context;
@@ -33,7 +33,7 @@ struct flight {
 struct group {
 	struct fid_mc fid;
 	struct context *context;
-	struct roster roster;
+	struct lineup lineup;
 	uint64_t id; /* the same at every member */
 	uint64_t started_at;
 
@@ -48,7 +48,7 @@ struct group {
 	/* The receive for alarms, which in a broken group discards every message. */
 	struct completion_hook listener;
 	bool listening;
-	size_t straggler; /* a member that has yet to learn of the failure, or ROSTER_NONE */
+	size_t straggler; /* a member that has yet to learn of the failure, or LINEUP_NONE */
 
 	bool joined;
 	bool closed; /* by the application */
@@ -63,7 +63,7 @@ struct group {
 	atomic_bool driven_by_eq;
 };
 
-/* Takes a zeroed group with its context, roster and id. It then runs `join`, which it owns. */
+/* Takes a zeroed group with its context, lineup and id. It then runs `join`, which it owns. */
 void group_start(struct group *group, struct job *join);
 
 /* Takes the job over. */
