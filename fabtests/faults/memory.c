@@ -1,0 +1,168 @@
+/* What only shm can get wrong: a peer that writes our memory, an empty pool, and idle rings. */
+#include <poll.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "system.h"
+
+#define LARGE (1 * MIB)
+
+/* hear() without progress, which may not happen inside the library. */
+static void wait_for(const struct process *process)
+{
+	struct pollfd stream = { .fd = process->stream, .events = POLLIN };
+	char token;
+
+	EQUAL(poll(&stream, 1, (int)scaled(PATIENCE_MS)), 1);
+	EQUAL(read(process->stream, &token, 1), 1);
+}
+
+/* These stand in for the C library's, so that a case can hold a process just before its copy. */
+static struct process *tell_at_write, *hear_at_write, *hear_at_read;
+
+__attribute__((visibility("default"))) ssize_t
+process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
+		 const struct iovec *remote, unsigned long remote_count, unsigned long flags)
+{
+	if (hear_at_read)
+		wait_for(hear_at_read);
+	hear_at_read = NULL;
+	return syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
+}
+
+__attribute__((visibility("default"))) ssize_t
+process_vm_writev(pid_t pid, const struct iovec *local, unsigned long local_count,
+		  const struct iovec *remote, unsigned long remote_count, unsigned long flags)
+{
+	if (tell_at_write)
+		tell(tell_at_write, "", 1);
+	if (hear_at_write)
+		wait_for(hear_at_write);
+	tell_at_write = hear_at_write = NULL;
+	return syscall(SYS_process_vm_writev, pid, local, local_count, remote, remote_count, flags);
+}
+
+static bool can_read_parent(void)
+{
+	static char token;
+	struct iovec iov = { &token, 1 };
+
+	return process_vm_readv(getppid(), &iov, 1, &iov, 1, 0) == 1;
+}
+
+/* Returns once a child has taken on its half of a message, and stands before the copy. */
+static struct operation *hold_sender_at_its_half(struct process *child)
+{
+	struct operation *receive;
+	struct node *node;
+	bool allowed;
+
+	if (!provider_is("shm"))
+		skip("needs the shm provider");
+	set_number("FI_SHM_CMA", 1);
+	if (in_child(child)) {
+		node = TOWARD(child, .caps = FI_TAGGED);
+		allowed = can_read_parent();
+		tell(child, &allowed, sizeof(allowed));
+		tell_at_write = hear_at_write = child;
+		outcome(SEND(node, .len = LARGE, .seed = 7));
+		tell(child, "", 1);
+		pause();
+	}
+	node = TOWARD(child, .caps = FI_TAGGED);
+	hear(child, &allowed, sizeof(allowed));
+	if (!allowed)
+		skip("the kernel does not let a child read its parent");
+	hear_at_read = child;
+	receive = RECV(node, .len = LARGE);
+	AWAIT(!hear_at_read);
+	CHECK(!receive->done && untouched(receive->buf + LARGE / 2, LARGE / 2));
+	return receive;
+}
+
+TEST(sender_copies_half_of_a_large_message, RDM)
+{
+	struct process child;
+	struct operation *receive = hold_sender_at_its_half(&child);
+
+	tell(&child, "", 1);
+	BROUGHT(receive, LARGE, 7);
+	kill_child(&child);
+}
+
+TEST(sender_killed_before_its_half_fails_the_receive, RDM)
+{
+	struct process child;
+	struct operation *receive = hold_sender_at_its_half(&child);
+
+	kill_child(&child);
+	PEER_ERROR(outcome(receive));
+}
+
+TEST(sender_stopped_before_its_half_writes_nothing_after_a_close, RDM)
+{
+	struct process child;
+	struct operation *receive = hold_sender_at_its_half(&child);
+	const uint8_t *buffer = receive->buf;
+	char token;
+
+	close_node(receive->node);
+	tell(&child, "", 1);
+	hear(&child, &token, 1);
+	CHECK(untouched(buffer + LARGE / 2, LARGE / 2));
+	kill_child(&child);
+}
+
+TEST(stalled_peers_with_the_whole_pool_hold_up_no_other, RDM)
+{
+	struct operation *sends[4], *receives[4];
+	struct node *sender, *other;
+
+	if (!provider_is("shm"))
+		skip("needs the shm provider");
+	set_number("FI_WEFT_EAGER_SIZE", 2 * LARGE);
+	sender = NODE(.caps = FI_TAGGED);
+	for (size_t i = 0; i < COUNT(sends); i++) {
+		struct node *peer = NODE(.caps = FI_TAGGED);
+		fi_addr_t address = insert(sender, &peer->name);
+
+		EXCHANGE(sender, peer, .len = 8, .peer = address);
+		receives[i] = RECV(peer, .len = LARGE);
+		peer->paused = true;
+		sends[i] = SEND(sender, .len = LARGE, .peer = address);
+	}
+	other = NODE(.caps = FI_TAGGED);
+	EXCHANGE(sender, other, .len = LARGE, .peer = insert(sender, &other->name));
+	for (size_t i = 0; i < COUNT(sends); i++) {
+		receives[i]->node->paused = false;
+		DELIVERED(sends[i], receives[i]);
+	}
+}
+
+/* More peers than are polled or get large rings, with pauses in which their rings go cold. */
+TEST(many_peers_take_turns_at_every_size, RDM)
+{
+	static const size_t sizes[] = { 0, 8, 40, 41, 1000, 4096, 4400, 9000, 20000, 70000 };
+	struct node *hub, *peers[24];
+	uint64_t state = config.seed;
+
+	if (!provider_is("shm"))
+		skip("needs the shm provider");
+	hub = NODE(.caps = FI_TAGGED);
+	for (size_t i = 0; i < COUNT(peers); i++) {
+		peers[i] = NODE(.caps = FI_TAGGED);
+		insert(peers[i], &hub->name);
+		insert(hub, &peers[i]->name);
+	}
+	for (int round = 0; round < 2000; round++) {
+		size_t peer = next_random(&state) % COUNT(peers);
+
+		trying("round %d", round);
+		EXCHANGE(hub, peers[peer], .len = sizes[next_random(&state) % COUNT(sizes)],
+			 .peer = peer);
+		EXCHANGE(peers[peer], hub, .len = sizes[next_random(&state) % COUNT(sizes)]);
+		if (round % 400 == 0)
+			idle(30);
+	}
+}
