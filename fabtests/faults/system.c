@@ -21,7 +21,8 @@ bool runs_over_ip(void)
 
 bool sees_hang_ups(void)
 {
-	return provider_is("shm") || provider_is("tcp") || provider_is("lnx");
+	return provider_is("shm") || provider_is("tcp") || provider_is("lnx") ||
+	       provider_is("verbs");
 }
 
 void shorten_timeouts(void)
