@@ -209,7 +209,10 @@ void port_drain(struct port *port, const struct endpoint *endpoint)
 		if (worker_progress_fully(worker)) {
 			pause.tv_nsec = MICROSECOND;
 		} else {
+			/* A thread that waits to enter may be the one that serves our peer. */
+			worker_leave(worker);
 			nanosleep(&pause, NULL);
+			worker_enter(worker);
 			pause.tv_nsec =
 				(long)min_size(2 * (size_t)pause.tv_nsec, LONGEST_DRAIN_PAUSE);
 		}

@@ -96,7 +96,10 @@ void port_close_link(struct port *port);
 
 int port_start(struct port *port, struct worker *worker);
 
-/* Waits, for at most the linger time, until what `endpoint`, or anyone if NULL, sent has left. */
+/*
+ * Waits, for at most the linger time, until what `endpoint`, or anyone if NULL, sent has left.
+ * Other threads may enter the worker meanwhile.
+ */
 void port_drain(struct port *port, const struct endpoint *endpoint);
 
 /* Fails all that still uses the memory of one of the port's contexts. */
