@@ -171,6 +171,31 @@ TEST(thread_own_endpoints_in_one_domain, RDM)
 	}
 }
 
+static void close_with_a_send_unmatched(struct task *task)
+{
+	struct node *x = open_sibling(task->pair.a);
+
+	SEND(x, .len = 8 * MIB, .seed = 1, .peer = insert(x, &task->pair.b->name));
+	close_nodes();
+}
+
+/* The progress thread visits every endpoint, and must not be stuck at one that lingers. */
+TEST(thread_that_lingers_does_not_hold_up_the_domain, RDM)
+{
+	struct task task = { .run = close_with_a_send_unmatched };
+
+	set_number("FI_WEFT_LINGER_MS", scaled(PATIENCE_MS));
+	set_number("FI_WEFT_EAGER_SIZE", 0);
+	task.pair.a = DOMAIN(.threading = FI_THREAD_SAFE, .progress = FI_PROGRESS_AUTO);
+	task.pair.b = open_sibling(task.pair.a);
+	start(&task);
+	idle(50);
+	sleep_ms(50);
+	open_sibling(task.pair.a);
+	BROUGHT(RECV(task.pair.b, .len = 8 * MIB), 8 * MIB, 1);
+	finish(&task);
+}
+
 static void add_through_own_endpoints(struct task *task)
 {
 	struct node *x = open_sibling(task->pair.a), *y = open_sibling(task->pair.a);
