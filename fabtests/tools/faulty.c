@@ -19,10 +19,7 @@ static int faulty_getinfo(uint32_t version, const char *node, const char *servic
 			  const struct fi_info *hints, struct fi_info **result)
 {
 	struct fi_info *info;
-	int die = 0;
 
-	/* Read here too, so that a query reports a value that cannot be read. */
-	fi_param_get(&provider, "die", &die);
 	if (hints && hints->caps & ~(FI_MSG | FI_TAGGED)) {
 		FI_WARN(&provider, FI_LOG_CORE, "no match: it has \"messages\" only\n");
 		return -FI_ENODATA;

@@ -211,11 +211,12 @@ static bool term_matches(const struct term *term, const struct inet_interface *i
 	/* The alias "eth0:1" is an address of eth0. */
 	snprintf(device, sizeof(device), "%s", interface->name);
 	device[strcspn(device, ":")] = '\0';
-	if (!fnmatch(term->pattern, interface->name, 0) || !fnmatch(term->pattern, device, 0))
+	if (!fnmatch(term->pattern, interface->name, FNM_CASEFOLD) ||
+	    !fnmatch(term->pattern, device, FNM_CASEFOLD))
 		return true;
 	/* Without the punctuation, "f*" would choose every fe80:: address. */
 	return strpbrk(term->pattern, ".:") &&
-	       !fnmatch(term->pattern, inet_host_text(&interface->address).text, 0);
+	       !fnmatch(term->pattern, inet_host_text(&interface->address).text, FNM_CASEFOLD);
 }
 
 /* Applies the terms of one kind, and returns their number, or -1 for a malformed term. */

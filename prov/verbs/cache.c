@@ -57,7 +57,7 @@ int verbs_cache_open(struct verbs_device *device, bool allowed, struct verbs_cac
 	cache->page_size = (size_t)sysconf(_SC_PAGESIZE);
 	cache->max_bytes = setting_size(NULL, "mr_cache_max_size", share * cache->page_size);
 	/* Half of the device's regions are left to our buffers and to the program. */
-	if (allowed && (!monitor || strcmp(monitor, "disabled") != 0))
+	if (allowed && (!monitor || !strcasestr(monitor, "disabled")))
 		cache->max_count =
 			min_size(setting_size(NULL, "mr_cache_max_count", USUAL_COUNT),
 				 min_size(COUNT_LIMIT, (size_t)device->limits->max_mr / 2));

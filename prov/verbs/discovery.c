@@ -43,11 +43,11 @@ struct search {
 static bool device_chosen(const char *name, const char *choice)
 {
 	while (choice && *choice) {
-		size_t length = strcspn(choice, ",");
+		size_t length = strcspn(choice, ", ");
 
-		if (length && !strncmp(name, choice, length))
+		if (length && !strncasecmp(name, choice, length))
 			return true;
-		choice += length + (choice[length] == ',');
+		choice += length + (choice[length] != '\0');
 	}
 	return !choice;
 }

@@ -68,37 +68,6 @@ static int append(struct parameter **end, const struct fi_provider *provider, co
 	return 0;
 }
 
-CORE_EXPORT int fi_param_define(const struct fi_provider *provider, const char *param_name,
-				enum fi_param_type type, const char *help_string_fmt, ...)
-{
-	char variable[VARIABLE_MAX];
-	struct parameter **link;
-	va_list arguments;
-	int error;
-
-	if (!variable_name(variable, provider, param_name) || !help_string_fmt ||
-	    !*help_string_fmt || (unsigned int)type > FI_PARAM_SIZE_T) {
-		FI_WARN(provider, FI_LOG_CORE,
-			"cannot define \"%s\": it needs a name under %d bytes, a type and help",
-			variable, VARIABLE_MAX - 1);
-		return -FI_EINVAL;
-	}
-
-	va_start(arguments, help_string_fmt);
-	pthread_mutex_lock(&lock);
-	link = find(provider, variable);
-	if (*link)
-		error = (*link)->type == type ? 0 : -FI_EINVAL;
-	else
-		error = append(link, provider, variable, type, help_string_fmt, arguments);
-	pthread_mutex_unlock(&lock);
-	va_end(arguments);
-
-	if (error == -FI_EINVAL)
-		FI_WARN(provider, FI_LOG_CORE, "%s is already defined with another type", variable);
-	return error;
-}
-
 static bool parse(char *text, enum fi_param_type type, void *value)
 {
 	bool on;
@@ -142,6 +111,50 @@ static void report(struct parameter *parameter, const char *text)
 		FI_WARN(parameter->provider, FI_LOG_CORE,
 			"cannot read %s=\"%.200s\": it takes %s; using the default",
 			parameter->variable, text, expected[parameter->type]);
+}
+
+/* Most values are not read until an endpoint opens, which is too late for fi_info to tell. */
+static void check_value(struct parameter *parameter)
+{
+	char *text = secure_getenv(parameter->variable);
+	max_align_t value;
+
+	if (word_of(text).length && !parse(text, parameter->type, &value))
+		report(parameter, text);
+}
+
+CORE_EXPORT int fi_param_define(const struct fi_provider *provider, const char *param_name,
+				enum fi_param_type type, const char *help_string_fmt, ...)
+{
+	char variable[VARIABLE_MAX];
+	struct parameter **link, *parameter;
+	va_list arguments;
+	int error;
+
+	if (!variable_name(variable, provider, param_name) || !help_string_fmt ||
+	    !*help_string_fmt || (unsigned int)type > FI_PARAM_SIZE_T) {
+		FI_WARN(provider, FI_LOG_CORE,
+			"cannot define \"%s\": it needs a name under %d bytes, a type and help",
+			variable, VARIABLE_MAX - 1);
+		return -FI_EINVAL;
+	}
+
+	va_start(arguments, help_string_fmt);
+	pthread_mutex_lock(&lock);
+	link = find(provider, variable);
+	if (*link)
+		error = (*link)->type == type ? 0 : -FI_EINVAL;
+	else
+		error = append(link, provider, variable, type, help_string_fmt, arguments);
+	parameter = *link;
+	pthread_mutex_unlock(&lock);
+	va_end(arguments);
+
+	if (error == -FI_EINVAL)
+		FI_WARN(provider, FI_LOG_CORE, "%s is already defined with another type", variable);
+	if (!error)
+		check_value(parameter);
+	return error;
 }
 
 CORE_EXPORT int fi_param_get(struct fi_provider *provider, const char *param_name, void *value)
