@@ -384,8 +384,8 @@ TEST(collective_blocking_reads_make_progress, RDM)
 	child ? leave() : reap(&other);
 }
 
-/* A world whose last member is a child process, which joins one group and then only progresses. */
-static struct team team_with_victim(size_t count, struct process *victim)
+/* A team whose last member is a child process. That repeats a call, if any, or only progresses. */
+static struct team team_with_victim(size_t count, struct process *victim, const struct shape *work)
 {
 	struct name names[MOST];
 	struct world *world;
@@ -393,13 +393,21 @@ static struct team team_with_victim(size_t count, struct process *victim)
 
 	if (in_child(victim)) {
 		struct node *node = NODE(.caps = FI_COLLECTIVE);
+		struct fid_mc *group;
 
 		tell(victim, &node->name, sizeof(node->name));
 		hear(victim, names, sizeof(names));
 		for (size_t i = 0; i < count; i++)
 			insert(node, &names[i]);
-		await_join(node, start_join(node, open_range(node, 0, count - 1, 1)));
+		group = start_join(node, open_range(node, 0, count - 1, 1));
+		await_join(node, group);
 		synchronize(victim);
+		for (int round = 0; work && round < 100; round++) {
+			struct part part = make_part(node, *work, count - 1);
+
+			POST(try_call(node, group, work->kind, &part, work->count, work->root));
+			check_part(part, *work, count - 1);
+		}
 		synchronize(victim);
 		leave();
 	}
@@ -451,7 +459,7 @@ TEST(collective_fails_everywhere_when_a_member_goes, RDM)
 	for (enum fi_collective_op kind = FI_BARRIER; kind <= FI_GATHER; kind++) {
 		struct shape shape = { kind, 5, kind % 2 ? 9000 : 1, kind == FI_SCATTER ? 4 : 1 };
 		struct process victim;
-		struct team team = team_with_victim(5, &victim);
+		struct team team = team_with_victim(5, &victim, NULL);
 		struct part parts[4];
 
 		trying("collective %d", kind);
@@ -475,6 +483,38 @@ TEST(collective_fails_everywhere_when_a_member_goes, RDM)
 	}
 }
 
+/* Whatever succeeds is right, and the victim cannot have begun the third call. */
+TEST(collective_member_dies_at_work, RDM)
+{
+	uint64_t random = config.seed;
+
+	set_number("FI_WEFT_PEER_TIMEOUT_MS", scaled(1000));
+	set_number("FI_WEFT_EAGER_SIZE", 1024);
+	for (enum fi_collective_op kind = FI_BROADCAST; kind <= FI_GATHER; kind++) {
+		struct shape shape = { kind, 4, 9000, next_random(&random) % 4 };
+		struct process victim;
+		struct team team = team_with_victim(4, &victim, &shape);
+		struct part parts[3];
+
+		for (int round = 0; round < 3; round++) {
+			for (size_t rank = 0; rank < 3; rank++)
+				parts[rank] = start_part(&team, shape, rank);
+			for (uint64_t left = next_random(&random) % 32; round == 0 && left; left--)
+				progress();
+			if (round == 0)
+				kill_child(&victim);
+			for (size_t rank = 0; rank < 3; rank++) {
+				if (round == 2 || outcome(parts[rank].operation))
+					expect_blame(&team, rank, parts[rank].operation, 3,
+						     "broke");
+				else
+					check_part(parts[rank], shape, rank);
+			}
+		}
+		close_world(team.world);
+	}
+}
+
 /* One survivor never calls, and the others must not wait for it. */
 TEST(collective_failure_does_not_wait_for_latecomers, RDM)
 {
@@ -485,7 +525,7 @@ TEST(collective_failure_does_not_wait_for_latecomers, RDM)
 
 	set_number("FI_WEFT_PEER_TIMEOUT_MS", scaled(1000));
 	set_number("FI_WEFT_EAGER_SIZE", 1024);
-	team = team_with_victim(4, &victim);
+	team = team_with_victim(4, &victim, NULL);
 	for (size_t rank = 0; rank < 2; rank++)
 		parts[rank] = start_part(&team, shape, rank);
 	kill_child(&victim);
