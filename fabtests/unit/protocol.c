@@ -178,6 +178,24 @@ static void crossed_connections_keep_the_order_and_become_one(void **state)
 	assert_in_range(crossings, 50, 199);
 }
 
+static void a_restart_in_mid_crossing_still_leaves_one_connection(void **state)
+{
+	job_send(0, 1, 0, 8, 0);
+	host_poll(0);
+	cluster.hosts[1].asleep = true;
+	cluster.hosts[0].settings->linger = 0;
+	host_close(0);
+	host_open(0);
+	job_send(0, 1, 0, 8, 0);
+	host_poll(0);
+	sim.weather.instant = true;
+	job_send(1, 0, 0, 8, 0);
+	cluster.hosts[1].asleep = false;
+	cluster_settle();
+	assert_int_equal(unfinished(), 0);
+	assert_int_equal(sim.channels, 2);
+}
+
 static void death_at_any_moment_ends_every_operation(void **state)
 {
 	for (uint64_t seed = 1; seed <= WEATHERS; seed++) {
@@ -221,6 +239,20 @@ static void calls_toward_a_dead_peer_fail_and_others_go_on(void **state)
 	job = job_send(2, 0, 1, 8, 0);
 	cluster_settle();
 	assert_received(any, job);
+}
+
+static void a_dead_peer_is_remembered_though_it_only_sent(void **state)
+{
+	struct job *any = job_receive(0, FI_ADDR_UNSPEC, 1, 0, 8, 0), *directed;
+	struct job *send = job_send(1, 0, 1, 8, 0);
+
+	cluster_settle();
+	assert_received(any, send);
+	host_kill(1);
+	cluster_settle();
+	directed = job_receive(0, 1, 1, 0, 8, 0);
+	cluster_settle();
+	assert_ended(directed, FI_ECONNREFUSED);
 }
 
 static void a_late_peer_has_its_grace_and_no_more(void **state)
@@ -439,8 +471,10 @@ int main(void)
 		TEST(a_stalled_peer_holds_up_no_other),
 		TEST(an_inject_needs_no_later_call),
 		TEST(crossed_connections_keep_the_order_and_become_one),
+		TEST(a_restart_in_mid_crossing_still_leaves_one_connection),
 		TEST(death_at_any_moment_ends_every_operation),
 		TEST(calls_toward_a_dead_peer_fail_and_others_go_on),
+		TEST(a_dead_peer_is_remembered_though_it_only_sent),
 		TEST(a_late_peer_has_its_grace_and_no_more),
 		TEST(closing_at_any_moment_delivers_what_was_accepted),
 		TEST(closing_gives_up_after_the_linger_time),

@@ -261,7 +261,7 @@ static void receive_the_rest(void)
 }
 
 /* Two messages that the same receives match are taken in the order of their sending. */
-static void check_messages(void)
+static void check_messages(unsigned int faults)
 {
 	const struct record *previous[HOSTS][HOSTS][TAGS] = { 0 };
 
@@ -272,6 +272,9 @@ static void check_messages(void)
 		if (!job || !(job->flags & FI_SEND))
 			continue;
 		require(sent->receiver || touched(job));
+		/* A peer that lives on has all that it acknowledged. */
+		if (faults == FAULT_CUT && (job->flags & FI_DELIVERY_COMPLETE))
+			require(sent->receiver || job->result.err);
 		before = &previous[job->host][job->peer][sent->tag];
 		if (!sent->receiver || touched(job))
 			continue;
@@ -345,7 +348,7 @@ static void run(unsigned int faults)
 			follow_up(job, true);
 		cluster_wait(faults ? 20 * SECOND : 0);
 		check_all_done();
-		check_messages();
+		check_messages(faults);
 		check_regions();
 		check_recovery();
 		check_all_done();

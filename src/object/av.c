@@ -71,14 +71,14 @@ fi_addr_t av_source(struct av *av, const void *address, size_t size)
 	return source;
 }
 
-bool av_has(struct av *av, const void *address, size_t size)
+size_t av_index(struct av *av, const void *address, size_t size)
 {
-	bool found;
+	size_t index;
 
 	lock_take(&av->lock);
-	found = av_table_find(&av->table, address, size) != AV_TABLE_NONE;
+	index = av_table_find(&av->table, address, size);
 	lock_release(&av->lock);
-	return found;
+	return index;
 }
 
 void av_watch(struct domain *domain, struct av_watcher *watcher)

@@ -49,7 +49,8 @@ size_t av_address(struct av *av, fi_addr_t index, void *address);
 /* What a completion shows for this address: its index, its user id, or FI_ADDR_NOTAVAIL. */
 fi_addr_t av_source(struct av *av, const void *address, size_t size);
 
-bool av_has(struct av *av, const void *address, size_t size);
+/* AV_TABLE_NONE if the AV lacks the address. */
+size_t av_index(struct av *av, const void *address, size_t size);
 
 void av_watch(struct domain *domain, struct av_watcher *watcher);
 void av_unwatch(struct domain *domain, struct av_watcher *watcher);

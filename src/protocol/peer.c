@@ -82,6 +82,17 @@ void peer_fail_backlog(struct peer *peer, int error)
 		op_end(list_first(&peer->backlog, struct op, entry), error);
 }
 
+/* A route keeps a peer that has only sent to us, and so the news of its death, for later calls. */
+static void remember(struct peer *peer)
+{
+	struct port *port = peer->port;
+	size_t index = port->av ? av_index(port->av, peer->name, peer->name_size) : AV_TABLE_NONE;
+	size_t context;
+
+	if (index != AV_TABLE_NONE)
+		port_route(port, index, &peer, &context);
+}
+
 static void give_up(struct peer *peer, int error)
 {
 	peer->attempts = 0;
@@ -92,6 +103,7 @@ static void give_up(struct peer *peer, int error)
 	if (peer->left) {
 		receive_fail_collective(peer, error);
 	} else {
+		remember(peer);
 		peer->identity->died = true;
 		receive_fail_directed(peer, error);
 	}
@@ -193,9 +205,11 @@ static void hand_over(struct peer *peer, struct channel *successor)
 {
 	struct op *op = peer->successor ? NULL : op_new(peer->port, flushed);
 
+	/* A flush that is under way serves the newest; an earlier one was a dead incarnation's. */
+	if (op || peer->successor)
+		peer->successor = successor;
 	if (!op)
 		return;
-	peer->successor = successor;
 	op->compose = compose_flush;
 	op->peer = peer_hold(peer);
 	peer->port->ops.requests++;

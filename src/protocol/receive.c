@@ -154,7 +154,7 @@ static void name_source(const struct endpoint *endpoint, struct peer *peer,
 	result->src_addr = endpoint->caps & FI_SOURCE ? port_source(port, peer) : FI_ADDR_NOTAVAIL;
 	if (result->src_addr == FI_ADDR_NOTAVAIL && (endpoint->caps & FI_SOURCE_ERR) &&
 	    !result->err && !(result->flags & FI_COLLECTIVE) && port->av &&
-	    !av_has(port->av, peer->name, peer->name_size)) {
+	    av_index(port->av, peer->name, peer->name_size) == AV_TABLE_NONE) {
 		result->err = FI_EADDRNOTAVAIL;
 		result->err_data = peer->name;
 		result->err_data_size = peer->name_size;
