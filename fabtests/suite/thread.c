@@ -327,6 +327,32 @@ TEST(thread_reads_the_eq_beside_transfers, MSG)
 	finish(&task);
 }
 
+/* That thread alone makes progress here, beside calls that take no turn of the endpoint's. */
+TEST(thread_reading_the_eq_reports_errors, MSG)
+{
+	struct pair p =
+		PAIR(.threading = FI_THREAD_DOMAIN, .wait = FI_WAIT_UNSPEC, .counters = true);
+	struct task task = { .pair = p, .run = block_until_shutdown };
+	uint64_t added = 0;
+
+	p.b->paused = true;
+	start(&task);
+	for (int round = 0; round < ROUNDS; round++) {
+		struct fi_cq_err_entry entry = { 0 };
+
+		RECV(p.b, .len = 8);
+		SEND(p.a, .len = 16);
+		AWAIT((OK(fi_cntr_adderr(p.b->counters[RECEIVES], 1)), added++,
+		       fi_cq_readerr(p.b->rx_cq, &entry, 0) == 1));
+		EQUAL(entry.err, FI_ETRUNC);
+		file_completion(p.b, &entry, FI_ADDR_NOTAVAIL);
+		EQUAL(outcome(entry.op_context), FI_ETRUNC);
+	}
+	close_node(p.a);
+	finish(&task);
+	EQUAL(fi_cntr_readerr(p.b->counters[RECEIVES]), added + ROUNDS);
+}
+
 static void block_until_signalled(struct task *task)
 {
 	struct fi_cq_tagged_entry entry;

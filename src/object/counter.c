@@ -33,7 +33,8 @@ void counter_count(struct counter *counter, struct worker *worker, size_t length
 	if (unlikely(counter->foreign))
 		(failed ? counter->foreign->owner_ops->incerr
 			: counter->foreign->owner_ops->inc)(counter->foreign);
-	if (counter->domain->shared)
+	/* Under FI_THREAD_DOMAIN, a worker has a lock if a thread that reads an EQ may be in it. */
+	if (counter->domain->shared || (worker && worker->lock.needed))
 		atomic_fetch_add(value, step);
 	else
 		atomic_store_explicit(value, *value + step, memory_order_release);

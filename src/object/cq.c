@@ -408,7 +408,8 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	cq->entry_size = entry_sizes[attr->format];
 	cq->writes_slowly = cq->wait.can_sleep;
 	cq->domain = domain;
-	lock_init(&cq->aside_lock, domain->shared);
+	/* Even under FI_THREAD_DOMAIN, a thread that reads an EQ may be reporting an error. */
+	lock_init(&cq->aside_lock, true);
 	list_init(&cq->aside);
 	domain->references++;
 	*result = &cq->fid;
