@@ -404,6 +404,17 @@ static void frames_replace_bulk_copies_that_are_refused(void **state)
 	assert_true(sim.frames[OP_CLEAR] && sim.frames[OP_MORE]);
 }
 
+static void a_refused_handshake_fails_what_was_sent_behind_it(void **state)
+{
+	struct job *send = job_send(0, RAW_PEER, 0, 8, 0);
+
+	cluster_settle();
+	assert_int_equal(sim.frames[OP_MESSAGE], 1);
+	sim_raw_frame(OP_GOODBYE, WIRE_MAGIC, GOODBYE_WRONG_KEY, NULL, 0);
+	cluster_settle();
+	assert_ended(send, FI_EACCES);
+}
+
 static void a_silent_connection_is_dropped_in_time(void **state)
 {
 	sim_raw_connect(1);
@@ -482,6 +493,7 @@ int main(void)
 		TEST(each_level_of_completion_waits_for_its_own_event),
 		TEST(bulk_copies_replace_frames_and_keep_the_order),
 		TEST(frames_replace_bulk_copies_that_are_refused),
+		TEST(a_refused_handshake_fails_what_was_sent_behind_it),
 		TEST(a_silent_connection_is_dropped_in_time),
 		TEST(a_bad_frame_ends_its_channel_alone),
 	};
