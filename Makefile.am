@@ -97,3 +97,4 @@ include prov/opx/Makefile.include
 include fabtests/hfi1/Makefile.include
 include prov/verbs/Makefile.include
 include fabtests/verbs/Makefile.include
+include fabtests/counts/Makefile.include
