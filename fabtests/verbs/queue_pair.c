@@ -88,3 +88,34 @@ TEST(queue_pair_needs_descriptors, MSG)
 	EQUAL(fi_recv(p.b->ep, buffer, 1000, NULL, 0, NULL), -FI_EINVAL);
 	EXCHANGE(p.a, p.b, .len = 1000);
 }
+
+TEST(queue_pair_null_receive_has_no_room, MSG)
+{
+	struct pair p = PAIR(0);
+	struct operation *receive = new_operation(p.b);
+
+	OK(fi_recv(p.b->ep, NULL, 1000, NULL, 0, receive));
+	DONE(SEND(p.a, .len = 0));
+	OK(outcome(receive));
+	EQUAL(receive->entry.len, 0);
+}
+
+TEST(queue_pair_takes_a_passive_endpoints_address, MSG)
+{
+	struct node *node = DOMAIN(0);
+	struct name given, taken;
+	struct fid_pep *passive;
+	struct fid_ep *ep;
+
+	OK(fi_passive_ep(node->fabric, node->info, &passive, NULL));
+	given = name_of(&passive->fid);
+	node->info->handle = &passive->fid;
+	taken = name_of(&create_endpoint(node, node->info)->fid);
+	OK(fi_close(&passive->fid));
+	CHECK(given.len == taken.len && !memcmp(given.bytes, taken.bytes, given.len));
+	node->info->handle = NULL;
+	start_listening(node);
+	node->info->handle = &node->listener->fid;
+	EQUAL(fi_endpoint(node->domain, node->info, &ep, NULL), -FI_EOPBADSTATE);
+	node->info->handle = NULL;
+}

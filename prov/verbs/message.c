@@ -1,5 +1,4 @@
-/* The life of an FI_EP_MSG endpoint. Each connection ends in exactly one event, or in none if we
- * end it. */
+/* The life of an FI_EP_MSG endpoint. A connection ends in exactly one event, whoever ends it. */
 #include "verbs/message.h"
 
 #include <stdlib.h>
@@ -279,11 +278,15 @@ static void leave(struct verbs_endpoint *endpoint)
 static int shut_down(struct fid_ep *fid, uint64_t flags)
 {
 	struct endpoint *base = endpoint_of(&fid->fid);
+	bool connected;
 
 	if (flags || !base->enabled)
 		return flags ? -FI_EBADFLAGS : -FI_EOPBADSTATE;
 	worker_enter(base->worker);
+	connected = message_of(base)->phase == MESSAGE_CONNECTED;
 	leave(message_of(base));
+	if (connected)
+		eq_write_connection(base->eq, FI_SHUTDOWN, &base->handle.fid.fid, NULL, NULL, 0);
 	worker_leave(base->worker);
 	return 0;
 }
@@ -363,18 +366,30 @@ static void destroy(struct endpoint *base)
 	free(endpoint);
 }
 
+/* With a passive endpoint as its handle, an endpoint takes over that one's address. */
+static int place_for_connecting(struct verbs_endpoint *endpoint, const struct fi_info *info)
+{
+	bool inherits = info->handle && info->handle->fclass == FI_CLASS_PEP;
+	union inet_address name;
+	int error = inherits ? verbs_yield_address(info->handle, &name) : 0;
+
+	if (error)
+		return error;
+	endpoint->port = verbs_device_locate(endpoint->device, info, inherits ? &name : NULL,
+					     &endpoint->address);
+	if (!endpoint->port)
+		return -FI_EADDRNOTAVAIL;
+	error = verbs_events_open(&endpoint->events, endpoint->device->provider);
+	return error || !inherits ? error : take_address(endpoint);
+}
+
 static int place(struct verbs_endpoint *endpoint, const struct fi_info *info)
 {
 	union inet_address own;
 	int error;
 
-	if (!info->handle || info->handle->fclass != FI_CLASS_CONNREQ) {
-		endpoint->port =
-			verbs_device_locate(endpoint->device, info, NULL, &endpoint->address);
-		return endpoint->port
-			       ? verbs_events_open(&endpoint->events, endpoint->device->provider)
-			       : -FI_EADDRNOTAVAIL;
-	}
+	if (!info->handle || info->handle->fclass != FI_CLASS_CONNREQ)
+		return place_for_connecting(endpoint, info);
 	error = verbs_claim_request(info->handle, &endpoint->events, &endpoint->request);
 	if (error)
 		return error;

@@ -108,6 +108,8 @@ int verbs_open_passive(struct fabric *fabric, struct fi_info *info, struct fid_p
 /* Takes over, and frees, the handle of an FI_CONNREQ. */
 int verbs_claim_request(struct fid *handle, struct verbs_events *events,
 			struct verbs_event *request);
+/* Has a passive endpoint that is not listening give up its address. */
+int verbs_yield_address(struct fid *handle, union inet_address *address);
 int verbs_pack_private(struct fi_provider *provider, const void *data, size_t size,
 		       struct private_data *packed);
 /* The size of the program's bytes, which start at event->data + 1. */

@@ -184,8 +184,11 @@ void verbs_message_probe(struct verbs_endpoint *endpoint)
 		submit(endpoint, &probe, (struct verbs_operation){ 0 });
 }
 
-/* Empty buffers are left out: some devices read a length of 0 as 2 GiB. Returns the count. */
-static int describe(const struct iovec *iov, void **descriptors, size_t count,
+/*
+ * Empty buffers are left out: some devices read a length of 0 as 2 GiB. A receive's NULL buffer
+ * counts as empty. Returns the count.
+ */
+static int describe(const struct iovec *iov, void **descriptors, size_t count, bool receives,
 		    struct ibv_sge *pieces)
 {
 	int used = 0;
@@ -193,7 +196,7 @@ static int describe(const struct iovec *iov, void **descriptors, size_t count,
 	for (size_t i = 0; i < count; i++) {
 		const struct mr *mr = descriptors ? descriptors[i] : NULL;
 
-		if (!iov[i].iov_len)
+		if (!iov[i].iov_len || (receives && !iov[i].iov_base))
 			continue;
 		if (!mr || !mr->device)
 			return -FI_EINVAL;
@@ -268,7 +271,7 @@ static int post_transmit(struct verbs_endpoint *endpoint, const struct call *cal
 		return -FI_ENOTCONN;
 	if (unlikely(verbs_sends_outstanding(&endpoint->sends) + confirm >= endpoint->sends.depth))
 		return -FI_EAGAIN;
-	request.num_sge = describe(call->iov, call->descriptors, call->count, pieces);
+	request.num_sge = describe(call->iov, call->descriptors, call->count, false, pieces);
 	if (call->kind != READ && length <= MESSAGE_INJECT_SIZE &&
 	    ((flags & FI_INJECT) || request.num_sge < 0 || length <= endpoint->sends.inline_size))
 		error = copy_payload(endpoint, call, length, small, &request);
@@ -415,7 +418,7 @@ static int post_receive(struct verbs_endpoint *endpoint, const struct fi_msg *me
 	if (unlikely(endpoint->receives_posted - endpoint->receives_retired ==
 		     endpoint->receive_depth))
 		return -FI_EAGAIN;
-	request.num_sge = describe(message->msg_iov, message->desc, message->iov_count, pieces);
+	request.num_sge = describe(message->msg_iov, message->desc, message->iov_count, true, pieces);
 	if (unlikely(request.num_sge < 0))
 		return refuse_unregistered(endpoint);
 	error = -abs(ibv_post_recv(endpoint->sends.qp, &request, &refused));

@@ -243,6 +243,25 @@ static int get_name(fid_t fid, void *name, size_t *size)
 		     : endpoint_copy_name(&passive->name, inet_size(&passive->name), name, size);
 }
 
+int verbs_yield_address(struct fid *handle, union inet_address *address)
+{
+	struct passive *passive = passive_of(handle);
+	int error;
+
+	if (passive->fid.cm->getname != get_name)
+		return -FI_EINVAL;
+	if (passive->events.watch.events)
+		return refuse(passive->fabric->provider, FI_LOG_EP_CTRL, -FI_EOPBADSTATE,
+			      "a passive endpoint that is listening cannot give up its address\n");
+	error = take_address(passive);
+	if (error)
+		return error;
+	*address = passive->name;
+	rdma_destroy_id(passive->id);
+	passive->id = NULL;
+	return 0;
+}
+
 static int start_listening(struct fid_pep *fid)
 {
 	struct passive *passive = passive_of(&fid->fid);
