@@ -77,6 +77,16 @@ static void probe_all(struct rdma_event_channel *events, const struct inet_inter
 	}
 }
 
+static int explain_absence(struct fi_provider *provider)
+{
+	if (errno == EMFILE)
+		return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
+			      "no match: out of descriptors; raise \"ulimit -n\"\n");
+	return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
+		      "no match: there is no RDMA device; if the host has one, load its driver and "
+		      "ib_uverbs, install ibverbs-providers, and check that ibv_devices lists it\n");
+}
+
 static int explain(struct fi_provider *provider, const struct obstacle *obstacle)
 {
 	if (obstacle->port_down)
@@ -99,11 +109,9 @@ int verbs_list_ports(struct fi_provider *provider, struct verbs_ports *ports)
 	int error;
 
 	*ports = (struct verbs_ports){ 0 };
+	errno = 0;
 	if (!find_device(&obstacle))
-		return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
-			      "no match: there is no RDMA device; if the host has one, load its "
-			      "driver and ib_uverbs, install ibverbs-providers, and check that "
-			      "ibv_devices lists it\n");
+		return explain_absence(provider);
 	events = rdma_create_event_channel();
 	if (!events)
 		return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
