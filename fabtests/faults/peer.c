@@ -208,7 +208,8 @@ TEST(death_before_the_first_answer, RDM)
 	struct process child;
 	struct node *node;
 
-	if (!sees_hang_ups())
+	/* With verbs the kernel accepts nothing by itself, so this peer looks like a late one. */
+	if (!sees_hang_ups() || provider_is("verbs"))
 		shorten_timeouts();
 	if (in_child(&child)) {
 		node = open_node(with_everything());

@@ -343,9 +343,11 @@ TEST(misuse_transfer_arguments, ALL)
 TEST(misuse_null_buffers, RELIABLE)
 {
 	struct pair p = PAIR(0);
+	/* On a bare queue pair, truncation ends the connection. */
+	size_t most = provider_is("verbs") && config.type == FI_EP_MSG ? 0 : 8;
 
 	EQUAL(fi_send(p.a->ep, NULL, 8, NULL, 0, NULL), -FI_EINVAL);
-	for (size_t len = 0; len <= 8; len += 8) {
+	for (size_t len = 0; len <= most; len += 8) {
 		struct operation *receive = new_operation(p.b);
 
 		OK(fi_recv(p.b->ep, NULL, 64, NULL, FI_ADDR_UNSPEC, receive));

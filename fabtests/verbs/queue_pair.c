@@ -89,17 +89,6 @@ TEST(queue_pair_needs_descriptors, MSG)
 	EXCHANGE(p.a, p.b, .len = 1000);
 }
 
-TEST(queue_pair_null_receive_has_no_room, MSG)
-{
-	struct pair p = PAIR(0);
-	struct operation *receive = new_operation(p.b);
-
-	OK(fi_recv(p.b->ep, NULL, 1000, NULL, 0, receive));
-	DONE(SEND(p.a, .len = 0));
-	OK(outcome(receive));
-	EQUAL(receive->entry.len, 0);
-}
-
 TEST(queue_pair_takes_a_passive_endpoints_address, MSG)
 {
 	struct node *node = DOMAIN(0);

@@ -328,6 +328,11 @@ static ssize_t transmit(struct fid_ep *fid, const struct call *call, uint64_t fl
 		flags &= ~FI_INJECT;
 	if (flags & FI_INJECT)
 		limit = min_size(base->inject_size[kind], MESSAGE_INJECT_SIZE);
+	for (size_t i = 0; i < call->count; i++) {
+		if (unlikely(!call->iov[i].iov_base && call->iov[i].iov_len))
+			return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
+				      "a buffer with a length is NULL\n");
+	}
 	length = iov_length(call->iov, call->count);
 	if (unlikely(length > limit))
 		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EMSGSIZE,
