@@ -108,3 +108,22 @@ TEST(queue_pair_takes_a_passive_endpoints_address, MSG)
 	EQUAL(fi_endpoint(node->domain, node->info, &ep, NULL), -FI_EOPBADSTATE);
 	node->info->handle = NULL;
 }
+
+/* The peer posts no receive, so the send is still being repeated when it dies. */
+TEST(queue_pair_death_ends_every_operation, MSG)
+{
+	struct operation *send, *receive;
+	struct process child;
+	bool doomed = in_child(&child);
+	struct node *node = TOWARD(&child, 0);
+
+	synchronize(&child);
+	if (doomed)
+		pause();
+	receive = RECV(node, .len = 8);
+	send = SEND(node, .len = 1000);
+	kill_child(&child);
+	await_shutdown(node);
+	FAILS(receive, FI_ECANCELED);
+	AMONG(-outcome(send), -FI_ECANCELED, -FI_ETIMEDOUT);
+}
