@@ -236,6 +236,25 @@ static void loopback_alone_is_offered(void **state)
 	rig_expect_warning("no match: no network interface is up");
 }
 
+static void remote_hints_get_what_other_hosts_reach(void **state)
+{
+	struct fi_domain_attr domain = { 0 };
+	struct fi_info hints = { .caps = FI_REMOTE_COMM, .domain_attr = &domain };
+	const char *loopback = "lo 127.0.0.1/32 127.0.0.1:0;";
+
+	rig_require_network();
+	assert_string_equal(discover(NULL, NULL, 0, &hints), loopback);
+	make_host();
+	assert_string_equal(discover(NULL, NULL, 0, &hints),
+			    "eth0 10.0.0.0/24 10.0.0.1:0;eth2 10.2.0.0/16 10.2.0.1:0;");
+	assert_string_equal(discover("127.0.0.1", NULL, FI_SOURCE, &hints), loopback);
+	rig.iface = "eth2,lo";
+	assert_non_null(strstr(discover(NULL, NULL, 0, &hints), loopback));
+	rig.iface = NULL;
+	domain.name = "lo";
+	assert_non_null(strstr(discover(NULL, NULL, 0, &hints), loopback));
+}
+
 static void addresses_in_the_query_choose_the_interface(void **state)
 {
 	union inet_address source = address_of("127.0.0.2:4000"), far = address_of("10.2.7.7:1");
@@ -305,6 +324,7 @@ int main(void)
 		cmocka_unit_test_setup(filter_explains_an_empty_choice, rig_reset),
 		cmocka_unit_test_setup(offers_come_best_first_and_all_bind, rig_reset),
 		cmocka_unit_test_setup(loopback_alone_is_offered, rig_reset),
+		cmocka_unit_test_setup(remote_hints_get_what_other_hosts_reach, rig_reset),
 		cmocka_unit_test_setup(addresses_in_the_query_choose_the_interface, rig_reset),
 		cmocka_unit_test_setup(port_range_is_used_up_then_refused, rig_reset),
 	};

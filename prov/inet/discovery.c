@@ -139,6 +139,17 @@ static bool names_interface(const struct fi_info *hints)
 			 (hints->fabric_attr && hints->fabric_attr->name));
 }
 
+/* Open MPI deals a host's ranks over all the entries, so each must be fit to reach other hosts. */
+static void keep_reachable(struct inet_interfaces *list)
+{
+	size_t count = 0;
+
+	while (count < list->count && list->items[count].rank < INET_LOOPBACK)
+		count++;
+	if (count)
+		list->count = count;
+}
+
 /* Leaves in the list the addresses to offer, as sources. */
 static int choose_sources(struct fi_provider *provider, const struct inet_ends *ends,
 			  const struct fi_info *hints, struct inet_interfaces *list)
@@ -160,6 +171,8 @@ static int choose_sources(struct fi_provider *provider, const struct inet_ends *
 	routed = given(destination) && !names_interface(hints) ? route_to(list, destination) : NULL;
 	if (routed)
 		keep_only(list, routed);
+	else if (hints && (hints->caps & FI_REMOTE_COMM) && !filter && !names_interface(hints))
+		keep_reachable(list);
 	for (size_t i = 0; given(source) && i < list->count; i++)
 		inet_set_port(&list->items[i].address, inet_port(source));
 	return 0;

@@ -34,6 +34,8 @@ int inet_query_ends(struct fi_provider *provider, const struct inet_query *query
  * - A source in the query is taken as it is, whatever "iface" says.
  * - A source that is only a port stays a wildcard, unless "iface" is set.
  * - With a destination alone, the source is the one that routes there, if "iface" allows it.
+ * - Hints that ask for FI_REMOTE_COMM and choose no interface get loopback, bridges and link-local
+ *   addresses only if there is nothing else.
  *
  * Returns 0, -FI_ENOMEM, or another error after one warning. The templates stay the caller's.
  */
