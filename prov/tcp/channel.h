@@ -73,6 +73,8 @@ struct tcp_hub {
 	struct tcp_channel *recent[TCP_HOT_LIMIT]; /* the last to have input, the latest first */
 	unsigned int streak;			   /* reads since any other channel had some */
 	unsigned int idle_passes;		   /* since any channel had some */
+	uint64_t glanced;			   /* when an idle hub last had epoll asked */
+	uint64_t next_look;			   /* the pass in which it next reads the clock */
 	size_t readers;				   /* channels that wait for EPOLLIN */
 	size_t writers;				   /* and for EPOLLOUT */
 	bool urgent;				   /* counted in worker->urgent */

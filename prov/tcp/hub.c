@@ -16,6 +16,12 @@
 #define PASSES_TO_COOL 1024
 /* How often epoll is asked when the traffic is elsewhere. A power of two. */
 #define PASSES_PER_GLANCE 16
+/*
+ * And at most how often while another link has all the traffic. When that is idle too, the worker
+ * asks sooner by itself.
+ */
+#define GLANCE_PAUSE (32 * MICROSECOND)
+#define PASSES_PER_CLOCK_READ 256
 
 static int watch_for(struct tcp_channel *channel, uint32_t events)
 {
@@ -121,6 +127,25 @@ static bool is_hot(const struct tcp_channel *channel)
 	return channel && channel->hot;
 }
 
+/* A program that polls seldom finds the pause over each time, and gets a glance each time. */
+static bool glance_is_due(struct tcp_hub *hub, bool idle)
+{
+	uint64_t passes = hub->worker->passes, now;
+
+	if (!idle)
+		return passes % PASSES_PER_GLANCE == 0;
+	if (passes < hub->next_look)
+		return false;
+	now = hub->worker->clock();
+	if (now - hub->glanced < GLANCE_PAUSE) {
+		hub->next_look = passes + PASSES_PER_CLOCK_READ;
+		return false;
+	}
+	hub->next_look = passes + PASSES_PER_GLANCE;
+	hub->glanced = now;
+	return true;
+}
+
 static int poll_hub(struct poller *poller)
 {
 	struct tcp_hub *hub = container_of(poller, struct tcp_hub, poller);
@@ -137,9 +162,7 @@ static int poll_hub(struct poller *poller)
 		elsewhere = hub->streak == STREAK_TO_HEAT || hub->idle_passes == PASSES_TO_COOL;
 	else
 		elsewhere = hub->idle_passes == PASSES_TO_COOL && has_neighbours(hub);
-	set_urgent(hub,
-		   hub->writers || (hub->readers &&
-				    (!elsewhere || hub->worker->passes % PASSES_PER_GLANCE == 0)));
+	set_urgent(hub, hub->writers || (hub->readers && (!elsewhere || glance_is_due(hub, !hot))));
 	return work;
 }
 
