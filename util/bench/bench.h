@@ -57,7 +57,7 @@ struct options {
 	double seconds;
 	unsigned limit;
 	size_t window, posted, unexpected, peers;
-	bool completions, delivery, thread_safe, touch, mask, blocking, one_core;
+	bool completions, delivery, thread_safe, touch, mask, distant, blocking, one_core;
 	int cpus[2]; /* the leader's and the follower's; negative until chosen */
 	enum floor floor;
 	enum format format;

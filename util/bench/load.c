@@ -42,6 +42,8 @@ static void add_idle_peers(struct bench *bench)
 	control_local_address(&bench->control, &near);
 	hints->addr_format = bench->port.info->addr_format;
 	hints->domain_attr->progress = FI_PROGRESS_MANUAL;
+	if (bench->options.distant)
+		setenv("FI_LNX_DISABLE_SHM", "1", 1);
 	bench->idle_ports = allocate(bench->options.peers, sizeof(struct port));
 	for (size_t i = 0; i < bench->options.peers; i++) {
 		struct port *idle = &bench->idle_ports[i];

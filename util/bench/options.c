@@ -41,6 +41,7 @@ static const char usage[] =
 	"      --unexpected N    run behind N messages that match nothing\n"
 	"      --mask            give every receive a nonzero ignore mask, as MPI does\n"
 	"      --peers N         connect N idle peers to each side\n"
+	"      --distant         have lnx reach the idle peers through its network\n"
 	"      --blocking        wait in fi_cq_sread instead of polling\n"
 	"      --one-core        both processes on one CPU (implies --blocking)\n"
 	"Placement and output\n"
@@ -63,6 +64,7 @@ enum {
 	OPTION_UNEXPECTED,
 	OPTION_MASK,
 	OPTION_PEERS,
+	OPTION_DISTANT,
 	OPTION_BLOCKING,
 	OPTION_ONE_CORE,
 	OPTION_CPUS,
@@ -84,6 +86,7 @@ static const struct option long_options[] = {
 	{ "unexpected", required_argument, NULL, OPTION_UNEXPECTED },
 	{ "mask", no_argument, NULL, OPTION_MASK },
 	{ "peers", required_argument, NULL, OPTION_PEERS },
+	{ "distant", no_argument, NULL, OPTION_DISTANT },
 	{ "blocking", no_argument, NULL, OPTION_BLOCKING },
 	{ "one-core", no_argument, NULL, OPTION_ONE_CORE },
 	{ "cpus", required_argument, NULL, OPTION_CPUS },
@@ -158,6 +161,8 @@ static bool parse_condition(struct options *options, int option)
 		return options->one_core = options->blocking = true;
 	case OPTION_BLOCKING:
 		return options->blocking = true;
+	case OPTION_DISTANT:
+		return options->distant = true;
 	case OPTION_POSTED:
 		options->posted = parse_count("--posted", optarg, 0, PARKED_MAX);
 		return true;
@@ -272,6 +277,8 @@ void options_parse(struct options *options, int argc, char **argv)
 		options->server = argv[optind++];
 	if (optind < argc)
 		fail(1, "did not expect \"%s\"; --help shows the usage", argv[optind]);
+	if (options->distant && !options->peers)
+		fail(1, "--distant is about idle peers; add --peers");
 	apply_defaults(options);
 	if (options->floor)
 		check_floor(options);
@@ -289,6 +296,7 @@ const char *options_describe(const struct options *options)
 		{ "thread-safe", options->thread_safe },
 		{ "touch", options->touch },
 		{ "mask", options->mask },
+		{ "distant", options->distant },
 		{ "blocking", options->blocking },
 	};
 	FILE *stream = fmemopen(text, sizeof(text) - 1, "w");

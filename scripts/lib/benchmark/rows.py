@@ -77,6 +77,8 @@ class Table:
             "UCX": rig.ucx(provider, quantity),
             "no library": rig.fabric(self.ours, test, quantity, f"--floor {FLOORS.get(provider)}"),
             "empty queue": rig.fabric(self.ours, test, quantity, plain, share),
+            "no peers": rig.fabric(self.ours, test, quantity, plain, share),
+            "shm": rig.fabric(self.ours, test, quantity, "--provider shm", share),
         }
         return Row(
             name,
@@ -137,6 +139,14 @@ class Table:
         for name, size in ("64k", 64 * KIB), ("1m", MIB):
             yield self.row(f"udp-bandwidth-{name}", "reliable bandwidth", BANDWIDTH, [size], ahead)
 
+    def cluster_rows(self) -> Iterator[Row]:
+        row = self.row
+        title = "latency between neighbours, 8 remote peers"
+        yield row("lnx-latency-8", title, TIME, [8], {"shm": 1.25}, options="--peers 8 --distant")
+        for provider in "shm", "tcp":
+            name, title = f"{provider}-idle-1k", "latency with 1,000 idle peers"
+            yield row(name, title, TIME, [8], {"no peers": 1.2}, options="--peers 1000")
+
     def cliff_rows(self, provider: str) -> Iterator[Row]:
         few = [8, 4 * KIB, 64 * KIB, MIB]
         for word, quantity in ("latency", TIME), ("bandwidth", BANDWIDTH):
@@ -161,5 +171,6 @@ class Table:
 
     def rows(self) -> list[Row]:
         rows = [*self.shm_rows(), *self.queue_rows(), *self.tcp_rows(), *self.udp_rows()]
+        rows += self.cluster_rows()
         rows += [row for provider in FLOORS for row in self.cliff_rows(provider)]
         return rows + [row for provider in FLOORS for row in self.imb_rows(provider)]
