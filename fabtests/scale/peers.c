@@ -22,7 +22,7 @@ struct cost {
 
 struct mapping {
 	uint64_t inode;
-	size_t size;
+	size_t reach; /* into its file */
 };
 
 static double now(void)
@@ -63,8 +63,8 @@ static size_t list_mappings(pid_t pid, struct mapping *list, size_t count, size_
 
 		if (rest[4] != 's')
 			continue;
-		for (int field = 0; field < 3; field++)
-			rest = strchr(rest + 1, ' ');
+		end += strtoull(rest + 5, &rest, 16);
+		rest = strchr(rest + 1, ' ');
 		CHECK(count < limit);
 		list[count++] = (struct mapping){ strtoull(rest, NULL, 10), end - start };
 	}
@@ -72,11 +72,14 @@ static size_t list_mappings(pid_t pid, struct mapping *list, size_t count, size_
 	return count;
 }
 
+/* Within a file, the mapping that reaches furthest comes first. */
 static int by_inode(const void *a, const void *b)
 {
 	const struct mapping *x = a, *y = b;
 
-	return (x->inode > y->inode) - (x->inode < y->inode);
+	if (x->inode != y->inode)
+		return x->inode < y->inode ? -1 : 1;
+	return (x->reach < y->reach) - (x->reach > y->reach);
 }
 
 /* The size of the shared files that these processes map, each counted once. */
@@ -91,7 +94,7 @@ static size_t shared_memory(const struct process *processes, size_t process_coun
 		count = list_mappings(processes[i].pid, list, count, limit);
 	qsort(list, count, sizeof(*list), by_inode);
 	for (size_t i = 0; i < count; i++)
-		total += i && list[i].inode == list[i - 1].inode ? 0 : list[i].size;
+		total += i && list[i].inode == list[i - 1].inode ? 0 : list[i].reach;
 	free(list);
 	return total;
 }
@@ -218,7 +221,7 @@ TEST(one_endpoint_and_1024_peers, RDM)
 	CHECK(sanitized() || cost.private + cost.shared <= 1024 * (16 * KIB));
 }
 
-/* Asserts nothing of cost: run it with -v, on an idle machine. */
+/* A benchmark, for an idle machine: it checks its messages, and only prints their cost. */
 TEST(figures, RDM)
 {
 	for (size_t count = 10; count <= 1000; count *= 10) {
