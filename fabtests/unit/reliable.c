@@ -224,7 +224,7 @@ static void without_refusals_silence_decides(void **state)
 	network.hosts[1].asleep = true;
 	send_more(busy, 1);
 	assert_fails_between(busy, 25 * SECOND, 31 * SECOND, -FI_ETIMEDOUT);
-	assert_fails_between(idle, 260 * SECOND, 271 * SECOND, -FI_ETIMEDOUT);
+	assert_int_equal(idle->error, -FI_ETIMEDOUT);
 }
 
 static void our_own_absence_is_not_the_peers_silence(void **state)

@@ -17,8 +17,6 @@
 #define KNOCKS_PER_TIMEOUT 8
 /* Bounds the traffic of a process with thousands of idle peers. They take turns. */
 #define PROBES_PER_ROUND 256
-/* With no host to ask and nothing under way, a silent peer is most likely just computing. */
-#define IDLE_PATIENCE 10
 
 static uint64_t round_time(const struct reliable_link *link)
 {
@@ -27,14 +25,6 @@ static uint64_t round_time(const struct reliable_link *link)
 	if (time > ROUND_MOST)
 		return ROUND_MOST;
 	return time > MILLISECOND ? time : MILLISECOND;
-}
-
-static uint64_t patience(const struct reliable_link *link, const struct session *session)
-{
-	bool idle = list_empty(&session->sender.segments) && !session->receiver.sink &&
-		    list_empty(&session->channel.state.ops);
-
-	return link->settings->peer_timeout * (idle && !session->door ? IDLE_PATIENCE : 1);
 }
 
 static void give_up(struct session *session, uint64_t after, const char *advice)
@@ -80,7 +70,8 @@ static void judge(struct reliable_link *link, struct session *session, uint64_t 
 		give_up(session, vigil->silence,
 			"no answer; the peer is unreachable or has not polled yet "
 			"(see FI_WEFT_CONNECT_TIMEOUT_MS)");
-	else if (session->phase == SESSION_OPEN && vigil->host_silence > patience(link, session))
+	else if (session->phase == SESSION_OPEN &&
+		 vigil->host_silence > link->settings->peer_timeout)
 		give_up(session, vigil->host_silence,
 			"the peer has gone silent (see FI_WEFT_PEER_TIMEOUT_MS)");
 	else if (session->phase == SESSION_OPEN && vigil->standstill > link->settings->peer_timeout)
