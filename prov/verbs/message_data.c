@@ -423,7 +423,8 @@ static int post_receive(struct verbs_endpoint *endpoint, const struct fi_msg *me
 	if (unlikely(endpoint->receives_posted - endpoint->receives_retired ==
 		     endpoint->receive_depth))
 		return -FI_EAGAIN;
-	request.num_sge = describe(message->msg_iov, message->desc, message->iov_count, true, pieces);
+	request.num_sge =
+		describe(message->msg_iov, message->desc, message->iov_count, true, pieces);
 	if (unlikely(request.num_sge < 0))
 		return refuse_unregistered(endpoint);
 	error = -abs(ibv_post_recv(endpoint->sends.qp, &request, &refused));

@@ -82,9 +82,10 @@ static int explain_absence(struct fi_provider *provider)
 	if (errno == EMFILE)
 		return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
 			      "no match: out of descriptors; raise \"ulimit -n\"\n");
-	return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
-		      "no match: there is no RDMA device; if the host has one, load its driver and "
-		      "ib_uverbs, install ibverbs-providers, and check that ibv_devices lists it\n");
+	return refuse(
+		provider, FI_LOG_FABRIC, -FI_ENODATA,
+		"no match: there is no RDMA device; if the host has one, load its driver and "
+		"ib_uverbs, install ibverbs-providers, and check that ibv_devices lists it\n");
 }
 
 static int explain(struct fi_provider *provider, const struct obstacle *obstacle)
