@@ -335,6 +335,8 @@ TEST(thread_reading_the_eq_reports_errors, MSG)
 	struct task task = { .pair = p, .run = block_until_shutdown };
 	uint64_t added = 0;
 
+	if (provider_is("verbs"))
+		skip("on a bare queue pair, truncation ends the connection");
 	p.b->paused = true;
 	start(&task);
 	for (int round = 0; round < ROUNDS; round++) {
