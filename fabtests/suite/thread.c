@@ -163,6 +163,8 @@ TEST(thread_own_endpoints_in_one_domain, RDM)
 	static const enum fi_threading models[] = { FI_THREAD_COMPLETION, FI_THREAD_ENDPOINT,
 						    FI_THREAD_FID, FI_THREAD_SAFE };
 
+	/* Closing a region may have to wait for another thread that is driving its endpoint. */
+	set_number("FI_WEFT_LINGER_MS", scaled(PATIENCE_MS));
 	for (size_t i = 0; i < COUNT(models); i++) {
 		struct node *a = DOMAIN(.caps = FI_RMA, .threading = models[i]);
 
