@@ -261,13 +261,26 @@ DEFINE_UPDATE(update_8, uint64_t)
  * may straddle a change.
  */
 #if defined(__x86_64__)
+#include <cpuid.h>
+
+/* __builtin_cpu_supports would bring a constructor into the library. */
+static bool has_avx(void)
+{
+	static unsigned int known; /* every thread would store the same */
+	unsigned int features = __atomic_load_n(&known, __ATOMIC_RELAXED), other;
+
+	if (!features && __get_cpuid(1, &other, &other, &features, &other))
+		__atomic_store_n(&known, features, __ATOMIC_RELAXED);
+	return features & bit_AVX;
+}
+
 static bool load_16(const uint128 *word, uint128 *value)
 {
 	long long __attribute__((vector_size(16))) vector;
 
 	__asm__ volatile("movdqa %1, %0" : "=x"(vector) : "m"(*word) : "memory");
 	memcpy(value, &vector, sizeof(*value));
-	return __builtin_cpu_supports("avx");
+	return has_avx();
 }
 #else
 static bool load_16(const uint128 *word, uint128 *value)
