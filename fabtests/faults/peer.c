@@ -5,6 +5,9 @@
  */
 #include "system.h"
 
+#include <signal.h>
+#include <sys/wait.h>
+
 #define CAPS (FI_TAGGED | FI_RMA | FI_ATOMIC)
 
 static struct options with_everything(void)
@@ -201,7 +204,7 @@ TEST(death_fails_later_sends_promptly, RDM)
 	CHECK(now_ms() <= deadline);
 }
 
-/* The peer's endpoint is open, but it is killed before it has ever made progress. */
+/* The peer's endpoint is open, but it is stopped and then killed before it sees a connection. */
 TEST(death_before_the_first_answer, RDM)
 {
 	struct operation *operations[4];
@@ -212,12 +215,12 @@ TEST(death_before_the_first_answer, RDM)
 	if (!sees_hang_ups() || provider_is("verbs"))
 		shorten_timeouts();
 	if (in_child(&child)) {
-		node = open_node(with_everything());
-		node->paused = true;
-		meet(node, &child);
+		open_toward(&child, with_everything());
 		pause();
 	}
 	node = open_toward(&child, with_everything());
+	OK(kill(child.pid, SIGSTOP));
+	EQUAL(waitpid(child.pid, NULL, WUNTRACED), child.pid);
 	operations[0] = RECV(node, .len = 8, .directed = true);
 	for (size_t i = 1, len = 8; i < COUNT(operations); i++, len *= 300)
 		operations[i] = SEND(node, .len = len);

@@ -212,7 +212,8 @@ TEST(stranger_in_shared_memory, RDM)
 		skip("needs the shm provider");
 	server = NODE(.caps = FI_TAGGED);
 	for (uint64_t round = 0; round < 30; round++) {
-		uint64_t state = config.seed + round;
+		/* Ruined messages may be kept, under any tag that the scribbling leaves them. */
+		uint64_t state = config.seed + round, tag = 0xc0ffee0123456700 + round;
 		struct process child;
 
 		trying("round %d", (int)round);
@@ -220,7 +221,7 @@ TEST(stranger_in_shared_memory, RDM)
 			struct node *node = NODE(.caps = FI_TAGGED);
 
 			insert(node, &server->name);
-			OK(send_outcome(node, (struct transfer){ .len = 8, .tag = round + 2 }));
+			OK(send_outcome(node, (struct transfer){ .len = 8, .tag = tag }));
 			synchronize(&child);
 			for (size_t len = 8; len < 100000; len *= 3)
 				TRY(node, FI_SEND, .len = len, .tag = 1);
@@ -228,7 +229,7 @@ TEST(stranger_in_shared_memory, RDM)
 			tell(&child, "", 1);
 			pause();
 		}
-		DONE(RECV(server, .len = 8, .tag = round + 2));
+		DONE(RECV(server, .len = 8, .tag = tag));
 		synchronize(&child);
 		server->paused = true;
 		hear(&child, &state, 1);
