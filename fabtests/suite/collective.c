@@ -454,6 +454,9 @@ static void close_world(struct world *world)
 /* The victim is killed before the call or during it, or closes its endpoint in good order. */
 TEST(collective_fails_everywhere_when_a_member_goes, RDM)
 {
+	/* With verbs, a member that goes before it has accepted looks like a late one. */
+	if (provider_is("verbs"))
+		set_number("FI_WEFT_CONNECT_TIMEOUT_MS", scaled(1000));
 	set_number("FI_WEFT_PEER_TIMEOUT_MS", scaled(1000));
 	set_number("FI_WEFT_EAGER_SIZE", 1024);
 	for (enum fi_collective_op kind = FI_BARRIER; kind <= FI_GATHER; kind++) {
