@@ -207,6 +207,8 @@ TEST(fork_does_not_disturb_the_parent, RELIABLE)
 	for (int round = 0; round < 6; round++) {
 		struct pair p = PAIR(.progress = round % 2 ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL);
 		struct operation *receive, *send;
+		/* A sanitizer's allocator, unlike libc's, may stay locked in such a child. */
+		bool unsafe = sanitized() && count_entries("/proc/self/task") > 1;
 		struct process child;
 
 		trying("round %d", round);
@@ -214,7 +216,7 @@ TEST(fork_does_not_disturb_the_parent, RELIABLE)
 		receive = RECV(p.b, .len = 2 * MIB);
 		send = SEND(p.a, .len = 2 * MIB);
 		if (in_child(&child)) {
-			if (round / 2 == 0)
+			if (round / 2 == 0 || unsafe)
 				execlp("true", "true", NULL);
 			if (round / 2 == 1 && !sanitized())
 				exit(0);

@@ -146,9 +146,8 @@ static void serve_clients(struct node *server, struct operation *receive, int ba
 		}
 		hear(&child, &token, 1);
 		kill_child(&child);
-		idle(sees_hang_ups() ? 2 : DEATH_MS);
-		if (receive->done)
-			RECV(server, .len = MIB, .buf = receive->buf, .reuse = receive);
+		AWAIT_WITHIN(DEATH_MS, receive->done);
+		RECV(server, .len = MIB, .buf = receive->buf, .reuse = receive);
 		OK(fi_av_remove(server->av, &client, 1, 0));
 		server->loose = NULL;
 		server->loose_end = &server->loose;
@@ -158,7 +157,8 @@ static void serve_clients(struct node *server, struct operation *receive, int ba
 
 TEST(churn_leaves_resources_flat, RDM)
 {
-	const int batches = sees_hang_ups() ? 20 : 2;
+	/* A sanitizer is slow, and finds a leak by itself. */
+	const int clients = sanitized() ? 400 : 2000, batches = sees_hang_ups() ? 20 : 4;
 	size_t descriptors, mappings, heap;
 	struct operation *receive;
 	struct node *server;
@@ -171,8 +171,8 @@ TEST(churn_leaves_resources_flat, RDM)
 	descriptors = count_descriptors();
 	mappings = count_mappings();
 	heap = heap_in_use();
-	serve_clients(server, receive, batches, 2000 / batches);
+	serve_clients(server, receive, batches, clients / batches);
 	AWAIT(count_descriptors() <= descriptors && count_mappings() <= mappings);
 	trying("the heap grew from %zu to %zu bytes", heap, heap_in_use());
-	CHECK(heap_in_use() < heap + 64 * KIB);
+	AWAIT(heap_in_use() < heap + 64 * KIB);
 }

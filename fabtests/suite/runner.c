@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #define CASE_SECONDS 30
@@ -137,10 +138,16 @@ static bool chosen(const struct test *test, char **filters)
 	return (test->types & (1U << config.type)) && (named || !restricted);
 }
 
+static long milliseconds(struct timeval time)
+{
+	return time.tv_sec * 1000 + time.tv_usec / 1000;
+}
+
 /* Returns 0, EXIT_SKIPPED, or anything else for a failure. */
 static int run(const struct test *test)
 {
 	int64_t start = now_ms();
+	struct rusage used;
 	int status = 0;
 	pid_t pid;
 
@@ -154,7 +161,7 @@ static int run(const struct test *test)
 		close_nodes();
 		exit(EXIT_SUCCESS);
 	}
-	if (pid < 0 || waitpid(pid, &status, 0) < 0) {
+	if (pid < 0 || wait4(pid, &status, 0, &used) < 0) {
 		printf("FAIL %s: %s\n", test->name, strerror(errno));
 		return EXIT_FAILURE;
 	}
@@ -165,8 +172,9 @@ static int run(const struct test *test)
 	}
 	status = WEXITSTATUS(status);
 	if (status != EXIT_SKIPPED && (status || config.verbose))
-		printf("%s %s (%" PRId64 " ms)\n", status ? "FAIL" : "pass", test->name,
-		       now_ms() - start);
+		printf("%s %s (%" PRId64 " ms; %ld ms of processor)\n", status ? "FAIL" : "pass",
+		       test->name, now_ms() - start,
+		       milliseconds(used.ru_utime) + milliseconds(used.ru_stime));
 	return status;
 }
 
