@@ -1,5 +1,6 @@
 /* What only shm can get wrong: a peer that writes our memory, an empty pool, and idle rings. */
 #include <poll.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -19,6 +20,7 @@ static void wait_for(const struct process *process)
 }
 
 /* These stand in for the C library's, so that a case can hold a process just before its copy. */
+static size_t reads;
 static struct process *tell_at_write, *hear_at_write, *hear_at_read;
 
 __attribute__((visibility("default"))) ssize_t
@@ -28,6 +30,7 @@ process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count
 	if (hear_at_read)
 		wait_for(hear_at_read);
 	hear_at_read = NULL;
+	reads++;
 	return syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
 }
 
@@ -112,6 +115,32 @@ TEST(sender_stopped_before_its_half_writes_nothing_after_a_close, RDM)
 	hear(&child, &token, 1);
 	CHECK(untouched(buffer + LARGE / 2, LARGE / 2));
 	kill_child(&child);
+}
+
+TEST(single_copies_can_be_turned_off_by_either_name, RDM)
+{
+	static const struct {
+		const char *name;
+		int value;
+		bool copies_once;
+	} settings[] = { { "FI_SHM_CMA", 1, true },
+			 { "FI_SHM_CMA", 0, false },
+			 { "FI_SHM_DISABLE_CMA", 0, true },
+			 { "FI_SHM_DISABLE_CMA", 1, false } };
+
+	if (!provider_is("shm"))
+		skip("needs the shm provider");
+	for (size_t i = 0; i < COUNT(settings); i++) {
+		struct pair p;
+
+		trying("%s=%d", settings[i].name, settings[i].value);
+		unsetenv("FI_SHM_CMA");
+		set_number(settings[i].name, settings[i].value);
+		p = PAIR(0);
+		reads = 0;
+		EXCHANGE(p.a, p.b, .len = LARGE);
+		EQUAL(reads > 0, settings[i].copies_once);
+	}
 }
 
 TEST(stalled_peers_with_the_whole_pool_hold_up_no_other, RDM)

@@ -129,6 +129,8 @@ void shm_define_parameters(struct fi_provider *provider)
 	fi_param_define(provider, "cma", FI_PARAM_BOOL,
 			"Whether large transfers may be copied once, by process_vm_readv (default: "
 			"yes, where the kernel allows it)");
+	fi_param_define(provider, "disable_cma", FI_PARAM_BOOL,
+			"The opposite of FI_SHM_CMA, under libfabric's name (default: no)");
 	fi_param_define(provider, "cma_size", FI_PARAM_SIZE_T,
 			"Smallest transfer that is copied by process_vm_readv (default: 24KiB)");
 }
@@ -178,9 +180,10 @@ int shm_open_link(const struct link_config *config, struct link **result)
 	link->base.ops = &link_ops;
 	link->base.kind = "shm";
 	link->provider = provider;
-	link->pull_size = setting_bool(provider, "cma", true)
-				  ? setting_size(provider, "cma_size", PULL_SIZE)
-				  : SIZE_MAX;
+	link->pull_size =
+		setting_bool(provider, "cma", !setting_bool(provider, "disable_cma", false))
+			? setting_size(provider, "cma_size", PULL_SIZE)
+			: SIZE_MAX;
 	link->home_fd = -1;
 	link->listener = (struct watch){ .fd = -1, .ready = listener_ready };
 	list_init(&link->blocked);
