@@ -235,9 +235,9 @@ int shm_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 {
 	struct shm_channel *channel = shm_channel(base);
 
-	if (unlikely(length > 32 || channel->out.index >= channel->limit))
+	if (unlikely(length > COPY_INLINE_LIMIT || channel->out.index >= channel->limit))
 		return send_slowly(channel, control, tag, data, payload, length);
-	copy_bytes(next_line(channel)->payload, payload, length);
+	copy_inline(next_line(channel)->payload, payload, length);
 	publish(channel, control, tag, data, 1);
 	if (channel->pass == base->link->worker->passes) {
 		claim_lines(channel);

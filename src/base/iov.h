@@ -10,8 +10,10 @@
 /* The most elements in one of a user's lists. */
 #define IOV_LIMIT 4
 
-/* memcpy, without the call for the sizes at which the call is most of the cost. */
-static inline void copy_bytes(void *to, const void *from, size_t length)
+/* Up to this size, the call is most of what memcpy costs. */
+#define COPY_INLINE_LIMIT 32
+
+static inline void copy_inline(void *to, const void *from, size_t length)
 {
 	char *target = to;
 	const char *source = from;
@@ -19,11 +21,9 @@ static inline void copy_bytes(void *to, const void *from, size_t length)
 	if (likely(length - 8 <= 8)) {
 		memcpy(target, source, 8);
 		memcpy(target + length - 8, source + length - 8, 8);
-	} else if (length - 16 <= 16) {
+	} else if (length > 16) {
 		memcpy(target, source, 16);
 		memcpy(target + length - 16, source + length - 16, 16);
-	} else if (length > 32) {
-		memcpy(target, source, length);
 	} else if (length >= 4) {
 		memcpy(target, source, 4);
 		memcpy(target + length - 4, source + length - 4, 4);
@@ -32,6 +32,14 @@ static inline void copy_bytes(void *to, const void *from, size_t length)
 		target[length / 2] = source[length / 2];
 		target[length - 1] = source[length - 1];
 	}
+}
+
+static inline void copy_bytes(void *to, const void *from, size_t length)
+{
+	if (likely(length <= COPY_INLINE_LIMIT))
+		copy_inline(to, from, length);
+	else
+		memcpy(to, from, length);
 }
 
 /* The total length, or SIZE_MAX if it overflows. */

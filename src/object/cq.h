@@ -44,21 +44,34 @@ int cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **
 
 void cq_write_slowly(struct cq *cq, struct worker *worker, const struct completion *completion);
 
-/* The caller is inside `worker`. */
-static inline void cq_write(struct cq *cq, struct worker *worker, struct completion completion)
+/* The caller of these three is inside `worker`. */
+
+static inline bool cq_writes_quickly(const struct cq *cq, const struct worker *worker)
+{
+	size_t used = atomic_load_explicit(&cq->tail, memory_order_relaxed) -
+		      atomic_load_explicit(&cq->head, memory_order_relaxed);
+
+	return worker == atomic_load_explicit(&cq->owner, memory_order_relaxed) &&
+	       used <= cq->mask && !cq->writes_slowly;
+}
+
+static inline void cq_write_quickly(struct cq *cq, struct completion completion)
 {
 	size_t tail = atomic_load_explicit(&cq->tail, memory_order_relaxed);
 
-	if (unlikely(worker != atomic_load_explicit(&cq->owner, memory_order_relaxed) ||
-		     tail - atomic_load_explicit(&cq->head, memory_order_relaxed) > cq->mask ||
-		     cq->writes_slowly)) {
+	cq->ring[tail & cq->mask] = completion;
+	atomic_store_explicit(&cq->tail, tail + 1, memory_order_relaxed);
+}
+
+static inline void cq_write(struct cq *cq, struct worker *worker, struct completion completion)
+{
+	if (likely(cq_writes_quickly(cq, worker))) {
+		cq_write_quickly(cq, completion);
+	} else {
 		struct completion copy = completion;
 
 		cq_write_slowly(cq, worker, &copy);
-		return;
 	}
-	cq->ring[tail & cq->mask] = completion;
-	atomic_store_explicit(&cq->tail, tail + 1, memory_order_relaxed);
 }
 
 /* `err` is positive. err_data is copied; text there is what fi_cq_strerror shows. */

@@ -58,7 +58,8 @@ fast_path bool send_express(struct context *context, const struct request *reque
 	return true;
 }
 
-fast_path bool receive_express(struct context *context, const struct request *request)
+/* With `lean` it also gives up at anything that takes a call, and so saves no register. */
+fast_path bool receive_express(struct context *context, const struct request *request, bool lean)
 {
 	enum queue_kind kind = queue_kind_of(request->flags);
 	struct matcher *matcher = &context->queue->matchers[kind];
@@ -68,6 +69,9 @@ fast_path bool receive_express(struct context *context, const struct request *re
 	if (unlikely((request->flags &
 		      (FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD | FI_TRIGGER)) ||
 		     (!request->iov->iov_base && request->iov->iov_len)))
+		return false;
+	if (lean &&
+	    unlikely(!context->queue->receives.free || matcher->waiting_count || matcher->indexed))
 		return false;
 	if (request->address != FI_ADDR_UNSPEC && context->directed[kind]) {
 		struct peer *peer =
@@ -83,7 +87,9 @@ fast_path bool receive_express(struct context *context, const struct request *re
 	receive->iov[0] = *request->iov;
 	receive->count = 1;
 	receive->length = request->iov->iov_len;
-	if (likely(!matcher->waiting_count))
+	if (lean)
+		matcher_post_unindexed(matcher, &receive->posted);
+	else if (likely(!matcher->waiting_count))
 		matcher_post(matcher, &receive->posted);
 	else
 		receive_match_or_post(matcher, receive);
@@ -98,7 +104,7 @@ fast_path ssize_t submit(struct context *context, struct request request)
 		bool done;
 
 		worker_enter(worker);
-		done = request.flags & FI_RECV ? receive_express(context, &request)
+		done = request.flags & FI_RECV ? receive_express(context, &request, false)
 					       : send_express(context, &request);
 		worker_leave(worker);
 		if (likely(done))
@@ -281,11 +287,32 @@ struct fi_ops_msg msg_calls = {
 	.injectdata = msg_injectdata,
 };
 
-static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t source,
-			   uint64_t tag, uint64_t ignore, void *context)
+static out_of_line ssize_t tagged_recv_slowly(struct fid_ep *ep, void *buf, size_t len, void *desc,
+					      fi_addr_t source, uint64_t tag, uint64_t ignore,
+					      void *context)
 {
 	return receive_list(ep, TAGGED_RECV, &(struct iovec){ buf, len }, 1, source, tag, ignore,
 			    context);
+}
+
+static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t source,
+			   uint64_t tag, uint64_t ignore, void *user_context)
+{
+	struct context *context = context_of(ep);
+	struct request request = { .flags = TAGGED_RECV |
+					    (handle_of(ep)->rx_flags &
+					     (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER)),
+				   .context = user_context,
+				   .address = source,
+				   .tag = tag,
+				   .ignore = ignore,
+				   .iov = &(struct iovec){ buf, len } };
+
+	/* A worker without chores has no lock. */
+	if (likely(context->endpoint.enabled && !context->endpoint.worker->chores &&
+		   receive_express(context, &request, true)))
+		return 0;
+	return tagged_recv_slowly(ep, buf, len, desc, source, tag, ignore, user_context);
 }
 
 static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,

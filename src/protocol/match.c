@@ -133,7 +133,7 @@ void matcher_unindex_posted(struct matcher *matcher, struct posted *posted)
 		list_remove(&posted->node.ring);
 	else
 		index_remove(&matcher->posted_index, &posted->node);
-	matcher->indexed = matcher->posted_count;
+	matcher->indexed = matcher->posted_count > 1;
 }
 
 static struct posted *older(struct posted *best, struct posted *other)

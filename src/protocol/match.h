@@ -84,20 +84,25 @@ static inline bool pattern_matches(const struct pattern *pattern, uint64_t tag, 
 	       (!pattern->source || pattern->source == source);
 }
 
-static inline void matcher_post(struct matcher *matcher, struct posted *posted)
+static inline void matcher_post_unindexed(struct matcher *matcher, struct posted *posted)
 {
 	list_append(&matcher->posted, &posted->entry);
 	matcher->posted_count++;
+}
+
+static inline void matcher_post(struct matcher *matcher, struct posted *posted)
+{
+	matcher_post_unindexed(matcher, posted);
 	if (unlikely(matcher->indexed))
 		matcher_index_posted(matcher, posted);
 }
 
 static inline void matcher_unpost(struct matcher *matcher, struct posted *posted)
 {
-	list_remove(&posted->entry);
-	matcher->posted_count--;
 	if (unlikely(matcher->indexed))
 		matcher_unindex_posted(matcher, posted);
+	list_remove(&posted->entry);
+	matcher->posted_count--;
 }
 
 /* The oldest receive that takes this message, or NULL. It stays posted. */

@@ -225,9 +225,15 @@ static out_of_line void deliver_slowly(struct channel *channel, uint64_t control
 			 &(struct frame){ control, tag, data, payload, frame_length(control) });
 }
 
+static inline bool takes_plainly(const struct receive *receive, size_t length)
+{
+	return !(receive->flags & (FI_MULTI_RECV | COMPLETE_BY_HOOK)) && receive->count &&
+	       receive->iov[0].iov_len >= length;
+}
+
 /* message_on_whole(), cut down to a plain receive that has room, in the first context. */
-void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
-		     const void *payload)
+static out_of_line void deliver_plainly(struct channel *channel, uint64_t control, uint64_t tag,
+					uint64_t data, const void *payload)
 {
 	struct port *port = channel->state.port;
 	struct peer *peer = channel->state.peer;
@@ -239,8 +245,7 @@ void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, ui
 	void *buffer;
 
 	_Static_assert(offsetof(struct receive, posted) == 0, "NULL stays NULL");
-	if (unlikely(!receive || (receive->flags & (FI_MULTI_RECV | COMPLETE_BY_HOOK)) ||
-		     !receive->count || receive->iov[0].iov_len < length ||
+	if (unlikely(!receive || !takes_plainly(receive, length) ||
 		     (endpoint->caps & FI_SOURCE_ERR))) {
 		deliver_slowly(channel, control, tag, data, payload);
 		return;
@@ -254,6 +259,41 @@ void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, ui
 			endpoint->caps & FI_SOURCE ? port_source(port, peer) : FI_ADDR_NOTAVAIL });
 	count_arrival(channel, length);
 	matcher_unpost(matcher, &receive->posted);
+	receive_free(receive);
+}
+
+static inline bool reports_quickly(const struct endpoint *endpoint, const struct receive *receive)
+{
+	return ((receive->flags | endpoint->rx_always) & FI_COMPLETION) &&
+	       !(endpoint->caps & (FI_SOURCE | FI_SOURCE_ERR)) && !endpoint->counters[COUNT_RECV] &&
+	       endpoint->rx_cq && cq_writes_quickly(endpoint->rx_cq, endpoint->worker);
+}
+
+/* Cut down again, to make no call at all: a few bytes for the oldest receive, and a CQ entry. */
+void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		     const void *payload)
+{
+	const struct receiver *receiver = channel->state.port->receivers;
+	struct matcher *matcher = &receiver->queue->matchers[QUEUE_TAGGED];
+	struct receive *receive = list_first(&matcher->posted, struct receive, posted.entry);
+	const struct endpoint *endpoint = receiver->endpoint;
+	size_t length = frame_length(control);
+
+	if (unlikely(frame_queue(control) != QUEUE_TAGGED || length > COPY_INLINE_LIMIT ||
+		     !matcher->posted_count || matcher->indexed ||
+		     !pattern_matches(&receive->posted.pattern, tag,
+				      channel->state.peer->identity) ||
+		     !takes_plainly(receive, length) || !reports_quickly(endpoint, receive))) {
+		deliver_plainly(channel, control, tag, data, payload);
+		return;
+	}
+	matcher_unpost(matcher, &receive->posted);
+	copy_inline(receive->iov[0].iov_base, payload, length);
+	count_arrival(channel, length);
+	cq_write_quickly(endpoint->rx_cq,
+			 (struct completion){ { receive->context, completion_flags(control), length,
+						receive->iov[0].iov_base, data, tag },
+					      FI_ADDR_NOTAVAIL });
 	receive_free(receive);
 }
 

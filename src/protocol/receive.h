@@ -86,9 +86,11 @@ static inline enum queue_kind queue_kind_of(uint64_t flags)
 
 static inline void receive_free(struct receive *receive)
 {
-	if (receive->posted.pattern.source)
-		peer_release(receive->posted.pattern.source);
+	struct peer *source = receive->posted.pattern.source;
+
 	pool_put(&receive->queue->receives, receive);
+	if (source)
+		peer_release(source);
 }
 
 /* A receive that is not posted yet, and whose list and length are still to be set. */
