@@ -59,6 +59,7 @@ struct shm_channel {
 	struct list pulls;
 	struct list copying_entry; /* in link->copying */
 	struct stretches errand;   /* of the round under way; without one, its count is 0 */
+	unsigned int rounds_alone; /* since the peer last ran an errand */
 	bool round_failed;
 	bool may_not_read; /* the peer's memory */
 	bool may_not_write;

@@ -14,6 +14,7 @@
 #include "shm/channel.h"
 
 #define ROUND_SIZE ((size_t)2 << 20)
+#define ROUNDS_PER_PLEA 8
 /* A sender that takes longer over an errand is stopped, and will find it cancelled. */
 #define ERRAND_LIMIT_MS 1000
 
@@ -130,14 +131,24 @@ bool shm_can_pull(const struct shm_channel *channel)
 		 atomic_load(&channel->ours->errand_state) == ERRAND_TAKEN);
 }
 
+/*
+ * A peer that is reading from us has no time for errands. One that has let several go is probably
+ * not running, and each that it leaves costs us a second system call.
+ */
+static bool may_get_help(struct shm_channel *channel)
+{
+	unsigned int alone = channel->rounds_alone++;
+
+	return list_empty(&channel->exposures) && (alone < 2 || alone % ROUNDS_PER_PLEA == 0);
+}
+
 void shm_pull(struct shm_channel *channel)
 {
 	if (!channel->errand.count) {
 		struct stretches round;
 
 		plan_round(channel, &round);
-		/* A peer that is reading from us has no time for errands. */
-		if (list_empty(&channel->exposures))
+		if (may_get_help(channel))
 			offer_errand(channel, &round);
 		channel->round_failed = !shm_read_peer(channel, &round);
 	}
@@ -146,7 +157,9 @@ void shm_pull(struct shm_channel *channel)
 
 		if (state == ERRAND_TAKEN)
 			return;
-		if (state != ERRAND_DONE && !channel->round_failed)
+		if (state == ERRAND_DONE)
+			channel->rounds_alone = 0;
+		else if (!channel->round_failed)
 			channel->round_failed = !shm_read_peer(channel, &channel->errand);
 		channel->errand.count = 0;
 	}

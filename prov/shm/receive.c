@@ -92,6 +92,9 @@ unsigned int shm_receive(struct shm_channel *channel, unsigned int budget)
 			break;
 		if (likely(!(control & (ENTRY_SKIP | ENTRY_PIECE)) &&
 			   frame_length(control) <= LINE_PAYLOAD && !channel->sink)) {
+			/* In a burst, what is that far ahead has usually been written. */
+			if (done)
+				__builtin_prefetch(line + 3);
 			link_receive(&channel->base, control, line->tag, line->data, line->payload);
 		} else if (!(count = receive_any(channel, line, control))) {
 			shm_channel_fail(channel, -FI_EPROTO);

@@ -175,7 +175,13 @@ int shm_post(struct channel *base, struct transfer *transfer)
 	return LINK_PENDING;
 }
 
-/* A small ring holds one such payload at a time, and the pool holds many. */
+/* A ring holds few long payloads, so those that would fill it go on through the pool. */
+static bool wants_pool(struct shm_channel *channel, uint32_t count)
+{
+	return count > channel->out.capacity / 4 ||
+	       (count > STREAM_LEAST / CACHE_LINE && !has_lines(channel, 2 * count));
+}
+
 static bool send_through_pool(struct shm_channel *channel, uint64_t control, uint64_t tag,
 			      uint64_t data, const void *payload, size_t length)
 {
@@ -198,7 +204,7 @@ static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control
 
 	if (!is_open(channel))
 		return block(channel);
-	if (count > channel->out.capacity / 4 &&
+	if (wants_pool(channel, count) &&
 	    send_through_pool(channel, control, tag, data, payload, length))
 		return 0;
 	if (!reserve(channel, count))
