@@ -97,12 +97,17 @@ static inline void matcher_post(struct matcher *matcher, struct posted *posted)
 		matcher_index_posted(matcher, posted);
 }
 
+static inline void matcher_unpost_unindexed(struct matcher *matcher, struct posted *posted)
+{
+	list_remove(&posted->entry);
+	matcher->posted_count--;
+}
+
 static inline void matcher_unpost(struct matcher *matcher, struct posted *posted)
 {
 	if (unlikely(matcher->indexed))
 		matcher_unindex_posted(matcher, posted);
-	list_remove(&posted->entry);
-	matcher->posted_count--;
+	matcher_unpost_unindexed(matcher, posted);
 }
 
 /* The oldest receive that takes this message, or NULL. It stays posted. */

@@ -287,13 +287,13 @@ void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, ui
 		deliver_plainly(channel, control, tag, data, payload);
 		return;
 	}
-	matcher_unpost(matcher, &receive->posted);
-	copy_inline(receive->iov[0].iov_base, payload, length);
-	count_arrival(channel, length);
 	cq_write_quickly(endpoint->rx_cq,
 			 (struct completion){ { receive->context, completion_flags(control), length,
 						receive->iov[0].iov_base, data, tag },
 					      FI_ADDR_NOTAVAIL });
+	copy_inline(receive->iov[0].iov_base, payload, length);
+	count_arrival(channel, length);
+	matcher_unpost_unindexed(matcher, &receive->posted);
 	receive_free(receive);
 }
 
