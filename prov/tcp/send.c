@@ -11,7 +11,7 @@
 #include "tcp/channel.h"
 
 /* Holding more than this saves no more, and keeps the receiver idle. */
-#define HOLD_LIMIT ((size_t)1024 * 1024)
+#define HOLD_LIMIT ((size_t)256 * 1024)
 #define TRANSFERS_PER_WRITE 64
 
 static struct tcp_header make_header(uint64_t control, uint64_t tag, uint64_t data)
