@@ -18,7 +18,7 @@
 /* A link connects with large rings until it has this many, which bounds memory in large jobs. */
 #define LARGE_LIMIT 4
 #define LARGE_SEND_SIZE ((size_t)8 * 1024)
-#define EAGER_SIZE ((size_t)24 * 1024)
+#define EAGER_SIZE ((size_t)32 * 1024)
 #define WAKE_UPS_PER_TURN 4
 
 void shm_channel_fail(struct shm_channel *channel, int error)

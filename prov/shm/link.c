@@ -11,7 +11,7 @@
 
 #define ACCEPTS_PER_TURN 64
 #define RETRY_PAUSE (5 * MILLISECOND)
-#define PULL_SIZE ((size_t)24 * 1024)
+#define PULL_SIZE ((size_t)32 * 1024)
 
 void shm_retry_soon(struct shm_link *link)
 {
@@ -132,7 +132,7 @@ void shm_define_parameters(struct fi_provider *provider)
 	fi_param_define(provider, "disable_cma", FI_PARAM_BOOL,
 			"The opposite of FI_SHM_CMA, under libfabric's name (default: no)");
 	fi_param_define(provider, "cma_size", FI_PARAM_SIZE_T,
-			"Smallest transfer that is copied by process_vm_readv (default: 24KiB)");
+			"Smallest transfer that is copied by process_vm_readv (default: 32KiB)");
 }
 
 static const char *cure_for(int error)
