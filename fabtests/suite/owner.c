@@ -345,10 +345,14 @@ TEST(owner_drives_progress_by_either_object, RDM)
 
 TEST(owner_outlives_senders_and_the_peer, RDM)
 {
-	struct owner *owner = open_acquainted(0);
-	struct operation *small = SEND(owner->remote, .len = 8, .tag = 1);
+	struct operation *small;
+	struct owner *owner;
 	struct entry *left;
 
+	/* Only a message that is sent whole can outlive its sender. */
+	set_number("FI_WEFT_EAGER_SIZE", 1024);
+	owner = open_acquainted(0);
+	small = SEND(owner->remote, .len = 8, .tag = 1);
 	SEND(owner->remote, .len = 8, .tag = 2);
 	SEND(owner->remote, .len = MIB, .tag = 3, .flags = FI_MATCH_COMPLETE);
 	AWAIT(owner->waiting && owner->waiting->next && owner->waiting->next->next);
