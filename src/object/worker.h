@@ -103,6 +103,12 @@ static inline void worker_leave(struct worker *worker)
 		worker_do_chores(worker);
 }
 
+/* True if entering and leaving would do nothing. Under a lock, `chores` may not be read here. */
+static inline bool worker_is_open(const struct worker *worker)
+{
+	return !worker->lock.needed && !worker->chores;
+}
+
 void worker_run_tasks(struct worker *worker);
 
 /* One pass. Returns nonzero if anything happened. */

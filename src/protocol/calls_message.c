@@ -308,8 +308,7 @@ static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,
 				   .ignore = ignore,
 				   .iov = &(struct iovec){ buf, len } };
 
-	/* A worker without chores has no lock. */
-	if (likely(context->endpoint.enabled && !context->endpoint.worker->chores &&
+	if (likely(context->endpoint.enabled && worker_is_open(context->endpoint.worker) &&
 		   receive_express(context, &request, true)))
 		return 0;
 	return tagged_recv_slowly(ep, buf, len, desc, source, tag, ignore, user_context);
