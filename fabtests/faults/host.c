@@ -40,7 +40,9 @@ TEST(kill_leaves_no_file_and_a_tiny_dev_shm_serves, RDM)
 	static const char *const places[] = { "/dev/shm", "/tmp", "/var/tmp", "/run" };
 	struct process child;
 	struct node *node;
+	char name[32];
 
+	snprintf(name, sizeof(name), "faults-%d", (int)getpid());
 	enter_namespaces(CLONE_NEWNS);
 	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL))
 		skip("cannot make mounts private: %s", strerror(errno));
@@ -50,8 +52,7 @@ TEST(kill_leaves_no_file_and_a_tiny_dev_shm_serves, RDM)
 		if (mount("none", places[i], "tmpfs", 0, "size=1m"))
 			skip("cannot mount on %s: %s", places[i], strerror(errno));
 	if (in_child(&child)) {
-		trade(TOWARD(&child, .caps = FI_RMA | FI_SHARED_AV, .av_name = "faults"), &child,
-		      true);
+		trade(TOWARD(&child, .caps = FI_RMA | FI_SHARED_AV, .av_name = name), &child, true);
 		pause();
 	}
 	node = TOWARD(&child, .caps = FI_RMA);
