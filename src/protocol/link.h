@@ -106,6 +106,16 @@ struct channel_ops {
 	void (*close)(struct channel *channel);
 	/* For log lines, like snprintf: both ends, as in "10.0.0.1:4000 to 10.0.0.2:5000". */
 	int (*describe)(struct channel *channel, char *text, size_t size);
+	/*
+	 * Optional: writes the canonical address that the peer's traffic really comes from, and
+	 * returns its size. It differs from the peer's name behind a NAT.
+	 */
+	size_t (*remote_address)(struct channel *channel, void *address);
+	/*
+	 * Optional: gives up the descriptor of an idle channel, with no help from the peer's
+	 * program. Returns false if there is none to give up just now.
+	 */
+	bool (*park)(struct channel *channel);
 
 	/*
 	 * Optional, for transfers of bulk_size bytes or more. expose lets the peer read, or write,
@@ -117,6 +127,11 @@ struct channel_ops {
 	int (*expose)(struct channel *channel, const struct iovec *buffer, bool writable,
 		      struct bulk_key *key, void **handle);
 	void (*conceal)(struct link *link, void *handle);
+	/*
+	 * Optional, before conceal, for a buffer that the peer has not finished with. If it returns
+	 * true, a get that reads the buffer from now on ends in link_bulk_declined().
+	 */
+	bool (*revoke)(struct channel *channel, void *handle);
 	int (*get)(struct channel *channel, struct bulk *bulk);
 	int (*put)(struct channel *channel, struct bulk *bulk);
 };
@@ -153,7 +168,9 @@ struct channel_state {
 	bool parting;	 /* its end is announced; a link with fixed buffers keeps room for that */
 	bool streams_first;
 	bool rejected;
-	uint8_t last_looks;		    /* passes since its handshake became overdue */
+	uint64_t
+		swept_traffic; /* operations in both directions, at the last search for idle ones */
+	uint8_t last_looks;    /* passes since its handshake became overdue */
 	struct connection_request *request; /* while it is about to be announced */
 	int error;
 	const char *verdict; /* why the frame in hand was refused, for its acknowledgement */
@@ -190,6 +207,10 @@ struct channel {
 	size_t bulk_size;   /* unused without ops->expose; may be raised at any time */
 	size_t gather_size; /* optional: a burst goes this far before the engine makes a pass */
 	bool arrives;	    /* a frame that was accepted is with the peer: FI_TRANSMIT_COMPLETE */
+	/* A frame that was accepted may still be lost if this process exits. */
+	bool needs_sender;
+	/* A device reads transfers by itself, so the engine cannot move one to other memory. */
+	bool lends_to_device;
 	struct channel_state state;
 };
 
@@ -251,6 +272,12 @@ struct link {
 
 /* A peer has connected. Nothing about it is trusted until the engine has had its handshake. */
 void link_channel_accepted(struct channel *channel);
+
+/*
+ * The link has got this descriptor for a channel, or this negative errno instead of one. When
+ * descriptors run short, the engine parks idle channels. May be called from anywhere.
+ */
+void link_note_descriptor(struct link *link, int fd);
 
 /* After -FI_EAGAIN: try again. Harmless at other times. */
 void link_channel_writable(struct channel *channel);

@@ -119,6 +119,9 @@ static bool earns_retry(struct peer *peer, int error)
 {
 	uint64_t now = peer->port->worker->clock();
 
+	/* The peer's host is up, and its queue of new connections is full. */
+	if (error == -FI_EBUSY)
+		return true;
 	if (error == -FI_ECONNREFUSED)
 		return peer->attempt_at < peer->give_up_at;
 	if (now < peer->give_up_at)

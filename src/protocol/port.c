@@ -8,6 +8,7 @@
 
 #include "protocol/channel.h"
 #include "protocol/handshake.h"
+#include "protocol/parking.h"
 
 /*
  * tx_attr->size is a minimum: with a hard limit there, one more send than that, received in reverse
@@ -73,6 +74,7 @@ int port_init(struct port *port, const struct port_role *role, struct fabric *fa
 	op_table_init(&port->ops);
 	directory_init(&port->directory);
 	list_init(&port->channels);
+	parking_init(port);
 	return info->src_addr ? want_name(port, info->src_addr, info->src_addrlen) : 0;
 }
 
@@ -301,6 +303,7 @@ static void log_traffic(const struct port *port)
 void port_stop(struct port *port)
 {
 	roster_leave(port);
+	timer_stop(&port->sweep);
 	if (port->av)
 		av_remove_view(port->av, &port->view);
 	port->view.limit = 0;

@@ -68,6 +68,10 @@ struct port {
 	uint64_t key_digest;
 	uint64_t bundles; /* ever made, which numbers them */
 
+	/* For parking idle channels. */
+	struct timer sweep;
+	size_t descriptors_wanted;
+
 	/* For fi_top and fi_profile. */
 	struct seat seat;
 	struct profile *profile;
