@@ -62,7 +62,7 @@ int world_close(void **state)
 	for (size_t i = 0; i < world.link_count; i++)
 		world.links[i]->ops->close(world.links[i]);
 	clean = !worker->urgent && list_empty(&worker->pollers) && list_empty(&worker->tasks) &&
-		list_empty(&worker->timers);
+		heap_empty(&worker->timers);
 	worker_release(worker);
 	return clean ? 0 : -1;
 }

@@ -454,8 +454,8 @@ static uint64_t host_turn(struct host *host)
 		require(poller->arm(poller));
 	if (!list_empty(&worker->tasks))
 		return network.now;
-	if (!list_empty(&worker->timers))
-		next = list_first(&worker->timers, struct timer, entry)->deadline;
+	if (!heap_empty(&worker->timers))
+		next = worker->timers.first->key;
 	return next;
 }
 

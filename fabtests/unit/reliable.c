@@ -305,7 +305,7 @@ static void old_packets_revive_nothing(void **state)
 	assert_int_equal(network.hosts[1].flow_count, 1);
 	/* The half-open session is forgotten, and with it goes the last timer. */
 	network_run(40 * SECOND);
-	assert_true(list_empty(&network.hosts[1].worker->timers));
+	assert_true(heap_empty(&network.hosts[1].worker->timers));
 }
 
 static void a_close_repeats_the_last_frame_and_tells_the_peer(void **state)
@@ -345,7 +345,7 @@ static void a_close_is_repeated_where_no_host_would_tell(void **state)
 	flow_close(flow);
 	network_run(SECOND);
 	assert_int_equal(network.packets[PACKET_RESET], 6);
-	assert_true(list_empty(&network.hosts[0].worker->timers));
+	assert_true(heap_empty(&network.hosts[0].worker->timers));
 }
 
 static void a_broken_port_fails_every_channel(void **state)

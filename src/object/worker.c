@@ -57,7 +57,6 @@ int worker_create(bool locked, uint64_t (*clock)(void), struct worker **result)
 	lock_init(&worker->lock, locked);
 	list_init(&worker->pollers);
 	list_init(&worker->tasks);
-	list_init(&worker->timers);
 	*result = worker;
 	return 0;
 }
@@ -71,7 +70,7 @@ void worker_release(struct worker *worker)
 {
 	if (!worker || atomic_fetch_sub(&worker->references, 1) != 1)
 		return;
-	assert(list_empty(&worker->pollers) && list_empty(&worker->timers));
+	assert(list_empty(&worker->pollers) && heap_empty(&worker->timers));
 	descriptor_close(worker->alarm.fd);
 	descriptor_close(worker->epoll_fd);
 	free(worker);
@@ -128,26 +127,14 @@ static int handle_events(struct worker *worker)
 
 static uint64_t first_deadline(const struct worker *worker)
 {
-	if (list_empty(&worker->timers))
-		return NEVER;
-	return list_first(&worker->timers, struct timer, entry)->deadline;
+	return heap_empty(&worker->timers) ? NEVER : worker->timers.first->key;
 }
 
 void timer_start(struct worker *worker, struct timer *timer, uint64_t delay)
 {
-	struct list *position = &worker->timers;
-
-	list_remove(&timer->entry);
+	timer_stop(timer);
 	timer->deadline = worker->clock() + delay + 1;
-	if (timer->deadline < first_deadline(worker)) {
-		position = worker->timers.next;
-	} else {
-		while (position->previous != &worker->timers &&
-		       container_of(position->previous, struct timer, entry)->deadline >
-			       timer->deadline)
-			position = position->previous;
-	}
-	list_append(position, &timer->entry);
+	heap_add(&worker->timers, &timer->node, timer->deadline);
 }
 
 static int expire_timers(struct worker *worker)
@@ -155,10 +142,10 @@ static int expire_timers(struct worker *worker)
 	uint64_t now;
 	int expired = 0;
 
-	if (list_empty(&worker->timers))
+	if (heap_empty(&worker->timers))
 		return 0;
 	for (now = worker->clock(); first_deadline(worker) <= now; expired = 1) {
-		struct timer *timer = list_first(&worker->timers, struct timer, entry);
+		struct timer *timer = container_of(worker->timers.first, struct timer, node);
 
 		timer_stop(timer);
 		timer->expire(timer);

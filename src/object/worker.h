@@ -12,6 +12,7 @@
 #include <sys/epoll.h>
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/list.h"
 #include "base/lock.h"
 
@@ -40,9 +41,12 @@ struct task {
 	void (*run)(struct task *task);
 };
 
-/* Fires once. It wakes a sleeper on time; a busy worker may be a scheduler tick late. */
+/*
+ * Fires once. It wakes a sleeper on time; a busy worker may be a scheduler tick late. Timers with
+ * one deadline fire in the order of their starts. A running timer must not be moved or copied.
+ */
 struct timer {
-	struct list entry;
+	struct heap_node node;
 	uint64_t deadline;
 	void (*expire)(struct timer *timer);
 };
@@ -61,7 +65,7 @@ struct worker {
 	unsigned int sleepers;
 	bool behind;	   /* for timers: this pass found work, so more input may be unread */
 	uint64_t serviced; /* the coarse time at which epoll was last asked */
-	struct list timers;
+	struct heap timers;
 	uint64_t (*clock)(void);
 	int epoll_fd;
 	struct watch alarm; /* a timerfd, made only if somebody may sleep */
@@ -192,21 +196,22 @@ static inline void task_cancel(struct task *task)
 
 static inline void timer_init(struct timer *timer, void (*expire)(struct timer *))
 {
-	list_init(&timer->entry);
+	heap_node_init(&timer->node);
 	timer->expire = expire;
 }
 
-/* Starts or moves the timer. It costs time in the number of timers, so keep those few. */
+/* Starts or moves the timer. It cannot fail, and is cheap enough for a timer for each peer. */
 void timer_start(struct worker *worker, struct timer *timer, uint64_t delay);
 
 static inline void timer_stop(struct timer *timer)
 {
-	list_remove(&timer->entry);
+	if (heap_node_queued(&timer->node))
+		heap_remove(&timer->node);
 }
 
 static inline bool timer_running(const struct timer *timer)
 {
-	return !list_empty(&timer->entry);
+	return heap_node_queued(&timer->node);
 }
 
 #endif
