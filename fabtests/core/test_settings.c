@@ -134,6 +134,9 @@ static void definitions(void **state)
 	assert_int_equal(fi_param_get(NULL, "weft_name", &text), 0);
 	assert_string_equal(text, "Some Text");
 	assert_int_equal(times_listed("FI_WEFT_NAME", "is 4", "Some Text"), 1);
+	setenv("FI_WEFT_NAME", "\t Other Text \r", 1);
+	assert_int_equal(fi_param_get(NULL, "weft_name", &text), 0);
+	assert_string_equal(text, "Other Text");
 
 	memset(long_name, 'x', sizeof(long_name) - 1);
 	assert_int_equal(fi_param_define(NULL, long_name, FI_PARAM_INT, "help"), -FI_EINVAL);
@@ -224,7 +227,7 @@ static void sparse_log_waits(void **state)
 	assert_false(fi_log_ready(&mine, FI_LOG_INFO, FI_LOG_CQ, &showtime));
 	assert_true(fi_log_ready(&mine, FI_LOG_WARN, FI_LOG_CQ, &showtime));
 	assert_false(fi_log_ready(&mine, FI_LOG_WARN, FI_LOG_CQ, &showtime));
-	showtime -= 1 << 20;
+	showtime -= 60000;
 	assert_true(fi_log_ready(&mine, FI_LOG_WARN, FI_LOG_CQ, &showtime));
 }
 

@@ -13,7 +13,7 @@
 #include "base/log.h"
 #include "object/settings.h"
 
-#define SEPARATORS ",; \t\n\"'"
+#define SEPARATORS ",; \t\r\n\"'"
 #define TERM_LIMIT 255
 #define NOT_CHOSEN SIZE_MAX
 /* IFF_LOWER_UP, which libc does not name. IFF_RUNNING can follow it by a second. */

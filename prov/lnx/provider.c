@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/trim.h"
 #include "lnx/lnx.h"
 #include "lnx/plan.h"
 #include "object/info.h"
@@ -170,7 +171,7 @@ static int list_network(struct query *query, const struct plan *plan)
 /* Whether FI_PROVIDER is a list of providers to avoid, and has this one. */
 static bool is_shunned(const char *name)
 {
-	const char *list = secure_getenv("FI_PROVIDER");
+	const char *list = trim_list(secure_getenv("FI_PROVIDER"), "^,");
 
 	for (const char *item = list && *list == '^' ? list : ""; *item;) {
 		size_t length = strcspn(++item, ",");
@@ -223,7 +224,7 @@ static int list_plans(struct query *query, const char *links)
 static int get_info(uint32_t version, const char *node, const char *service, uint64_t flags,
 		    const struct fi_info *hints, struct fi_info **info)
 {
-	const char *links = setting_string(&provider, "prov_links");
+	const char *links = setting_list(&provider, "prov_links", ":;,+|");
 	struct query query = { version, node, service, flags, hints, .end = info };
 	const struct fi_ep_attr *endpoint = &query.hints.ep_attr;
 	int error;

@@ -142,7 +142,7 @@ static int find_candidates(struct fi_provider *provider, struct search *search)
 	search->candidates = calloc(ports.count, sizeof(*search->candidates));
 	error = search->candidates ? find_places(provider, search, &places) : -FI_ENOMEM;
 	if (!error)
-		add_candidates(search, places, &ports, setting_string(provider, "device_name"));
+		add_candidates(search, places, &ports, setting_list(provider, "device_name", ","));
 	if (!error && !search->count)
 		error = refuse(
 			provider, FI_LOG_FABRIC, -FI_ENODATA,

@@ -11,6 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/duration.h"
 #include "core/export.h"
 #include "core/log.h"
 #include "core/param.h"
@@ -95,11 +96,9 @@ static bool read_subsystems(struct word list)
 
 static bool read_interval(struct word value)
 {
-	int interval = DEFAULT_INTERVAL_MS;
-	bool valid = !value.length || (core_parse_int(value, &interval) && interval >= 0);
-
-	settings.interval_ms = valid ? interval : DEFAULT_INTERVAL_MS;
-	return valid;
+	settings.interval_ms = DEFAULT_INTERVAL_MS;
+	/* The word is all of the variable but its blanks, so it is followed by nothing else. */
+	return !value.length || core_parse_milliseconds(value.start, &settings.interval_ms);
 }
 
 /* These bypass fi_param_get, which itself logs. */
@@ -111,7 +110,7 @@ static const struct {
 	{ "FI_LOG_LEVEL", read_level, "warn, trace, info or debug" },
 	{ "FI_LOG_SUBSYS", read_subsystems,
 	  "a list out of core, fabric, domain, ep_ctrl, ep_data, av, cq, eq, mr and cntr" },
-	{ "FI_LOG_INTERVAL", read_interval, "a number of milliseconds" },
+	{ "FI_LOG_INTERVAL", read_interval, DURATION_EXAMPLES },
 };
 
 static void read_settings(void)

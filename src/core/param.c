@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/duration.h"
+#include "base/trim.h"
 #include "core/export.h"
 #include "core/log.h"
 #include "core/param.h"
@@ -68,12 +70,20 @@ static int append(struct parameter **end, const struct fi_provider *provider, co
 	return 0;
 }
 
-static bool parse(char *text, enum fi_param_type type, void *value)
+/* The core's only time. It is defined as an integer, which is what plug-ins expect to read. */
+static bool is_time(const struct parameter *parameter)
+{
+	return !strcmp(parameter->variable, "FI_LOG_INTERVAL");
+}
+
+static bool parse(const char *text, const struct parameter *parameter, void *value)
 {
 	bool on;
 
-	switch (type) {
+	switch (parameter->type) {
 	case FI_PARAM_INT:
+		if (is_time(parameter))
+			return core_parse_milliseconds(text, value);
 		return core_parse_int(word_of(text), value);
 	case FI_PARAM_SIZE_T:
 		return core_parse_size(word_of(text), value);
@@ -83,7 +93,7 @@ static bool parse(char *text, enum fi_param_type type, void *value)
 		*(int *)value = on;
 		return true;
 	default:
-		*(char **)value = text;
+		*(const char **)value = trim_value(text);
 		return true;
 	}
 }
@@ -110,7 +120,8 @@ static void report(struct parameter *parameter, const char *text)
 	if (fresh)
 		FI_WARN(parameter->provider, FI_LOG_CORE,
 			"cannot read %s=\"%.200s\": it takes %s; using the default",
-			parameter->variable, text, expected[parameter->type]);
+			parameter->variable, text,
+			is_time(parameter) ? DURATION_EXAMPLES : expected[parameter->type]);
 }
 
 /* Most values are not read until an endpoint opens, which is too late for fi_info to tell. */
@@ -119,7 +130,7 @@ static void check_value(struct parameter *parameter)
 	char *text = secure_getenv(parameter->variable);
 	max_align_t value;
 
-	if (word_of(text).length && !parse(text, parameter->type, &value))
+	if (word_of(text).length && !parse(text, parameter, &value))
 		report(parameter, text);
 }
 
@@ -174,7 +185,7 @@ CORE_EXPORT int fi_param_get(struct fi_provider *provider, const char *param_nam
 	text = secure_getenv(variable);
 	if (!word_of(text).length)
 		return -FI_ENODATA;
-	if (!parse(text, parameter->type, value)) {
+	if (!parse(text, parameter, value)) {
 		report(parameter, text);
 		return -FI_EINVAL;
 	}

@@ -10,6 +10,7 @@
 bool core_parse_bool(struct word word, bool *value);
 bool core_parse_int(struct word word, int *value);
 bool core_parse_size(struct word word, size_t *value);
+bool core_parse_milliseconds(const char *text, int *value);
 
 /* What fi_getparams returns, once the providers have defined their parameters. */
 int core_param_list(struct fi_param **params, int *count);

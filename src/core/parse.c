@@ -1,6 +1,8 @@
 /* Reads values as people type them: "Yes", " 64k", "1.5 MiB", "0x100". */
 #include <limits.h>
 
+#include "base/clock.h"
+#include "base/duration.h"
 #include "core/export.h"
 #include "core/param.h"
 
@@ -120,5 +122,15 @@ bool core_parse_size(struct word word, size_t *value)
 	if (!parse_magnitude(word, SIZE_MAX, &magnitude))
 		return false;
 	*value = (size_t)magnitude;
+	return true;
+}
+
+bool core_parse_milliseconds(const char *text, int *value)
+{
+	uint64_t nanoseconds;
+
+	if (!duration_parse(text, MILLISECOND, &nanoseconds) || nanoseconds / MILLISECOND > INT_MAX)
+		return false;
+	*value = (int)(nanoseconds / MILLISECOND);
 	return true;
 }

@@ -3,15 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/trim.h"
 #include "core/text.h"
 
 /* Longer words are simply far apart. */
 #define DISTANCE_LIMIT 32
-
-static bool is_space(char c)
-{
-	return c == ' ' || (c >= '\t' && c <= '\r');
-}
 
 static int lower(char c)
 {
@@ -20,9 +16,9 @@ static int lower(char c)
 
 static struct word trim(const char *start, size_t length)
 {
-	for (; length && is_space(*start); length--)
+	for (; length && is_blank(*start); length--)
 		start++;
-	while (length && is_space(start[length - 1]))
+	while (length && is_blank(start[length - 1]))
 		length--;
 	return (struct word){ start, length };
 }

@@ -15,6 +15,12 @@ struct settings {
 	uint64_t peer_timeout;	  /* silence after which a link gives a peer up */
 	uint64_t linger;	  /* how long closing waits for accepted data to leave */
 	uint64_t spin;		  /* how long a blocking wait polls before it sleeps */
+
+	/* How long a first connection may meet silence: it is neither accepted nor refused. */
+	uint64_t silent_connect_timeout;
+	bool connect_timeout_set; /* by the user; if not, silence gets the peer timeout */
+	/* How long close or exit waits for data that was already reported as sent. */
+	uint64_t delivery_linger;
 };
 
 /* Every provider's entry point calls this. */
@@ -24,6 +30,9 @@ void settings_read(struct settings *settings);
 /* The value of a defined parameter, or the fallback when it is unset or unreadable. */
 size_t setting_size(struct fi_provider *provider, const char *name, size_t fallback);
 bool setting_bool(struct fi_provider *provider, const char *name, bool fallback);
+
+/* NULL when unset or blank. Blanks are trimmed from the ends, and in a list from every item. */
 const char *setting_string(struct fi_provider *provider, const char *name);
+const char *setting_list(struct fi_provider *provider, const char *name, const char *separators);
 
 #endif
