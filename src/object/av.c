@@ -103,39 +103,6 @@ static void tell_watchers(struct domain *domain)
 	lock_release(&domain->followers_lock);
 }
 
-void av_add_view(struct av *av, struct av_view *view)
-{
-	lock_take(&av->lock);
-	list_append(&av->views, &view->entry);
-	lock_release(&av->lock);
-}
-
-void av_remove_view(struct av *av, struct av_view *view)
-{
-	lock_take(&av->lock);
-	list_remove(&view->entry);
-	lock_release(&av->lock);
-}
-
-bool av_refresh(struct av *av, struct av_view *view, size_t limit)
-{
-	bool stale;
-
-	lock_take(&av->lock);
-	stale = atomic_exchange_explicit(&view->stale, false, memory_order_relaxed);
-	atomic_store_explicit(&view->limit, limit, memory_order_relaxed);
-	lock_release(&av->lock);
-	return stale;
-}
-
-static void spoil_views(struct av *av)
-{
-	list_for_each(&av->views, struct av_view, view, entry) {
-		atomic_store_explicit(&view->stale, true, memory_order_relaxed);
-		atomic_store_explicit(&view->limit, 0, memory_order_relaxed);
-	}
-}
-
 static int store_user_id(struct av *av, size_t index, fi_addr_t id)
 {
 	if (index >= av->user_id_count) {
@@ -348,13 +315,17 @@ static int av_remove(struct fid_av *fid, fi_addr_t *removed, size_t count, uint6
 	lock_take(&av->lock);
 	for (size_t i = 0; i < count; i++) {
 		size_t index = index_of(av, removed[i]);
+		char address[ADDRESS_MAX];
+		size_t size = av_table_get(&av->table, index, address);
 
-		if (!av_table_remove(&av->table, index))
+		if (!av_table_remove(&av->table, index)) {
 			error = refuse_index(av, removed[i]);
-		else if (index < av->user_id_count)
+			continue;
+		}
+		if (index < av->user_id_count)
 			av->user_ids[index] = default_id(av, index);
+		av_announce(av, index, address, size, true);
 	}
-	spoil_views(av);
 	lock_release(&av->lock);
 	return error;
 }
@@ -392,7 +363,8 @@ static const char *av_straddr(struct fid_av *fid, const void *address, char *tex
 static int av_set_user_id(struct fid_av *fid, fi_addr_t address, fi_addr_t id, uint64_t flags)
 {
 	struct av *av = av_of(fid);
-	char ignored[ADDRESS_MAX];
+	size_t index = index_of(av, address), size;
+	char name[ADDRESS_MAX];
 	int error;
 
 	if (flags || !(av->flags & FI_AV_USER_ID))
@@ -400,10 +372,10 @@ static int av_set_user_id(struct fid_av *fid, fi_addr_t address, fi_addr_t id, u
 			      "fi_av_set_user_id needs an AV opened with FI_AV_USER_ID, and no "
 			      "flags\n");
 	lock_take(&av->lock);
-	error = av_table_get(&av->table, index_of(av, address), ignored)
-			? store_user_id(av, index_of(av, address), id)
-			: refuse_index(av, address);
-	spoil_views(av);
+	size = av_table_get(&av->table, index, name);
+	error = size ? store_user_id(av, index, id) : refuse_index(av, address);
+	if (!error)
+		av_announce(av, index, name, size, false);
 	lock_release(&av->lock);
 	tell_watchers(av->domain);
 	return error;

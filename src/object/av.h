@@ -8,14 +8,29 @@
 #include "object/av_table.h"
 #include "object/fabric.h"
 
+/* A removal, or a new user id. */
+struct av_change {
+	size_t index; /* AV_TABLE_NONE stands for any number of changes, to any entries */
+	bool removed;
+	size_t size;
+	_Alignas(8) uint8_t address[ADDRESS_MAX];
+};
+
 /*
- * Lets an endpoint cache what it knows of indexes without a lock. A removal or a new user id sets
- * `limit` to 0; the endpoint then calls av_refresh() and checks its cache again.
+ * Lets an endpoint cache what it knows of indexes without a lock. A change makes the view stale and
+ * sets `limit` to 0; the endpoint then brings its cache up to date and calls av_refresh().
  */
 struct av_view {
 	atomic_size_t limit; /* relaxed: the application orders a change and its next use */
 	atomic_bool stale;
+	/* Optional. A view with a task is told of each change, and must call av_take_change(). */
+	struct async_task *task;
+
+	/* Under the AV's lock. */
 	struct list entry;
+	struct av_record *unread; /* the oldest change that it has not taken */
+	size_t unread_count;
+	bool overflowed; /* it has missed changes */
 };
 
 /* Hears, outside any worker, that an address in one of a domain's AVs has a new source. */
@@ -38,6 +53,7 @@ struct av {
 	fi_addr_t *user_ids; /* by index; made at the first use */
 	size_t user_id_count;
 	struct list views;
+	struct av_record *newest_record; /* NULL once every view has taken it */
 };
 
 int av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **result,
@@ -58,7 +74,13 @@ void av_unwatch(struct domain *domain, struct av_watcher *watcher);
 void av_add_view(struct av *av, struct av_view *view);
 void av_remove_view(struct av *av, struct av_view *view);
 
-/* Sets the view's limit. Returns true if it was stale. */
-bool av_refresh(struct av *av, struct av_view *view, size_t limit);
+/* For av.c, under the AV's lock: tells the views that this entry is changing. */
+void av_announce(struct av *av, size_t index, const void *address, size_t size, bool removed);
+
+/* Takes the oldest change that the view has not seen. Returns false if there is none. */
+bool av_take_change(struct av *av, struct av_view *view, struct av_change *change);
+
+/* Ends the view's staleness and sets its limit, unless it has changes left to take. */
+void av_refresh(struct av *av, struct av_view *view, size_t limit);
 
 #endif

@@ -15,17 +15,20 @@
 /* A deadline long past, which makes the worker's descriptor readable at once. */
 #define AT_ONCE 1
 
-static void set_alarm(struct worker *worker, uint64_t deadline)
+static void write_alarm(const struct worker *worker, uint64_t deadline)
 {
 	struct itimerspec when = { 0 };
 
-	if (deadline == worker->alarm_deadline)
-		return;
 	if (deadline != NEVER) {
 		when.it_value.tv_sec = (time_t)(deadline / SECOND);
 		when.it_value.tv_nsec = (long)(deadline % SECOND);
 	}
 	timerfd_settime(worker->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+static void set_alarm(struct worker *worker, uint64_t deadline)
+{
+	write_alarm(worker, deadline);
 	worker->alarm_deadline = deadline;
 }
 
@@ -57,6 +60,7 @@ int worker_create(bool locked, uint64_t (*clock)(void), struct worker **result)
 	lock_init(&worker->lock, locked);
 	list_init(&worker->pollers);
 	list_init(&worker->tasks);
+	list_init(&worker->async_tasks);
 	*result = worker;
 	return 0;
 }
@@ -153,6 +157,36 @@ static int expire_timers(struct worker *worker)
 	return expired;
 }
 
+void worker_add_async_task(struct worker *worker, struct async_task *task,
+			   void (*run)(struct async_task *))
+{
+	*task = (struct async_task){ .worker = worker, .run = run };
+	list_append(&worker->async_tasks, &task->entry);
+}
+
+void async_task_schedule(struct async_task *task)
+{
+	struct worker *worker = task->worker;
+
+	task->due = true;
+	/* The worker may overwrite this alarm, so arm() reads `async_due` after it has set its own.
+	 */
+	if (!atomic_exchange(&worker->async_due, true) && worker->has_alarm)
+		write_alarm(worker, AT_ONCE);
+}
+
+static int run_async_tasks(struct worker *worker)
+{
+	if (!worker->async_due)
+		return 0;
+	worker->async_due = false;
+	list_for_each_safe(&worker->async_tasks, struct async_task, task, entry) {
+		if (atomic_exchange(&task->due, false))
+			task->run(task);
+	}
+	return 1;
+}
+
 /* Decides whether this pass pays for epoll and the timers, and then does. */
 int worker_service(struct worker *worker, int work)
 {
@@ -174,6 +208,7 @@ int worker_service(struct worker *worker, int work)
 		worker->serviced = 0;
 		worker->countdown = 1;
 	}
+	work |= run_async_tasks(worker);
 	return work | expire_timers(worker);
 }
 
@@ -207,6 +242,8 @@ static void arm(struct worker *worker)
 	 */
 	if (deadline < worker->alarm_deadline)
 		set_alarm(worker, deadline);
+	if (worker->async_due && worker->alarm_deadline != AT_ONCE)
+		set_alarm(worker, AT_ONCE);
 	worker->serviced = 0;
 	worker->countdown = 1;
 }
@@ -249,6 +286,7 @@ int worker_prepare_to_sleep(struct worker *worker)
 		descriptor_close(fd);
 		worker->alarm.fd = -1;
 	}
+	worker->has_alarm = !error;
 	return error;
 }
 

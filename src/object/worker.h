@@ -1,7 +1,8 @@
 /*
  * A worker is the unit of progress and of locking: the pollers, descriptors, timers and deferred
  * tasks of some endpoints, under one lock. Everything here is called, and calls back, between
- * worker_enter() and worker_leave(). Never wait for a second worker while inside one.
+ * worker_enter() and worker_leave(), except async_task_schedule(). Never wait for a second worker
+ * while inside one.
  *
  * Whenever a thread sleeps on a worker that nobody is inside, every poller is armed or the
  * worker's descriptor is readable. worker_leave() keeps that true.
@@ -41,6 +42,14 @@ struct task {
 	void (*run)(struct task *task);
 };
 
+/* Work that any thread may ask for without entering the worker. It runs as promptly as a timer. */
+struct async_task {
+	struct list entry;
+	struct worker *worker;
+	atomic_bool due;		      /* pairs as the worker's `async_due` does */
+	void (*run)(struct async_task *task); /* may remove its own task, but no other */
+};
+
 /*
  * Fires once. It wakes a sleeper on time; a busy worker may be a scheduler tick late. Timers with
  * one deadline fire in the order of their starts. A running timer must not be moved or copied.
@@ -70,6 +79,10 @@ struct worker {
 	int epoll_fd;
 	struct watch alarm; /* a timerfd, made only if somebody may sleep */
 	uint64_t alarm_deadline;
+	struct list async_tasks;
+	/* Sequentially consistent: async_task_schedule() sets the first, then reads the second. */
+	atomic_bool async_due;
+	atomic_bool has_alarm;
 	struct epoll_event *batch; /* the events being handled, so that a watch can leave them */
 	int batch_size;
 	void (*after)(void *argument); /* runs once, outside the worker, when it is next left */
@@ -193,6 +206,18 @@ static inline void task_cancel(struct task *task)
 {
 	list_remove(&task->entry);
 }
+
+void worker_add_async_task(struct worker *worker, struct async_task *task,
+			   void (*run)(struct async_task *));
+
+/* The caller has made sure that no thread will schedule it again. */
+static inline void worker_remove_async_task(struct async_task *task)
+{
+	list_remove(&task->entry);
+}
+
+/* For any thread, under any lock. It wakes a sleeper. Harmless for a task that is already due. */
+void async_task_schedule(struct async_task *task);
 
 static inline void timer_init(struct timer *timer, void (*expire)(struct timer *))
 {

@@ -22,17 +22,24 @@ void directory_init(struct directory *directory)
 	list_init(&directory->peers);
 }
 
+struct peer *directory_find(const struct directory *directory, const void *name, size_t size)
+{
+	for (struct hash_node *node = hash_chain(&directory->table, hash_bytes(name, size)); node;
+	     node = node->next) {
+		struct peer *peer = container_of(node, struct peer, node);
+
+		if (peer->name_size == size && !memcmp(peer->name, name, size))
+			return peer;
+	}
+	return NULL;
+}
+
 struct peer *directory_get(struct directory *directory, const void *name, size_t size)
 {
-	uint64_t hash = hash_bytes(name, size);
-	struct peer *peer;
+	struct peer *peer = directory_find(directory, name, size);
 
-	for (struct hash_node *node = hash_chain(&directory->table, hash); node;
-	     node = node->next) {
-		peer = container_of(node, struct peer, node);
-		if (peer->name_size == size && !memcmp(peer->name, name, size))
-			return peer_hold(peer);
-	}
+	if (peer)
+		return peer_hold(peer);
 	peer = calloc(1, sizeof(*peer) + size);
 	if (!peer)
 		return NULL;
@@ -45,7 +52,7 @@ struct peer *directory_get(struct directory *directory, const void *name, size_t
 	list_init(&peer->channels);
 	list_init(&peer->backlog);
 	timer_init(&peer->retry, retry_expired);
-	hash_insert(&directory->table, &peer->node, hash);
+	hash_insert(&directory->table, &peer->node, hash_bytes(name, size));
 	list_append(&directory->peers, &peer->entry);
 	return peer_hold(peer);
 }

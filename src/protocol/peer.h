@@ -31,6 +31,7 @@ struct peer {
 
 	bool was_up;	   /* so it gets no grace period */
 	bool left;	   /* it closed in good order, so receives directed at it stay */
+	bool removed;	   /* its address has left the AV, and no route to it was made since */
 	bool inject_waits; /* an inject was turned away while connecting */
 	int inject_error;  /* for when it comes back */
 	struct port *port; /* NULL for a twin */
@@ -60,6 +61,9 @@ struct peer {
 };
 
 void directory_init(struct directory *directory);
+
+/* The peer of that name, or NULL. It is no new reference. */
+struct peer *directory_find(const struct directory *directory, const void *name, size_t size);
 
 /* A new reference to the peer of that name, which is made if need be. NULL without memory. */
 struct peer *directory_get(struct directory *directory, const void *name, size_t size);

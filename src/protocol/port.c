@@ -149,7 +149,7 @@ int port_start(struct port *port, struct worker *worker)
 	if (port->owner)
 		roster_join(port);
 	if (port->av)
-		av_add_view(port->av, &port->view);
+		port_follow_av(port);
 	return 0;
 }
 
@@ -305,7 +305,7 @@ void port_stop(struct port *port)
 	roster_leave(port);
 	timer_stop(&port->sweep);
 	if (port->av)
-		av_remove_view(port->av, &port->view);
+		port_unfollow_av(port);
 	port->view.limit = 0;
 	for (size_t i = 0; i < port->route_count; i++) {
 		if (port->routes[i])

@@ -55,6 +55,7 @@ struct port {
 	const struct port_role *role;
 	struct endpoint *owner; /* NULL for a passive endpoint */
 	struct av *av;
+	struct async_task av_task; /* takes in the AV's changes, even if nothing is sent */
 	struct directory directory;
 	struct directory *twins; /* a shared receive context's */
 	struct list channels;
@@ -114,6 +115,10 @@ void port_disconnect(struct port *port);
 
 /* After port_disconnect() and once nothing else refers to its peers. */
 void port_stop(struct port *port);
+
+/* From the first call to the second, the port's routes follow the changes to its AV. */
+void port_follow_av(struct port *port);
+void port_unfollow_av(struct port *port);
 
 /* A new reference, or NULL without memory. */
 struct peer *port_get_peer(struct port *port, const void *name, size_t size);

@@ -23,30 +23,95 @@ struct peer *port_get_peer(struct port *port, const void *name, size_t size)
 	return peer;
 }
 
-/* Forgets the routes whose AV entries have gone, and every source. */
+/*
+ * The one place that learns that a peer's entry has been removed from the AV. The peer need not
+ * have a route: it may only have sent to us. This can run inside a link's upcall.
+ */
+static void entry_removed(struct port *port, struct peer *peer)
+{
+	peer->source = FI_ADDR_NOTAVAIL;
+	/* Forget any failure, so that the next peer at this address gets the full connect timeout.
+	 */
+	peer->was_up = peer->channel;
+	peer->identity->died = false;
+	/* The address may have a second entry, or may have been inserted again already. */
+	if (av_index(port->av, peer->name, peer->name_size) == AV_TABLE_NONE)
+		peer->removed = true;
+}
+
+static void drop_route(struct port *port, size_t index)
+{
+	struct peer *peer = port->routes[index];
+
+	port->routes[index] = NULL;
+	entry_removed(port, peer);
+	peer_release(peer);
+}
+
+static void apply_change(struct port *port, const struct av_change *change)
+{
+	struct peer *peer;
+
+	if (change->removed && change->index < port->route_count && port->routes[change->index]) {
+		drop_route(port, change->index);
+		return;
+	}
+	peer = directory_find(&port->directory, change->address, change->size);
+	if (!peer)
+		return;
+	peer->source = FI_ADDR_NOTAVAIL;
+	if (change->removed) {
+		entry_removed(port, peer_hold(peer));
+		peer_release(peer);
+	}
+}
+
+/* For a port that has missed changes: checks every route, and forgets every source. */
 static void check_routes(struct port *port)
 {
 	list_for_each(&port->directory.peers, struct peer, peer, entry)
 		peer->source = FI_ADDR_NOTAVAIL;
 	for (size_t index = 0; index < port->route_count; index++) {
-		struct peer *peer = port->routes[index];
+		const struct peer *peer = port->routes[index];
 		uint8_t name[ADDRESS_MAX];
 
-		if (!peer || (av_address(port->av, index, name) == peer->name_size &&
-			      !memcmp(name, peer->name, peer->name_size)))
-			continue;
-		port->routes[index] = NULL;
-		/* Whoever is inserted under that name next is a stranger, and gets its grace. */
-		peer->was_up = peer->channel;
-		peer->identity->died = false;
-		peer_release(peer);
+		if (peer && (av_address(port->av, index, name) != peer->name_size ||
+			     memcmp(name, peer->name, peer->name_size) != 0))
+			drop_route(port, index);
 	}
 }
 
 static void refresh(struct port *port)
 {
-	if (av_refresh(port->av, &port->view, port->route_count))
-		check_routes(port);
+	struct av_change change;
+
+	if (!atomic_load_explicit(&port->view.stale, memory_order_relaxed))
+		return;
+	while (av_take_change(port->av, &port->view, &change)) {
+		if (change.index == AV_TABLE_NONE)
+			check_routes(port);
+		else
+			apply_change(port, &change);
+	}
+	av_refresh(port->av, &port->view, port->route_count);
+}
+
+static void av_changed(struct async_task *task)
+{
+	refresh(container_of(task, struct port, av_task));
+}
+
+void port_follow_av(struct port *port)
+{
+	worker_add_async_task(port->worker, &port->av_task, av_changed);
+	port->view.task = &port->av_task;
+	av_add_view(port->av, &port->view);
+}
+
+void port_unfollow_av(struct port *port)
+{
+	av_remove_view(port->av, &port->view);
+	worker_remove_async_task(&port->av_task);
 }
 
 /* Large tables come as untouched zero pages, so only the routes in use cost memory. */
@@ -90,9 +155,12 @@ static int add_route(struct port *port, size_t index)
 			      "fi_addr %#zx is not in the endpoint's AV\n", index);
 	if (make_room(port, index))
 		return -FI_ENOMEM;
-	refresh(port);
+	av_refresh(port->av, &port->view, port->route_count);
 	port->routes[index] = port_get_peer(port, name, size);
-	return port->routes[index] ? 0 : -FI_ENOMEM;
+	if (!port->routes[index])
+		return -FI_ENOMEM;
+	port->routes[index]->removed = false;
+	return 0;
 }
 
 int port_route(struct port *port, fi_addr_t address, struct peer **peer, size_t *context)
@@ -126,8 +194,7 @@ fi_addr_t port_look_up_source(struct port *port, struct peer *peer)
 {
 	if (!port->av)
 		return FI_ADDR_NOTAVAIL;
-	if (atomic_load_explicit(&port->view.stale, memory_order_relaxed))
-		refresh(port);
+	refresh(port);
 	peer->source = av_source(port->av, peer->name, peer->name_size);
 	return peer->source;
 }
