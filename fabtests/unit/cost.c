@@ -5,7 +5,10 @@
 #include <stdlib.h>
 #include <sys/time.h>
 
+#include <rdma/fi_trigger.h>
+
 #include "protocol/context.h"
+#include "protocol/receive.h"
 #include "situation.h"
 
 #define MANY 200000
@@ -131,12 +134,171 @@ static void a_removal_wakes_a_sleeper(void **state)
 	assert_int_equal(epoll_wait(worker->epoll_fd, &event, 1, 0), 0);
 }
 
+static void post_receive(fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
+{
+	require(!fi_trecv(host->ep, NULL, 0, NULL, source, tag, ignore, context));
+}
+
+static void expect_error(const void *context, int error)
+{
+	struct fi_cq_err_entry result = { 0 };
+
+	require(fi_cq_readerr(host->cq, &result, 0) == 1);
+	require(result.op_context == context && result.err == error);
+}
+
+static char contexts[MANY];
+
+static void cancelling_many_receives(void **state)
+{
+	for (size_t i = 0; i < MANY; i++)
+		post_receive(FI_ADDR_UNSPEC, i, 0, &contexts[i]);
+	for (size_t i = MANY; i--;) {
+		/* A transmit's context is looked for among the receives too. */
+		require(!fi_cancel(&host->ep->fid, state));
+		require(!fi_cancel(&host->ep->fid, &contexts[i]));
+		expect_error(&contexts[i], FI_ECANCELED);
+	}
+}
+
+static void many_peers_die_with_receives_posted(void **state)
+{
+	for (uint32_t i = 0; i < MANY; i++)
+		post_receive(insert(FIRST_UNUSED_ADDRESS + i), 0, 0, &contexts[i]);
+	for (uint32_t i = MANY; i--;) {
+		receive_fail_directed(find_peer(FIRST_UNUSED_ADDRESS + i), -FI_ECONNRESET);
+		expect_error(&contexts[i], FI_ECONNRESET);
+	}
+}
+
+static uint64_t mask_for(size_t tag, size_t masks)
+{
+	return (uint64_t)(tag % masks) << 40;
+}
+
+static void matching_receives_with_many_masks(void **state)
+{
+	struct matcher *matcher = &context_of(host->ep)->queue->matchers[QUEUE_TAGGED];
+
+	for (size_t tag = 0; tag < MANY; tag++)
+		post_receive(FI_ADDR_UNSPEC, tag, mask_for(tag, 40), NULL);
+	for (size_t tag = MANY; tag--;) {
+		struct posted *posted = matcher_find_posted(matcher, tag, NULL);
+
+		require(posted && posted->pattern.tag == tag);
+		matcher_unpost(matcher, posted);
+		receive_free(container_of(posted, struct receive, posted));
+	}
+}
+
+static void matching_messages_with_many_masks(void **state)
+{
+	const size_t count = MANY / 10, rounds = 100;
+	struct waiting *messages = calloc(count, sizeof(*messages));
+	struct matcher matcher;
+
+	/* Each class has a node for each message, so this takes fewer messages and more searches.
+	 */
+	matcher_init(&matcher, NULL);
+	for (size_t tag = 0; tag < count; tag++) {
+		messages[tag].tag = tag;
+		matcher_hold(&matcher, &messages[tag]);
+	}
+	for (size_t i = 0; i < rounds * count; i++) {
+		struct pattern pattern = { i % count, mask_for(i, 1000), NULL };
+
+		require(matcher_find_waiting(&matcher, &pattern) == &messages[i % count]);
+	}
+	matcher_destroy(&matcher);
+	free(messages);
+}
+
+static struct fid_cntr *open_counter(void)
+{
+	struct fid_cntr *counter;
+
+	require(!fi_cntr_open(host->domain, &(struct fi_cntr_attr){ 0 }, &counter, NULL));
+	return counter;
+}
+
+static void post_triggered(struct fi_triggered_context *context, struct fid_cntr *counter,
+			   uint64_t threshold)
+{
+	*context = (struct fi_triggered_context){ .event_type = FI_TRIGGER_THRESHOLD,
+						  .trigger.threshold = { counter, threshold } };
+	require(!fi_trecvmsg(host->ep,
+			     &(struct fi_msg_tagged){
+				     .addr = FI_ADDR_UNSPEC, .tag = threshold, .context = context },
+			     FI_TRIGGER));
+}
+
+static void many_triggers_in_falling_order(void **state)
+{
+	struct matcher *matcher = &context_of(host->ep)->queue->matchers[QUEUE_TAGGED];
+	struct fi_triggered_context *conditions = calloc(MANY, sizeof(*conditions));
+	struct fid_cntr *counter = open_counter();
+	uint64_t threshold = 1;
+
+	for (size_t i = MANY; i--;)
+		post_triggered(&conditions[i], counter, i + 1);
+	for (size_t i = 1; i < MANY; i += 2) {
+		require(!fi_cancel(&host->ep->fid, &conditions[i]));
+		expect_error(&conditions[i], FI_ECANCELED);
+	}
+	require(!fi_cntr_add(counter, MANY));
+	assert_int_equal(matcher->posted_count, MANY / 2);
+	list_for_each(&matcher->posted, struct posted, posted, entry) {
+		require(posted->pattern.tag == threshold);
+		threshold += 2;
+	}
+	require(!fi_close(&counter->fid));
+	free(conditions);
+}
+
+/* Each piece of work raises the counter that the next one waits for. */
+static void a_long_chain_of_deferred_work(void **state)
+{
+	const size_t count = MANY / 2;
+	struct link_of_chain {
+		struct fi_deferred_work work;
+		struct fi_op_cntr step;
+	} *chain = calloc(count, sizeof(*chain));
+	struct fid_cntr *last = open_counter(), *counter = last;
+
+	for (size_t i = 0; i < count; i++) {
+		chain[i].step = (struct fi_op_cntr){ counter, 1 };
+		counter = open_counter();
+		chain[i].work = (struct fi_deferred_work){ .threshold = 1,
+							   .triggering_cntr = counter,
+							   .op_type = FI_OP_CNTR_ADD,
+							   .op.cntr = &chain[i].step };
+		require(!fi_control(&host->domain->fid, FI_QUEUE_WORK, &chain[i].work));
+		require(!fi_control(&host->domain->fid, FI_CANCEL_WORK, &chain[i].work));
+		require(!fi_control(&host->domain->fid, FI_QUEUE_WORK, &chain[i].work));
+	}
+	assert_int_equal(fi_cntr_read(last), 0);
+	require(!fi_cntr_add(counter, 1));
+	assert_int_equal(fi_cntr_read(last), 1);
+	for (size_t i = 0; i < count; i++)
+		require(!fi_close(&chain[i].step.cntr->fid));
+	require(!fi_close(&counter->fid));
+	free(chain);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		CASE(removing_many_addresses),	     CASE(polling_notices_a_removal),
-		CASE(a_second_entry_keeps_the_peer), CASE(an_idle_endpoint_keeps_few_changes),
+		CASE(removing_many_addresses),
+		CASE(polling_notices_a_removal),
+		CASE(a_second_entry_keeps_the_peer),
+		CASE(an_idle_endpoint_keeps_few_changes),
 		CASE(a_removal_wakes_a_sleeper),
+		CASE(cancelling_many_receives),
+		CASE(many_peers_die_with_receives_posted),
+		CASE(matching_receives_with_many_masks),
+		CASE(matching_messages_with_many_masks),
+		CASE(many_triggers_in_falling_order),
+		CASE(a_long_chain_of_deferred_work),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -16,6 +16,7 @@
 /* Entries are never reused, so the list is the live ones in the order of the array. */
 struct entry {
 	bool live;
+	const void *context;
 	struct posted posted;
 	struct waiting waiting;
 };
@@ -38,7 +39,8 @@ static struct trial {
 
 /* Which of the matcher's modes the trials have been through. */
 static struct {
-	size_t shallow, indexed, mixed, classless, waiting_indexed, waiting_classes_full;
+	size_t shallow, indexed, mixed, many_classes, waiting_indexed, waiting_classes_full;
+	size_t cataloged_further, indexed_further;
 } seen;
 
 static uint64_t draw(uint64_t bound)
@@ -58,6 +60,18 @@ static void *draw_source(void)
 	static char sources[8];
 
 	return &sources[draw(trial.sources)];
+}
+
+static const void *draw_context(void)
+{
+	static char contexts[DEPTH_LIMIT];
+
+	return draw(8) ? &contexts[draw(ARRAY_SIZE(contexts))] : NULL;
+}
+
+static const void *context_of(const struct posted *posted)
+{
+	return container_of(posted, struct entry, posted)->context;
 }
 
 static struct pattern draw_pattern(void)
@@ -98,6 +112,7 @@ static void add(struct side *side)
 	side->live++;
 	if (side->receives) {
 		entry->posted.pattern = draw_pattern();
+		entry->context = draw_context();
 		matcher_post(&trial.matcher, &entry->posted);
 	} else {
 		entry->waiting.tag = spread(draw(trial.tags));
@@ -133,6 +148,27 @@ static struct entry *search(struct side *side)
 	return expected;
 }
 
+/* As a cancel does, or the death of a peer. */
+static struct entry *search_catalog(struct side *side)
+{
+	bool by_source = draw(2);
+	const void *key = by_source ? draw_source() : draw_context();
+	struct entry *expected = NULL;
+
+	for (size_t i = side->oldest; i < side->used && !expected; i++) {
+		struct entry *entry = &side->entries[i];
+
+		if (entry->live &&
+		    (by_source ? entry->posted.pattern.source : entry->context) == key)
+			expected = entry;
+	}
+	if ((by_source ? matcher_find_source : matcher_find_context)(&trial.matcher, key) !=
+	    (expected ? &expected->posted : NULL))
+		fail_msg("with seed %" PRIu64 ", the catalog's answer is not the list's",
+			 trial.seed);
+	return expected;
+}
+
 /* Drifts toward a depth: by adding, or else by matching, peeking and cancelling. */
 static void step(struct side *side, size_t depth)
 {
@@ -140,6 +176,8 @@ static void step(struct side *side, size_t depth)
 
 	if (choice < (side->live < depth ? 7 : 1))
 		add(side);
+	else if (side->receives && trial.seed % 2 && !draw(8))
+		take_out(side, search_catalog(side));
 	else if (choice == 9)
 		search(side);
 	else if (choice % 2 && side->used > side->oldest)
@@ -153,9 +191,12 @@ static void note_modes(const struct matcher *matcher)
 	seen.shallow += !matcher->indexed_count && matcher->posted_count > 1;
 	seen.indexed += matcher->indexed_count > 0;
 	seen.mixed += matcher->indexed_count && matcher->indexed_count < matcher->posted_count;
-	seen.classless += !list_empty(&matcher->classless);
+	seen.many_classes += matcher->posted_index.class_count > MATCH_SHALLOW;
+	seen.cataloged_further += matcher->cataloged_count > matcher->indexed_count;
+	seen.indexed_further +=
+		matcher->cataloged_count && matcher->cataloged_count < matcher->indexed_count;
 	seen.waiting_indexed += matcher->waiting_index.class_count > 0;
-	seen.waiting_classes_full += matcher->waiting_index.class_count == MATCH_CLASSES;
+	seen.waiting_classes_full += matcher->waiting_index.class_count > MATCH_WAITING_CLASSES;
 }
 
 static void empty(struct side *side)
@@ -171,9 +212,9 @@ static void run_trial(uint64_t seed)
 
 	trial = (struct trial){ .seed = seed, .random = seed, .receives.receives = true };
 	trial.tags = (uint64_t)1 << draw(9);
-	trial.masks = 1 + draw(12);
+	trial.masks = 1 + draw(24);
 	trial.sources = 1 + draw(8);
-	matcher_init(&trial.matcher);
+	matcher_init(&trial.matcher, context_of);
 	for (int i = 0; i < STEPS; i++) {
 		if (i % 200 == 0)
 			depth = draw(2) ? draw((uint64_t)2 * MATCH_SHALLOW) : draw(DEPTH_LIMIT);
@@ -185,7 +226,8 @@ static void run_trial(uint64_t seed)
 	}
 	empty(&trial.receives);
 	empty(&trial.messages);
-	assert_int_equal(matcher->indexed_count, 0);
+	assert_int_equal(matcher->indexed_count + matcher->cataloged_count, 0);
+	assert_int_equal(matcher->by_context.table.count + matcher->by_source.table.count, 0);
 	assert_int_equal(matcher->posted_index.keys.count + matcher->waiting_index.keys.count, 0);
 	assert_int_equal(matcher->posted_index.class_count + matcher->waiting_index.class_count, 0);
 	matcher_destroy(&trial.matcher);
@@ -195,13 +237,42 @@ static void answers_are_those_of_a_list(void **state)
 {
 	for (uint64_t seed = 1; seed <= SEEDS; seed++)
 		run_trial(seed);
-	assert_true(seen.shallow && seen.indexed && seen.mixed && seen.classless);
+	assert_true(seen.shallow && seen.indexed && seen.mixed && seen.many_classes);
+	assert_true(seen.cataloged_further && seen.indexed_further);
 	assert_true(seen.waiting_indexed && seen.waiting_classes_full);
+}
+
+static void receives_beyond_the_last_class_are_found(void **state)
+{
+	static struct entry entries[MATCH_POSTED_CLASSES + 100];
+	struct matcher matcher;
+
+	matcher_init(&matcher, context_of);
+	/* Each tag is posted twice, with different masks, and for the last 100 the second is
+	 * walked. */
+	for (uint64_t i = 0; i < ARRAY_SIZE(entries); i++) {
+		entries[i].posted.pattern =
+			(struct pattern){ i % (ARRAY_SIZE(entries) / 2), i << 32, NULL };
+		matcher_post(&matcher, &entries[i].posted);
+	}
+	assert_null(matcher_find_posted(&matcher, UINT32_MAX, NULL));
+	assert_false(list_empty(&matcher.classless));
+	for (size_t tag = ARRAY_SIZE(entries) / 2; tag--;) {
+		for (size_t i = tag; i < ARRAY_SIZE(entries); i += ARRAY_SIZE(entries) / 2) {
+			assert_ptr_equal(matcher_find_posted(&matcher, tag, NULL),
+					 &entries[i].posted);
+			matcher_unpost(&matcher, &entries[i].posted);
+		}
+	}
+	matcher_destroy(&matcher);
 }
 
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(answers_are_those_of_a_list) };
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(answers_are_those_of_a_list),
+		cmocka_unit_test(receives_beyond_the_last_class_are_found),
+	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

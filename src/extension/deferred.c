@@ -194,14 +194,22 @@ int deferred_queue(struct domain *domain, struct fi_deferred_work *work)
 	return 0;
 }
 
-static bool is_work(const struct trigger *trigger, const void *work)
+static bool is_work(const struct trigger *trigger, const void *unused)
 {
-	return trigger->fire == fire && trigger->name == work;
+	return trigger->fire == fire;
 }
 
 int deferred_cancel(struct domain *domain, const struct fi_deferred_work *work)
 {
-	return trigger_drop_where(domain, is_work, work) ? 0 : -FI_ENOENT;
+	struct trigger *trigger;
+	int result = -FI_ENOENT;
+
+	/* The same work may have been queued more than once. */
+	while ((trigger = trigger_take_named(domain, work, is_work, NULL))) {
+		drop(trigger);
+		result = 0;
+	}
+	return result;
 }
 
 static bool waits_on(const struct trigger *trigger, const void *counter)

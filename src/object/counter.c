@@ -10,18 +10,31 @@ static struct counter *counter_of(struct fid_cntr *fid)
 	return container_of(fid, struct counter, fid);
 }
 
-static void announce(struct counter *counter, struct worker *worker)
+void counter_mark_due(struct counter *counter)
+{
+	if (list_empty(&counter->due_entry) && counter_has_triggers(counter))
+		list_append(&counter->domain->due_counters, &counter->due_entry);
+}
+
+static out_of_line void start_triggers(struct counter *counter, struct worker *worker)
 {
 	struct domain *domain = counter->domain;
 
+	lock_take(&domain->lock);
+	counter_mark_due(counter);
+	lock_release(&domain->lock);
+	if (worker)
+		worker_call_after(worker, domain->run_triggers, domain);
+	else
+		domain->run_triggers(domain);
+}
+
+static void announce(struct counter *counter, struct worker *worker)
+{
 	/* Sequentially consistent: pairs with storing trigger_at and then reading the values. */
 	if (unlikely(counter->value + counter->errors >= counter->trigger_at) &&
-	    counter->trigger_at != UINT64_MAX) {
-		if (worker)
-			worker_call_after(worker, domain->run_triggers, domain);
-		else
-			domain->run_triggers(domain);
-	}
+	    counter->trigger_at != UINT64_MAX)
+		start_triggers(counter, worker);
 	waitable_notify(&counter->wait);
 }
 
@@ -219,8 +232,7 @@ int counter_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struc
 	counter->trigger_at = UINT64_MAX;
 	counter->counts_bytes = attr->events == FI_CNTR_EVENTS_BYTES;
 	counter->domain = domain;
-	list_init(&counter->triggers);
-	list_init(&counter->triggered_entry);
+	list_init(&counter->due_entry);
 	domain->references++;
 	*result = &counter->fid;
 	return 0;

@@ -24,8 +24,8 @@ struct counter {
 	atomic_uint references;
 
 	/* Under the domain's lock. */
-	struct list triggers;
-	struct list triggered_entry;
+	struct heap triggers[2]; /* by threshold; indexed by whether errors count toward it */
+	struct list due_entry;
 };
 
 int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **result,
@@ -35,6 +35,15 @@ int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fi
 void counter_count(struct counter *counter, struct worker *worker, size_t length, bool failed);
 
 void counter_mark_seen(struct counter *counter);
+
+/* Under the domain's lock, as is the next. */
+static inline bool counter_has_triggers(const struct counter *counter)
+{
+	return !heap_empty(&counter->triggers[false]) || !heap_empty(&counter->triggers[true]);
+}
+
+/* Has the next run of the domain's triggers look at this counter. */
+void counter_mark_due(struct counter *counter);
 
 /* For a counter that any endpoint may change: from now on, reading it drives them all. */
 int counter_drive_domain(struct counter *counter);

@@ -119,6 +119,7 @@ static void domain_free(struct domain *domain)
 	waitable_destroy(&domain->all);
 	worker_release(domain->worker);
 	hash_destroy(&domain->regions);
+	multimap_destroy(&domain->triggers_by_name);
 	info_free(domain->info);
 	free(domain);
 }
@@ -179,7 +180,9 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 	list_init(&domain->followers);
 	list_init(&domain->av_watchers);
 	hash_init(&domain->regions);
-	list_init(&domain->triggered);
+	list_init(&domain->triggers);
+	multimap_init(&domain->triggers_by_name);
+	list_init(&domain->due_counters);
 	error = waitable_init(&domain->all, fabric,
 			      domain->automatic ? FI_WAIT_UNSPEC : FI_WAIT_YIELD, NULL,
 			      domain->shared, NULL);

@@ -4,8 +4,8 @@
 
 #include <rdma/fi_domain.h>
 
-#include "base/hash.h"
 #include "base/log.h"
+#include "base/multimap.h"
 #include "base/thread.h"
 #include "object/settings.h"
 #include "object/transport.h"
@@ -48,7 +48,10 @@ struct domain {
 	struct lock lock; /* guards what follows, and takes no other lock */
 	struct hash regions;
 	uint64_t next_key;
-	struct list triggered; /* counters with operations that wait on them */
+	struct list triggers; /* operations that wait on counters */
+	struct multimap triggers_by_name;
+	uint64_t triggers_added;
+	struct list due_counters; /* those that may have reached a trigger's threshold */
 	bool triggers_running;
 	void (*run_triggers)(void *domain); /* set by the first of those operations */
 };

@@ -1,7 +1,14 @@
 /* The matcher's indexes. Without memory for one, it walks the list. */
 #include "protocol/match.h"
 
-#define NO_CLASS MATCH_CLASSES
+#include <stdlib.h>
+
+/* In place of a posted receive's class. */
+#define NO_CLASS UINT16_MAX
+#define NOT_INDEXED (UINT16_MAX - 1)
+
+/* The last class of waiting messages ignores every bit that any pattern without a class does. */
+#define SHARED_CLASS MATCH_WAITING_CLASSES
 
 struct waiting_node {
 	struct match_node node;
@@ -9,22 +16,36 @@ struct waiting_node {
 	struct waiting_node *sibling;
 };
 
-void matcher_init(struct matcher *matcher)
+struct catalog_entry {
+	struct multimap_node by_context;
+	struct multimap_node by_source;
+	struct posted *posted;
+};
+
+void matcher_init(struct matcher *matcher, const void *(*context_of)(const struct posted *posted))
 {
-	*matcher = (struct matcher){ 0 };
+	*matcher = (struct matcher){ .context_of = context_of };
 	list_init(&matcher->posted);
 	list_init(&matcher->waiting);
 	list_init(&matcher->classless);
 	hash_init(&matcher->posted_index.keys);
 	hash_init(&matcher->waiting_index.keys);
 	pool_init(&matcher->waiting_nodes, sizeof(struct waiting_node));
+	multimap_init(&matcher->by_context);
+	multimap_init(&matcher->by_source);
+	pool_init(&matcher->catalog_entries, sizeof(struct catalog_entry));
 }
 
 void matcher_destroy(struct matcher *matcher)
 {
 	hash_destroy(&matcher->posted_index.keys);
 	hash_destroy(&matcher->waiting_index.keys);
+	free(matcher->posted_index.classes);
+	free(matcher->waiting_index.classes);
 	pool_destroy(&matcher->waiting_nodes);
+	multimap_destroy(&matcher->by_context);
+	multimap_destroy(&matcher->by_source);
+	pool_destroy(&matcher->catalog_entries);
 }
 
 struct key {
@@ -64,7 +85,7 @@ static inline void index_add(struct match_index *index, struct match_node *node,
 
 	node->tag = key.tag;
 	node->source = key.source;
-	node->class = (uint8_t)key.class;
+	node->class = (uint16_t)key.class;
 	node->first = !first;
 	index->classes[key.class].members++;
 	if (first) {
@@ -91,8 +112,21 @@ static inline void index_remove(struct match_index *index, struct match_node *no
 		index->class_count--;
 }
 
+static out_of_line bool add_class_room(struct match_index *index)
+{
+	unsigned int room = index->class_room ? 2 * index->class_room : 4;
+	struct match_class *classes = reallocarray(index->classes, room, sizeof(*classes));
+
+	if (classes) {
+		index->classes = classes;
+		index->class_room = room;
+	}
+	return classes;
+}
+
 /* The pattern's class, or else a free slot made ready for it, or else NO_CLASS. */
-static inline unsigned int class_of(struct match_index *index, const struct pattern *pattern)
+static inline unsigned int class_of(struct match_index *index, const struct pattern *pattern,
+				    unsigned int limit)
 {
 	unsigned int vacant = index->class_count;
 	bool directed = pattern->source;
@@ -105,9 +139,10 @@ static inline unsigned int class_of(struct match_index *index, const struct patt
 		else if (candidate->ignore == pattern->ignore && candidate->directed == directed)
 			return class;
 	}
-	if (vacant != NO_CLASS)
-		index->classes[vacant] = (struct match_class){ pattern->ignore, directed, 0 };
-	if (vacant != NO_CLASS && vacant == index->class_count)
+	if (vacant >= limit || (vacant == index->class_room && !add_class_room(index)))
+		return NO_CLASS;
+	index->classes[vacant] = (struct match_class){ pattern->ignore, directed, 0 };
+	if (vacant == index->class_count)
 		index->class_count++;
 	return vacant;
 }
@@ -120,8 +155,10 @@ static struct posted *posted_of(struct list *entry)
 static void index_posted(struct matcher *matcher, struct posted *posted)
 {
 	struct match_index *index = &matcher->posted_index;
-	unsigned int class = class_of(index, &posted->pattern);
+	unsigned int class = class_of(index, &posted->pattern, MATCH_POSTED_CLASSES);
 
+	if (!posted->sequence)
+		posted->cataloged = NULL;
 	posted->sequence = ++matcher->sequence;
 	matcher->indexed_count++;
 	if (class == NO_CLASS) {
@@ -133,8 +170,88 @@ static void index_posted(struct matcher *matcher, struct posted *posted)
 		  key_in_class(index, class, posted->pattern.tag, posted->pattern.source));
 }
 
+static bool catalog(struct matcher *matcher, struct posted *posted)
+{
+	struct catalog_entry *entry = pool_get(&matcher->catalog_entries);
+
+	if (!entry)
+		return false;
+	if (!posted->sequence) {
+		posted->sequence = ++matcher->sequence;
+		posted->node.class = NOT_INDEXED;
+	}
+	posted->cataloged = entry;
+	entry->posted = posted;
+	multimap_add(&matcher->by_context, &entry->by_context, matcher->context_of(posted));
+	multimap_add(&matcher->by_source, &entry->by_source, posted->pattern.source);
+	matcher->cataloged_count++;
+	return true;
+}
+
+static out_of_line void uncatalog(struct matcher *matcher, struct catalog_entry *entry)
+{
+	multimap_remove(&matcher->by_context, &entry->by_context);
+	multimap_remove(&matcher->by_source, &entry->by_source);
+	pool_put(&matcher->catalog_entries, entry);
+	matcher->cataloged_count--;
+}
+
+/* Where the newest `count` receives start. */
+static struct list *newest_posted(struct matcher *matcher, size_t count)
+{
+	struct list *entry = &matcher->posted;
+
+	while (count--)
+		entry = entry->previous;
+	return entry;
+}
+
+/* Catalogs all but a few receives. Returns where the others start, which the caller walks. */
+static struct list *update_catalog(struct matcher *matcher)
+{
+	size_t fresh = matcher->posted_count - matcher->cataloged_count;
+	struct list *entry = newest_posted(matcher, fresh);
+
+	for (; fresh > MATCH_SHALLOW && catalog(matcher, posted_of(entry)); fresh--)
+		entry = entry->next;
+	return entry;
+}
+
+struct posted *matcher_find_context(struct matcher *matcher, const void *context)
+{
+	struct list *entry = update_catalog(matcher);
+	struct multimap_node *node = multimap_first(&matcher->by_context, context);
+
+	if (node)
+		return container_of(node, struct catalog_entry, by_context)->posted;
+	for (; entry != &matcher->posted; entry = entry->next) {
+		if (matcher->context_of(posted_of(entry)) == context)
+			return posted_of(entry);
+	}
+	return NULL;
+}
+
+struct posted *matcher_find_source(struct matcher *matcher, const void *source)
+{
+	struct list *entry = update_catalog(matcher);
+	struct multimap_node *node = multimap_first(&matcher->by_source, source);
+
+	if (node)
+		return container_of(node, struct catalog_entry, by_source)->posted;
+	for (; entry != &matcher->posted; entry = entry->next) {
+		if (posted_of(entry)->pattern.source == source)
+			return posted_of(entry);
+	}
+	return NULL;
+}
+
 void matcher_unindex_posted(struct matcher *matcher, struct posted *posted)
 {
+	if (unlikely(posted->cataloged)) {
+		uncatalog(matcher, posted->cataloged);
+		if (posted->node.class == NOT_INDEXED)
+			return;
+	}
 	if (posted->node.class == NO_CLASS)
 		list_remove(&posted->node.ring);
 	else
@@ -167,20 +284,25 @@ static inline struct posted *search_index(const struct matcher *matcher, uint64_
 	return best;
 }
 
-/* For more receives outside the index than are worth a walk. */
+/*
+ * For more receives outside the index than are worth a walk, or for more classes than are worth a
+ * probe each if the answer is near the front.
+ */
 static out_of_line struct posted *search_deeply(struct matcher *matcher, uint64_t tag,
 						const void *source)
 {
+	size_t depth = matcher->posted_index.class_count;
 	struct list *entry = matcher->posted.next;
 
-	for (size_t depth = 0; !matcher->indexed_count && depth < MATCH_SHALLOW; depth++) {
+	if (depth <= MATCH_SHALLOW)
+		depth = matcher->indexed_count ? 0 : MATCH_SHALLOW;
+	for (; depth--; entry = entry->next) {
+		if (entry == &matcher->posted)
+			return NULL;
 		if (pattern_matches(&posted_of(entry)->pattern, tag, source))
 			return posted_of(entry);
-		entry = entry->next;
 	}
-	entry = &matcher->posted;
-	for (size_t i = matcher->indexed_count; i < matcher->posted_count; i++)
-		entry = entry->previous;
+	entry = newest_posted(matcher, matcher->posted_count - matcher->indexed_count);
 	for (; entry != &matcher->posted; entry = entry->next)
 		index_posted(matcher, posted_of(entry));
 	return search_index(matcher, tag, source);
@@ -192,7 +314,7 @@ struct posted *matcher_search_posted(struct matcher *matcher, uint64_t tag, cons
 	size_t fresh = matcher->posted_count - matcher->indexed_count;
 	struct posted *best;
 
-	if (fresh > MATCH_SHALLOW)
+	if (fresh > MATCH_SHALLOW || matcher->posted_index.class_count > MATCH_SHALLOW)
 		return search_deeply(matcher, tag, source);
 	best = search_index(matcher, tag, source);
 	if (best)
@@ -255,12 +377,8 @@ void matcher_unhold(struct matcher *matcher, struct waiting *waiting)
 	unindex_waiting(matcher, waiting);
 }
 
-static unsigned int indexed_class(struct matcher *matcher, const struct pattern *pattern)
+static unsigned int fill_class(struct matcher *matcher, unsigned int class)
 {
-	unsigned int class = class_of(&matcher->waiting_index, pattern);
-
-	if (class == NO_CLASS || matcher->waiting_index.classes[class].members)
-		return class;
 	list_for_each(&matcher->waiting, struct waiting, waiting, entry) {
 		if (!index_waiting(matcher, waiting, class)) {
 			drop_waiting_index(matcher);
@@ -270,21 +388,80 @@ static unsigned int indexed_class(struct matcher *matcher, const struct pattern 
 	return class;
 }
 
+/* Its node is the first of each message, since no class is made after it. */
+static void empty_shared_class(struct matcher *matcher)
+{
+	list_for_each(&matcher->waiting, struct waiting, waiting, entry) {
+		struct waiting_node *node = waiting->nodes;
+
+		assert(node->node.class == SHARED_CLASS);
+		waiting->nodes = node->sibling;
+		index_remove(&matcher->waiting_index, &node->node);
+		pool_put(&matcher->waiting_nodes, node);
+	}
+}
+
+/* The shared class only ever widens, so it is rebuilt at most once for each bit. */
+static out_of_line unsigned int shared_class(struct matcher *matcher, const struct pattern *pattern)
+{
+	struct match_index *index = &matcher->waiting_index;
+	struct match_class wide = { pattern->ignore, pattern->source, 0 };
+
+	if (index->class_count > SHARED_CLASS) {
+		const struct match_class *old = &index->classes[SHARED_CLASS];
+
+		wide.ignore |= old->ignore;
+		wide.directed &= old->directed;
+		if (wide.ignore == old->ignore && wide.directed == old->directed)
+			return SHARED_CLASS;
+		empty_shared_class(matcher);
+	}
+	if (index->class_count < SHARED_CLASS ||
+	    (index->class_room == SHARED_CLASS && !add_class_room(index)))
+		return NO_CLASS;
+	index->classes[index->class_count++] = wide;
+	return fill_class(matcher, SHARED_CLASS);
+}
+
+static unsigned int indexed_class(struct matcher *matcher, const struct pattern *pattern)
+{
+	unsigned int class = class_of(&matcher->waiting_index, pattern, MATCH_WAITING_CLASSES);
+
+	if (class == NO_CLASS)
+		return shared_class(matcher, pattern);
+	return matcher->waiting_index.classes[class].members ? class : fill_class(matcher, class);
+}
+
+/* In any class but the shared one, the first message with the key is the answer. */
+static struct waiting *search_class(const struct match_index *index, unsigned int class,
+				    const struct pattern *pattern)
+{
+	struct match_node *node =
+		first_with_key(index, key_in_class(index, class, pattern->tag, pattern->source));
+
+	while (node) {
+		struct waiting *waiting = container_of(node, struct waiting_node, node)->waiting;
+
+		if (class != SHARED_CLASS ||
+		    pattern_matches(pattern, waiting->tag, waiting->source))
+			return waiting;
+		node = list_first(&node->ring, struct match_node, ring);
+		if (node->first)
+			break;
+	}
+	return NULL;
+}
+
 struct waiting *matcher_find_waiting(struct matcher *matcher, const struct pattern *pattern)
 {
-	const struct match_index *index = &matcher->waiting_index;
 	struct waiting *oldest = list_first(&matcher->waiting, struct waiting, entry);
 	unsigned int class = NO_CLASS;
 
 	if (matcher->waiting_count > MATCH_SHALLOW &&
 	    !pattern_matches(pattern, oldest->tag, oldest->source))
 		class = indexed_class(matcher, pattern);
-	if (class != NO_CLASS) {
-		struct match_node *node = first_with_key(
-			index, key_in_class(index, class, pattern->tag, pattern->source));
-
-		return node ? container_of(node, struct waiting_node, node)->waiting : NULL;
-	}
+	if (class != NO_CLASS)
+		return search_class(&matcher->waiting_index, class, pattern);
 	list_for_each(&matcher->waiting, struct waiting, waiting, entry) {
 		if (pattern_matches(pattern, waiting->tag, waiting->source))
 			return waiting;

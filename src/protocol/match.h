@@ -3,16 +3,21 @@
  * first. Once a search goes deep they are also indexed by class, which is an ignore mask and
  * whether a source is named. A search then costs one hash probe for each class in use, whatever the
  * depth, and a walk over the few receives posted since. The answer is always that of a plain walk.
+ *
+ * Posted receives are also found by context, to cancel one, and by source, to fail those of a dead
+ * peer. That is a catalog of its own, which also starts only once a search goes deep.
  */
 #ifndef WEFT_PROTOCOL_MATCH_H
 #define WEFT_PROTOCOL_MATCH_H
 
-#include "base/hash.h"
-#include "base/list.h"
+#include "base/multimap.h"
 #include "base/pool.h"
 
 #define MATCH_SHALLOW 8
-#define MATCH_CLASSES 8 /* MPI uses about four; further ones are walked */
+/* MPI uses about four classes. Receives of classes beyond this many are walked. */
+#define MATCH_POSTED_CLASSES 2048
+/* Each of these costs memory for every waiting message. Further classes share one more. */
+#define MATCH_WAITING_CLASSES 16
 
 /* What a receive asks for. A NULL source is any. */
 struct pattern {
@@ -27,14 +32,15 @@ struct match_node {
 	struct list ring;
 	uint64_t tag;
 	const void *source;
-	uint8_t class;
+	uint16_t class;
 	bool first;
 };
 
 struct posted {
 	struct list entry;
 	struct pattern pattern;
-	uint64_t sequence; /* 0, and the node is undefined, unless it is indexed */
+	uint64_t sequence; /* 0, and the rest is undefined, unless it is indexed or cataloged */
+	struct catalog_entry *cataloged;
 	struct match_node node;
 };
 
@@ -53,8 +59,9 @@ struct match_class {
 
 struct match_index {
 	struct hash keys;
-	struct match_class classes[MATCH_CLASSES];
+	struct match_class *classes;
 	unsigned int class_count; /* slots from here on are free */
+	unsigned int class_room;
 };
 
 struct matcher {
@@ -69,9 +76,15 @@ struct matcher {
 	struct match_index posted_index;
 	struct match_index waiting_index;
 	struct pool waiting_nodes;
+
+	size_t cataloged_count; /* of posted receives: again the oldest */
+	const void *(*context_of)(const struct posted *posted);
+	struct multimap by_context;
+	struct multimap by_source;
+	struct pool catalog_entries;
 };
 
-void matcher_init(struct matcher *matcher);
+void matcher_init(struct matcher *matcher, const void *(*context_of)(const struct posted *posted));
 void matcher_destroy(struct matcher *matcher);
 
 void matcher_unindex_posted(struct matcher *matcher, struct posted *posted);
@@ -117,6 +130,10 @@ static inline struct posted *matcher_find_posted(struct matcher *matcher, uint64
 		return oldest;
 	return matcher_search_posted(matcher, tag, source);
 }
+
+/* The oldest receive that has this context, or that names this source; or NULL. It stays posted. */
+struct posted *matcher_find_context(struct matcher *matcher, const void *context);
+struct posted *matcher_find_source(struct matcher *matcher, const void *source);
 
 void matcher_hold(struct matcher *matcher, struct waiting *waiting);
 void matcher_unhold(struct matcher *matcher, struct waiting *waiting);

@@ -7,10 +7,15 @@
 /* In a receive's flags: it is a piece of a multi-receive buffer. */
 #define PIECE (UINT64_C(1) << 61)
 
+static const void *context_of_receive(const struct posted *posted)
+{
+	return container_of(posted, struct receive, posted)->context;
+}
+
 void queue_init(struct queue *queue)
 {
 	for (int kind = 0; kind < QUEUE_KINDS; kind++)
-		matcher_init(&queue->matchers[kind]);
+		matcher_init(&queue->matchers[kind], context_of_receive);
 	pool_init(&queue->receives, sizeof(struct receive));
 	hash_init(&queue->claims);
 	list_init(&queue->claimed);
@@ -62,15 +67,24 @@ static void end_unmatched(struct endpoint *endpoint, struct receive *receive, in
 	receive_free(receive);
 }
 
+static void withdraw(struct endpoint *endpoint, struct matcher *matcher, struct posted *posted,
+		     int error)
+{
+	matcher_unpost(matcher, posted);
+	end_unmatched(endpoint, container_of(posted, struct receive, posted), error);
+}
+
 /* Ends every receive for `source`, or every one at all if that is NULL. */
 static void end_matching(struct endpoint *endpoint, struct matcher *matcher, const void *source,
 			 int error)
 {
-	list_for_each_safe(&matcher->posted, struct receive, receive, posted.entry) {
-		if (source && receive->posted.pattern.source != source)
-			continue;
-		matcher_unpost(matcher, &receive->posted);
-		end_unmatched(endpoint, receive, error);
+	while (matcher->posted_count) {
+		struct posted *posted = source ? matcher_find_source(matcher, source)
+					       : list_first(&matcher->posted, struct posted, entry);
+
+		if (!posted)
+			break;
+		withdraw(endpoint, matcher, posted, error);
 	}
 }
 
@@ -109,12 +123,10 @@ bool receive_cancel(struct endpoint *endpoint, struct queue *queue, void *contex
 {
 	for (int kind = 0; kind < QUEUE_KINDS; kind++) {
 		struct matcher *matcher = &queue->matchers[kind];
+		struct posted *posted = matcher_find_context(matcher, context);
 
-		list_for_each(&matcher->posted, struct receive, receive, posted.entry) {
-			if (receive->context != context)
-				continue;
-			matcher_unpost(matcher, &receive->posted);
-			end_unmatched(endpoint, receive, -FI_ECANCELED);
+		if (posted) {
+			withdraw(endpoint, matcher, posted, -FI_ECANCELED);
 			return true;
 		}
 	}

@@ -1,4 +1,4 @@
-/* The lists of triggers, one for each counter, and triggered operations. */
+/* The queues of triggers, one for each counter, and triggered operations. */
 #include "protocol/trigger.h"
 
 #include <stdlib.h>
@@ -11,40 +11,67 @@ struct triggered_request {
 	void *payload; /* the copy of an inject's */
 };
 
+static struct trigger *first_trigger(const struct counter *counter, bool counts_errors)
+{
+	const struct heap *heap = &counter->triggers[counts_errors];
+
+	return heap_empty(heap) ? NULL : container_of(heap->first, struct trigger, by_threshold);
+}
+
+/* Either may be NULL. */
+static struct trigger *earlier(struct trigger *one, struct trigger *other)
+{
+	if (!one || !other)
+		return one ? one : other;
+	if (one->threshold != other->threshold)
+		return one->threshold < other->threshold ? one : other;
+	return one->sequence < other->sequence ? one : other;
+}
+
 /* Under the domain's lock. */
 static void note_lowest(struct counter *counter)
 {
-	bool waited_on = !list_empty(&counter->triggers);
+	const struct trigger *lowest =
+		earlier(first_trigger(counter, false), first_trigger(counter, true));
 
-	counter->trigger_at =
-		waited_on ? list_first(&counter->triggers, struct trigger, entry)->threshold
-			  : UINT64_MAX;
-	if (!waited_on)
-		list_remove(&counter->triggered_entry);
-	else if (list_empty(&counter->triggered_entry))
-		list_append(&counter->domain->triggered, &counter->triggered_entry);
+	counter->trigger_at = lowest ? lowest->threshold : UINT64_MAX;
+	/* Without triggers the counter may be closed. */
+	if (!lowest)
+		list_remove(&counter->due_entry);
 }
 
 static void unlist(struct trigger *trigger)
 {
+	struct counter *counter = trigger->counter;
+
 	list_remove(&trigger->entry);
-	note_lowest(trigger->counter);
-	trigger->counter->references--;
+	heap_remove(&trigger->by_threshold);
+	multimap_remove(&counter->domain->triggers_by_name, &trigger->by_name);
+	note_lowest(counter);
+	counter->references--;
+}
+
+static struct trigger *first_due(const struct counter *counter, bool counts_errors)
+{
+	struct trigger *trigger = first_trigger(counter, counts_errors);
+	uint64_t count = counter->value + (counts_errors ? counter->errors : 0);
+
+	return trigger && trigger->threshold <= count ? trigger : NULL;
 }
 
 static struct trigger *take_due(struct domain *domain)
 {
-	list_for_each(&domain->triggered, struct counter, counter, triggered_entry) {
-		uint64_t value = counter->value, errors = counter->errors;
+	while (!list_empty(&domain->due_counters)) {
+		struct counter *counter =
+			list_first(&domain->due_counters, struct counter, due_entry);
+		struct trigger *trigger =
+			earlier(first_due(counter, false), first_due(counter, true));
 
-		list_for_each(&counter->triggers, struct trigger, trigger, entry) {
-			if (trigger->threshold > value + errors)
-				break;
-			if (trigger->counts_errors || trigger->threshold <= value) {
-				unlist(trigger);
-				return trigger;
-			}
+		if (trigger) {
+			unlist(trigger);
+			return trigger;
 		}
+		list_remove(&counter->due_entry);
 	}
 	return NULL;
 }
@@ -79,37 +106,21 @@ void trigger_add(struct trigger *trigger)
 {
 	struct counter *counter = trigger->counter;
 	struct domain *domain = counter->domain;
-	struct list *position = &counter->triggers;
 
 	counter->references++;
 	lock_take(&domain->lock);
 	if (!domain->run_triggers)
 		domain->run_triggers = run_triggers;
-	while (position->previous != &counter->triggers &&
-	       container_of(position->previous, struct trigger, entry)->threshold >
-		       trigger->threshold)
-		position = position->previous;
-	list_append(position, &trigger->entry);
+	trigger->sequence = domain->triggers_added++;
+	list_append(&domain->triggers, &trigger->entry);
+	heap_node_init(&trigger->by_threshold);
+	heap_add(&counter->triggers[trigger->counts_errors], &trigger->by_threshold,
+		 trigger->threshold);
+	multimap_add(&domain->triggers_by_name, &trigger->by_name, trigger->name);
 	note_lowest(counter);
+	counter_mark_due(counter);
 	lock_release(&domain->lock);
 	run_triggers(domain);
-}
-
-static void collect(struct domain *domain, bool (*chosen)(const struct trigger *, const void *),
-		    const void *argument, size_t limit, struct list *found)
-{
-	list_init(found);
-	lock_take(&domain->lock);
-	list_for_each_safe(&domain->triggered, struct counter, counter, triggered_entry) {
-		list_for_each_safe(&counter->triggers, struct trigger, trigger, entry) {
-			if (!limit || !chosen(trigger, argument))
-				continue;
-			limit--;
-			unlist(trigger);
-			list_append(found, &trigger->entry);
-		}
-	}
-	lock_release(&domain->lock);
 }
 
 size_t trigger_drop_where(struct domain *domain,
@@ -119,12 +130,42 @@ size_t trigger_drop_where(struct domain *domain,
 	struct list found;
 	size_t count = 0;
 
-	collect(domain, chosen, argument, SIZE_MAX, &found);
+	list_init(&found);
+	lock_take(&domain->lock);
+	list_for_each_safe(&domain->triggers, struct trigger, trigger, entry) {
+		if (chosen(trigger, argument)) {
+			unlist(trigger);
+			list_append(&found, &trigger->entry);
+		}
+	}
+	lock_release(&domain->lock);
 	list_for_each_safe(&found, struct trigger, trigger, entry) {
 		trigger->drop(trigger);
 		count++;
 	}
 	return count;
+}
+
+struct trigger *trigger_take_named(struct domain *domain, const void *name,
+				   bool (*chosen)(const struct trigger *trigger,
+						  const void *argument),
+				   const void *argument)
+{
+	struct trigger *found = NULL;
+
+	lock_take(&domain->lock);
+	for (struct multimap_node *node = multimap_first(&domain->triggers_by_name, name); node;
+	     node = multimap_next(node)) {
+		struct trigger *trigger = container_of(node, struct trigger, by_name);
+
+		if (chosen(trigger, argument)) {
+			found = trigger;
+			unlist(found);
+			break;
+		}
+	}
+	lock_release(&domain->lock);
+	return found;
 }
 
 static bool is_for_context(const struct trigger *trigger, const void *context)
@@ -190,24 +231,18 @@ static void fire_request(struct trigger *trigger)
 	drop_request(trigger);
 }
 
-static bool is_same_request(const struct trigger *trigger, const void *argument)
+static bool is_request_of(const struct trigger *trigger, const void *context)
 {
-	const struct trigger *wanted = argument;
-
-	return trigger->fire == fire_request && trigger->context == wanted->context &&
-	       trigger->name == wanted->name;
+	return trigger->fire == fire_request && trigger->context == context;
 }
 
 bool trigger_cancel(struct context *context, void *user_context)
 {
-	struct trigger wanted = { .context = context, .name = user_context };
-	struct trigger *trigger;
-	struct list found;
+	struct trigger *trigger =
+		trigger_take_named(context->endpoint.domain, user_context, is_request_of, context);
 
-	collect(context->endpoint.domain, is_same_request, &wanted, 1, &found);
-	if (list_empty(&found))
+	if (!trigger)
 		return false;
-	trigger = list_first(&found, struct trigger, entry);
 	report_unstarted(context, &request_of(trigger)->whole.request, -FI_ECANCELED);
 	drop_request(trigger);
 	return true;

@@ -8,7 +8,12 @@
 #include "protocol/calls.h"
 
 struct trigger {
+	/* Set by trigger_add(), and under the domain's lock. */
 	struct list entry;
+	struct heap_node by_threshold;
+	struct multimap_node by_name;
+	uint64_t sequence;
+
 	struct counter *counter; /* a reference while it waits */
 	uint64_t threshold;
 	bool counts_errors;
@@ -26,6 +31,12 @@ void trigger_add(struct trigger *trigger);
 size_t trigger_drop_where(struct domain *domain,
 			  bool (*chosen)(const struct trigger *trigger, const void *argument),
 			  const void *argument);
+
+/* Takes out the oldest trigger of that name that `chosen` picks, or returns NULL. */
+struct trigger *trigger_take_named(struct domain *domain, const void *name,
+				   bool (*chosen)(const struct trigger *trigger,
+						  const void *argument),
+				   const void *argument);
 
 /* Copies a request that has been checked, with all that it points to but the payload. */
 void trigger_copy_request(struct whole_request *copy, const struct request *request);
