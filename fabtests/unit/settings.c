@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 #include <rdma/fi_ext.h>
@@ -11,7 +13,9 @@
 #include "base/clock.h"
 #include "base/duration.h"
 #include "base/trim.h"
-#include "object/settings.h"
+#include "object/default_key.h"
+
+#define KEY "open Sesame"
 
 static char heard[1 << 16];
 
@@ -119,6 +123,143 @@ static void long_waits_follow_the_peer_timeout_unless_set(void **state)
 	assert_int_equal(read_with("FI_WEFT_LINGER_MS", "0").delivery_linger, 0);
 }
 
+static char key_path[] = "/tmp/weft-key-XXXXXX";
+
+static int make_key_file(void **state)
+{
+	return close(mkstemp(key_path));
+}
+
+static int remove_key_file(void **state)
+{
+	remove(key_path);
+	return 0;
+}
+
+static void write_key_file(const char *text, size_t size, mode_t mode)
+{
+	FILE *file;
+
+	remove(key_path);
+	file = fopen(key_path, "w");
+	assert_non_null(file);
+	assert_int_equal(fwrite(text, 1, size, file), size);
+	assert_int_equal(fclose(file), 0);
+	assert_int_equal(chmod(key_path, mode), 0);
+	setenv("FI_WEFT_KEY_FILE", key_path, 1);
+}
+
+static void expect_key(const char *text)
+{
+	struct settings settings = { 0 };
+	uint8_t key[SHA256_SIZE];
+
+	sha256(text, strlen(text), key);
+	assert_int_equal(default_key_read(NULL, &settings), 0);
+	assert_true(settings.has_key);
+	assert_memory_equal(settings.key, key, sizeof(key));
+}
+
+static void expect_refusal(int error, const char *complaint)
+{
+	struct settings settings;
+
+	*heard = '\0';
+	assert_int_equal(default_key_read(NULL, &settings), error);
+	assert_non_null(strstr(heard, complaint));
+	assert_null(strstr(heard, KEY));
+}
+
+static void key_is_the_same_however_it_is_saved(void **state)
+{
+	static const char *const forms[] = { KEY, KEY "\n", " " KEY "\t\r\n\r\n",
+					     "\xef\xbb\xbf" KEY "\r\n" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
+		clearenv();
+		write_key_file(forms[i], strlen(forms[i]), i % 2 ? 0400 : 0600);
+		expect_key(KEY);
+		setenv("FI_WEFT_KEY", forms[i], 1);
+		expect_key(KEY);
+		setenv("FI_WEFT_KEY_FILE", "", 1);
+		expect_key(KEY);
+	}
+}
+
+static void no_key_is_the_default(void **state)
+{
+	struct settings settings = { .has_key = true };
+
+	assert_int_equal(default_key_read(NULL, &settings), 0);
+	assert_false(settings.has_key);
+	assert_string_equal(heard, "");
+	setenv("FI_WEFT_KEY", " ", 1);
+	assert_int_equal(default_key_read(NULL, &settings), 0);
+	assert_false(settings.has_key);
+	assert_non_null(strstr(heard, "FI_WEFT_KEY is empty"));
+}
+
+static void unusable_key_is_refused(void **state)
+{
+	static const mode_t open_modes[] = { 0640, 0604, 0620, 0602 };
+	char longest[DEFAULT_KEY_LIMIT + 2] = "";
+
+	for (size_t i = 0; i < ARRAY_SIZE(open_modes); i++) {
+		write_key_file(KEY, strlen(KEY), open_modes[i]);
+		expect_refusal(-FI_EACCES, "chmod 600");
+	}
+	write_key_file("\xef\xbb\xbf\r\n", 5, 0600);
+	expect_refusal(-FI_EINVAL, "is empty");
+	write_key_file("\xff\xfek\0", 4, 0600);
+	expect_refusal(-FI_EINVAL, "UTF-16");
+	assert_int_equal(unlink(key_path), 0);
+	expect_refusal(-FI_ENOENT, "cannot read FI_WEFT_KEY_FILE");
+	assert_int_equal(mkfifo(key_path, 0600), 0);
+	expect_refusal(-FI_EINVAL, "not a regular file");
+
+	write_key_file(memset(longest, 'k', DEFAULT_KEY_LIMIT), DEFAULT_KEY_LIMIT, 0600);
+	expect_key(longest);
+	setenv("FI_WEFT_KEY", KEY, 1);
+	expect_refusal(-FI_EINVAL, "different keys");
+	longest[DEFAULT_KEY_LIMIT] = 'k';
+	write_key_file(longest, DEFAULT_KEY_LIMIT + 1, 0600);
+	expect_refusal(-FI_EINVAL, "over 4096 bytes");
+	setenv("FI_WEFT_KEY", longest, 1);
+	expect_refusal(-FI_EINVAL, "FI_WEFT_KEY has over 4096 bytes");
+}
+
+static void key_is_neither_logged_nor_listed(void **state)
+{
+	struct fi_param *params;
+	bool listed = false;
+	char *value;
+	int count;
+
+	setenv("FI_WEFT_KEY", KEY, 1);
+	assert_int_equal(fi_getparams(&params, &count), 0);
+	for (int i = 0; i < count; i++) {
+		if (!strcmp(params[i].name, "FI_WEFT_KEY"))
+			listed = !params[i].value && strstr(params[i].help_string, "It is set");
+	}
+	fi_freeparams(params);
+	assert_true(listed);
+	assert_int_equal(fi_param_get_str(NULL, "weft_key", &value), 0);
+	assert_non_null(strstr(heard, "read FI_WEFT_KEY="));
+	assert_null(strstr(heard, KEY));
+}
+
+static void text_of_an_entry_has_no_key(void **state)
+{
+	struct fi_ep_attr endpoint = { .auth_key = (uint8_t *)KEY, .auth_key_size = sizeof(KEY) };
+	struct fi_domain_attr domain = { .auth_key = (uint8_t *)KEY, .auth_key_size = sizeof(KEY) };
+	struct fi_info info = { .ep_attr = &endpoint, .domain_attr = &domain };
+	const char *text = fi_tostr(&info, FI_TYPE_INFO);
+
+	assert_non_null(strstr(text, "auth_key_size: 12"));
+	assert_null(strstr(text, " auth_key:"));
+	assert_null(strstr(text, KEY));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -126,7 +267,12 @@ int main(void)
 		cmocka_unit_test_setup(times_take_units_of_time, start),
 		cmocka_unit_test_setup(anything_else_is_refused, start),
 		cmocka_unit_test_setup(long_waits_follow_the_peer_timeout_unless_set, start),
+		cmocka_unit_test_setup(key_is_the_same_however_it_is_saved, start),
+		cmocka_unit_test_setup(no_key_is_the_default, start),
+		cmocka_unit_test_setup(unusable_key_is_refused, start),
+		cmocka_unit_test_setup(key_is_neither_logged_nor_listed, start),
+		cmocka_unit_test(text_of_an_entry_has_no_key),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, make_key_file, remove_key_file);
 }

@@ -466,6 +466,7 @@ int verbs_open_message(struct domain *domain, struct fi_info *info, struct fid_e
 		free(endpoint);
 		return error;
 	}
+	endpoint_warn_keyless(domain);
 	fid = &endpoint->endpoint.handle.fid;
 	fid->cm = &cm_ops;
 	fid->msg = &verbs_message_ops;

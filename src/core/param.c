@@ -76,6 +76,12 @@ static bool is_time(const struct parameter *parameter)
 	return !strcmp(parameter->variable, "FI_LOG_INTERVAL");
 }
 
+/* Its value must reach neither the log nor fi_getparams. */
+static bool is_secret(const struct parameter *parameter)
+{
+	return !strcmp(parameter->variable, "FI_WEFT_KEY");
+}
+
 static bool parse(const char *text, const struct parameter *parameter, void *value)
 {
 	bool on;
@@ -189,7 +195,8 @@ CORE_EXPORT int fi_param_get(struct fi_provider *provider, const char *param_nam
 		report(parameter, text);
 		return -FI_EINVAL;
 	}
-	FI_INFO(provider, FI_LOG_CORE, "read %s=%s", variable, text);
+	FI_INFO(provider, FI_LOG_CORE, "read %s=%s", variable,
+		is_secret(parameter) ? "(secret)" : text);
 	return 0;
 }
 
@@ -204,13 +211,19 @@ static bool listed(const struct fi_param *params, const char *variable)
 
 static bool describe(struct fi_param *param, const struct parameter *parameter)
 {
-	const char *value = secure_getenv(parameter->variable);
+	const char *value = secure_getenv(parameter->variable), *note = "";
+	char *help;
 
+	/* No placeholder: a list of variables that is read back would make that the key. */
+	if (is_secret(parameter)) {
+		note = word_of(value).length ? ". It is set now" : "";
+		value = NULL;
+	}
 	param->name = strdup(parameter->variable);
 	if (!param->name)
 		return false;
 	param->type = parameter->type;
-	param->help_string = strdup(parameter->help);
+	param->help_string = asprintf(&help, "%s%s", parameter->help, note) < 0 ? NULL : help;
 	param->value = value ? strdup(value) : NULL;
 	return param->help_string && (param->value || !value);
 }

@@ -245,6 +245,7 @@ int datagram_init(struct datagram *datagram, const struct datagram_ops *ops,
 				      context);
 	if (error)
 		return error;
+	endpoint_warn_keyless(domain);
 	datagram->endpoint.handle.fid.msg = &message_ops;
 	datagram->ops = ops;
 	list_init(&datagram->posted);

@@ -349,6 +349,14 @@ int endpoint_refuse_key(struct fi_provider *provider, const struct fi_ep_attr *e
 		      "FI_EP_RDM\n");
 }
 
+void endpoint_warn_keyless(const struct domain *domain)
+{
+	if (domain->fabric->settings.has_key)
+		log_warn(domain->provider, FI_LOG_EP_CTRL,
+			 "this type of endpoint cannot check the key of FI_WEFT_KEY or "
+			 "FI_WEFT_KEY_FILE, and is open to any peer; FI_EP_RDM checks it\n");
+}
+
 int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
 		  struct domain *domain, const struct fi_info *info, size_t fid_class,
 		  void *context)

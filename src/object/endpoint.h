@@ -125,6 +125,9 @@ struct iovec endpoint_key(const struct fi_ep_attr *endpoint, const struct fi_dom
 int endpoint_refuse_key(struct fi_provider *provider, const struct fi_ep_attr *endpoint,
 			const struct fi_domain_attr *domain);
 
+/* For the same endpoints. The default key is set for a whole job, so it does not refuse them. */
+void endpoint_warn_keyless(const struct domain *domain);
+
 /* fi_enable; also for connect and accept, which imply it. */
 int endpoint_enable(struct endpoint *endpoint);
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/descriptor.h"
+#include "object/default_key.h"
 #include "object/eq.h"
 #include "object/info.h"
 #include "object/mr.h"
@@ -27,6 +28,12 @@ int refuse_if_used(const struct fi_provider *provider, const char *what, atomic_
 		      "the %s is still used by %u object(s); close them first\n", what, users);
 }
 
+static void fabric_free(struct fabric *fabric)
+{
+	explicit_bzero(fabric->settings.key, sizeof(fabric->settings.key));
+	free(fabric);
+}
+
 static int fabric_close(struct fid *fid)
 {
 	struct fabric *fabric = container_of(fid, struct fabric, fid.fid);
@@ -36,7 +43,7 @@ static int fabric_close(struct fid *fid)
 		return 0;
 	error = refuse_if_used(fabric->provider, "fabric", &fabric->references);
 	if (!error)
-		free(fabric);
+		fabric_free(fabric);
 	return error;
 }
 
@@ -46,6 +53,7 @@ int fabric_open(const struct transport *transport, struct fi_ops_fabric *ops,
 	static struct fi_ops fid_ops = { FID_OPS_BASE, .close = fabric_close,
 					 UNSUPPORTED(fi_ops, bind), UNSUPPORTED(fi_ops, control) };
 	struct fabric *fabric = calloc(1, sizeof(*fabric));
+	int error;
 
 	if (!fabric)
 		return -FI_ENOMEM;
@@ -56,6 +64,11 @@ int fabric_open(const struct transport *transport, struct fi_ops_fabric *ops,
 	fabric->generation = descriptor_generation();
 	lock_init(&fabric->roster_lock, true);
 	settings_read(&fabric->settings);
+	error = default_key_read(fabric->provider, &fabric->settings);
+	if (error) {
+		fabric_free(fabric);
+		return error;
+	}
 	*result = &fabric->fid;
 	return 0;
 }

@@ -5,6 +5,7 @@
 #include <rdma/providers/fi_prov.h>
 
 #include "base/compiler.h"
+#include "base/sha256.h"
 
 /* Read once for each fabric. Times are in nanoseconds. */
 struct settings {
@@ -21,10 +22,16 @@ struct settings {
 	bool connect_timeout_set; /* by the user; if not, silence gets the peer timeout */
 	/* How long close or exit waits for data that was already reported as sent. */
 	uint64_t delivery_linger;
+
+	/* The auth key of endpoints whose program sets none. A secret: never log or copy it out. */
+	uint8_t key[SHA256_SIZE];
+	bool has_key;
 };
 
 /* Every provider's entry point calls this. */
 void settings_define(void);
+
+/* All but the key, which can fail: see default_key.h. */
 void settings_read(struct settings *settings);
 
 /* The value of a defined parameter, or the fallback when it is unset or unreadable. */
