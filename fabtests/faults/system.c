@@ -74,8 +74,7 @@ struct name vacant_name(void)
 	return name;
 }
 
-__attribute__((format(printf, 2, 3))) static void write_file(const char *path, const char *format,
-							     ...)
+void write_file(const char *path, const char *format, ...)
 {
 	FILE *file = fopen(path, "we");
 	va_list arguments;

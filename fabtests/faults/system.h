@@ -31,6 +31,9 @@ void expect_peer_gone(struct operation *operation);
 /* The name of an endpoint that existed and is closed. The next one opened may take it by chance. */
 struct name vacant_name(void);
 
+/* For the files of /proc that belong to a namespace that the case has made. */
+__attribute__((format(printf, 2, 3))) void write_file(const char *path, const char *format, ...);
+
 /* unshare(), by way of a user namespace if that is what it takes. */
 void enter_namespaces(int flags);
 

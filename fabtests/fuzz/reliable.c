@@ -3,7 +3,7 @@
  *
  * An input is a series of records: a byte of options, a length byte, a packet header and a payload.
  * The session's numbers are random, so the options can make the header's fields relative to those
- * of a real packet.
+ * of a real packet, and a payload that of the last real challenge or response.
  */
 #include "../unit/packet_network.h"
 
@@ -11,7 +11,9 @@ enum {
 	RELATIVE = 1,
 	REFUSED = 2,
 	FROM_STRANGER = 4,
-	LONG_PAUSE = 8
+	LONG_PAUSE = 8,
+	REAL_PROOF = 16,
+	REBIND = 32
 };
 
 #define RECORD_HEAD (2 + PACKET_HEADER_SIZE)
@@ -22,8 +24,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 static void inject(const struct packet_header *real, const uint8_t *record, size_t length)
 {
 	struct packet_header header = packet_read(record + 2);
+	struct packet_proof proof = network.last_proof;
+	const void *payload = record + RECORD_HEAD;
 	uint8_t bytes[PACKET_HEADER_SIZE];
 
+	network.hosts[0].mapping += (record[0] & REBIND) != 0;
+	if (record[0] & REAL_PROOF) {
+		payload = &proof;
+		length = sizeof(proof);
+	}
 	if (record[0] & RELATIVE) {
 		header.magic += real->magic;
 		header.version += real->version;
@@ -35,8 +44,8 @@ static void inject(const struct packet_header *real, const uint8_t *record, size
 	}
 	packet_write(bytes, header);
 	for (int host = 0; host < 2; host++)
-		network_inject(record[0] & FROM_STRANGER ? 2 : !host, host, bytes,
-			       record + RECORD_HEAD, length, record[0] & REFUSED);
+		network_inject(record[0] & FROM_STRANGER ? 2 : !host, host, bytes, payload, length,
+			       record[0] & REFUSED);
 	network_run(record[0] & LONG_PAUSE ? 300 * MILLISECOND : network.delay / 4);
 }
 

@@ -75,6 +75,26 @@ TEST(message_leaves_a_sender_that_never_polls, RDM)
 	DONE(send);
 }
 
+TEST(send_completes_once_the_peers_library_has_it, RDM)
+{
+	struct operation *send;
+	struct pair p = PAIR(0);
+
+	/* The thread answers for a program that does not poll. */
+	p.b->paused = true;
+	DONE(SEND(p.a, .len = 8));
+
+	set_number("FI_UDP_PROGRESS_THREAD", 0);
+	p = PAIR(0);
+	EXCHANGE(p.a, p.b, .len = 8);
+	p.b->paused = true;
+	send = SEND(p.a, .len = 8);
+	idle(50);
+	CHECK(!send->done);
+	p.b->paused = false;
+	DELIVERED(send, RECV(p.b, .len = 8));
+}
+
 static struct sockaddr_in group_at(const struct node *node, const char *host)
 {
 	struct sockaddr_in group;

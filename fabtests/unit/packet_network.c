@@ -7,8 +7,11 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "object/fabric.h"
 
+/* An address is a host's index, plus DOOR for its door, plus a multiple of MAPPING behind a NAT. */
 #define DOOR 0x100
+#define MAPPING 0x200
 #define PATTERN_SIZE ((size_t)512 * 1024)
 #define PATTERN_SHIFTS 4099
 
@@ -20,6 +23,7 @@ struct parcel {
 	uint32_t from;
 	uint32_t to;
 	bool refused;
+	bool host_is_up;
 	size_t length;
 	uint8_t bytes[];
 };
@@ -87,7 +91,7 @@ static struct parcel *copy_parcel(const struct parcel *parcel)
 
 static void enqueue(struct parcel *parcel, uint64_t delay)
 {
-	struct host *host = &network.hosts[parcel->to];
+	struct host *host = &network.hosts[parcel->to % DOOR];
 	struct list *position = &host->inbox;
 
 	parcel->due = network.now + delay;
@@ -101,13 +105,14 @@ static void enqueue(struct parcel *parcel, uint64_t delay)
 static void carry(const struct parcel *original)
 {
 	struct host *target = &network.hosts[original->to % DOOR];
-	bool refused = original->to >= DOOR || !target->link;
+	bool refused = (original->to & DOOR) || original->to / MAPPING != target->mapping ||
+		       !target->link || target->rejects;
 	uint64_t delay = network.delay;
 	struct parcel *parcel;
 
-	if (network.hosts[original->from].cut_off || target->cut_off || chance(network.loss) ||
-	    (network.black_hole && original->length > network.black_hole) ||
-	    (refused && !network.refusals))
+	if (network.hosts[original->from % DOOR].cut_off || target->cut_off ||
+	    chance(network.loss) || (network.black_hole && original->length > network.black_hole) ||
+	    (refused && (!network.refusals || network.now < target->next_refusal)))
 		return;
 	if (!refused && target->inbox_count >= 2 * network.capacity) {
 		network.overflows++;
@@ -118,6 +123,7 @@ static void carry(const struct parcel *original)
 		parcel->from = original->to;
 		parcel->to = original->from;
 		parcel->refused = true;
+		target->next_refusal = network.now + network.refusal_interval;
 		delay *= 2;
 	}
 	enqueue(parcel, delay + (chance(network.reordering) ? network_random(8 * delay) : 0));
@@ -159,9 +165,9 @@ static size_t port_send(struct packet_port *port, const struct outgoing_packet *
 
 	require(count && count <= PACKET_BURST);
 	for (const struct outgoing_packet *packet = packets; packet < packets + taken; packet++) {
-		struct parcel *parcel =
-			new_parcel(host - network.hosts, *(const uint32_t *)packet->address,
-				   packet->header, packet->length);
+		struct parcel *parcel = new_parcel(host - network.hosts + host->mapping * MAPPING,
+						   *(const uint32_t *)packet->address,
+						   packet->header, packet->length);
 
 		require(packet->length <= port->mtu && packet->count <= PACKET_IOV_MAX);
 		require(iov_length(packet->iov, packet->count) == packet->length);
@@ -169,6 +175,10 @@ static size_t port_send(struct packet_port *port, const struct outgoing_packet *
 			   packet->length);
 		network.last_header = packet_read(packet->header);
 		network.packets[packet_type(&network.last_header)]++;
+		if (packet_type(&network.last_header) == PACKET_CHALLENGE ||
+		    packet_type(&network.last_header) == PACKET_RESPONSE)
+			memcpy(&network.last_proof, parcel->bytes + PACKET_HEADER_SIZE,
+			       sizeof(network.last_proof));
 		carry(parcel);
 		if (chance(network.duplication))
 			carry(parcel);
@@ -194,11 +204,40 @@ static int port_receive(struct packet_port *port, struct incoming_packet *packet
 		list_remove(&parcel->entry);
 		list_append(&host->lent, &parcel->entry);
 		host->inbox_count--;
-		packets[found++] = (struct incoming_packet){ &parcel->from, parcel->bytes,
-							     parcel->bytes + PACKET_HEADER_SIZE,
-							     parcel->length, parcel->refused };
+		packets[found++] =
+			(struct incoming_packet){ .address = &parcel->from,
+						  .header =
+							  parcel->host_is_up ? NULL : parcel->bytes,
+						  .payload = parcel->bytes + PACKET_HEADER_SIZE,
+						  .length = parcel->length,
+						  .refused = parcel->refused,
+						  .host_is_up = parcel->host_is_up };
 	}
 	return found;
+}
+
+static uint64_t port_host_id(struct packet_port *port, const void *address)
+{
+	uint32_t number = *(const uint32_t *)address;
+
+	return number % DOOR + (number >= MAPPING ? MAPPING : 0);
+}
+
+/* A NAT answers even if the host behind it has gone. */
+static bool port_ping(struct packet_port *port, const void *address)
+{
+	static const uint8_t no_header[PACKET_HEADER_SIZE];
+	struct host *host = container_of(port, struct host, port);
+	uint32_t to = *(const uint32_t *)address;
+
+	network.pings_sent++;
+	if (network.pings && !host->cut_off && (to >= MAPPING || !network.hosts[to].cut_off)) {
+		struct parcel *parcel = new_parcel(to, host - network.hosts, no_header, 0);
+
+		parcel->host_is_up = true;
+		enqueue(parcel, 2 * network.delay);
+	}
+	return true;
 }
 
 static void port_door(struct packet_port *port, const void *address, uint32_t door, void *result)
@@ -222,6 +261,8 @@ static void port_close(struct packet_port *port)
 
 static const struct packet_port_ops port_ops = { .send = port_send,
 						 .receive = port_receive,
+						 .host_id = port_host_id,
+						 .ping_host = port_ping,
 						 .door_address = port_door,
 						 .print = port_print,
 						 .close = port_close };
@@ -284,6 +325,13 @@ static int post_frame(struct flow *flow, uint64_t control, size_t length)
 	return 0;
 }
 
+/* Only flow_move_lent() makes a transfer of one piece. */
+static void free_copy(struct transfer *transfer)
+{
+	if (transfer->count == 1)
+		free(transfer->iov[0].iov_base);
+}
+
 void flow_pump(struct flow *flow)
 {
 	while (flow->sent < flow->quota && !flow->blocked) {
@@ -301,12 +349,36 @@ void flow_pump(struct flow *flow)
 	}
 }
 
+void flow_move_lent(struct flow *flow)
+{
+	list_for_each(&flow->transfers, struct transfer, transfer, entry) {
+		size_t length = frame_length(transfer->control);
+		void *copy = allocate(length);
+
+		iov_gather(copy, transfer->iov, transfer->count, 0, length);
+		if (transfer->count == 1)
+			explicit_bzero(transfer->iov[0].iov_base, length);
+		free_copy(transfer);
+		transfer->iov[0] = (struct iovec){ copy, length };
+		transfer->count = 1;
+	}
+}
+
+void flow_acknowledge(struct flow *flow)
+{
+	require(network.unchecked);
+	require(flow->channel->ops->send(flow->channel, FRAME_MAY_WAIT | FRAME_CONTINUES, 0, 0,
+					 NULL, 0) == 0);
+}
+
 void flow_close(struct flow *flow)
 {
 	if (!flow->channel)
 		return;
-	list_for_each_safe(&flow->transfers, struct transfer, transfer, entry)
+	list_for_each_safe(&flow->transfers, struct transfer, transfer, entry) {
+		free_copy(transfer);
 		free(transfer);
+	}
 	free(flow->arriving.iov_base);
 	flow->channel->ops->close(flow->channel);
 	flow->channel = NULL;
@@ -335,6 +407,7 @@ void link_transfer_done(struct channel *channel, struct transfer *transfer)
 
 	require(!flow->error && flow->transfers.next == &transfer->entry);
 	list_remove(&transfer->entry);
+	free_copy(transfer);
 	free(transfer);
 	flow->lent--;
 	flow_pump(flow);
@@ -361,6 +434,8 @@ void link_receive(struct channel *channel, uint64_t control, uint64_t tag, uint6
 		  const void *payload)
 {
 	check_words(flow_of(channel), control, tag, data);
+	if (flow_of(channel)->acknowledges && !(control & FRAME_CONTINUES))
+		flow_acknowledge(flow_of(channel));
 	check_payload(flow_of(channel), payload, frame_length(control));
 }
 
@@ -390,7 +465,10 @@ void link_receive_end(struct channel *channel)
 
 void host_start(int index)
 {
-	struct link_config config = { .settings = &network.settings, .listen = true };
+	struct domain domain = { .automatic = network.has_thread };
+	struct link_config config = { .settings = &network.settings,
+				      .domain = &domain,
+				      .listen = true };
 	struct host *host = &network.hosts[index];
 	uint32_t address = index;
 
@@ -509,6 +587,7 @@ void network_init(uint64_t seed)
 	network.refusals = true;
 	network.longest_frame = CHANNEL_FRAME_MIN;
 	network.settings.connect_timeout = 10 * SECOND;
+	network.settings.silent_connect_timeout = 30 * SECOND;
 	network.settings.peer_timeout = 30 * SECOND;
 	list_init(&network.record);
 	for (int i = 0; i < HOSTS; i++) {

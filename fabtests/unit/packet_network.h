@@ -19,6 +19,7 @@ struct flow {
 	uint64_t received;
 	size_t lent; /* transfers that the link has */
 	bool blocked;
+	bool acknowledges; /* every whole frame that arrives, with flow_acknowledge() */
 	int error;
 	struct iovec arriving;
 	struct list transfers;
@@ -33,7 +34,10 @@ struct host {
 	struct list lent;
 	bool asleep; /* it does not poll */
 	bool cut_off;
-	int failure; /* what its port's receive returns */
+	bool rejects;	       /* a firewall refuses its packets, although a process is there */
+	uint32_t mapping;      /* if nonzero, it is behind a NAT, which gives it this number */
+	uint64_t next_refusal; /* the time from which it may send another */
+	int failure;	       /* what its port's receive returns */
 	size_t flow_count;
 	struct flow flows[FLOWS_PER_HOST];
 };
@@ -50,9 +54,12 @@ struct network {
 	size_t black_hole; /* if nonzero, longer payloads vanish */
 	size_t mtu;
 	size_t capacity;
-	uint64_t parting_time; /* real time, unlike all others */
-	bool refusals;	       /* hosts refuse packets for which no process listens */
-	bool unchecked;	       /* frames may hold anything */
+	uint64_t parting_time;	   /* real time, unlike all others */
+	bool refusals;		   /* hosts refuse packets for which no process listens */
+	uint64_t refusal_interval; /* the least time between two of one host's refusals */
+	bool pings;		   /* hosts answer ping_host */
+	bool has_thread;	   /* the links are told that they have a progress thread */
+	bool unchecked;		   /* frames may hold anything */
 	size_t longest_frame;
 	uint64_t hint; /* FRAME_MAY_WAIT or 0 */
 	struct settings settings;
@@ -60,9 +67,11 @@ struct network {
 
 	/* Observations. */
 	uint64_t packets[PACKET_TYPES];
+	uint64_t pings_sent;
 	uint64_t overflows;
 	uint64_t warnings;
 	struct packet_header last_header; /* of the last packet that anybody sent */
+	struct packet_proof last_proof;	  /* of the last CHALLENGE or RESPONSE */
 	bool recording;			  /* keep a copy of every packet, for network_replay() */
 	struct list record;
 };
@@ -89,6 +98,10 @@ struct flow *host_connect(int from, int to, uint64_t quota);
 
 /* Sends as much of the quota as the link takes. */
 void flow_pump(struct flow *flow);
+/* Moves the payloads that the link has borrowed, as a cancel does, and spoils earlier copies. */
+void flow_move_lent(struct flow *flow);
+/* Sends a frame like the engine's acknowledgement. Needs `unchecked`. */
+void flow_acknowledge(struct flow *flow);
 void flow_close(struct flow *flow);
 
 #endif

@@ -54,6 +54,12 @@ static void assert_fails_between(struct flow *flow, uint64_t earliest, uint64_t 
 	assert_int_equal(flow->error, error);
 }
 
+static void set_connect_timeout(uint64_t timeout)
+{
+	network.settings.connect_timeout = network.settings.silent_connect_timeout = timeout;
+	network.settings.connect_timeout_set = true;
+}
+
 static void any_weather_delivers_everything_once(void **state)
 {
 	for (uint64_t seed = 1; seed <= 60; seed++) {
@@ -247,13 +253,13 @@ static void connecting_to_nobody_fails(void **state)
 	host_start(0);
 	assert_fails_between(host_connect(0, 1, 1), 0, MILLISECOND, -FI_ECONNREFUSED);
 	network.hosts[1].cut_off = true;
-	assert_fails_between(host_connect(0, 1, 1), 9 * SECOND, 11 * SECOND, -FI_ETIMEDOUT);
-	assert_true(network.packets[PACKET_OPEN] < 40);
+	assert_fails_between(host_connect(0, 1, 1), 29 * SECOND, 31 * SECOND, -FI_ETIMEDOUT);
+	assert_true(network.packets[PACKET_OPEN] < 80);
 }
 
 static void a_new_session_is_not_charged_for_the_time_before_it(void **state)
 {
-	network.settings.connect_timeout = 100 * MILLISECOND;
+	set_connect_timeout(100 * MILLISECOND);
 	start_pair();
 	network.hosts[2].cut_off = true;
 	/* At many points of the watchdog's round, which is longer than that limit. */
@@ -460,6 +466,349 @@ static void another_version_is_refused_at_once(void **state)
 	assert_int_equal(network.warnings, 2);
 }
 
+/* One message, which the other end acknowledges as the engine would. */
+static void volley(struct flow *from)
+{
+	send_more(from, 1);
+	network_run(network.delay + 5 * MICROSECOND);
+}
+
+/* Returns the packets of the last 100 round trips. */
+static uint64_t ping_pong(struct flow *ends[2])
+{
+	network.longest_frame = 8;
+	network.unchecked = true;
+	ends[0] = start_pair();
+	ends[1] = accepted(1, 0);
+	ends[0]->acknowledges = ends[1]->acknowledges = true;
+	for (int i = 0; i < 600; i++) {
+		if (i == 400)
+			memset(network.packets, 0, sizeof(network.packets));
+		volley(ends[i % 2]);
+	}
+	return network.packets[PACKET_DATA] + network.packets[PACKET_ACK];
+}
+
+/* Some hosts have 20 sessions each with host 0, which is stopped for 20 timeouts. */
+static void wait_for_a_stopped_peer(int senders)
+{
+	network.capacity = 1 << 17;
+	for (int i = 0; i <= senders; i++)
+		host_start(i);
+	for (int i = 0; i < 20 * senders; i++)
+		host_connect(1 + i % senders, 0, 1);
+	assert_true(network_settle(SECOND));
+	network.hosts[0].asleep = true;
+	network_run(20 * network.settings.peer_timeout);
+	for (int i = 0; i < 20 * senders; i++)
+		assert_int_equal(accepted(1 + i % senders, i / senders)->error, 0);
+}
+
+static uint32_t observed_address(struct flow *flow)
+{
+	uint32_t address;
+
+	assert_int_equal(flow->channel->ops->remote_address(flow->channel, &address),
+			 sizeof(address));
+	return address;
+}
+
+static void respond(int from, struct packet_header header, struct packet_proof proof)
+{
+	uint8_t bytes[PACKET_HEADER_SIZE];
+
+	header.kind = PACKET_RESPONSE | PACKET_FROM_OPENER;
+	packet_write(bytes, header);
+	network_inject(from, 1, bytes, &proof, sizeof(proof), false);
+	network_run(MILLISECOND);
+}
+
+static void the_engines_acknowledgement_waits_for_a_prompt_reply(void **state)
+{
+	struct flow *ends[2];
+	uint64_t received;
+
+	network.has_thread = true;
+	assert_int_equal(ping_pong(ends), 200);
+
+	/* The replies stop. One acknowledgement is late, and the next ones are not. */
+	volley(ends[0]);
+	received = ends[0]->received;
+	network_run(MILLISECOND);
+	assert_int_equal(ends[0]->received, received + 1);
+	for (uint64_t i = 2; i < 10; i++) {
+		volley(ends[0]);
+		network_run(network.delay + 5 * MICROSECOND);
+		assert_int_equal(ends[0]->received, received + i);
+	}
+}
+
+static void without_a_thread_no_acknowledgement_of_the_engine_waits(void **state)
+{
+	struct flow *ends[2];
+
+	assert_int_equal(ping_pong(ends), 400);
+}
+
+static void little_injected_data_is_under_way_and_it_is_not_drained(void **state)
+{
+	static const char bytes[4096];
+	struct channel *channel;
+	struct flow *flow;
+	size_t injected = 0;
+
+	network.mtu = 16000;
+	network.unchecked = true;
+	flow = start_pair();
+	channel = flow->channel;
+	assert_true(channel->needs_sender);
+	network.hosts[1].asleep = true;
+	while (!channel->ops->send(channel, frame_with_length(0, sizeof(bytes)), 0, 0, bytes,
+				   sizeof(bytes)))
+		injected += sizeof(bytes);
+	assert_int_equal(injected, 256 * 1024);
+	network_run(100 * SECOND);
+	assert_false(channel->ops->drained(channel));
+	network.hosts[1].asleep = false;
+	assert_true(network_settle(SECOND));
+	assert_int_equal(accepted(1, 0)->received, 1 + injected / sizeof(bytes));
+
+	network.hosts[1].cut_off = true;
+	send_more(flow, 1);
+	assert_fails_between(flow, 0, 31 * SECOND, -FI_ETIMEDOUT);
+	assert_false(channel->ops->drained(channel));
+}
+
+static void an_acknowledgement_to_a_stopped_peer_does_not_hold_up_a_close(void **state)
+{
+	struct flow *flow;
+
+	network.unchecked = true;
+	flow = start_pair();
+	network.hosts[1].asleep = true;
+	flow_acknowledge(flow);
+	assert_false(flow->channel->ops->drained(flow->channel));
+	network_run(2 * SECOND);
+	assert_true(flow->channel->ops->drained(flow->channel));
+}
+
+static void a_lent_buffer_may_move_between_turns(void **state)
+{
+	struct flow *flow = start_pair();
+	size_t moved = 0;
+
+	network.loss = 10;
+	send_more(flow, 300);
+	for (int i = 0; i < 500; i++) {
+		moved += flow->lent;
+		flow_move_lent(flow);
+		network_run(network.delay);
+	}
+	assert_true(moved > 100);
+	assert_delivered(flow, accepted(1, 0));
+}
+
+static void an_outage_of_two_minutes_costs_only_time(void **state)
+{
+	struct flow *flow;
+
+	network.settings.peer_timeout = 150 * SECOND;
+	flow = start_pair();
+	send_more(flow, 500);
+	network.hosts[1].cut_off = true;
+	network_run(120 * SECOND);
+	network.hosts[1].cut_off = false;
+	network_run(600 * MILLISECOND);
+	assert_int_equal(accepted(1, 0)->received, flow->quota);
+	assert_delivered(flow, accepted(1, 0));
+}
+
+static void passing_refusals_end_no_session(void **state)
+{
+	struct flow *flow = start_pair();
+
+	/* At many points of the watchdog's round, and toward a stopped peer too. */
+	for (uint64_t i = 0; i < 20; i++) {
+		network.hosts[1].asleep = i >= 10;
+		network_run(5 * SECOND + i * 25 * MILLISECOND);
+		network.hosts[1].rejects = true;
+		send_more(flow, 5);
+		network_run(490 * MILLISECOND);
+		network.hosts[1].rejects = false;
+	}
+	network.hosts[1].asleep = false;
+	assert_delivered(flow, accepted(1, 0));
+}
+
+static void old_refusals_that_are_read_late_end_no_session(void **state)
+{
+	struct flow *flow = start_pair();
+	uint8_t bytes[PACKET_HEADER_SIZE];
+
+	network.hosts[1].asleep = true;
+	send_more(flow, 1);
+	packet_write(bytes, network.last_header);
+	for (int i = 0; i < 5; i++) {
+		network_inject(1, 0, bytes, NULL, 0, true);
+		network_run(SECOND);
+	}
+	network.hosts[1].asleep = false;
+	assert_delivered(flow, accepted(1, 0));
+}
+
+static void a_refused_accept_does_not_reset_the_opener(void **state)
+{
+	struct flow *flow;
+	uint8_t bytes[PACKET_HEADER_SIZE];
+
+	host_start(0);
+	host_start(1);
+	flow = host_connect(0, 1, 1);
+	network_run(network.delay + 5 * MICROSECOND);
+	assert_int_equal(packet_type(&network.last_header), PACKET_ACCEPT);
+	packet_write(bytes, network.last_header);
+	network_inject(0, 1, bytes, NULL, 0, true);
+	network_run(MILLISECOND);
+	assert_delivered(flow, accepted(1, 0));
+}
+
+static void a_killed_process_is_noticed_through_rationed_refusals(void **state)
+{
+	struct flow *flow;
+
+	network.refusal_interval = SECOND;
+	network.pings = true;
+	flow = start_pair();
+	host_stop(1, true);
+	send_more(flow, 100);
+	assert_fails_between(flow, 0, 1500 * MILLISECOND, -FI_ECONNRESET);
+}
+
+static void a_peer_that_gave_us_up_is_not_taken_for_dead(void **state)
+{
+	struct flow *told = start_pair(), *untold = host_connect(0, 1, 1);
+
+	assert_true(network_settle(SECOND));
+	network.hosts[0].asleep = network.hosts[0].cut_off = true;
+	assert_fails_between(accepted(1, 0), 0, 31 * SECOND, -FI_ETIMEDOUT);
+	flow_close(accepted(1, 1));
+	network.hosts[0].asleep = network.hosts[0].cut_off = false;
+	flow_close(accepted(1, 0));
+	network_run(network.delay + 5 * MICROSECOND);
+	assert_int_equal(told->error, -FI_ECONNABORTED);
+	assert_fails_between(untold, 0, SECOND, -FI_ECONNABORTED);
+}
+
+static void a_first_connection_waits_while_the_host_is_up(void **state)
+{
+	struct flow *flow;
+
+	network.pings = true;
+	host_start(0);
+	host_start(1);
+	network.hosts[1].asleep = true;
+	flow = host_connect(0, 1, 10);
+	network_run(600 * SECOND);
+	assert_int_equal(network.warnings, 1);
+	network.hosts[1].asleep = false;
+	network_run(SECOND);
+	assert_delivered(flow, accepted(1, 0));
+
+	network.hosts[1].asleep = true;
+	set_connect_timeout(10 * SECOND);
+	assert_fails_between(host_connect(0, 1, 1), 9 * SECOND, 11 * SECOND, -FI_ETIMEDOUT);
+}
+
+static void sessions_share_the_refusals_of_a_host(void **state)
+{
+	network.refusal_interval = 10 * SECOND;
+	wait_for_a_stopped_peer(1);
+}
+
+static void many_processes_wait_on_pings_alone(void **state)
+{
+	network.refusal_interval = 3600 * SECOND;
+	network.pings = true;
+	wait_for_a_stopped_peer(HOSTS - 1);
+	assert_true(network.pings_sent <= UINT64_C(20) * 4 * (HOSTS - 1));
+	assert_int_equal(network.packets[PACKET_KNOCK], 0);
+	network.hosts[0].cut_off = true;
+	assert_fails_between(accepted(1, 0), 20 * SECOND, 31 * SECOND, -FI_ETIMEDOUT);
+}
+
+static void a_session_follows_its_opener_through_a_nat(void **state)
+{
+	struct flow *flow;
+
+	network.hosts[0].mapping = 1;
+	network.loss = 5;
+	flow = start_pair();
+	/* Idle, and with traffic in either direction and in both. */
+	for (uint32_t i = 0; i < 12; i++) {
+		uint32_t before = observed_address(accepted(1, 0));
+
+		send_more(flow, i & 1 ? 50 : 0);
+		send_more(accepted(1, 0), i & 2 ? 50 : 0);
+		network_run(2 * network.delay);
+		network.hosts[0].mapping++;
+		network_run(5 * SECOND);
+		assert_int_not_equal(observed_address(accepted(1, 0)), before);
+		assert_delivered(flow, accepted(1, 0));
+		assert_delivered(accepted(1, 0), flow);
+	}
+	assert_int_equal(network.warnings, 0);
+}
+
+static void a_nat_does_not_answer_for_a_vanished_host(void **state)
+{
+	network.hosts[0].mapping = 1;
+	network.pings = true;
+	start_pair();
+	network.hosts[0].cut_off = true;
+	assert_fails_between(accepted(1, 0), 29 * SECOND, 31 * SECOND, -FI_ETIMEDOUT);
+}
+
+static void an_idle_session_keeps_its_mapping_alive(void **state)
+{
+	network.settings.peer_timeout = 3600 * SECOND;
+	network.refusals = false;
+	start_pair();
+	for (int i = 0; i < 10; i++) {
+		network.packets[PACKET_PROBE] = 0;
+		network_run(20 * SECOND);
+		assert_in_range(network.packets[PACKET_PROBE], 1, 4);
+	}
+}
+
+static void the_numbers_of_a_session_do_not_let_a_stranger_in(void **state)
+{
+	struct packet_header header;
+	struct packet_proof old;
+	struct flow *flow;
+	uint32_t address;
+
+	network.longest_frame = 8;
+	flow = start_pair();
+	network.hosts[0].mapping = 1;
+	network_run(SECOND);
+	old = network.last_proof;
+	assert_int_not_equal(old.secret, 0);
+	address = observed_address(accepted(1, 0));
+	header = next_header(flow);
+
+	/* It gets a challenge, and answers with the nonce alone, and then with an old answer. */
+	forge(2, header, FRAME_WORDS_SIZE);
+	assert_int_equal(network.last_proof.secret, 0);
+	respond(2, header, network.last_proof);
+	respond(2, header, old);
+	assert_int_equal(network.warnings, 2);
+	header.kind = PACKET_RESET | PACKET_FROM_OPENER;
+	forge(2, header, 0);
+	assert_int_equal(observed_address(accepted(1, 0)), address);
+	send_more(flow, 10);
+	assert_delivered(flow, accepted(1, 0));
+}
+
 static int set_up(void **state)
 {
 	network_init(1);
@@ -501,6 +850,24 @@ int main(void)
 		TEST(bad_packets_are_dropped_and_traffic_goes_on),
 		TEST(half_a_frame_header_ends_the_channel),
 		TEST(another_version_is_refused_at_once),
+		TEST(the_engines_acknowledgement_waits_for_a_prompt_reply),
+		TEST(without_a_thread_no_acknowledgement_of_the_engine_waits),
+		TEST(little_injected_data_is_under_way_and_it_is_not_drained),
+		TEST(an_acknowledgement_to_a_stopped_peer_does_not_hold_up_a_close),
+		TEST(a_lent_buffer_may_move_between_turns),
+		TEST(an_outage_of_two_minutes_costs_only_time),
+		TEST(passing_refusals_end_no_session),
+		TEST(old_refusals_that_are_read_late_end_no_session),
+		TEST(a_refused_accept_does_not_reset_the_opener),
+		TEST(a_killed_process_is_noticed_through_rationed_refusals),
+		TEST(a_peer_that_gave_us_up_is_not_taken_for_dead),
+		TEST(a_first_connection_waits_while_the_host_is_up),
+		TEST(sessions_share_the_refusals_of_a_host),
+		TEST(many_processes_wait_on_pings_alone),
+		TEST(a_session_follows_its_opener_through_a_nat),
+		TEST(a_nat_does_not_answer_for_a_vanished_host),
+		TEST(an_idle_session_keeps_its_mapping_alive),
+		TEST(the_numbers_of_a_session_do_not_let_a_stranger_in),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

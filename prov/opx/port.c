@@ -247,6 +247,7 @@ int opx_port_open(const struct adapter *adapter, const char *job, struct packet_
 		.capacity = count_capacity(&port->context),
 		.longest_sleep = HEALTH_INTERVAL,
 		.parting_time = PARTING_TIME,
+		.reads_later = port->context.sdma.slots != 0,
 	};
 	memcpy(port->port.address, &address, sizeof(address));
 	*result = &port->port;

@@ -4,6 +4,9 @@
  *
  * The host's "port unreachable" comes back through the socket's error queue. It is reported only
  * after the datagrams that came before it, so that a peer's last words are not lost.
+ *
+ * A socket that is bound to every address learns where each datagram was sent (IP_PKTINFO), so that
+ * the answer can leave from there and not from the address that the route prefers.
  */
 #include "reliable/port.h"
 
@@ -16,8 +19,10 @@
 #include <linux/errqueue.h>
 
 #include "base/descriptor.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "inet/socket.h"
+#include "udp/ping.h"
 #include "udp/udp.h"
 
 #define RECEIVE_BATCH 16
@@ -35,7 +40,7 @@
 static_assert(sizeof(union inet_address) <= PACKET_ADDRESS_MAX, "addresses fit");
 static_assert(PACKET_BURST <= 64, "older kernels cut a send into 64 packets at most");
 
-/* Room for a segment size, or an extended error with its offender. */
+/* Room for a local address, and a segment size or an extended error with its offender. */
 struct control {
 	_Alignas(struct cmsghdr) char bytes[128];
 };
@@ -46,7 +51,9 @@ struct udp_port {
 	struct worker *worker;
 	struct udp_socket socket;
 	struct watch watch;
+	struct pings pings;
 	int door_fd;
+	bool wildcard;
 	bool segmenting;
 	bool errors_pending;
 	unsigned int errors_deferred;
@@ -59,6 +66,7 @@ struct udp_port {
 	struct mmsghdr messages[RECEIVE_BATCH];
 	struct iovec iov[RECEIVE_BATCH];
 	union inet_address senders[RECEIVE_BATCH];
+	union inet_address locals[RECEIVE_BATCH];
 	struct control controls[RECEIVE_BATCH];
 	uint8_t *buffers;
 	uint64_t runts;
@@ -89,6 +97,19 @@ static void add_control(struct msghdr *message, int level, int type, const void 
 	header->cmsg_len = CMSG_LEN(size);
 	memcpy(CMSG_DATA(header), data, size);
 	message->msg_controllen += CMSG_SPACE(size);
+}
+
+static void add_local_address(struct msghdr *message, const union inet_address *local)
+{
+	if (inet_is_v6(local)) {
+		struct in6_pktinfo info = { local->v6.sin6_addr, local->v6.sin6_scope_id };
+
+		add_control(message, SOL_IPV6, IPV6_PKTINFO, &info, sizeof(info));
+	} else {
+		struct in_pktinfo info = { .ipi_spec_dst = local->v4.sin_addr };
+
+		add_control(message, SOL_IP, IP_PKTINFO, &info, sizeof(info));
+	}
 }
 
 /* How many packets can leave as one: all of one size, but for a shorter last one. */
@@ -127,6 +148,8 @@ static void fill_batch(struct udp_port *udp, struct batch *batch,
 		message->msg_iovlen = iov - message->msg_iov;
 		if (run > 1)
 			add_control(message, SOL_UDP, UDP_SEGMENT, &size, sizeof(size));
+		if (packets[first].local)
+			add_local_address(message, packets[first].local);
 		batch->packets[batch->count++] = run;
 	}
 }
@@ -177,7 +200,7 @@ static size_t send_packets(struct packet_port *port, const struct outgoing_packe
 
 	while (done < count) {
 		const struct outgoing_packet *next = packets + done;
-		int result = count - done == 1 && next->length <= PACKET_PAYLOAD_MIN
+		int result = count - done == 1 && next->length <= PACKET_PAYLOAD_MIN && !next->local
 				     ? send_short(udp, next)
 				     : send_burst(udp, next, count - done);
 
@@ -237,6 +260,23 @@ static void make_canonical(union inet_address *address)
 	}
 }
 
+/* Leaves our own name there if the kernel does not say. */
+static void read_local_address(struct udp_port *udp, struct msghdr *message,
+			       union inet_address *local)
+{
+	const struct in_pktinfo *v4 = find_control(message, SOL_IP, IP_PKTINFO);
+	const struct in6_pktinfo *v6 = find_control(message, SOL_IPV6, IPV6_PKTINFO);
+
+	*local = udp->socket.name;
+	if (v4) {
+		local->v4.sin_addr = v4->ipi_spec_dst;
+	} else if (v6) {
+		local->v6.sin6_addr = v6->ipi6_addr;
+		local->v6.sin6_scope_id = v6->ipi6_ifindex;
+		make_canonical(local);
+	}
+}
+
 static bool is_refusal(struct msghdr *message)
 {
 	const struct sock_extended_err *error = find_control(message, SOL_IP, IP_RECVERR);
@@ -290,16 +330,22 @@ static int hand_out(struct udp_port *udp, struct incoming_packet *packets, size_
 		const int *segment = find_control(&message->msg_hdr, SOL_UDP, UDP_GRO);
 		const uint8_t *bytes = (uint8_t *)udp->iov[udp->current].iov_base + udp->offset;
 		union inet_address *sender = &udp->senders[udp->current];
+		union inet_address *local = udp->wildcard ? &udp->locals[udp->current] : NULL;
 		size_t length = message->msg_len - udp->offset;
 
 		if (segment && *segment > 0)
 			length = min_size(length, (size_t)*segment);
 		if (!udp->offset)
 			make_canonical(sender);
+		if (!udp->offset && local)
+			read_local_address(udp, &message->msg_hdr, local);
 		if (likely(length >= PACKET_HEADER_SIZE))
 			packets[found++] =
-				(struct incoming_packet){ sender, bytes, bytes + PACKET_HEADER_SIZE,
-							  length - PACKET_HEADER_SIZE, false };
+				(struct incoming_packet){ .address = sender,
+							  .header = bytes,
+							  .payload = bytes + PACKET_HEADER_SIZE,
+							  .length = length - PACKET_HEADER_SIZE,
+							  .local = local };
 		else
 			drop_runt(udp, sender, length);
 		udp->offset += length;
@@ -318,6 +364,12 @@ static int receive_packets(struct packet_port *port, struct incoming_packet *pac
 
 	if (udp->current < udp->received)
 		return hand_out(udp, packets, count);
+	if (unlikely(pings_answered(&udp->pings))) {
+		pings_take_answer(&udp->pings, &udp->senders[0]);
+		*packets =
+			(struct incoming_packet){ .address = &udp->senders[0], .host_is_up = true };
+		return 1;
+	}
 	if (unlikely(udp->errors_pending) && ++udp->errors_deferred >= ERROR_PATIENCE)
 		return read_refusals(udp, packets, count);
 	received = recvmmsg(udp->socket.fd, udp->messages, RECEIVE_BATCH, 0, NULL);
@@ -345,7 +397,50 @@ static bool arm_port(struct packet_port *port)
 	struct udp_port *udp = udp_of(port);
 
 	return !worker_watch(udp->worker, &udp->watch, EPOLLIN) && udp->current == udp->received &&
-	       !udp->errors_pending;
+	       !udp->errors_pending && !pings_answered(&udp->pings);
+}
+
+/* Hosts */
+
+/* A link-local address has another scope on each host, so that is left out. */
+static uint64_t host_id(struct packet_port *port, const void *address)
+{
+	const union inet_address *host = address;
+	uint64_t halves[2];
+
+	if (!inet_is_v6(host))
+		return ntohl(host->v4.sin_addr.s_addr);
+	memcpy(halves, &host->v6.sin6_addr, sizeof(halves));
+	return hash_word(be64toh(halves[0])) ^ be64toh(halves[1]);
+}
+
+/* Connecting a datagram socket sends nothing, and makes the kernel choose its address. */
+static void route(struct packet_port *port, const void *address, void *local)
+{
+	const union inet_address *peer = address;
+	int fd = udp_of(port)->wildcard ? inet_socket(peer->any.sa_family, SOCK_DGRAM) : -1;
+	union inet_address chosen;
+
+	if (fd < 0)
+		return;
+	if (!connect(fd, &peer->any, port->address_size) && !inet_socket_name(fd, &chosen))
+		memcpy(local, &chosen, port->address_size);
+	descriptor_close(fd);
+}
+
+static bool ping_host(struct packet_port *port, const void *address)
+{
+	struct udp_port *udp = udp_of(port);
+	union inet_address peer = { 0 };
+
+	memcpy(&peer, address, port->address_size);
+	return pings_send(&udp->pings, udp->worker, &udp->socket.place, &peer);
+}
+
+static void door_address(struct packet_port *port, const void *address, uint32_t door, void *result)
+{
+	memcpy(result, address, port->address_size);
+	inet_set_port(result, (uint16_t)door);
 }
 
 /* Opening */
@@ -354,12 +449,6 @@ static int start_port(struct packet_port *port, struct worker *worker)
 {
 	udp_of(port)->worker = worker;
 	return 0;
-}
-
-static void door_address(struct packet_port *port, const void *address, uint32_t door, void *result)
-{
-	memcpy(result, address, port->address_size);
-	inet_set_port(result, (uint16_t)door);
 }
 
 static int print_address(struct packet_port *port, const void *address, char *text, size_t size)
@@ -373,6 +462,7 @@ static void close_port(struct packet_port *port)
 
 	if (udp->worker)
 		worker_watch(udp->worker, &udp->watch, 0);
+	pings_destroy(&udp->pings);
 	descriptor_close(udp->door_fd);
 	descriptor_close(udp->socket.fd);
 	free(udp->buffers);
@@ -384,6 +474,9 @@ static const struct packet_port_ops port_ops = {
 	.send = send_packets,
 	.receive = receive_packets,
 	.arm = arm_port,
+	.host_id = host_id,
+	.route = route,
+	.ping_host = ping_host,
 	.door_address = door_address,
 	.print = print_address,
 	.close = close_port,
@@ -432,6 +525,10 @@ static void set_options(struct udp_port *udp)
 	udp->port.reports_refusal = inet_is_v6(&udp->socket.name)
 					    ? !inet_set_option(fd, SOL_IPV6, IPV6_RECVERR, 1)
 					    : !inet_set_option(fd, SOL_IP, IP_RECVERR, 1);
+	if (inet_is_wildcard(&udp->socket.place))
+		udp->wildcard = inet_is_v6(&udp->socket.name)
+					? !inet_set_option(fd, SOL_IPV6, IPV6_RECVPKTINFO, 1)
+					: !inet_set_option(fd, SOL_IP, IP_PKTINFO, 1);
 	if (setting_bool(udp->provider, "offload", true)) {
 		udp->segmenting = !inet_set_option(fd, SOL_UDP, UDP_SEGMENT, 0);
 		inet_set_option(fd, SOL_UDP, UDP_GRO, 1);
@@ -448,6 +545,7 @@ int udp_open_link(const struct link_config *config, struct link **link)
 	udp->provider = config->provider;
 	udp->socket.fd = -1;
 	udp->door_fd = -1;
+	pings_init(&udp->pings);
 	udp->buffers = aligned_alloc(CACHE_LINE, RECEIVE_BATCH * RECEIVE_BUFFER_SIZE);
 	if (udp->buffers)
 		error = udp_bind(config->provider, config->info, config->name, &udp->socket);

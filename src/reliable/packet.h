@@ -3,7 +3,8 @@
  *
  * A session is named by two random numbers, one from each end, so no packet of an earlier session
  * is taken for one of a later. The opener sends OPEN until it has ACCEPT; the acceptor believes in
- * the session once its own number comes back.
+ * the session once its own number comes back. Both come from the kernel's generator, so a sender
+ * that cannot read the traffic has 64 bits to guess.
  *
  * The payloads of DATA packets, in sequence, are a stream of frames: three words, then the frame's
  * payload. The three words never straddle two packets.
@@ -14,7 +15,7 @@
 #include "reliable/port.h"
 
 #define PACKET_MAGIC 0xf7e5
-#define PACKET_VERSION 1
+#define PACKET_VERSION 2
 
 /* Sequence and serial numbers start just short of wrapping, so that every session tests that. */
 #define FIRST_NUMBER UINT32_C(0xffffff00)
@@ -31,8 +32,10 @@ enum packet_type {
 	PACKET_DATA,
 	/* `serial` is the newest one seen. Bit i of the payload: packet ack + 1 + i has arrived. */
 	PACKET_ACK,
-	PACKET_PROBE, /* asks for an ACK */
-	PACKET_KNOCK, /* sent to the peer's door, in order to be refused by its host */
+	PACKET_PROBE,	  /* asks for an ACK */
+	PACKET_CHALLENGE, /* to an opener's new address; carries struct packet_proof, no secret */
+	PACKET_RESPONSE,  /* the same nonce, with the secret */
+	PACKET_KNOCK,	  /* sent to the peer's door, in order to be refused by its host */
 	PACKET_TYPES
 };
 
@@ -40,7 +43,9 @@ enum packet_type {
 #define PACKET_FROM_OPENER 0x10
 #define PACKET_URGENT 0x20	  /* DATA: the sender is waiting for the acknowledgement */
 #define PACKET_SAW_DUPLICATE 0x40 /* ACK: something was sent again for nothing */
-#define PACKET_STRANGER 0x80	  /* RESET: the session is unknown, and `ack` means nothing */
+#define PACKET_ABORTED 0x20	  /* RESET: the session has failed, but its endpoint lives on */
+/* RESET: the session is unknown, `ack` means nothing, and `serial` is the link's incarnation. */
+#define PACKET_STRANGER 0x80
 
 /* The first five fields keep their places in every version. */
 struct packet_header {
@@ -58,10 +63,19 @@ struct packet_terms {
 	uint32_t mtu;
 	uint32_t window;
 	uint32_t door;
+	uint32_t incarnation; /* random; tells a link from the next one at its address */
+	uint64_t host;	      /* the port's host_id of the address that this packet left from */
+	uint64_t secret;      /* in ACCEPT: what the opener must show to move the session */
+};
+
+struct packet_proof {
+	uint64_t nonce;
+	uint64_t secret;
 };
 
 static_assert(sizeof(struct packet_header) == PACKET_HEADER_SIZE, "wire layout");
-static_assert(sizeof(struct packet_terms) == 12, "wire layout");
+static_assert(sizeof(struct packet_terms) == 32, "wire layout");
+static_assert(sizeof(struct packet_proof) == 16, "wire layout");
 
 /* Between host and wire order, in either direction. */
 static inline struct packet_header packet_convert(struct packet_header header)

@@ -23,6 +23,7 @@ struct packet_port;
 
 struct outgoing_packet {
 	const void *address;
+	const void *local; /* the `local` of an earlier incoming packet, to leave from; or NULL */
 	uint8_t header[PACKET_HEADER_SIZE];
 	struct iovec iov[PACKET_IOV_MAX];
 	size_t count;
@@ -43,6 +44,10 @@ struct incoming_packet {
 	size_t length;
 	/* One of our own packets, returned because nothing listens at `address`; no payload. */
 	bool refused;
+	/* No packet, and no header: the host of `address` has answered ping_host. */
+	bool host_is_up;
+	/* Which of our addresses it was sent to. NULL if the port has only one. */
+	const void *local;
 };
 
 struct packet_port_ops {
@@ -64,6 +69,18 @@ struct packet_port_ops {
 	bool (*arm)(struct packet_port *port);
 	/* Optional: the largest payload on the way to one peer, when it may be below `mtu`. */
 	size_t (*path_mtu)(struct packet_port *port, const void *address);
+	/*
+	 * Optional, with `door`: a number for the host of an address, the same for all its ports
+	 * and on whichever host it is worked out.
+	 */
+	uint64_t (*host_id)(struct packet_port *port, const void *address);
+	/* Optional, with host_id: our address on the way to a peer, if we have several. */
+	void (*route)(struct packet_port *port, const void *address, void *local);
+	/*
+	 * Optional, with host_id: asks the host of `address` for a sign of life that needs no
+	 * process there, and that the host does not ration. False if it cannot ask just now.
+	 */
+	bool (*ping_host)(struct packet_port *port, const void *address);
 	/* Optional, with `door`: the address of the door that a peer has told us of. */
 	void (*door_address)(struct packet_port *port, const void *address, uint32_t door,
 			     void *result);
@@ -102,6 +119,8 @@ struct packet_port {
 	 * the link waits this many nanoseconds at most for its peers to confirm theirs.
 	 */
 	uint64_t parting_time;
+	/* The device may read a `stable` payload after send has returned. */
+	bool reads_later;
 };
 
 /* For the entry point of a provider whose transport has needs_thread, as this link's should. */

@@ -12,8 +12,10 @@
 
 #include "reliable/session.h"
 
-/* A copied frame is complete at once, and so does not wait for the peer to poll. */
+/* A frame up to this size is copied, and a longer one is borrowed until it is acknowledged. */
 #define COPY_LIMIT ((size_t)16 * 1024)
+/* Nothing tells a program whether its injects have arrived, so little of them is under way. */
+#define INJECTED_LIMIT ((size_t)256 * 1024)
 /* What a packet costs the network beyond its payload. */
 #define PACKET_OVERHEAD 96
 
@@ -28,6 +30,13 @@
 #define PROBE_MARGIN (400 * MICROSECOND)
 #define PROBE_DELAY_MOST (500 * MILLISECOND)
 #define BACKOFF_MOST 12
+#define PROBES_UNANSWERED 4
+
+/* See note_frame(). */
+#define REPLIES_BEFORE_HOLDING 16
+#define REPLIES_AFTER_MISS 128
+/* See sender_drained(). */
+#define ACK_LINGER SECOND
 
 static uint32_t segment_length(const struct segment *segment)
 {
@@ -54,6 +63,11 @@ static struct segment *oldest_segment(struct sender *sender)
 	return segment_after(sender, &sender->segments);
 }
 
+static struct segment *newest_segment(struct sender *sender)
+{
+	return container_of(sender->segments.previous, struct segment, entry);
+}
+
 /* The sequence number after the last that has left. */
 static uint32_t sent_end(const struct sender *sender)
 {
@@ -67,6 +81,8 @@ void sender_init(struct sender *sender)
 				   .serial = FIRST_NUMBER,
 				   .recovery = FIRST_NUMBER,
 				   .probe_serial = FIRST_NUMBER,
+				   .payload_end = FIRST_NUMBER,
+				   .replies_wanted = REPLIES_BEFORE_HOLDING,
 				   .threshold = UINT32_MAX,
 				   .round_trip = FIRST_ROUND_TRIP,
 				   .variation = FIRST_ROUND_TRIP / 2,
@@ -143,6 +159,7 @@ static void describe_segment(struct session *session, const struct segment *segm
 	header.sequence = segment->sequence;
 	packet_write(packet->header, header);
 	packet->address = session->address;
+	packet->local = session_local(session);
 	packet->iov[0] = (struct iovec){ (void *)segment->bytes, segment->copied };
 	packet->count = segment->copied != 0;
 	if (transfer)
@@ -198,7 +215,7 @@ static void mark_flying(struct sender *sender, struct segment *segment, uint64_t
 static bool is_urgent(const struct sender *sender, const struct segment *segment)
 {
 	return segment->ends_transfer || segment->state == SEGMENT_LOST ||
-	       sender->backlog > sender->allowance / 2 ||
+	       sender->backlog > sender->allowance / 2 || sender->injected > INJECTED_LIMIT / 2 ||
 	       segment->sequence - sender->acked >= sender->window / 2;
 }
 
@@ -225,6 +242,9 @@ bool sender_transmit(struct session *session)
 		now = session_now(session);
 		for (size_t i = 0; i < taken; i++)
 			mark_flying(sender, burst[i], now);
+		if (sender->held_until && now >= sender->held_until)
+			sender->replies_wanted = REPLIES_AFTER_MISS;
+		sender->held_until = 0;
 		receiver_ack_carried(session);
 		probe_after(session, probe_delay(sender), now);
 		if (taken < count)
@@ -272,7 +292,7 @@ static bool has_room(const struct session *session)
 	const struct sender *sender = &session->sender;
 
 	return session->phase == SESSION_OPEN && sender->backlog < sender->allowance &&
-	       sender->next - sender->acked < sender->window;
+	       sender->next - sender->acked < sender->window && sender->injected < INJECTED_LIMIT;
 }
 
 void sender_offer_room(struct session *session)
@@ -290,7 +310,7 @@ static struct segment *open_segment(struct session *session, size_t length)
 	struct segment *segment;
 
 	if (sender->unsent) {
-		segment = container_of(sender->segments.previous, struct segment, entry);
+		segment = newest_segment(sender);
 		if (!segment->transfer && segment->copied + length <= sender->mtu)
 			return segment;
 	}
@@ -367,10 +387,39 @@ static int out_of_memory(struct session *session)
 	return -FI_EAGAIN;
 }
 
+/*
+ * The engine acknowledges every message that has a completion. In a ping-pong that would double
+ * the packets, so its acknowledgement waits for the reply, for as long as our own ACK would. A
+ * wait in vain delays the peer's completion, so it takes a run of prompt replies to earn one.
+ *
+ * Returns true if the frame that was just added may wait.
+ */
+static bool note_frame(struct session *session, uint64_t control)
+{
+	struct sender *sender = &session->sender;
+	bool is_ack = (control & FRAME_CONTINUES) && !frame_length(control);
+	bool follows_ack = sender->awaits_reply;
+
+	sender->awaits_reply = is_ack;
+	if (!is_ack) {
+		sender->payload_end = sender->next;
+		sender->replies_wanted -= follows_ack && sender->replies_wanted;
+		return false;
+	}
+	if (follows_ack && sender->replies_wanted < REPLIES_BEFORE_HOLDING)
+		sender->replies_wanted = REPLIES_BEFORE_HOLDING;
+	/* With a frame of ours under way, the peer might be waiting just as we are. */
+	return !sender->replies_wanted && session->receiver.ack_at != NEVER &&
+	       sender->backlog == PACKET_OVERHEAD + FRAME_WORDS_SIZE &&
+	       session_link(session)->has_thread;
+}
+
 static void dispatch(struct session *session, uint64_t control)
 {
-	if ((control & FRAME_MAY_WAIT) || session_link(session)->in_turn ||
-	    !sender_transmit(session))
+	if (note_frame(session, control))
+		session->sender.held_until = session->receiver.ack_at;
+	else if ((control & FRAME_MAY_WAIT) || session_link(session)->in_turn ||
+		 !sender_transmit(session))
 		session_schedule(session);
 }
 
@@ -384,6 +433,11 @@ int sender_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_
 	if (unlikely(!add_words(session, control, tag, data) ||
 		     !add_copy(session, payload, length)))
 		return out_of_memory(session);
+	/* Without the hint, no completion is coming. */
+	if (!(control & FRAME_MAY_WAIT)) {
+		newest_segment(&session->sender)->injected += length;
+		session->sender.injected += length;
+	}
 	dispatch(session, control);
 	return 0;
 }
@@ -410,14 +464,20 @@ int sender_post(struct channel *channel, struct transfer *transfer)
 	return length > COPY_LIMIT ? LINK_PENDING : 0;
 }
 
-bool sender_drained(struct channel *channel)
+/*
+ * The engine's own acknowledgements do not hold a close up for long. They have been sent, and if
+ * they are lost a silent peer sees an error, but loses no data.
+ */
+bool sender_drained(struct session *session)
 {
-	struct session *session = session_of(channel);
+	struct sender *sender = &session->sender;
 
-	if (list_empty(&session->sender.segments) || session->phase == SESSION_DOWN)
+	if (list_empty(&sender->segments) ||
+	    (sender->payload_end == sender->acked && !sender->unsent &&
+	     session->vigil.silence >= ACK_LINGER))
 		return true;
-	if (!session->sender.draining) {
-		session->sender.draining = true;
+	if ((!sender->draining || sender->held_until) && session->phase == SESSION_OPEN) {
+		sender->draining = true;
 		session_owe(session, PACKET_PROBE);
 	}
 	return false;
@@ -477,8 +537,10 @@ static void retire(struct session *session, uint32_t ack, struct news *news)
 		struct transfer *done = segment->ends_transfer ? segment->transfer : NULL;
 
 		mark_arrived(sender, segment, news);
+		sender->injected -= segment->injected;
 		list_remove(&segment->entry);
 		pool_put(&session_link(session)->segments, segment);
+		sender->payload_end += sender->payload_end == sender->acked;
 		sender->acked++;
 		session->vigil.standstill = 0;
 		if (done)
@@ -574,4 +636,9 @@ bool sender_in_vain(const struct sender *sender)
 	return !list_empty(&sender->segments) &&
 	       list_first(&sender->segments, struct segment, entry)->transmissions >=
 		       TRANSMISSIONS_IN_VAIN;
+}
+
+bool sender_unanswered(const struct sender *sender)
+{
+	return sender->acked != sent_end(sender) && sender->backoff >= PROBES_UNANSWERED;
 }

@@ -1,0 +1,99 @@
+/*
+ * Asks the host of a silent peer whether it is up, once for all of our sessions with that host.
+ *
+ * The port's ping_host comes first. Where that gets no answer, as behind a firewall, we knock at
+ * the peer's door, where the host refuses every packet. Hosts ration their refusals, to about one
+ * a second for each other host, so the knocks of many processes would starve each other.
+ */
+#include <stdlib.h>
+
+#include "reliable/session.h"
+
+/* In parts of the timeout: the silence after which we ask, and the time between two questions. */
+#define PING_AFTER(timeout) ((timeout) / 4)
+#define KNOCK_AFTER(timeout) ((timeout)*3 / 8)
+#define ASK_INTERVAL(timeout) ((timeout) / 16)
+
+/* The hash of one word is as good as the word. */
+static struct remote_host *find_host(struct reliable_link *link, uint64_t hash)
+{
+	for (struct hash_node *node = hash_chain(&link->hosts, hash); node; node = node->next) {
+		if (node->hash == hash)
+			return container_of(node, struct remote_host, node);
+	}
+	return NULL;
+}
+
+static uint64_t hash_host(struct reliable_link *link, const void *address)
+{
+	return hash_word(link->port->ops->host_id(link->port, address));
+}
+
+/* NULL for want of memory; the next round tries again. */
+static struct remote_host *hold_host(struct reliable_link *link, const void *address)
+{
+	uint64_t hash = hash_host(link, address);
+	struct remote_host *host = find_host(link, hash);
+
+	if (!host) {
+		host = calloc(1, sizeof(*host));
+		if (!host)
+			return NULL;
+		hash_insert(&link->hosts, &host->node, hash);
+	}
+	host->references++;
+	return host;
+}
+
+void host_release(struct session *session)
+{
+	struct remote_host *host = session->host;
+
+	session->host = NULL;
+	if (host && !--host->references) {
+		hash_remove(&session_link(session)->hosts, &host->node);
+		free(host);
+	}
+}
+
+void host_answered(struct reliable_link *link, const void *address)
+{
+	struct remote_host *host = find_host(link, hash_host(link, address));
+
+	if (host)
+		host->answered = link->watched_time;
+}
+
+static bool is_due(const struct reliable_link *link, uint64_t asked, uint64_t timeout)
+{
+	return !asked || link->watched_time - asked >= ASK_INTERVAL(timeout);
+}
+
+void host_watch(struct session *session, uint64_t timeout)
+{
+	struct reliable_link *link = session_link(session);
+	struct packet_port *port = link->port;
+	struct vigil *vigil = &session->vigil;
+	struct remote_host *host;
+
+	/* A NAT would answer for a host that has gone. */
+	if (!port->ops->host_id || session->translated || vigil->silence < PING_AFTER(timeout)) {
+		host_release(session);
+		return;
+	}
+	if (!session->host)
+		session->host = hold_host(link, session->address);
+	host = session->host;
+	if (!host)
+		return;
+	if (host->answered && link->watched_time - host->answered < vigil->host_silence)
+		vigil->host_silence = link->watched_time - host->answered;
+	if (port->ops->ping_host && vigil->host_silence >= PING_AFTER(timeout) &&
+	    is_due(link, host->pinged, timeout) && port->ops->ping_host(port, session->address))
+		host->pinged = link->watched_time;
+	if (session->door && vigil->host_silence >= KNOCK_AFTER(timeout) &&
+	    is_due(link, host->knocked, timeout)) {
+		host->knocked = link->watched_time;
+		session_owe(session, PACKET_KNOCK);
+	}
+}
