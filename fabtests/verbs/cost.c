@@ -57,7 +57,10 @@ static void expect_costs(const struct cost *costs, size_t count)
 		if (config.type != FI_EP_RDM)
 			continue;
 		EQUAL(counts.bytes_sent - before.bytes_sent >= cost->len * ROUNDS, cost->copied);
-		if (cost->inlined == cost->sends && cost->copied)
+		/* A message waits for its own request. Reads and writes have a reply instead. */
+		if (cost->inlined == cost->sends && cost->copied && cost->kind == FI_SEND)
+			EQUAL(counts.signalled - before.signalled, ROUNDS);
+		else if (cost->inlined == cost->sends && cost->copied)
 			CHECK(counts.signalled - before.signalled <= cost->sends * ROUNDS / 16);
 	}
 }
@@ -73,6 +76,24 @@ TEST(cost_of_reliable_datagrams, RDM)
 	};
 
 	expect_costs(costs, COUNT(costs));
+}
+
+TEST(cost_of_injects, RDM)
+{
+	struct pair p = PAIR(0);
+	struct double_counts before;
+
+	if (device.inline_size < 220)
+		skip("the figures are those of the usual device");
+	EXCHANGE(p.a, p.b, .len = 8);
+	before = counts;
+	for (int i = 0; i < ROUNDS; i++) {
+		struct operation *receive = RECV(p.b, .len = 8);
+
+		SEND(p.a, .len = 8, .form = INJECT);
+		DONE(receive);
+	}
+	CHECK(counts.signalled - before.signalled <= ROUNDS / 16);
 }
 
 TEST(cost_of_a_queue_pair, MSG)

@@ -26,6 +26,37 @@ TEST(hardware_flush_fits_the_completion_queue, RELIABLE)
 	p.a->loose = NULL;
 }
 
+/* A request that the NIC has not carried out would die with the process. */
+TEST(hardware_send_completes_when_the_peers_nic_has_it, RDM)
+{
+	static const size_t sizes[] = { 0, 8, 1000, 16 * KIB };
+	struct pair p = connected_pair((struct options){ 0 });
+
+	for (size_t i = 0; i < 2 * COUNT(sizes); i++) {
+		size_t len = sizes[i / 2];
+		struct operation *send;
+
+		trying("%zu bytes", len);
+		p.b->paused = true;
+		set_wire(WIRE_HELD);
+		send = SEND(p.a, .len = len, .flags = i % 2 && len < KIB ? FI_INJECT : 0);
+		idle(2);
+		CHECK(!send->done);
+		set_wire(WIRE_OPEN);
+		DONE(send);
+		p.b->paused = false;
+		DELIVERED(send, RECV(p.b, .len = len));
+	}
+}
+
+TEST(hardware_send_that_never_left_fails, RDM)
+{
+	struct pair p = connected_pair((struct options){ 0 });
+
+	set_wire(WIRE_CUT);
+	CHECK(outcome(SEND(p.a, .len = 8)) != 0);
+}
+
 TEST(hardware_idle_connection_notices_a_dead_host, RELIABLE)
 {
 	struct operation *receive;

@@ -81,7 +81,9 @@ enum verbs_phase {
 /* What a send request holds until it is retired. */
 struct verbs_slot {
 	struct verbs_buffer *buffer;
-	struct bulk *bulk; /* of which this is the last request */
+	/* Of which this is the last request. */
+	struct transfer *transfer;
+	struct bulk *bulk;
 };
 
 struct verbs_channel {
@@ -143,7 +145,7 @@ void verbs_channel_probe(struct verbs_channel *channel);
 /* Sends what was waiting. Only from the link's own turns. */
 void verbs_channel_resume(struct verbs_channel *channel);
 void verbs_link_resume(struct verbs_link *link);
-/* Frees the slots up to a count, and ends their bulk copies if the channel is up. */
+/* Frees the slots up to a count, and ends their transfers and bulk copies if the channel is up. */
 void verbs_channel_retire(struct verbs_channel *channel, uint32_t count);
 
 /* bulk.c */

@@ -1,6 +1,9 @@
 /*
  * The link's send side. A small segment rides inside its request, unsignalled. A larger one is
  * copied to a registered buffer and signalled, so that an idle channel holds no buffer.
+ *
+ * A request dies with its process, so a transfer is given back only when its last segment has
+ * completed. That segment is then in the peer's receive queue, whether or not the peer polls.
  */
 #include "verbs/channel.h"
 
@@ -48,6 +51,7 @@ struct segment {
 	uint8_t *bytes;
 	size_t size;
 	struct verbs_buffer *buffer;
+	struct transfer *ends; /* the transfer of which it is the last */
 	_Alignas(8) uint8_t small[VERBS_INLINE_LIMIT];
 };
 
@@ -60,6 +64,7 @@ static inline bool begin_segment(struct verbs_channel *channel, struct segment *
 		return false;
 	segment->size = size;
 	segment->buffer = NULL;
+	segment->ends = NULL;
 	segment->bytes = segment->small;
 	if (size <= channel->sends.inline_size)
 		return true;
@@ -84,9 +89,13 @@ static inline bool end_segment(struct verbs_channel *channel, struct segment *se
 				       .opcode = IBV_WR_SEND,
 				       .send_flags = buffer ? IBV_SEND_SIGNALED : IBV_SEND_INLINE };
 
+	if (segment->ends)
+		request.send_flags |= IBV_SEND_SIGNALED;
 	word = htole64(word | (uint64_t)channel->owed << FRAME_LINK_SHIFT);
 	memcpy(segment->bytes, &word, sizeof(word));
-	if (verbs_channel_submit(channel, &request, (struct verbs_slot){ .buffer = buffer }))
+	if (verbs_channel_submit(
+		    channel, &request,
+		    (struct verbs_slot){ .buffer = buffer, .transfer = segment->ends }))
 		return false;
 	if (buffer)
 		channel->link->bounces.free = buffer->next;
@@ -135,6 +144,8 @@ static bool send_next_segment(struct verbs_channel *channel, struct transfer *tr
 	if (!channel->credits || !begin_segment(channel, &segment, header + length))
 		return false;
 	iov_gather(segment.bytes + header, transfer->iov, transfer->count, offset, length);
+	if (offset + length == frame_length(transfer->control))
+		segment.ends = transfer;
 	if (offset ? !end_segment(channel, &segment, SEGMENT_CONTINUES)
 		   : !end_first_segment(channel, &segment, transfer->control, transfer->tag,
 					transfer->data))
@@ -160,9 +171,8 @@ int verbs_channel_post(struct channel *base, struct transfer *transfer)
 	transfer->link_offset = 0;
 	if (channel->transfer || !send_next_segment(channel, transfer))
 		return refuse_frame(channel);
-	if (send_rest(channel, transfer))
-		return 0;
-	channel->transfer = transfer;
+	if (!send_rest(channel, transfer))
+		channel->transfer = transfer;
 	return LINK_PENDING;
 }
 
@@ -189,10 +199,8 @@ void verbs_channel_resume(struct verbs_channel *channel)
 	struct transfer *transfer = channel->transfer;
 	struct segment segment;
 
-	if (unlikely(transfer) && send_rest(channel, transfer)) {
+	if (unlikely(transfer) && send_rest(channel, transfer))
 		channel->transfer = NULL;
-		link_transfer_done(&channel->channel, transfer);
-	}
 	if (unlikely(!list_empty(&channel->waiting_bulks)))
 		verbs_bulks_resume(channel);
 	if (unlikely(channel->refused) && channel->credits && !channel->transfer &&
@@ -231,6 +239,8 @@ void verbs_channel_retire(struct verbs_channel *channel, uint32_t count)
 			slot.buffer->next = link->bounces.free;
 			link->bounces.free = slot.buffer;
 		}
+		if (slot.transfer && channel->phase != VERBS_DOWN)
+			link_transfer_done(&channel->channel, slot.transfer);
 		if (slot.bulk && channel->phase != VERBS_DOWN)
 			verbs_bulk_finish(channel, slot.bulk);
 	}

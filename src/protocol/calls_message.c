@@ -41,7 +41,7 @@ fast_path bool send_express(struct context *context, const struct request *reque
 		     peer->allowance < (int64_t)(length + MESSAGE_WEIGHT)))
 		return false;
 	wants_ack = compose_wants_ack(flags, channel);
-	if (unlikely(wants_ack) && !request_has_room(context->port))
+	if (unlikely(wants_ack) && (channel->confirms || !request_has_room(context->port)))
 		return false;
 	if (!(flags & REQUEST_SILENT))
 		flags |= endpoint->tx_always;

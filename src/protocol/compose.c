@@ -39,7 +39,9 @@ static int compose_message(struct op *op)
 	struct channel *channel = op->channel;
 	struct bulk_key key;
 
-	op->wants_ack = compose_wants_ack(op->flags, channel);
+	op->wants_ack =
+		compose_wants_ack(op->flags, channel) &&
+		(!channel->confirms || (op->flags & (FI_DELIVERY_COMPLETE | FI_TRANSMIT_COMPLETE)));
 	if (compose_will_offer(op, channel)) {
 		op->control |= OP_OFFER;
 		if (expect_reply(op, EXPECT_CLEAR | EXPECT_DONE))

@@ -209,6 +209,11 @@ struct channel {
 	bool arrives;	    /* a frame that was accepted is with the peer: FI_TRANSMIT_COMPLETE */
 	/* A frame that was accepted may still be lost if this process exits. */
 	bool needs_sender;
+	/*
+	 * With needs_sender: post() keeps every transfer until the peer's host has its frame, which
+	 * then needs no acknowledgement. It copies a frame of up to send_size bytes at once.
+	 */
+	bool confirms;
 	/* A device reads transfers by itself, so the engine cannot move one to other memory. */
 	bool lends_to_device;
 	struct channel_state state;

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "protocol/channel.h"
+#include "protocol/request.h"
 #include "protocol/stripe.h"
 
 /* A frame that was not taken, because the link is full or the channel has failed. */
@@ -22,6 +23,13 @@ static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, ui
 	return BLOCKED;
 }
 
+/* True for a message that completes when the link gives its last transfer back. */
+static bool awaits_link(const struct op *op)
+{
+	return op->channel->confirms && (op->flags & (FI_SEND | REQUEST_SILENT)) == FI_SEND &&
+	       !op->wants_ack && !op->expects;
+}
+
 /* One frame with the payload that `iov` describes, by whichever call of the link suits it. */
 static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t data,
 		     const struct iovec *iov, size_t count, size_t length)
@@ -31,9 +39,9 @@ static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t dat
 	struct transfer *transfer;
 	int result;
 
-	if (count <= 1 && length <= channel->send_size)
+	if (count <= 1 && length <= channel->send_size && !awaits_link(op))
 		return send_copy(channel, control, tag, data, count ? iov->iov_base : NULL, length);
-	if (length <= CHANNEL_SEND_MIN) {
+	if (length <= CHANNEL_SEND_MIN && !awaits_link(op)) {
 		char gathered[CHANNEL_SEND_MIN];
 
 		iov_gather(gathered, iov, count, 0, length);
@@ -50,6 +58,9 @@ static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t dat
 	transfer->count = iov_slice(transfer->iov, iov, count, 0, length);
 	result = channel->ops->post(channel, transfer);
 	if (result == LINK_PENDING) {
+		/* It has been copied, and the caller may free its buffer. */
+		if (channel->confirms && (op->flags & FI_INJECT))
+			transfer->count = 0;
 		transfer->op = op;
 		op->holds++;
 		list_append(&channel->state.transfers, &transfer->entry);
