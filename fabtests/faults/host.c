@@ -179,7 +179,7 @@ TEST(shared_folder_without_a_shared_network, RDM)
 	OK(rmdir(folder));
 }
 
-/* This is the one file that a kill leaves, and only with the setting. */
+/* These are the two files that a kill leaves, and only with the setting. */
 TEST(shared_folder_after_a_kill, RDM)
 {
 	char folder[] = "/tmp/weft-faults-XXXXXX";
@@ -197,7 +197,7 @@ TEST(shared_folder_after_a_kill, RDM)
 	}
 	hear(&child, &name, sizeof(name));
 	kill_child(&child);
-	EQUAL(count_entries(folder), 1);
+	EQUAL(count_entries(folder), 2);
 	client = NODE(0);
 	EXCHANGE(client, NODE(.at = &name), .len = 8, .peer = insert(client, &name));
 	close_nodes();

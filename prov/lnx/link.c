@@ -68,7 +68,10 @@ static int start(struct link *base)
 	return error;
 }
 
-/* A neighbour is whoever answers at the derived name. -EAGAIN is one with a long queue. */
+/*
+ * A neighbour is whoever answers at the derived name, and -FI_EBUSY is one with a full backlog.
+ * Without a descriptor to ask with, the choice is put off too, since it is made only once.
+ */
 static int connect_channel(struct link *base, const void *address, struct channel **channel)
 {
 	struct lnx_link *link = lnx_link(base);
@@ -79,7 +82,7 @@ static int connect_channel(struct link *base, const void *address, struct channe
 
 		derive_name(link, address, name);
 		error = link->shm->ops->connect(link->shm, name, channel);
-		if (!error || error == -EAGAIN)
+		if (!error || error == -FI_EBUSY || error == -EMFILE || error == -ENFILE)
 			return error;
 	}
 	return link->networks[0]->ops->connect(link->networks[0], address, channel);

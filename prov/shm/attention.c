@@ -1,15 +1,13 @@
 /*
  * Which rings are polled, and how a link sleeps. A few hot rings are read on every pass. The sender
  * to a cold one rings the doorbell, so idle peers cost nothing. A sender that finds us asleep
- * writes to its socket.
+ * wakes us through a socket.
  *
  * A sender reads our `attention` after each frame without a fence, which would cost more than the
  * send. So when we raise it from ATTENTION_NONE, a frame that is just being stored may be missed by
  * both. Each such change is therefore followed by a review, until which the ring stays hot, and
  * which wakes a sleeper.
  */
-#include <sys/socket.h>
-
 #include "shm/channel.h"
 
 #define REVIEW_PERIOD (10 * MILLISECOND)
@@ -20,7 +18,7 @@ static void wake(struct shm_channel *channel)
 	_Atomic uint32_t *asleep = &channel->their_home->asleep;
 
 	if (atomic_load(asleep) && atomic_exchange(asleep, false))
-		send(channel->socket.fd, "", 1, MSG_NOSIGNAL);
+		shm_wake_peer(channel);
 }
 
 /* Pairs with the exchanges in answer_doorbell(). */
@@ -42,8 +40,11 @@ void shm_announce_frame(struct shm_channel *channel)
 {
 	/* Pairs with the fences in arm() and shm_attend(): they see the frame, or we see them. */
 	atomic_thread_fence(memory_order_seq_cst);
-	if (!shm_meet(channel))
+	/* Their doorbell is in their home. Without that, a wake-up has them look at the ring. */
+	if (!channel->their_home) {
+		shm_wake_peer(channel);
 		return;
+	}
 	if (atomic_load(&channel->theirs->attention) != ATTENTION_SLEEP)
 		ring(channel->their_home, channel->their_introduction.bell);
 	wake(channel);
@@ -54,13 +55,13 @@ void shm_announce_room(struct shm_channel *channel)
 	/* Pairs with the fence in arm(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load(&channel->theirs->wants_room) &&
-	    atomic_exchange(&channel->theirs->wants_room, false) && shm_meet(channel))
+	    atomic_exchange(&channel->theirs->wants_room, false))
 		wake(channel);
 }
 
 void shm_attend(struct shm_channel *channel)
 {
-	/* Pairs with the fence in shm_announce_frame(), for a peer that has not met us yet. */
+	/* Pairs with the fence in shm_announce_frame(), for a peer that lacks our home. */
 	atomic_thread_fence(memory_order_seq_cst);
 	ring(shm_link(channel->base.link)->home, channel->number % DOORBELL_BITS);
 }
@@ -135,7 +136,16 @@ static int answer(struct shm_link *link, struct shm_channel *channel)
 {
 	unsigned int done;
 
-	if (!channel || channel->failed || !channel->introduced || channel->hot)
+	if (!channel || channel->failed || channel->hot)
+		return 0;
+	/* Their earlier frames, and the home that their payloads are in, come by the socket. */
+	if (!channel->their_home) {
+		shm_read_socket(channel);
+		return 1;
+	}
+	if (shm_has_input(channel))
+		shm_channel_announce(channel);
+	if (!channel->announced)
 		return 0;
 	done = shm_receive(channel, BUDGET);
 	if (done && link->hot_count < HOT_LIMIT)
@@ -253,10 +263,8 @@ static bool arm(struct poller *poller)
 	link->armed = link->slept = true;
 	/* First, since a peer that takes down wants_room must then find it. */
 	atomic_store(&link->home->asleep, true);
-	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry) {
-		if (channel->introduced)
-			atomic_store(&channel->ours->wants_room, true);
-	}
+	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry)
+		atomic_store(&channel->ours->wants_room, true);
 	list_for_each(&link->copying, struct shm_channel, channel, copying_entry) {
 		if (channel->errand)
 			atomic_store(&channel->ours->wants_room, true);

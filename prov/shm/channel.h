@@ -3,6 +3,7 @@
 #define WEFT_SHM_CHANNEL_H
 
 #include <errno.h>
+#include <sys/socket.h>
 #include <sys/un.h>
 
 #include "shm/layout.h"
@@ -60,7 +61,10 @@ struct shm_channel {
 
 	uint64_t reviewed; /* the position of `in` at the last review */
 	bool hot;
-	bool introduced; /* ours has been sent, so frames may follow */
+	bool connector;
+	bool announced;	 /* the engine knows of it */
+	bool introduced; /* their introduction has come */
+	bool shared;	 /* our home has been sent, so our frames go through the ring */
 	bool failed;
 	bool closed; /* by the engine; it stays until the peer has let go of its slots */
 
@@ -72,18 +76,25 @@ struct shm_channel {
 	bool round_failed;
 	bool may_not_read; /* the peer's memory */
 	bool may_not_write;
-	uint64_t proved_at; /* when its process was last seen to hold the cookie */
+	bool looked_in_proc; /* so that the next is known */
+	bool is_in_proc;     /* the peer's threads can be observed there */
+	uint64_t proved_at;  /* when its process was last seen to hold the cookie */
 
-	struct watch socket;
-	int segment_fd; /* the connector's, until it has been sent */
+	struct watch socket; /* its descriptor is -1 once the channel is parked */
+	bool socket_blocked; /* the engine is owed a writable upcall for the socket */
+	bool starved;	     /* the next packet waits until we have a descriptor or memory */
+	bool shared_early;   /* counted in link->early_count */
+	bool waits_for_peer; /* nothing but our introduction is sent before theirs has come */
+	uint64_t opened_at;
 	struct segment *segment;
 	size_t segment_size;
-	struct home *their_home; /* NULL until their introduction has come */
+	struct home *their_home; /* their frames come by the socket for as long as it is NULL */
 	struct introduction their_introduction;
-	uint64_t cookie;
-	pid_t pid;     /* 0 if the peer is outside our pid namespace */
-	size_t number; /* in link->channels */
-	struct list unintroduced_entry;
+	struct proof proof;
+	pid_t pid;		  /* 0 if the peer is outside our pid namespace */
+	size_t number;		  /* in link->channels */
+	struct list setup_entry;  /* in link->setup */
+	struct list parked_entry; /* in link->parked */
 };
 
 struct slot {
@@ -117,9 +128,25 @@ struct shm_link {
 	char *folder;	  /* of the sockets, or NULL for abstract ones */
 	int home_fd;
 	struct watch listener;
-	struct list unintroduced;
-	struct timer retry; /* of accepting and of introductions */
 	bool starved;
+	uid_t overflow_user;
+	uint64_t introduction_timeout;
+	unsigned int early_count; /* channels that sent descriptors to a peer not yet heard from */
+	struct list setup;	  /* channels whose setup has a step to try again, or to time */
+	struct timer retry;	  /* of those, and of accepting */
+
+	int spare_fd; /* a datagram socket, or negative; see shm_spend_spare() */
+	struct watch wake_socket;
+	uint64_t wake_id;
+	struct list parked; /* in the order of their next checks */
+	size_t parked_count;
+	struct timer check;
+};
+
+/* The address of a Unix socket. */
+struct place {
+	struct sockaddr_un address;
+	socklen_t size;
 };
 
 static inline struct shm_channel *shm_channel(struct channel *channel)
@@ -176,14 +203,69 @@ static inline bool shm_has_input(const struct shm_channel *channel)
 }
 
 /* channel.c */
-/* Takes the socket, also when it fails. A connector makes the segment. */
-int shm_channel_open(struct shm_link *link, int fd, bool connector, struct shm_channel **result);
-/* Sends our introduction, or leaves the channel in link->unintroduced to be tried again. */
-void shm_introduce(struct shm_channel *channel);
-/* Takes their introduction if it has come. Returns true if their home is known. */
-bool shm_meet(struct shm_channel *channel);
+/* Takes the socket, also when it fails. */
+int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
+		     struct shm_channel **result);
+/* Hands an accepted channel to the engine, unless that has been done. */
+void shm_channel_announce(struct shm_channel *channel);
+/* From now on the engine's frames go through the ring. */
+void shm_use_ring(struct shm_channel *channel);
+/* Brings the socket's place in the epoll set up to date with the channel's state. */
+int shm_watch_socket(struct shm_channel *channel);
 void shm_channel_fail(struct shm_channel *channel, int error);
+/* The peer has closed or died: delivers what it left in the ring, and ends the channel. */
+void shm_channel_lose(struct shm_channel *channel);
 void shm_channel_free(struct shm_channel *channel);
+
+/* setup.c */
+int shm_begin_setup(struct shm_channel *channel);
+/* Takes what has come by the socket, up to the peer's home. */
+void shm_read_socket(struct shm_channel *channel);
+/* Sends our descriptors if that is due. Returns true if it must be tried again. */
+bool shm_share(struct shm_channel *channel);
+void shm_retry_setup(struct shm_link *link);
+void shm_end_setup(struct shm_channel *channel);
+
+/* packet.c */
+int shm_send_by_socket(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		       const void *payload, size_t length);
+int shm_post_by_socket(struct channel *channel, struct transfer *transfer);
+void shm_resume_by_socket(struct shm_channel *channel);
+
+/* park.c */
+void shm_park_init(struct shm_link *link);
+bool shm_park(struct channel *channel);
+/* After a hang-up: parks our side too if the peer has parked its own, and says whether it has. */
+bool shm_follow_parking(struct shm_channel *channel);
+void shm_forget_parked(struct shm_channel *channel);
+/* Makes a descriptor of the peer's link readable. */
+void shm_wake_peer(struct shm_channel *channel);
+/* Whether the peer is known to have closed the channel or died. Makes no upcall. */
+bool shm_peer_is_gone(struct shm_channel *channel);
+
+/* name.c */
+/* Makes the link's listener and its wake socket, and takes their names. */
+int shm_listen(struct shm_link *link);
+void shm_unlisten(struct shm_link *link);
+/* Returns a socket that is connected to a process of our user, or an error. */
+int shm_dial(struct shm_link *link, const char *name, pid_t *pid);
+int shm_locate_wake_socket(const struct shm_link *link, uint64_t id, struct place *place);
+
+/* user.c */
+uid_t shm_overflow_user(struct shm_link *link);
+/* Whether other users' processes may appear to have our user id. */
+bool shm_user_is_ambiguous(struct shm_link *link);
+/* Returns 0 and the process at the other end if it is our user's, or else an error. */
+int shm_check_user(struct shm_link *link, int fd, pid_t *pid);
+/* Logs why shm_check_user() said -FI_EACCES, and returns that. */
+int shm_refuse_user(struct shm_link *link, pid_t pid);
+
+/* proc.c */
+/* Reads the start of a file as a string. Returns 0 or an error. */
+int shm_read_text(struct shm_link *link, const char *path, char *text, size_t size);
+bool shm_is_in_proc(pid_t pid);
+/* True if a thread was seen, at some moment of this call, to be outside process_vm_writev. */
+bool shm_thread_is_not_writing(struct shm_link *link, pid_t pid, pid_t thread);
 
 /* link.c */
 void shm_retry_soon(struct shm_link *link);
@@ -195,14 +277,24 @@ int shm_make_memory(const char *label, size_t size, void **memory);
  */
 ssize_t shm_map_memory(int fd, size_t size, size_t other_size, void **memory);
 
-/* socket.c; these return a descriptor or an error */
-int shm_listen(const char *folder, const char *name);
-int shm_dial(const char *folder, const char *name);
-void shm_unlisten(const char *folder, const char *name);
-/* These return 0 or an error, which is -ENOTCONN at the end of the stream. */
-int shm_send_introduction(int fd, const struct introduction *introduction, const int *fds,
-			  size_t count);
-int shm_receive_introduction(int fd, struct introduction *introduction, int *fds, size_t count);
+/* socket.c; its errors include -ENOTCONN, for a connection that the peer has closed */
+int shm_new_socket(int type);
+/* Sends one message, with a descriptor unless that is -1. Returns 0 or an error. */
+int shm_socket_send(int fd, const struct iovec *iov, size_t count, int descriptor);
+/*
+ * Copies the next message, and its descriptor or -1, but leaves it in the socket. Returns its size
+ * or an error, which is -EMFILE if there is no room for the descriptor.
+ */
+ssize_t shm_socket_peek(int fd, void *message, size_t size, int *descriptor);
+/* Discards the next message. Returns 0 or an error. */
+int shm_socket_skip(int fd);
+/*
+ * A link keeps one descriptor in hand for those that it needs only briefly, or sockets could take
+ * the last and none could finish its setup. This closes it if `result` says that descriptors have
+ * run out, and then returns true: try again, and afterwards call shm_restore_spare().
+ */
+bool shm_spend_spare(struct shm_link *link, ssize_t result);
+void shm_restore_spare(struct shm_link *link);
 
 /* send.c */
 int shm_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
@@ -236,6 +328,9 @@ static inline bool shm_copy_wants_lines(const struct copier *copier, size_t leng
 /* receive.c */
 /* Delivers up to `budget` entries, and returns how many. */
 unsigned int shm_receive(struct shm_channel *channel, unsigned int budget);
+/* Delivers a PACKET_FRAME. Returns false if it is malformed. */
+bool shm_receive_packet(struct shm_channel *channel, const struct packet *packet,
+			const void *payload, size_t length);
 
 /* attention.c */
 void shm_attention_init(struct shm_link *link);
@@ -252,13 +347,14 @@ bool shm_can_pull(const struct shm_channel *channel);
 void shm_pull(struct shm_channel *channel);
 /* On return the peer writes no more to our memory. */
 void shm_stop_pulling(struct shm_channel *channel);
-/* True if all came, from a process that still has the channel open. */
-bool shm_read_peer(struct shm_channel *channel, const struct stretches *stretches);
+/* True if the peer's process id still belongs to a process that has the channel open. */
+bool shm_prove_peer(struct shm_channel *channel);
 
 /* errand.c */
 int shm_expose(struct channel *channel, const struct iovec *buffer, bool writable,
 	       struct bulk_key *key, void **handle);
 void shm_conceal(struct link *link, void *handle);
+bool shm_revoke(struct channel *channel, void *handle);
 /* Returns true if there was one. */
 bool shm_run_errand(struct shm_channel *channel);
 
@@ -266,6 +362,11 @@ static inline void shm_enlist_copying(struct shm_channel *channel)
 {
 	if (list_empty(&channel->copying_entry))
 		list_append(&shm_link(channel->base.link)->copying, &channel->copying_entry);
+}
+
+static inline bool shm_lacks_descriptors(ssize_t error)
+{
+	return error == -EMFILE || error == -ENFILE;
 }
 
 /* An errno of process_vm_readv or process_vm_writev that will come again. */

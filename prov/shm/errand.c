@@ -4,6 +4,8 @@
  */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "shm/channel.h"
 
@@ -28,7 +30,7 @@ int shm_expose(struct channel *base, const struct iovec *buffer, bool writable,
 	exposure->buffer = *buffer;
 	list_append(&channel->exposures, &exposure->entry);
 	shm_enlist_copying(channel);
-	*key = (struct bulk_key){ .address = (uintptr_t)buffer->iov_base };
+	*key = (struct bulk_key){ (uintptr_t)buffer->iov_base, channel->proof.epoch };
 	*handle = exposure;
 	return 0;
 }
@@ -39,6 +41,15 @@ void shm_conceal(struct link *link, void *handle)
 
 	list_remove(&exposure->entry);
 	free(exposure);
+}
+
+/* The channel's other exposures lose their key too, and their data goes as frames. */
+bool shm_revoke(struct channel *base, void *handle)
+{
+	shm_channel(base)->proof.epoch++;
+	/* A peer that reads what the program writes next reads this epoch after it; see pull.c. */
+	atomic_thread_fence(memory_order_seq_cst);
+	return true;
 }
 
 static bool is_exposed(const struct shm_channel *channel, const struct iovec *stretch)
@@ -63,7 +74,7 @@ static bool is_still_peer(struct shm_channel *channel)
 
 	if (now - channel->proved_at < PROOF_LIFE)
 		return true;
-	if (!shm_read_peer(channel, &(struct stretches){ .count = 0 }))
+	if (!shm_prove_peer(channel))
 		return false;
 	channel->proved_at = now;
 	return true;
@@ -75,7 +86,8 @@ static bool write_peer(struct shm_channel *channel)
 	struct stretches errand = *(const volatile struct stretches *)shared;
 	ssize_t written;
 
-	if (errand.count > STRETCH_LIMIT)
+	/* A revoked buffer may be exposed again, with other contents. */
+	if (errand.count > STRETCH_LIMIT || errand.epoch != channel->proof.epoch)
 		return false;
 	for (size_t i = 0; i < errand.count; i++) {
 		if (!is_exposed(channel, &errand.from[i]))
@@ -92,12 +104,18 @@ static bool write_peer(struct shm_channel *channel)
 
 bool shm_run_errand(struct shm_channel *channel)
 {
-	_Atomic uint32_t *state = &channel->theirs->errand_state;
 	uint32_t offered = ERRAND_OFFERED;
+	_Atomic uint32_t *state;
 
-	if (atomic_load_explicit(state, memory_order_relaxed) != offered || channel->may_not_read ||
-	    channel->may_not_write || !shm_meet(channel) ||
-	    !atomic_compare_exchange_strong(state, &offered, ERRAND_TAKEN))
+	if (!channel->their_home || channel->may_not_read || channel->may_not_write)
+		return false;
+	state = &channel->theirs->errand_state;
+	if (atomic_load_explicit(state, memory_order_relaxed) != offered)
+		return false;
+	/* The exchange publishes this to shm_stop_pulling(). */
+	atomic_store_explicit(&channel->theirs->errand_thread, (int32_t)syscall(SYS_gettid),
+			      memory_order_relaxed);
+	if (!atomic_compare_exchange_strong(state, &offered, ERRAND_TAKEN))
 		return false;
 	/* Pairs with the loads in pull.c. */
 	atomic_store(state, write_peer(channel) ? ERRAND_DONE : ERRAND_NONE);

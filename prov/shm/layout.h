@@ -15,7 +15,7 @@
 
 #include "protocol/frame.h"
 
-#define SHM_VERSION 1
+#define SHM_VERSION 2
 
 /* The link's bits of the control word. */
 #define ENTRY_LAP (UINT64_C(1) << 63)	/* set on the first lap, and on every second one */
@@ -52,6 +52,7 @@ enum attention {
 /* Copies from the sender's private memory to the receiver's. */
 struct stretches {
 	size_t count;
+	uint64_t epoch; /* the sender's, when it exposed the buffers; see struct proof */
 	struct iovec from[STRETCH_LIMIT];
 	struct iovec to[STRETCH_LIMIT];
 };
@@ -64,12 +65,22 @@ enum errand_state {
 	ERRAND_DONE,
 };
 
+/* What a hang-up on the channel's socket means, and what stands in for one after that. */
+enum presence {
+	PRESENCE_CONNECTED, /* a hang-up is this side's death */
+	PRESENCE_PARKED,    /* it has closed only the socket; see park.c */
+	PRESENCE_CLOSED,
+};
+
 /* What one side writes. Processors fetch lines in pairs, so the parts stand a pair apart. */
 struct side {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t attention;
-	_Atomic uint32_t wants_room;			    /* or the end of its errand */
+	_Atomic uint32_t wants_room; /* or the end of its errand */
+	_Atomic uint32_t presence;
+	_Atomic uint64_t wake_id;			    /* names its link's wake socket */
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed; /* lines of the peer's ring, ever */
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t errand_state;
+	_Atomic int32_t errand_thread; /* of the peer, which writes it before it takes the errand */
 	struct stretches errand;
 };
 
@@ -93,13 +104,35 @@ struct home {
 	_Alignas(4096) char pool[SLOT_COUNT * SLOT_SIZE];
 };
 
-/* Each side's first message on the socket. It brings its home, and the connector's the segment. */
+/* Stands in each side's private memory. The peer reads it at the end of every single copy. */
+struct proof {
+	uint64_t cookie; /* fixed while the channel is open, and then 0 */
+	uint64_t epoch;	 /* grows whenever an exposed buffer is revoked */
+};
+
+/* Each side's first message on the socket. */
 struct introduction {
 	uint64_t magic;
 	uint32_t version;
-	uint32_t bell;	 /* the bit to set in its doorbell */
-	uint64_t cookie; /* stands in its private memory for as long as the channel is open */
-	void *cookie_address;
+	uint32_t bell; /* the bit to set in its doorbell */
+	uint64_t cookie;
+	void *proof_address;
+};
+
+enum packet_kind {
+	PACKET_FRAME = 1, /* a frame, or its next piece */
+	PACKET_SEGMENT,	  /* from the connector, with a descriptor */
+	PACKET_HOME,	  /* with a descriptor; this side's later frames are in its ring */
+};
+
+#define PACKET_PAYLOAD ((size_t)16 * 1024)
+
+/* The header of each later message on the socket, except that a single byte is a wake-up. */
+struct packet {
+	uint64_t kind;
+	uint64_t control;
+	uint64_t tag;
+	uint64_t data;
 };
 
 _Static_assert(sizeof(struct line) == CACHE_LINE && sizeof(struct segment) == 1536,

@@ -1,4 +1,4 @@
-/* A link's own part: its name, its home, its listening socket, and making channels. */
+/* A link's own part: its name, its home, its listener, and making channels. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -10,7 +10,7 @@
 #include "shm/channel.h"
 
 #define ACCEPTS_PER_TURN 64
-#define RETRY_PAUSE (5 * MILLISECOND)
+#define RETRY_PAUSE (10 * MILLISECOND)
 #define PULL_SIZE ((size_t)32 * 1024)
 
 void shm_retry_soon(struct shm_link *link)
@@ -19,31 +19,34 @@ void shm_retry_soon(struct shm_link *link)
 		timer_start(link->base.worker, &link->retry, RETRY_PAUSE);
 }
 
+/* Channels that have been accepted come first, since only those that are set up can be parked. */
 static void retry(struct timer *timer)
 {
 	struct shm_link *link = container_of(timer, struct shm_link, retry);
-	struct list due;
 
+	shm_retry_setup(link);
 	if (worker_watch(link->base.worker, &link->listener, EPOLLIN))
 		shm_retry_soon(link);
-	list_init(&due);
-	list_splice(&due, &link->unintroduced);
-	while (!list_empty(&due))
-		shm_introduce(list_first(&due, struct shm_channel, unintroduced_entry));
 }
 
 static int accept_one(struct shm_link *link)
 {
-	int fd = descriptor_adopt(
-		accept4(link->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 	struct shm_channel *channel;
-	int error = fd < 0 ? fd : shm_channel_open(link, fd, false, &channel);
+	int fd, error;
+	pid_t pid;
 
-	if (error)
-		return error;
-	link_channel_accepted(&channel->base);
-	shm_meet(channel);
-	return 0;
+	shm_restore_spare(link);
+	fd = descriptor_adopt(accept4(link->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+	if (fd != -EAGAIN)
+		link_note_descriptor(&link->base, fd);
+	if (fd < 0)
+		return fd;
+	error = shm_check_user(link, fd, &pid);
+	if (error) {
+		descriptor_close(fd);
+		return error == -FI_EACCES ? shm_refuse_user(link, pid) : error;
+	}
+	return shm_channel_open(link, fd, pid, false, &channel);
 }
 
 static void listener_ready(struct watch *watch, uint32_t events)
@@ -61,9 +64,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
 	if (!link->starved)
 		log_warn(link->provider, FI_LOG_EP_CTRL,
 			 "cannot accept connections at %s for now: %s%s\n", link->base.name,
-			 fi_strerror(-error),
-			 error == -EMFILE ? "; each peer takes a descriptor, so raise ulimit -n"
-					  : "");
+			 fi_strerror(-error), error == -EMFILE ? "; raise ulimit -n" : "");
 	link->starved = true;
 	worker_watch(link->base.worker, watch, 0);
 	shm_retry_soon(link);
@@ -72,23 +73,26 @@ static void listener_ready(struct watch *watch, uint32_t events)
 static int start(struct link *base)
 {
 	struct shm_link *link = shm_link(base);
+	int error = worker_watch(base->worker, &link->wake_socket, EPOLLIN);
 
 	worker_add_poller(base->worker, &link->poller);
-	return worker_watch(base->worker, &link->listener, EPOLLIN);
+	return error ? error : worker_watch(base->worker, &link->listener, EPOLLIN);
 }
 
 static int connect_channel(struct link *base, const void *address, struct channel **result)
 {
 	struct shm_link *link = shm_link(base);
-	int fd = shm_dial(link->folder, address);
 	struct shm_channel *channel;
-	int error = fd < 0 ? fd : shm_channel_open(link, fd, true, &channel);
+	int fd, error;
+	pid_t pid;
 
-	if (error)
-		return error;
-	shm_introduce(channel);
-	*result = &channel->base;
-	return 0;
+	shm_restore_spare(link);
+	fd = shm_dial(link, address, &pid);
+	link_note_descriptor(base, fd);
+	error = fd < 0 ? fd : shm_channel_open(link, fd, pid, true, &channel);
+	if (!error)
+		*result = &channel->base;
+	return error;
 }
 
 static void close_link(struct link *base)
@@ -102,11 +106,13 @@ static void close_link(struct link *base)
 	worker_remove_poller(&link->poller);
 	timer_stop(&link->review);
 	timer_stop(&link->retry);
+	timer_stop(&link->check);
 	if (link->listener.events)
 		worker_watch(base->worker, &link->listener, 0);
-	if (link->listener.fd >= 0)
-		shm_unlisten(link->folder, (const char *)base->name);
-	descriptor_close(link->listener.fd);
+	if (link->wake_socket.events)
+		worker_watch(base->worker, &link->wake_socket, 0);
+	shm_unlisten(link);
+	descriptor_close(link->spare_fd);
 	descriptor_close(link->home_fd);
 	if (link->home)
 		munmap(link->home, sizeof(*link->home));
@@ -165,8 +171,11 @@ static int set_up(struct shm_link *link, const struct link_config *config)
 	link->home_fd = shm_make_memory("weft-home", sizeof(*link->home), (void **)&link->home);
 	if (link->home_fd < 0)
 		return link->home_fd;
-	link->listener.fd = shm_listen(folder, name);
-	return link->listener.fd < 0 ? link->listener.fd : 0;
+	shm_restore_spare(link);
+	if (link->spare_fd < 0)
+		return link->spare_fd;
+	link->overflow_user = shm_overflow_user(link);
+	return shm_listen(link);
 }
 
 int shm_open_link(const struct link_config *config, struct link **result)
@@ -184,13 +193,15 @@ int shm_open_link(const struct link_config *config, struct link **result)
 		setting_bool(provider, "cma", !setting_bool(provider, "disable_cma", false))
 			? setting_size(provider, "cma_size", PULL_SIZE)
 			: SIZE_MAX;
-	link->home_fd = -1;
+	link->introduction_timeout = max_size(config->settings->connect_timeout, SECOND);
+	link->home_fd = link->spare_fd = -1;
 	link->listener = (struct watch){ .fd = -1, .ready = listener_ready };
 	list_init(&link->blocked);
 	list_init(&link->copying);
-	list_init(&link->unintroduced);
+	list_init(&link->setup);
 	timer_init(&link->retry, retry);
 	shm_attention_init(link);
+	shm_park_init(link);
 	error = set_up(link, config);
 	if (!error) {
 		*result = &link->base;

@@ -4,7 +4,7 @@
  * errand (see errand.c), so that two cores copy; if the sender has not taken it by the time that
  * the first halves are here, the receiver reads those too.
  *
- * Each read ends with the sender's cookie, which proves that the process is still our peer and has
+ * Each read ends with the sender's proof, which shows that the process is still our peer and has
  * not taken its buffers back. After any failure the engine fetches the data as frames.
  */
 #include <errno.h>
@@ -16,14 +16,12 @@
 
 #define ROUND_SIZE ((size_t)2 << 20)
 #define ROUNDS_PER_PLEA 8
-/* A sender that takes longer over an errand is stopped, and will find it cancelled. */
-#define ERRAND_LIMIT_MS 1000
 
 int shm_get(struct channel *base, struct bulk *bulk)
 {
 	struct shm_channel *channel = shm_channel(base);
 
-	if (channel->may_not_read || !shm_meet(channel))
+	if (channel->may_not_read)
 		return -FI_EPERM;
 	bulk->link_offset = 0;
 	list_append(&channel->pulls, &bulk->link_entry);
@@ -31,23 +29,40 @@ int shm_get(struct channel *base, struct bulk *bulk)
 	return LINK_PENDING;
 }
 
-bool shm_read_peer(struct shm_channel *channel, const struct stretches *stretches)
+/* Returns the sender's epoch as of the end of the copy, or 0 unless all came from our peer. */
+static uint64_t read_with_proof(struct shm_channel *channel, const struct stretches *stretches)
 {
 	struct iovec from[STRETCH_LIMIT + 1], to[STRETCH_LIMIT + 1];
 	size_t count = stretches->count;
-	uint64_t cookie = 0;
+	struct proof proof = { 0 };
 
 	memcpy(from, stretches->from, count * sizeof(*from));
 	memcpy(to, stretches->to, count * sizeof(*to));
-	from[count] = (struct iovec){ channel->their_introduction.cookie_address, sizeof(cookie) };
-	to[count++] = (struct iovec){ &cookie, sizeof(cookie) };
+	from[count] = (struct iovec){ channel->their_introduction.proof_address, sizeof(proof) };
+	to[count++] = (struct iovec){ &proof, sizeof(proof) };
 	if (process_vm_readv(channel->pid, to, count, from, count, 0) < 0 && shm_is_denial(errno)) {
 		channel->may_not_read = true;
 		log_info(shm_link(channel->base.link)->provider, FI_LOG_EP_DATA,
 			 "process_vm_readv from process %d: %s; large transfers take two copies\n",
 			 (int)channel->pid, fi_strerror(errno));
 	}
-	return cookie && cookie == channel->their_introduction.cookie;
+	return proof.cookie == channel->their_introduction.cookie ? proof.epoch : 0;
+}
+
+static bool read_peer(struct shm_channel *channel, const struct stretches *stretches)
+{
+	return stretches->epoch && read_with_proof(channel, stretches) == stretches->epoch;
+}
+
+bool shm_prove_peer(struct shm_channel *channel)
+{
+	return read_with_proof(channel, &(struct stretches){ .count = 0 }) != 0;
+}
+
+/* A round takes only buffers that were exposed in one epoch, so that it fails no later one. */
+static uint64_t epoch_of_round(const struct shm_channel *channel)
+{
+	return list_first(&channel->pulls, struct bulk, link_entry)->remote.key;
 }
 
 static void plan_round(struct shm_channel *channel, struct stretches *round)
@@ -55,7 +70,10 @@ static void plan_round(struct shm_channel *channel, struct stretches *round)
 	size_t room = ROUND_SIZE;
 
 	round->count = 0;
+	round->epoch = epoch_of_round(channel);
 	list_for_each(&channel->pulls, struct bulk, bulk, link_entry) {
+		if (bulk->remote.key != round->epoch)
+			return;
 		while (bulk->link_offset < bulk->length) {
 			struct iovec to[IOV_LIMIT];
 
@@ -88,6 +106,7 @@ static void offer_errand(struct shm_channel *channel, struct stretches *round)
 	if (!errand)
 		return;
 	errand->count = round->count;
+	errand->epoch = round->epoch;
 	for (size_t i = 0; i < round->count; i++) {
 		size_t kept = round->to[i].iov_len / 2;
 
@@ -112,12 +131,13 @@ static enum errand_state recall_errand(struct shm_channel *channel)
 
 static void end_round(struct shm_channel *channel)
 {
+	uint64_t epoch = epoch_of_round(channel);
 	bool failed = channel->round_failed;
 
 	while (!list_empty(&channel->pulls)) {
 		struct bulk *bulk = list_first(&channel->pulls, struct bulk, link_entry);
 
-		if (!failed && bulk->link_offset < bulk->length)
+		if (bulk->remote.key != epoch || (!failed && bulk->link_offset < bulk->length))
 			break;
 		list_remove(&bulk->link_entry);
 		if (failed)
@@ -135,13 +155,20 @@ bool shm_can_pull(const struct shm_channel *channel)
 
 /*
  * A peer that is reading from us has no time for errands. One that has let several go is probably
- * not running, and each that it leaves costs us a second system call.
+ * not running, and each that it leaves costs us a second system call. And only a peer that
+ * shm_stop_pulling() can observe may write to our memory.
  */
 static bool may_get_help(struct shm_channel *channel)
 {
 	unsigned int alone = channel->rounds_alone++;
 
-	return list_empty(&channel->exposures) && (alone < 2 || alone % ROUNDS_PER_PLEA == 0);
+	if (!channel->their_home || !list_empty(&channel->exposures) ||
+	    (alone >= 2 && alone % ROUNDS_PER_PLEA))
+		return false;
+	if (!channel->looked_in_proc)
+		channel->is_in_proc = shm_is_in_proc(channel->pid);
+	channel->looked_in_proc = true;
+	return channel->is_in_proc;
 }
 
 void shm_pull(struct shm_channel *channel)
@@ -152,7 +179,7 @@ void shm_pull(struct shm_channel *channel)
 		plan_round(channel, &round);
 		if (may_get_help(channel))
 			offer_errand(channel, &round);
-		channel->round_failed = !shm_read_peer(channel, &round);
+		channel->round_failed = !read_peer(channel, &round);
 	}
 	if (channel->errand) {
 		enum errand_state state = recall_errand(channel);
@@ -162,24 +189,33 @@ void shm_pull(struct shm_channel *channel)
 		if (state == ERRAND_DONE)
 			channel->rounds_alone = 0;
 		else if (!channel->round_failed)
-			channel->round_failed = !shm_read_peer(channel, channel->errand);
+			channel->round_failed = !read_peer(channel, channel->errand);
 		free(channel->errand);
 		channel->errand = NULL;
 	}
 	end_round(channel);
 }
 
+/*
+ * process_vm_writev reads its list of targets once, as it begins, and the sender passes it the list
+ * in the segment. So after that is emptied, only a call that has already begun can write. Such a
+ * call may wait for a processor or a page for any length of time, but no signal stops it midway.
+ * We are safe when the sender ends the errand, dies, or is seen outside the call.
+ */
 void shm_stop_pulling(struct shm_channel *channel)
 {
-	struct pollfd peer = { .fd = channel->socket.fd, .events = POLLRDHUP };
+	struct shm_link *link = shm_link(channel->base.link);
+	pid_t thread;
 
 	if (!channel->errand || recall_errand(channel) != ERRAND_TAKEN)
 		return;
-	/* The kernel reads these as the sender's call begins, so a later call writes nothing. */
-	explicit_bzero(channel->ours->errand.to, sizeof(channel->ours->errand.to));
-	for (uint64_t end = clock_now() + ERRAND_LIMIT_MS * MILLISECOND;
-	     recall_errand(channel) == ERRAND_TAKEN && clock_now() < end;) {
-		if (poll(&peer, 1, 1) > 0)
-			return;
-	}
+	/* Only the lengths: an address that the kernel found half cleared would be a wild one. */
+	for (size_t i = 0; i < STRETCH_LIMIT; i++)
+		*(volatile size_t *)&channel->ours->errand.to[i].iov_len = 0;
+	atomic_thread_fence(memory_order_seq_cst);
+	/* Pairs with the store in shm_run_errand(). */
+	thread = atomic_load(&channel->ours->errand_thread);
+	while (recall_errand(channel) == ERRAND_TAKEN && !shm_peer_is_gone(channel) &&
+	       !shm_thread_is_not_writing(link, channel->pid, thread))
+		poll(NULL, 0, 1);
 }

@@ -38,6 +38,41 @@ static void deliver_whole(struct shm_channel *channel, const struct line *line, 
 	link_receive(&channel->base, control, line->tag, line->data, payload);
 }
 
+/* The bytes of the frame that is arriving that have yet to come. */
+static size_t bytes_left(const struct shm_channel *channel, uint64_t control)
+{
+	return channel->sink ? channel->sink->left : frame_length(control);
+}
+
+static inline void deliver_piece(struct shm_channel *channel, const struct line *line,
+				 uint64_t control, const void *bytes, size_t length)
+{
+	bool last = length == bytes_left(channel, control);
+
+	if (!channel->sink && last) {
+		deliver_whole(channel, line, control, bytes);
+		return;
+	}
+	if (!channel->sink)
+		channel->sink = link_receive_begin(&channel->base, control, line->tag, line->data);
+	sink_copy(channel->sink, bytes, length);
+	if (last) {
+		channel->sink = NULL;
+		link_receive_end(&channel->base);
+	}
+}
+
+bool shm_receive_packet(struct shm_channel *channel, const struct packet *packet,
+			const void *payload, size_t length)
+{
+	struct line line = { .tag = packet->tag, .data = packet->data };
+
+	if (length > bytes_left(channel, packet->control))
+		return false;
+	deliver_piece(channel, &line, packet->control, payload, length);
+	return true;
+}
+
 /* These return the lines of the entry, or 0 if it is malformed. */
 
 static uint32_t lines_in_ring(const struct shm_channel *channel, size_t length)
@@ -51,31 +86,19 @@ static uint32_t receive_piece(struct shm_channel *channel, const struct line *li
 			      uint64_t control)
 {
 	struct piece piece = *(const volatile struct piece *)&line->piece;
-	size_t left = channel->sink ? channel->sink->left : frame_length(control);
 	bool pooled = piece.offset != IN_RING;
 	uint32_t count = pooled ? 1 : lines_in_ring(channel, piece.length);
 	const void *bytes = line + 1;
 
-	if (!count || piece.length > left)
+	if (!count || piece.length > bytes_left(channel, control))
 		return 0;
 	if (pooled) {
-		if ((uint64_t)piece.offset + piece.length > SLOT_COUNT * SLOT_SIZE ||
-		    !shm_meet(channel))
+		if ((uint64_t)piece.offset + piece.length > SLOT_COUNT * SLOT_SIZE)
 			return 0;
 		bytes = channel->their_home->pool + piece.offset;
 		channel->report_at = 0;
 	}
-	if (!channel->sink && piece.length == left) {
-		deliver_whole(channel, line, control, bytes);
-		return count;
-	}
-	if (!channel->sink)
-		channel->sink = link_receive_begin(&channel->base, control, line->tag, line->data);
-	sink_copy(channel->sink, bytes, piece.length);
-	if (piece.length == left) {
-		channel->sink = NULL;
-		link_receive_end(&channel->base);
-	}
+	deliver_piece(channel, line, control, bytes, piece.length);
 	return count;
 }
 

@@ -96,7 +96,7 @@ static int block(struct shm_channel *channel)
 
 static bool is_open(const struct shm_channel *channel)
 {
-	return channel->introduced && !channel->failed && !channel->pending;
+	return !channel->failed && !channel->pending;
 }
 
 static void gather(struct copier *copier, char *to, const struct transfer *transfer, size_t length)
@@ -302,7 +302,7 @@ int shm_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 
 bool shm_has_room(struct shm_channel *channel)
 {
-	if (!channel->introduced || channel->failed)
+	if (channel->failed)
 		return false;
 	shm_reclaim(channel, false);
 	return free_lines(channel) >= channel->lines_wanted &&

@@ -7,7 +7,10 @@
 /* Defines the parameters that the link reads from this provider. */
 void shm_define_parameters(struct fi_provider *provider);
 
-/* Its addresses are C strings. Connecting to one that nobody holds fails at once. */
+/*
+ * Its addresses are C strings. Connecting to one that nobody holds fails at once, and -FI_EBUSY
+ * means a listener whose backlog is full.
+ */
 int shm_open_link(const struct link_config *config, struct link **link);
 
 #endif

@@ -1,0 +1,197 @@
+/*
+ * Channels without a socket. Once both sides have sent their homes, the socket only carries
+ * wake-ups and reports a death, so the engine may have it closed to free a descriptor. The rings
+ * work as before, and the peer's program need not take part.
+ *
+ * Each link has one datagram socket, the wake socket, which takes over both jobs. A wake-up is a
+ * datagram to it. Its name lasts exactly as long as the link, so about once a second we connect to
+ * it, which queues nothing there, to see whether the peer still lives.
+ */
+#include <errno.h>
+#include <poll.h>
+
+#include "base/descriptor.h"
+#include "shm/channel.h"
+
+/* Every parked channel is checked once in this time, in batches. */
+#define CHECK_PERIOD SECOND
+#define CHECKS_PER_TURN 256
+#define WAKE_UPS_PER_TURN 16
+
+/* The one byte of a wake-up. */
+enum wake_up {
+	WAKE_UP_RUNG,	/* the doorbell says where to look */
+	WAKE_UP_UNRUNG, /* from a peer that lacks our home, and so our doorbell */
+};
+
+static void plan_check(struct shm_link *link)
+{
+	size_t turns = (link->parked_count + CHECKS_PER_TURN - 1) / CHECKS_PER_TURN;
+
+	if (turns && !timer_running(&link->check))
+		timer_start(link->base.worker, &link->check, CHECK_PERIOD / turns);
+}
+
+static void drop_socket(struct shm_channel *channel)
+{
+	struct shm_link *link = shm_link(channel->base.link);
+
+	worker_watch(link->base.worker, &channel->socket, 0);
+	/* A child between fork and exec may hold the socket open, and would swallow wake-ups. */
+	shutdown(channel->socket.fd, SHUT_RDWR);
+	descriptor_close(channel->socket.fd);
+	channel->socket.fd = -1;
+	list_append(&link->parked, &channel->parked_entry);
+	link->parked_count++;
+	plan_check(link);
+	/* In place of the wake-ups that were unread. */
+	shm_attend(channel);
+}
+
+bool shm_park(struct channel *base)
+{
+	struct shm_channel *channel = shm_channel(base);
+
+	if (channel->socket.fd < 0 || !channel->shared || !channel->their_home || channel->failed)
+		return false;
+	/* Pairs with the load in presence_of_peer(). */
+	atomic_store(&channel->ours->presence, PRESENCE_PARKED);
+	drop_socket(channel);
+	return true;
+}
+
+static enum presence presence_of_peer(const struct shm_channel *channel)
+{
+	/* Pairs with the stores in shm_park() and close_channel(). */
+	return (enum presence)atomic_load(&channel->theirs->presence);
+}
+
+bool shm_follow_parking(struct shm_channel *channel)
+{
+	if (!channel->shared || presence_of_peer(channel) != PRESENCE_PARKED)
+		return false;
+	drop_socket(channel);
+	return true;
+}
+
+void shm_forget_parked(struct shm_channel *channel)
+{
+	shm_link(channel->base.link)->parked_count -= !list_empty(&channel->parked_entry);
+	list_remove(&channel->parked_entry);
+}
+
+/* Returns our own socket for the purpose, or an error. */
+static int aim_at_peer(struct shm_channel *channel, struct place *place)
+{
+	struct shm_link *link = shm_link(channel->base.link);
+	/* Pairs with the store in lay_out(). */
+	int error = shm_locate_wake_socket(link, atomic_load(&channel->theirs->wake_id), place);
+
+	shm_restore_spare(link);
+	return error ? error : link->spare_fd;
+}
+
+static bool send_datagram(struct shm_channel *channel, char reason)
+{
+	struct place place;
+	int fd = aim_at_peer(channel, &place);
+
+	return fd < 0 ||
+	       sendto(fd, &reason, 1, MSG_NOSIGNAL, (struct sockaddr *)&place.address,
+		      place.size) == 1 ||
+	       errno != EAGAIN;
+}
+
+/* A datagram that is lost all the same only delays the peer until its next check. */
+void shm_wake_peer(struct shm_channel *channel)
+{
+	char reason = channel->their_home ? WAKE_UP_RUNG : WAKE_UP_UNRUNG;
+
+	if (channel->socket.fd >= 0 && (send(channel->socket.fd, &reason, 1, MSG_NOSIGNAL) == 1 ||
+					presence_of_peer(channel) != PRESENCE_PARKED))
+		return;
+	/*
+	 * Either their queue is full, which wakes them anyway, or our buffer is: datagrams count
+	 * against it until they are read, and stopped peers read none. A new socket has a new
+	 * buffer.
+	 */
+	if (!send_datagram(channel, reason) &&
+	    shm_spend_spare(shm_link(channel->base.link), -EMFILE))
+		send_datagram(channel, reason);
+}
+
+static void wake_socket_ready(struct watch *watch, uint32_t events)
+{
+	struct shm_link *link = container_of(watch, struct shm_link, wake_socket);
+	bool unrung = false;
+	char reason = 0;
+
+	for (int i = 0; i < WAKE_UPS_PER_TURN && recv(watch->fd, &reason, 1, 0) >= 0; i++)
+		unrung |= reason == WAKE_UP_UNRUNG;
+	if (!unrung)
+		return;
+	list_for_each(&link->parked, struct shm_channel, channel, parked_entry) {
+		if (shm_has_input(channel))
+			shm_attend(channel);
+	}
+}
+
+static bool is_hung_up(int fd)
+{
+	struct pollfd peer = { .fd = fd, .events = POLLRDHUP };
+
+	return poll(&peer, 1, 0) > 0;
+}
+
+bool shm_peer_is_gone(struct shm_channel *channel)
+{
+	struct place place;
+	int fd;
+
+	if (channel->socket.fd >= 0) {
+		if (!is_hung_up(channel->socket.fd))
+			return false;
+		if (presence_of_peer(channel) != PRESENCE_PARKED)
+			return true;
+	}
+	if (presence_of_peer(channel) == PRESENCE_CLOSED)
+		return true;
+	fd = aim_at_peer(channel, &place);
+	return fd >= 0 && connect(fd, (struct sockaddr *)&place.address, place.size) &&
+	       (errno == ECONNREFUSED || errno == ENOENT);
+}
+
+static void check_channel(struct shm_channel *channel)
+{
+	if (channel->closed)
+		shm_reclaim(channel, false);
+	if (shm_peer_is_gone(channel) || (channel->closed && !channel->slot_count))
+		shm_channel_lose(channel);
+	else if (shm_has_input(channel))
+		shm_attend(channel);
+}
+
+static void check(struct timer *timer)
+{
+	struct shm_link *link = container_of(timer, struct shm_link, check);
+
+	shm_restore_spare(link);
+	if (link->spare_fd < 0)
+		link_note_descriptor(&link->base, link->spare_fd);
+	for (size_t left = min_size(link->parked_count, CHECKS_PER_TURN); left; left--) {
+		struct shm_channel *channel =
+			list_first(&link->parked, struct shm_channel, parked_entry);
+
+		list_remove(&channel->parked_entry);
+		list_append(&link->parked, &channel->parked_entry);
+		check_channel(channel);
+	}
+	plan_check(link);
+}
+
+void shm_park_init(struct shm_link *link)
+{
+	link->wake_socket = (struct watch){ .fd = -1, .ready = wake_socket_ready };
+	list_init(&link->parked);
+	timer_init(&link->check, check);
+}
