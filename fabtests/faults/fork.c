@@ -1,6 +1,7 @@
 /* A program that forks while it has endpoints. */
 #include "system.h"
 
+#include <pthread.h>
 #include <signal.h>
 
 /* Each kind of child comes and goes while a large message is under way. */
@@ -123,4 +124,45 @@ TEST(fork_finds_the_progress_thread_at_rest, RDM)
 	reap(&child);
 	kill_child(&peer);
 	expect_peer_gone(unmatched);
+}
+
+static atomic_bool done_asking;
+
+static void *ask_again_and_again(void *hints)
+{
+	while (!done_asking) {
+		struct fi_param *params;
+		struct fi_info *info;
+		int count;
+
+		OK(query(API_VERSION, hints, &info));
+		fi_freeinfo(info);
+		OK(fi_getparams(&params, &count));
+		fi_freeparams(params);
+	}
+	return NULL;
+}
+
+/* The first forks meet the loading of the providers. exit() runs the library's destructors. */
+TEST(fork_during_getinfo, RDM)
+{
+	struct fi_info *hints = make_hints(&(struct options){ 0 });
+	struct process child;
+	pthread_t thread;
+
+	if (sanitized())
+		skip("the sanitizers' own locks do not survive a fork beside a running thread");
+	OK(pthread_create(&thread, NULL, ask_again_and_again, hints));
+	for (int round = 0; round < 40; round++) {
+		if (in_child(&child)) {
+			if (round % 2)
+				exit(0);
+			NODE(0);
+			leave();
+		}
+		reap(&child);
+	}
+	done_asking = true;
+	OK(pthread_join(thread, NULL));
+	fi_freeinfo(hints);
 }

@@ -37,7 +37,6 @@ struct verbs_monitor {
 	int stop;
 	struct thread thread;
 	unsigned int users; /* under shared.mutex */
-	unsigned int generation;
 
 	pthread_mutex_t mutex; /* held from before an event is read until it is in the history */
 	uint64_t count;
@@ -45,9 +44,10 @@ struct verbs_monitor {
 };
 
 static struct {
+	pthread_once_t once;
 	pthread_mutex_t mutex;
 	struct verbs_monitor *monitor;
-} shared = { .mutex = PTHREAD_MUTEX_INITIALIZER };
+} shared = { .once = PTHREAD_ONCE_INIT, .mutex = PTHREAD_MUTEX_INITIALIZER };
 
 static void record(struct verbs_monitor *monitor, uint64_t start, uint64_t end)
 {
@@ -129,7 +129,6 @@ static int create(struct verbs_monitor **result)
 	if (!monitor)
 		return -ENOMEM;
 	pthread_mutex_init(&monitor->mutex, NULL);
-	monitor->generation = descriptor_generation();
 	error = start(monitor);
 	if (error)
 		destroy(monitor);
@@ -138,13 +137,25 @@ static int create(struct verbs_monitor **result)
 	return error;
 }
 
+/* A child has neither its parent's thread nor its watches, nor a thread that held the lock. */
+static void forget_in_child(void)
+{
+	pthread_mutex_init(&shared.mutex, NULL);
+	shared.monitor = NULL;
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_in_child);
+}
+
 int verbs_monitor_hold(struct verbs_monitor **monitor)
 {
 	int error = 0;
 
+	pthread_once(&shared.once, watch_forks);
 	pthread_mutex_lock(&shared.mutex);
-	/* A forked child has neither its parent's thread nor its watches. */
-	if (!shared.monitor || shared.monitor->generation != descriptor_generation())
+	if (!shared.monitor)
 		error = create(&shared.monitor);
 	if (!error) {
 		shared.monitor->users++;

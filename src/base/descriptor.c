@@ -40,9 +40,16 @@ static void close_all_in_child(void)
 	unlock_table();
 }
 
+/* A child that was forked in the middle of this runs it again, and must not lock twice. */
 static void watch_forks(void)
 {
-	pthread_atfork(lock_table, unlock_table, close_all_in_child);
+	if (!table.generation)
+		pthread_atfork(lock_table, unlock_table, close_all_in_child);
+}
+
+void descriptor_watch_forks(void)
+{
+	pthread_once(&table.once, watch_forks);
 }
 
 static bool make_room(size_t fd)
@@ -65,7 +72,7 @@ int descriptor_adopt(int fd)
 {
 	if (fd < 0)
 		return -errno;
-	pthread_once(&table.once, watch_forks);
+	descriptor_watch_forks();
 	lock_table();
 	if (make_room((size_t)fd)) {
 		table.adopted[fd] = true;

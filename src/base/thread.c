@@ -7,7 +7,8 @@ static struct {
 	pthread_once_t once;
 	pthread_mutex_t mutex;
 	struct list all;
-} threads = { PTHREAD_ONCE_INIT, PTHREAD_MUTEX_INITIALIZER, { &threads.all, &threads.all } };
+	bool forked; /* so the handlers are there, even if the fork cut `once` short */
+} threads = { PTHREAD_ONCE_INIT, PTHREAD_MUTEX_INITIALIZER, { &threads.all, &threads.all }, false };
 
 static void hold_threads(void)
 {
@@ -35,6 +36,7 @@ static void forget_threads(void)
 {
 	release_threads();
 	list_init(&threads.all);
+	threads.forked = true;
 }
 
 /*
@@ -43,7 +45,8 @@ static void forget_threads(void)
  */
 static void watch_forks(void)
 {
-	pthread_atfork(hold_threads, release_threads, forget_threads);
+	if (!threads.forked)
+		pthread_atfork(hold_threads, release_threads, forget_threads);
 }
 
 static void *enter(void *argument)

@@ -9,6 +9,7 @@
 
 #include "core/explain.h"
 #include "core/export.h"
+#include "core/fork.h"
 #include "core/info.h"
 #include "core/reasons.h"
 #include "core/registry.h"
@@ -286,6 +287,7 @@ CORE_EXPORT int fi_getinfo(uint32_t version, const char *node, const char *servi
 			   const struct fi_info *hints, struct fi_info **info)
 {
 	struct request request = { version, node, service, flags, hints, .end = &request.found };
+	struct core_call call;
 	int error;
 
 	if (!info) {
@@ -304,7 +306,9 @@ CORE_EXPORT int fi_getinfo(uint32_t version, const char *node, const char *servi
 	request.selection.setting =
 		flags & GETINFO_HIDDEN ? word_of(NULL) : core_provider_setting();
 
+	core_call_begin(&call);
 	error = flags == FI_PROV_ATTR_ONLY ? list_providers(&request) : search(&request);
+	core_call_end(&call);
 	if (error)
 		fi_freeinfo(request.found);
 	else

@@ -2,7 +2,6 @@
  * The log: what is shown, and where it goes. Nothing is shown unless FI_LOG_LEVEL or an imported
  * logger asks for it. One call makes one line, whatever text a user or a peer put into it.
  */
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -13,6 +12,7 @@
 
 #include "base/duration.h"
 #include "core/export.h"
+#include "core/fork.h"
 #include "core/log.h"
 #include "core/param.h"
 #include "core/reasons.h"
@@ -25,8 +25,6 @@ static const char *const subsystem_names[] = { "core", "fabric", "domain", "ep_c
 					       "av",   "cq",	 "eq",	   "mr",      "cntr" };
 
 static const struct fi_provider core_provider = { .name = "core" };
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Constant once `read` is set. */
 static struct {
@@ -118,7 +116,7 @@ static void read_settings(void)
 	const char *providers = secure_getenv("FI_LOG_PROV");
 	bool unreadable[CORE_COUNT(readers)] = { false };
 
-	pthread_mutex_lock(&lock);
+	core_lock(LOCK_LOG);
 	if (!atomic_load(&settings.read)) {
 		for (size_t i = 0; i < CORE_COUNT(readers); i++)
 			unreadable[i] =
@@ -127,7 +125,7 @@ static void read_settings(void)
 		/* Pairs with the acquire in need_settings(). */
 		atomic_store_explicit(&settings.read, true, memory_order_release);
 	}
-	pthread_mutex_unlock(&lock);
+	core_unlock(LOCK_LOG);
 
 	for (size_t i = 0; i < CORE_COUNT(readers); i++) {
 		if (unreadable[i] && (settings.levels || imported.log))
@@ -257,10 +255,10 @@ static void set_logger(struct fid *fid, const struct fi_ops_log *ops)
 
 static int close_logger(struct fid *fid)
 {
-	pthread_mutex_lock(&lock);
+	core_lock(LOCK_LOG);
 	if (imported.fid == fid)
 		set_logger(NULL, NULL);
-	pthread_mutex_unlock(&lock);
+	core_unlock(LOCK_LOG);
 	return 0;
 }
 
@@ -273,9 +271,9 @@ int core_log_import(struct fid_logging *logger)
 		return -FI_EINVAL;
 	}
 	logger->fid.ops = &logger_ops;
-	pthread_mutex_lock(&lock);
+	core_lock(LOCK_LOG);
 	set_logger(&logger->fid, logger->ops);
-	pthread_mutex_unlock(&lock);
+	core_unlock(LOCK_LOG);
 	return 0;
 }
 

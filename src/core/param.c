@@ -3,7 +3,6 @@
  * two providers of the same name may give one variable different types. Values are read from the
  * environment at each call. The log may call back into the program, so never under the lock.
  */
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +11,7 @@
 #include "base/duration.h"
 #include "base/trim.h"
 #include "core/export.h"
+#include "core/fork.h"
 #include "core/log.h"
 #include "core/param.h"
 
@@ -26,7 +26,6 @@ struct parameter {
 	char variable[];
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct parameter *parameters;
 
 static bool variable_name(char *variable, const struct fi_provider *provider, const char *name)
@@ -116,13 +115,13 @@ static void report(struct parameter *parameter, const char *text)
 
 	if (!fi_log_enabled(parameter->provider, FI_LOG_WARN, FI_LOG_CORE))
 		return;
-	pthread_mutex_lock(&lock);
+	core_lock(LOCK_PARAMETERS);
 	fresh = !parameter->reported || strcmp(parameter->reported, text) != 0;
 	if (fresh) {
 		free(parameter->reported);
 		parameter->reported = strdup(text);
 	}
-	pthread_mutex_unlock(&lock);
+	core_unlock(LOCK_PARAMETERS);
 	if (fresh)
 		FI_WARN(parameter->provider, FI_LOG_CORE,
 			"cannot read %s=\"%.200s\": it takes %s; using the default",
@@ -157,14 +156,14 @@ CORE_EXPORT int fi_param_define(const struct fi_provider *provider, const char *
 	}
 
 	va_start(arguments, help_string_fmt);
-	pthread_mutex_lock(&lock);
+	core_lock(LOCK_PARAMETERS);
 	link = find(provider, variable);
 	if (*link)
 		error = (*link)->type == type ? 0 : -FI_EINVAL;
 	else
 		error = append(link, provider, variable, type, help_string_fmt, arguments);
 	parameter = *link;
-	pthread_mutex_unlock(&lock);
+	core_unlock(LOCK_PARAMETERS);
 	va_end(arguments);
 
 	if (error == -FI_EINVAL)
@@ -181,9 +180,9 @@ CORE_EXPORT int fi_param_get(struct fi_provider *provider, const char *param_nam
 
 	if (!value || !variable_name(variable, provider, param_name))
 		return -FI_EINVAL;
-	pthread_mutex_lock(&lock);
+	core_lock(LOCK_PARAMETERS);
 	parameter = *find(provider, variable);
-	pthread_mutex_unlock(&lock);
+	core_unlock(LOCK_PARAMETERS);
 	if (!parameter)
 		return -FI_ENOENT;
 
@@ -235,7 +234,7 @@ int core_param_list(struct fi_param **params, int *count)
 	size_t most = 0;
 	int filled = 0;
 
-	pthread_mutex_lock(&lock);
+	core_lock(LOCK_PARAMETERS);
 	for (parameter = parameters; parameter; parameter = parameter->next)
 		most++;
 	/* An entry without a name ends the list. */
@@ -246,7 +245,7 @@ int core_param_list(struct fi_param **params, int *count)
 			list = NULL;
 		}
 	}
-	pthread_mutex_unlock(&lock);
+	core_unlock(LOCK_PARAMETERS);
 
 	*params = list;
 	*count = list ? filled : 0;
@@ -265,7 +264,7 @@ CORE_EXPORT void fi_freeparams(struct fi_param *params)
 
 void core_param_forget(const struct fi_provider *provider)
 {
-	pthread_mutex_lock(&lock);
+	core_lock(LOCK_PARAMETERS);
 	for (struct parameter **link = &parameters; *link;) {
 		struct parameter *parameter = *link;
 
@@ -278,5 +277,5 @@ void core_param_forget(const struct fi_provider *provider)
 		free(parameter->reported);
 		free(parameter);
 	}
-	pthread_mutex_unlock(&lock);
+	core_unlock(LOCK_PARAMETERS);
 }

@@ -4,10 +4,14 @@
  */
 #include <rdma/providers/fi_prov.h>
 
+#include "base/descriptor.h"
+
 struct fi_provider *PROVIDER_INI(void);
 struct fi_provider *fi_prov_ini(void);
 
 FI_EXT_INI
 {
+	/* Now, and not at first use, so that the core can put its own fork handler ahead. */
+	descriptor_watch_forks();
 	return PROVIDER_INI();
 }

@@ -2,18 +2,17 @@
  * Keeps the sources, and decides which provider answers to each name. The lock is recursive,
  * because a provider may call fi_getinfo while it is being loaded.
  */
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/export.h"
+#include "core/fork.h"
 #include "core/log.h"
 #include "core/names.h"
 #include "core/param.h"
 #include "core/registry.h"
 #include "core/source.h"
 
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static struct sources sources;
 static bool discovered;
 
@@ -123,8 +122,10 @@ static struct provider_view *take_view(void)
 static struct provider_view *load(source_wanted *wanted, const void *argument, bool all_builtin)
 {
 	struct provider_view *view;
+	struct core_call call;
 
-	pthread_mutex_lock(&lock);
+	core_call_begin(&call);
+	core_lock(LOCK_REGISTRY);
 	if (!discovered) {
 		define_parameters();
 		discovered = !core_sources_discover(&sources);
@@ -135,7 +136,8 @@ static struct provider_view *load(source_wanted *wanted, const void *argument, b
 			core_source_load(source, &sources);
 	}
 	view = discovered ? take_view() : NULL;
-	pthread_mutex_unlock(&lock);
+	core_unlock(LOCK_REGISTRY);
+	core_call_end(&call);
 	return view;
 }
 
@@ -180,8 +182,8 @@ CORE_EXPORT int fi_getparams(struct fi_param **params, int *count)
 
 __attribute__((destructor)) void core_registry_reset(void)
 {
-	/* A thread that is loading a plug-in, or was when we forked, must not hold up the exit. */
-	if (pthread_mutex_trylock(&lock))
+	/* A thread that is loading a plug-in must not hold up the exit. */
+	if (!core_try_lock(LOCK_REGISTRY))
 		return;
 	core_log_reset(); /* the program's logger may be gone */
 	if (discovered) {
@@ -190,5 +192,5 @@ __attribute__((destructor)) void core_registry_reset(void)
 		core_log_reset();
 	}
 	discovered = false;
-	pthread_mutex_unlock(&lock);
+	core_unlock(LOCK_REGISTRY);
 }

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/fork.h"
 #include "core/log.h"
 #include "core/names.h"
 #include "core/param.h"
@@ -185,6 +186,8 @@ void core_source_load(struct source *source, const struct sources *sources)
 		unload(source);
 		return;
 	}
+	if (source->path)
+		core_fork_wait_first();
 	write_context(provider);
 	CORE_INFO("registering provider: %s (%u.%u), %s", provider->name,
 		  FI_MAJOR(provider->version), FI_MINOR(provider->version),
