@@ -231,6 +231,10 @@ static void loopback_alone_is_offered(void **state)
 	assert_string_equal(discover(NULL, NULL, 0, NULL), "lo 127.0.0.1/32 127.0.0.1:0;");
 	assert_string_equal(discover(NULL, "4000", FI_SOURCE, NULL),
 			    "lo 127.0.0.1/32 0.0.0.0:4000;");
+	assert_string_equal(discover("*", "4000", FI_SOURCE, NULL),
+			    "lo 127.0.0.1/32 0.0.0.0:4000;");
+	assert_string_equal(discover("*:4000", NULL, FI_SOURCE | FI_NUMERICHOST, NULL),
+			    "lo 127.0.0.1/32 0.0.0.0:4000;");
 	assert_true(rig_ip("link set lo down"));
 	assert_string_equal(discover(NULL, NULL, 0, NULL), "");
 	rig_expect_warning("no match: no network interface is up");

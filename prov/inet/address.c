@@ -210,7 +210,7 @@ static int resolve_host(int family, const char *host, uint64_t flags, union inet
 	struct addrinfo *found, *best;
 	int error;
 
-	if (!host || !*host) {
+	if (!host || !*host || !strcmp(host, "*")) {
 		if (family == AF_INET6)
 			host = flags & FI_SOURCE ? "::" : "::1";
 		else
