@@ -21,6 +21,18 @@ TEST(datagram_truncation, DGRAM)
 	EXCHANGE(p.a, p.b, .len = 8);
 }
 
+TEST(datagram_into_a_null_buffer, DGRAM)
+{
+	struct pair p = PAIR(0);
+	struct operation *receive = new_operation(p.b);
+
+	OK(fi_recv(p.b->ep, NULL, 64, NULL, FI_ADDR_UNSPEC, receive));
+	DONE(SEND(p.a, .len = 8));
+	FAILS(receive, FI_ETRUNC);
+	CHECK(receive->entry.len == 0 && receive->entry.olen == 8);
+	EXCHANGE(p.a, p.b, .len = 8);
+}
+
 TEST(datagram_talks_to_a_plain_socket, DGRAM)
 {
 	struct node *a = NODE(.caps = FI_SOURCE);

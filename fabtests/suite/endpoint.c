@@ -153,6 +153,26 @@ TEST(endpoint_options, FRAMED)
 	      -FI_EINVAL);
 }
 
+TEST(endpoint_limits_ignore_an_edited_entry, ALL)
+{
+	struct node *a = DOMAIN(0);
+	size_t inject_size = a->info->tx_attr->inject_size, most = a->info->ep_attr->max_msg_size;
+	struct fid *ep;
+
+	a->info->tx_attr->inject_size = a->info->ep_attr->max_msg_size = SIZE_MAX;
+	ep = &create_endpoint(a, a->info)->fid;
+	for (int name = FI_OPT_MAX_MSG_SIZE; name <= FI_OPT_INJECT_ATOMIC_SIZE; name++) {
+		size_t limit = name < FI_OPT_INJECT_MSG_SIZE ? most : inject_size,
+		       excess = limit + 1;
+
+		EQUAL(size_option(a, name), limit);
+		if (excess)
+			EQUAL(fi_setopt(ep, FI_OPT_ENDPOINT, name, &excess, sizeof(excess)),
+			      -FI_EINVAL);
+		OK(fi_setopt(ep, FI_OPT_ENDPOINT, name, &limit, sizeof(limit)));
+	}
+}
+
 TEST(endpoint_default_flags, RELIABLE)
 {
 	struct pair p = PAIR(.caps = FI_TAGGED, .bind_flags = FI_SELECTIVE_COMPLETION,
@@ -337,6 +357,18 @@ TEST(misuse_transfer_arguments, ALL)
 		AMONG(TRY(p.a, FI_SEND, .len = 8, .peer = peer), -FI_EINVAL, -FI_EADDRNOTAVAIL);
 	if (last_tag(p.a))
 		EQUAL(TRY(p.a, FI_RECV, .len = 8, .tag = 1, .flags = FI_CLAIM), -FI_EINVAL);
+	EXCHANGE(p.a, p.b, .len = 8);
+}
+
+TEST(misuse_null_sends_and_vectors, ALL)
+{
+	struct pair p = PAIR(0);
+
+	EXCHANGE(p.a, p.b, .len = 8);
+	EQUAL(fi_send(p.a->ep, NULL, 8, NULL, 0, NULL), -FI_EINVAL);
+	EQUAL(fi_inject(p.a->ep, NULL, 8, 0), -FI_EINVAL);
+	EQUAL(fi_sendv(p.a->ep, NULL, NULL, 1, 0, NULL), -FI_EINVAL);
+	EQUAL(fi_recvv(p.b->ep, NULL, NULL, 1, FI_ADDR_UNSPEC, NULL), -FI_EINVAL);
 	EXCHANGE(p.a, p.b, .len = 8);
 }
 

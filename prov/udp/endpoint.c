@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/descriptor.h"
+#include "object/offer.h"
 #include "object/unsupported.h"
 
 #define RECEIVE_BATCH 32
@@ -254,6 +255,7 @@ int udp_open_datagram(struct domain *domain, struct fi_info *info, struct fid_ep
 		free(udp);
 		return error;
 	}
+	endpoint_limit_sizes(&udp->datagram.endpoint, OFFER_INJECT_SIZE, UDP_PAYLOAD_MAX);
 	udp->socket.fd = -1;
 	udp->poller = (struct poller){ .poll = poll_inlets, .arm = arm_inlets };
 	list_init(&udp->inlets);

@@ -175,6 +175,7 @@ static int create_queues(struct verbs_datagram *endpoint)
 {
 	const struct ibv_device_attr *limits = endpoint->device->limits;
 	size_t limit = min_size((size_t)limits->max_qp_wr, (size_t)limits->max_cqe / 2);
+	size_t mtu = verbs_port_mtu(endpoint->port);
 	uint32_t depth = verbs_queue_depth(SEND_DEPTH, limit);
 	uint32_t receives = verbs_queue_depth(RECEIVE_DEPTH, limit);
 	struct ibv_qp_init_attr attributes = { .cap = { depth, receives, 1, 1, 0 },
@@ -183,8 +184,9 @@ static int create_queues(struct verbs_datagram *endpoint)
 	struct ibv_qp_attr sending = { .qp_state = IBV_QPS_RTS };
 	int error = verbs_queue_open(&endpoint->queue, endpoint->device, depth + receives);
 
+	endpoint_limit_sizes(&endpoint->datagram.endpoint, mtu, mtu);
 	endpoint->receive_depth = receives;
-	endpoint->buffer_size = verbs_port_mtu(endpoint->port) + CACHE_LINE;
+	endpoint->buffer_size = mtu + CACHE_LINE;
 	if (!error)
 		error = verbs_block_add(endpoint->device,
 					(depth + receives) * endpoint->buffer_size,

@@ -474,6 +474,8 @@ int verbs_open_message(struct domain *domain, struct fi_info *info, struct fid_e
 	endpoint->device = domain->device;
 	timer_init(&endpoint->tick, tick);
 	error = place(endpoint, info);
+	endpoint_limit_sizes(&endpoint->endpoint, MESSAGE_INJECT_SIZE,
+			     endpoint->port ? endpoint->port->attributes.max_msg_sz : SIZE_MAX);
 	endpoint->events.watch.ready = read_events;
 	if (error)
 		fi_close(&fid->fid);

@@ -288,8 +288,8 @@ static int post_transmit(struct verbs_endpoint *endpoint, const struct call *cal
 	return error ? error : submit(endpoint, &request, operation);
 }
 
-static int check_call(const struct verbs_endpoint *endpoint, uint64_t direction, size_t count,
-		      uint64_t unknown_flags)
+static int check_call(const struct verbs_endpoint *endpoint, uint64_t direction,
+		      const struct iovec *iov, size_t count, uint64_t unknown_flags)
 {
 	const struct endpoint *base = &endpoint->endpoint;
 
@@ -302,6 +302,9 @@ static int check_call(const struct verbs_endpoint *endpoint, uint64_t direction,
 	if (unlikely(count > verbs_message_iov_limit(endpoint->device->limits)))
 		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
 			      "a vector of %zu elements is over the iov_limit\n", count);
+	if (unlikely(count && !iov))
+		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
+			      "a vector with elements is NULL\n");
 	if (unlikely(unknown_flags & ~COMPLETION_FLAGS))
 		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EBADFLAGS,
 			      "flags %#llx do not apply to a queue pair\n",
@@ -319,7 +322,8 @@ static ssize_t transmit(struct fid_ep *fid, const struct call *call, uint64_t fl
 	struct verbs_endpoint *endpoint = endpoint_at(fid);
 	struct endpoint *base = &endpoint->endpoint;
 	enum transfer_kind kind = call->kind == SEND ? TRANSFER_MSG : TRANSFER_RMA;
-	int error = check_call(endpoint, call->kind, call->count, flags & ~TRANSMIT_FLAGS);
+	int error =
+		check_call(endpoint, call->kind, call->iov, call->count, flags & ~TRANSMIT_FLAGS);
 	size_t length,
 		limit = min_size(base->max_size[kind], endpoint->port->attributes.max_msg_sz);
 
@@ -329,11 +333,9 @@ static ssize_t transmit(struct fid_ep *fid, const struct call *call, uint64_t fl
 		flags &= ~FI_INJECT;
 	if (flags & FI_INJECT)
 		limit = min_size(base->inject_size[kind], MESSAGE_INJECT_SIZE);
-	for (size_t i = 0; i < call->count; i++) {
-		if (unlikely(!call->iov[i].iov_base && call->iov[i].iov_len))
-			return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
-				      "a buffer with a length is NULL\n");
-	}
+	if (unlikely(iov_has_null(call->iov, call->count)))
+		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
+			      "a buffer with a length is NULL\n");
 	length = iov_length(call->iov, call->count);
 	if (unlikely(length > limit))
 		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EMSGSIZE,
@@ -444,7 +446,7 @@ static ssize_t receive_message(struct fid_ep *fid, const struct fi_msg *message,
 	struct endpoint *base = &endpoint->endpoint;
 	/* Remote CQ data takes a receive even where messages are not in use. */
 	int error = check_call(endpoint, base->caps & FI_REMOTE_WRITE ? 0 : FI_RECV,
-			       message->iov_count, flags & ~RECEIVE_FLAGS);
+			       message->msg_iov, message->iov_count, flags & ~RECEIVE_FLAGS);
 
 	if (unlikely(error))
 		return error;

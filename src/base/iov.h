@@ -21,6 +21,16 @@ static inline size_t iov_length(const struct iovec *iov, size_t count)
 	return length;
 }
 
+/* Whether an element has a length and no memory. */
+static inline bool iov_has_null(const struct iovec *iov, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (!iov[i].iov_base && iov[i].iov_len)
+			return true;
+	}
+	return false;
+}
+
 /*
  * Describes up to `length` bytes from `offset` in `slice`, as far as IOV_LIMIT elements go.
  * Returns the number used, none of them empty.

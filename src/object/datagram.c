@@ -18,7 +18,7 @@ static struct datagram *datagram_of(struct fid_ep *fid)
 	return container_of(handle_of(fid)->endpoint, struct datagram, endpoint);
 }
 
-static int check_call(struct endpoint *endpoint, uint64_t direction, size_t count,
+static int check_call(struct endpoint *endpoint, uint64_t direction, const struct fi_msg *message,
 		      uint64_t unknown_flags)
 {
 	if (unlikely(!endpoint->enabled))
@@ -28,9 +28,13 @@ static int check_call(struct endpoint *endpoint, uint64_t direction, size_t coun
 		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EOPNOTSUPP,
 			      "the endpoint was opened without %s\n",
 			      direction == FI_SEND ? "FI_SEND" : "FI_RECV");
-	if (unlikely(count > IOV_LIMIT))
+	if (unlikely(message->iov_count > IOV_LIMIT))
 		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EINVAL,
-			      "a vector has %zu elements, and the limit is %d\n", count, IOV_LIMIT);
+			      "a vector has %zu elements, and the limit is %d\n",
+			      message->iov_count, IOV_LIMIT);
+	if (unlikely(message->iov_count && !message->msg_iov))
+		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EINVAL,
+			      "a vector with elements is NULL\n");
 	if (unlikely(unknown_flags & ~HARMLESS_FLAGS))
 		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EBADFLAGS,
 			      "flags %#llx do not apply to datagrams\n",
@@ -55,7 +59,7 @@ void datagram_sent(struct datagram *datagram, uint64_t flags, void *context, siz
 static ssize_t start_send(struct datagram *datagram, const struct fi_msg *message, uint64_t flags)
 {
 	struct endpoint *endpoint = &datagram->endpoint;
-	int result = check_call(endpoint, FI_SEND, message->iov_count, flags & ~SEND_FLAGS);
+	int result = check_call(endpoint, FI_SEND, message, flags & ~SEND_FLAGS);
 	struct datagram_send send = { .iov = message->msg_iov,
 				      .descriptors = message->desc,
 				      .count = message->iov_count,
@@ -67,6 +71,9 @@ static ssize_t start_send(struct datagram *datagram, const struct fi_msg *messag
 
 	if (unlikely(result))
 		return result;
+	if (unlikely(iov_has_null(send.iov, send.count)))
+		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EINVAL,
+			      "a buffer with a length is NULL\n");
 	send.length = iov_length(send.iov, send.count);
 	if (unlikely(send.length > limit))
 		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EMSGSIZE,
@@ -127,7 +134,8 @@ static int post(struct datagram *datagram, const struct fi_msg *message, uint64_
 		receive->iov[i] = message->msg_iov[i];
 		receive->descriptors[i] = message->desc ? message->desc[i] : NULL;
 	}
-	receive->count = message->iov_count;
+	/* As on reliable endpoints, a NULL buffer has no room: it takes only an empty message. */
+	receive->count = iov_has_null(receive->iov, message->iov_count) ? 0 : message->iov_count;
 	receive->length = iov_length(receive->iov, receive->count);
 	receive->context = message->context;
 	receive->flags = flags;
@@ -140,7 +148,7 @@ static ssize_t receive_message(struct fid_ep *fid, const struct fi_msg *message,
 {
 	struct datagram *datagram = datagram_of(fid);
 	struct endpoint *endpoint = &datagram->endpoint;
-	int error = check_call(endpoint, FI_RECV, message->iov_count, flags & ~RECEIVE_FLAGS);
+	int error = check_call(endpoint, FI_RECV, message, flags & ~RECEIVE_FLAGS);
 
 	if (unlikely(error))
 		return error;

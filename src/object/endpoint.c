@@ -392,10 +392,7 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
 	endpoint->provider = domain->provider;
 	endpoint->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 	endpoint->shared_memory = true;
-	for (int kind = 0; kind < TRANSFER_KINDS; kind++) {
-		endpoint->inject_size[kind] = info->tx_attr->inject_size;
-		endpoint->max_size[kind] = info->ep_attr->max_msg_size;
-	}
+	endpoint_limit_sizes(endpoint, SIZE_MAX, SIZE_MAX);
 	domain->references++;
 	return 0;
 }

@@ -118,6 +118,12 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
 		  struct domain *domain, const struct fi_info *info, size_t fid_class,
 		  void *context);
 
+/*
+ * Lowers the sizes to what the class can carry, and with them the most that fi_setopt accepts.
+ * The entry is no proof of either, since the program may have edited it.
+ */
+void endpoint_limit_sizes(struct endpoint *endpoint, size_t inject_size, size_t max_size);
+
 /* The endpoint's auth key, or else the domain's. Its length is 0 if neither has one. */
 struct iovec endpoint_key(const struct fi_ep_attr *endpoint, const struct fi_domain_attr *domain);
 

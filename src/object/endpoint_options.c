@@ -11,6 +11,18 @@ int option_give_size(size_t value, void *result, size_t *size)
 	return endpoint_copy_name(&value, sizeof(value), result, size);
 }
 
+void endpoint_limit_sizes(struct endpoint *endpoint, size_t inject_size, size_t max_size)
+{
+	struct fi_info *info = endpoint->info;
+
+	info->tx_attr->inject_size = min_size(info->tx_attr->inject_size, inject_size);
+	info->ep_attr->max_msg_size = min_size(info->ep_attr->max_msg_size, max_size);
+	for (int kind = 0; kind < TRANSFER_KINDS; kind++) {
+		endpoint->inject_size[kind] = info->tx_attr->inject_size;
+		endpoint->max_size[kind] = info->ep_attr->max_msg_size;
+	}
+}
+
 /* Finds an option that is a size, and the most that it can be set to. */
 static size_t *size_option(struct endpoint *endpoint, int name, size_t *limit)
 {

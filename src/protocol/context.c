@@ -66,9 +66,7 @@ int context_init(struct context *context, const struct endpoint_class *class, st
 		fid->rma = &rma_calls;
 		fid->atomic = &atomic_calls;
 	}
-	for (int kind = 0; kind < TRANSFER_KINDS; kind++)
-		endpoint->inject_size[kind] =
-			min_size(endpoint->inject_size[kind], OFFER_INJECT_SIZE);
+	endpoint_limit_sizes(endpoint, OFFER_INJECT_SIZE, SIZE_MAX);
 	if (info->ep_attr->type == FI_EP_MSG)
 		return 0;
 	context->directed[QUEUE_MSG] = endpoint->caps & directed;

@@ -36,15 +36,6 @@ static enum transfer_kind kind_of(uint64_t flags)
 	return flags & FI_TAGGED ? TRANSFER_TAGGED : TRANSFER_MSG;
 }
 
-static bool has_null_buffer(const struct iovec *iov, size_t count)
-{
-	for (size_t i = 0; i < count; i++) {
-		if (!iov[i].iov_base && iov[i].iov_len)
-			return true;
-	}
-	return false;
-}
-
 static int check_receive(const struct endpoint *endpoint, struct request *request)
 {
 	uint64_t flags = request->flags;
@@ -83,8 +74,8 @@ static int check_atomic(const struct endpoint *endpoint, struct request *request
 	     iov_length(remote->result, remote->result_count) < request->length) ||
 	    (remote->form == ARITHMETIC_COMPARE &&
 	     iov_length(remote->compare, remote->compare_count) < request->length) ||
-	    has_null_buffer(remote->result, remote->result_count) ||
-	    has_null_buffer(remote->compare, remote->compare_count))
+	    iov_has_null(remote->result, remote->result_count) ||
+	    iov_has_null(remote->compare, remote->compare_count))
 		return invalid(
 			endpoint, -FI_EINVAL,
 			"the result or compare buffers are NULL, or shorter than the operand\n");
@@ -130,7 +121,7 @@ int request_check(const struct context *context, struct request *request)
 		return invalid(endpoint, -FI_EINVAL,
 			       "a list of buffers has at most %d, and is not NULL\n", IOV_LIMIT);
 	request->length = iov_length(request->iov, request->count);
-	if (has_null_buffer(request->iov, request->count)) {
+	if (iov_has_null(request->iov, request->count)) {
 		if ((flags & (FI_RECV | FI_MULTI_RECV)) != FI_RECV)
 			return invalid(endpoint, -FI_EINVAL, "a buffer with a length is NULL\n");
 		/* Existing programs post these for empty messages. Any other ends in FI_ETRUNC. */
