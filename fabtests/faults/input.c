@@ -117,7 +117,8 @@ static struct region spoil(struct node *target, enum wrong wrong, size_t len, ui
 TEST(refused_rma_touches_nothing, FRAMED)
 {
 	for (int virtual = 0; virtual < 2; virtual ++) {
-		struct pair p = PAIR(.caps = FI_RMA, .mr_mode = virtual ? FI_MR_VIRT_ADDR : 0);
+		struct pair p =
+			PAIR(.caps = FI_RMA, .mr_mode = virtual ? FI_MR_VIRT_ADDR : FI_MR_PROV_KEY);
 
 		for (size_t i = 0; i < (size_t)WRONGS * 3; i++) {
 			size_t len = (size_t)16 << 8 * (i / WRONGS);
@@ -150,6 +151,48 @@ TEST(refused_write_is_reported_at_any_completion_level, FRAMED)
 	WRITE(p.a, .len = 8, .region = &region, .form = INJECT);
 	EQUAL(next_loose(p.a)->entry.err, FI_EACCES);
 	CHECK(untouched(region.buf, MIB));
+}
+
+/* Writes with keys that are `step` apart. Returns how many were refused before any other end. */
+static size_t try_keys(struct node *node, struct region region, uint64_t step, size_t count)
+{
+	struct operation *writes[256] = { 0 };
+
+	for (size_t i = 0; i < count + COUNT(writes); i++) {
+		struct operation **write = &writes[i % COUNT(writes)];
+
+		if (*write && outcome(*write) != FI_EACCES)
+			return i - COUNT(writes);
+		if (i >= count)
+			continue;
+		region.key += step;
+		*write = prepare(node, FI_WRITE,
+				 (struct transfer){ .len = 8,
+						    .buf = node,
+						    .region = &region,
+						    .flags = FI_DELIVERY_COMPLETE,
+						    .reuse = *write });
+		for (ssize_t result; (result = try_post(*write)); progress()) {
+			if (result != -FI_EAGAIN)
+				return i;
+		}
+	}
+	return count;
+}
+
+TEST(guessing_keys_drops_the_peer, RDM)
+{
+	const size_t limit = 65536;
+	struct pair p = PAIR(.caps = FI_RMA);
+	struct region region = spoil(p.b, KEY, 8, 0);
+	size_t refused;
+
+	EQUAL(try_keys(p.a, region, 0, limit + 1000), limit + 1000);
+	EXCHANGE(p.a, p.b, .len = 8);
+	refused = try_keys(p.a, region, 1, 2 * limit);
+	trying("%zu were refused", refused);
+	CHECK(refused > limit - 1000 && refused < limit + 1000);
+	CHECK(untouched(region.buf, 8 + GUARD));
 }
 
 TEST(refused_target_spoils_the_whole_write, FRAMED)

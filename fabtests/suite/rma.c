@@ -171,6 +171,48 @@ TEST(mr_keys, FRAMED)
 	own(given, &second->fid);
 }
 
+static uint64_t key_of_new_region(struct node *node, struct fid_domain *domain)
+{
+	struct fid_mr *mr;
+
+	OK(fi_mr_reg(domain, node, 8, FI_REMOTE_READ, 0, 7, 0, &mr, NULL));
+	own(node, &mr->fid);
+	return fi_mr_key(mr);
+}
+
+TEST(mr_keys_are_random, FRAMED)
+{
+	struct node *node = DOMAIN(.caps = FI_RMA);
+	uint64_t ones = 0, zeros = 0;
+
+	for (int i = 0; i < 64; i++) {
+		uint64_t key = key_of_new_region(node, node->domain);
+
+		ones |= key;
+		zeros |= ~key;
+	}
+	CHECK(ones == UINT64_MAX && zeros == UINT64_MAX);
+}
+
+TEST(mr_keys_of_one_byte_are_all_used, FRAMED)
+{
+	struct node *node = DOMAIN(.caps = FI_RMA);
+	bool taken[256] = { false };
+	struct fid_domain *domain;
+	struct fid_mr *mr;
+
+	node->info->domain_attr->mr_key_size = 1;
+	OK(fi_domain(node->fabric, node->info, &domain, NULL));
+	own(node, &domain->fid);
+	for (size_t i = 1; i < COUNT(taken); i++) {
+		uint64_t key = key_of_new_region(node, domain);
+
+		CHECK(key && key < COUNT(taken) && !taken[key]);
+		taken[key] = true;
+	}
+	EQUAL(fi_mr_reg(domain, node, 8, FI_REMOTE_READ, 0, 7, 0, &mr, NULL), -FI_ENOKEY);
+}
+
 TEST(mr_many, RELIABLE)
 {
 	struct pair p = PAIR(.caps = FI_RMA);

@@ -209,7 +209,7 @@ static void mpich_gets_what_it_asks(void **state)
 	assert_int_equal(answer->domain_attr->threading, FI_THREAD_DOMAIN);
 	assert_int_equal(answer->domain_attr->control_progress, FI_PROGRESS_MANUAL);
 	assert_int_equal(answer->domain_attr->av_type, FI_AV_TABLE);
-	assert_int_equal(answer->domain_attr->mr_mode, 0);
+	assert_int_equal(answer->domain_attr->mr_mode, FI_MR_PROV_KEY | FI_MR_VIRT_ADDR);
 	assert_int_equal(answer->domain_attr->cq_data_size, 8);
 	assert_int_equal(answer->ep_attr->mem_tag_format, 0x00c000007fffffff);
 	assert_int_equal(answer->tx_attr->op_flags, FI_COMPLETION | FI_DELIVERY_COMPLETE);
@@ -253,8 +253,10 @@ static void registration_modes(void **state)
 		uint32_t api;
 		int required, accepted, answer;
 	} cases[] = {
-		{ NEWEST, 0, BASIC_BITS, 0 },
-		{ NEWEST, 0, ~0, 0 },
+		{ NEWEST, 0, BASIC_BITS, FI_MR_PROV_KEY | FI_MR_VIRT_ADDR },
+		{ NEWEST, 0, FI_MR_PROV_KEY | FI_MR_LOCAL, FI_MR_PROV_KEY },
+		{ NEWEST, 0, ~0, FI_MR_PROV_KEY | FI_MR_VIRT_ADDR },
+		{ NEWEST, 0, BASIC_BITS & ~FI_MR_PROV_KEY, 0 },
 		{ NEWEST, 0, FI_MR_BASIC, FI_MR_BASIC },
 		{ NEWEST, 0, FI_MR_SCALABLE, FI_MR_SCALABLE },
 		{ NEWEST, BASIC_BITS, BASIC_BITS | FI_MR_RAW, BASIC_BITS },
@@ -279,6 +281,27 @@ static void registration_modes(void **state)
 		}
 		granted(hints, one);
 		assert_int_equal(answer->domain_attr->mr_mode, cases[i].answer);
+	}
+}
+
+static void chosen_keys_fit_the_hinted_size(void **state)
+{
+	static const struct {
+		int accepted;
+		size_t size, regions, answer;
+	} cases[] = {
+		{ FI_MR_PROV_KEY, 0, 0, 8 },   { FI_MR_PROV_KEY, 4, 0, 4 },
+		{ FI_MR_BASIC, 4, 0, 4 },      { FI_MR_PROV_KEY, 1, 255, 1 },
+		{ FI_MR_PROV_KEY, 1, 256, 2 }, { 0, 4, 0, 8 },
+	};
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
+		hints->domain_attr->mr_mode = cases[i].accepted;
+		hints->domain_attr->mr_key_size = cases[i].size;
+		hints->domain_attr->mr_cnt = cases[i].regions;
+		granted(hints, rdm());
+		assert_int_equal(answer->domain_attr->mr_key_size, cases[i].answer);
+		assert_true(answer->domain_attr->mr_cnt >= cases[i].regions);
 	}
 }
 
@@ -406,12 +429,12 @@ static void a_copy_outlives_its_original(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		TEST(no_hints_get_the_defaults),	  TEST(every_answer_can_be_asked_for),
-		TEST(directions_narrow_a_kind),		  TEST(mpich_gets_what_it_asks),
-		TEST(choices_are_carried_over),		  TEST(registration_modes),
-		TEST(requirements_must_be_accepted),	  TEST(refusals_name_the_hint),
-		TEST(the_closest_offer_gives_the_reason), TEST(an_old_core_has_shorter_structs),
-		TEST(a_copy_outlives_its_original),
+		TEST(no_hints_get_the_defaults),       TEST(every_answer_can_be_asked_for),
+		TEST(directions_narrow_a_kind),	       TEST(mpich_gets_what_it_asks),
+		TEST(choices_are_carried_over),	       TEST(registration_modes),
+		TEST(chosen_keys_fit_the_hinted_size), TEST(requirements_must_be_accepted),
+		TEST(refusals_name_the_hint),	       TEST(the_closest_offer_gives_the_reason),
+		TEST(an_old_core_has_shorter_structs), TEST(a_copy_outlives_its_original),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -187,7 +187,6 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 	domain->automatic = wants_thread(fabric, info);
 	domain->shared = domain->automatic || info->domain_attr->threading != FI_THREAD_DOMAIN;
 	domain->mr_mode = mr_mode_bits(info->domain_attr->mr_mode);
-	domain->next_key = 1;
 	lock_init(&domain->lock, true);
 	lock_init(&domain->followers_lock, domain->shared);
 	list_init(&domain->followers);

@@ -47,7 +47,6 @@ struct domain {
 
 	struct lock lock; /* guards what follows, and takes no other lock */
 	struct hash regions;
-	uint64_t next_key;
 	struct list triggers; /* operations that wait on counters */
 	struct multimap triggers_by_name;
 	uint64_t triggers_added;

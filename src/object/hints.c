@@ -6,6 +6,7 @@
 
 #include "object/info.h"
 #include "object/mismatch.h"
+#include "object/mr.h"
 #include "object/offer.h"
 
 #define MESSAGE_KINDS (FI_MSG | FI_TAGGED | FI_MULTICAST | FI_COLLECTIVE)
@@ -109,6 +110,18 @@ static void tailor_endpoint(struct fi_info *entry, const struct info_view *hints
 		entry->handle = hints->info.handle;
 }
 
+/* A program that names a key size may have room for no more, so the keys that we choose keep to it.
+ */
+static void tailor_key_size(struct fi_domain_attr *domain, const struct fi_domain_attr *asked)
+{
+	size_t size = asked->mr_key_size ? asked->mr_key_size : domain->mr_key_size;
+
+	while (mr_key_max(size) < asked->mr_cnt)
+		size++;
+	domain->mr_key_size = size;
+	domain->mr_cnt = min_size(domain->mr_cnt, mr_key_max(size));
+}
+
 static void tailor_domain(struct fi_info *entry, uint32_t version, const struct info_view *hints)
 {
 	struct fi_domain_attr *domain = entry->domain_attr;
@@ -122,6 +135,9 @@ static void tailor_domain(struct fi_info *entry, uint32_t version, const struct 
 	ADOPT(entry, hints, domain_attr, tclass);
 
 	domain->mr_mode = mismatch_mr_answer(version, hints, required);
+	/* Where the offer requires FI_MR_PROV_KEY, it is a device that chooses the keys. */
+	if ((domain->mr_mode & (FI_MR_PROV_KEY | FI_MR_BASIC)) && !(required & FI_MR_PROV_KEY))
+		tailor_key_size(domain, &hints->domain_attr);
 	if (required & ~domain->mr_mode & FI_MR_LOCAL)
 		entry->mode |= FI_LOCAL_MR;
 

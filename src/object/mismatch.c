@@ -264,7 +264,16 @@ int mismatch_mr_answer(uint32_t version, const struct info_view *hints, int requ
 		return -1;
 	if (accepted & FI_MR_BASIC)
 		accepted |= MR_BASIC_BITS;
-	return hints->info.domain_attr && (required & ~accepted) ? -1 : required;
+	if (hints->info.domain_attr && (required & ~accepted))
+		return -1;
+	/*
+	 * Neither bit is needed. But our keys are random, while those that programs choose are easy
+	 * to guess. Virtual addresses go with them, as on RDMA devices: Intel MPI crashes if it is
+	 * given FI_MR_PROV_KEY alone.
+	 */
+	if (accepted & FI_MR_PROV_KEY)
+		return required | (accepted & (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR));
+	return required;
 }
 
 /* A part whose own mode is 0 accepts what the entry as a whole does. */

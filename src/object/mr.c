@@ -5,12 +5,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/random.h"
 #include "object/endpoint.h"
 #include "object/unsupported.h"
 
 #define ACCESS_FLAGS                                                                               \
 	(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_COLLECTIVE)
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+const char mr_unknown_key[] = "no region has that key";
 
 static struct mr *mr_of(struct fid *fid)
 {
@@ -33,7 +36,7 @@ static const char *check_access(const struct mr *mr, const struct endpoint *endp
 				const struct fi_rma_iov *range, uint64_t access)
 {
 	if (!mr)
-		return "no region has that key";
+		return mr_unknown_key;
 	if (!mr->enabled)
 		return "the region has not been enabled";
 	if (mr->endpoint && mr->endpoint != endpoint)
@@ -214,16 +217,31 @@ static int check_attributes(const struct domain *domain, const struct fi_mr_attr
 	return 0;
 }
 
+/* The first free key from a random start. If every key is taken, it returns one of them. */
+static uint64_t choose_key(const struct domain *domain, uint64_t random)
+{
+	uint64_t max = mr_key_max(domain->info->domain_attr->mr_key_size);
+	uint64_t key = random % max + 1;
+
+	for (uint64_t tried = 1; tried < max && find(domain, key); tried++)
+		key = key % max + 1;
+	return key;
+}
+
 /* Only regions that peers may reach need a key of their own. */
 static int publish(struct mr *mr, uint64_t requested_key)
 {
 	struct domain *domain = mr->domain;
 	bool remote = mr->access & REMOTE_ACCESS;
+	bool chooses = mr->fid.key == FI_KEY_NOTAVAIL && (domain->mr_mode & FI_MR_PROV_KEY);
+	uint64_t random = 0;
 	int error = 0;
 
+	if (chooses)
+		random_fill(&random, sizeof(random));
 	lock_take(&domain->lock);
 	if (mr->fid.key == FI_KEY_NOTAVAIL)
-		mr->fid.key = domain->mr_mode & FI_MR_PROV_KEY ? domain->next_key++ : requested_key;
+		mr->fid.key = chooses ? choose_key(domain, random) : requested_key;
 	if (remote && mr->fid.key == FI_KEY_NOTAVAIL)
 		error = -FI_EKEYREJECTED;
 	else if (remote && find(domain, mr->fid.key))
@@ -231,7 +249,10 @@ static int publish(struct mr *mr, uint64_t requested_key)
 	else if (remote)
 		hash_insert(&domain->regions, &mr->node, hash_word(mr->fid.key));
 	lock_release(&domain->lock);
-	if (error)
+	if (error && chooses)
+		log_warn(domain->provider, FI_LOG_MR,
+			 "every key is taken; close regions, or ask for a larger mr_key_size\n");
+	else if (error)
 		log_warn(domain->provider, FI_LOG_MR, "key %#" PRIx64 " is %s; request another\n",
 			 mr->fid.key, error == -FI_ENOKEY ? "taken" : "reserved");
 	return error;

@@ -31,6 +31,16 @@ struct mr {
 
 extern struct fi_ops_mr mr_ops;
 
+/* The keys that we choose for an mr_key_size run from 1 to this, which is not FI_KEY_NOTAVAIL. */
+static inline uint64_t mr_key_max(size_t key_size)
+{
+	return key_size && key_size < sizeof(uint64_t) ? (UINT64_C(1) << 8 * key_size) - 1
+						       : UINT64_MAX - 1;
+}
+
+/* The reason that mr_pin() gives for a key that no region has. Compare its address. */
+extern const char mr_unknown_key[];
+
 /*
  * Checks a remote access against the key, the bounds and the rights. Returns the region, pinned,
  * or NULL with the reason in *why.

@@ -152,6 +152,13 @@ struct traffic {
 	uint64_t bytes_received;
 };
 
+/* A peer's recent accesses with keys that no region has. */
+struct wrong_keys {
+	uint64_t last_key;
+	uint64_t count_until; /* when the count starts again */
+	uint32_t count;
+};
+
 /* The engine's own part of a channel. */
 struct channel_state {
 	struct peer *peer;
@@ -187,6 +194,7 @@ struct channel_state {
 	struct op *inflow;     /* takes the peer's continuation frames */
 	struct bundle *bundle; /* of a rail, or of a channel that may have some */
 	size_t pieces;	       /* of striped payloads, on their way */
+	struct wrong_keys wrong_keys;
 	struct sink sink;
 	struct op *sink_op;
 	uint64_t sink_header[3];

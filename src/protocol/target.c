@@ -13,6 +13,13 @@
 #include "protocol/rendezvous.h"
 #include "protocol/transmit.h"
 
+/*
+ * A peer that tries more unknown keys than this in one period is dropped. An honest one meets them
+ * when regions close under its operations in flight: by default 1,024, mostly with the same key.
+ */
+#define WRONG_KEY_LIMIT 65536
+#define WRONG_KEY_PERIOD (60 * SECOND)
+
 struct access {
 	struct receiver *receiver;
 	uint64_t flags; /* of its completion */
@@ -49,6 +56,21 @@ static void add_range(struct port *port, struct access *access, const struct fi_
 	access->count = 0;
 }
 
+/* Counts an unknown key. Trying the same one again tells a peer nothing, and is not counted. */
+static bool guesses_keys(struct channel *channel, uint64_t key)
+{
+	struct wrong_keys *wrong = &channel->state.wrong_keys;
+	uint64_t now = channel->state.port->worker->clock();
+
+	if (now >= wrong->count_until) {
+		wrong->count = 0;
+		wrong->count_until = now + WRONG_KEY_PERIOD;
+	}
+	wrong->count += key != wrong->last_key;
+	wrong->last_key = key;
+	return wrong->count > WRONG_KEY_LIMIT;
+}
+
 /* Takes the ranges off the frame. Returns false if the channel has failed. */
 static bool open_access(struct channel *channel, struct frame *frame, uint64_t flags,
 			uint64_t rights, struct access *access)
@@ -70,11 +92,16 @@ static bool open_access(struct channel *channel, struct frame *frame, uint64_t f
 		channel_violation(channel, "malformed ranges");
 		return false;
 	}
-	for (size_t i = 0; i < count && !access->refusal; i++)
-		add_range(port, access,
-			  &(struct fi_rma_iov){ le64toh(wire[i].address), le64toh(wire[i].length),
-						le64toh(wire[i].key) },
-			  rights);
+	for (size_t i = 0; i < count && !access->refusal; i++) {
+		struct fi_rma_iov range = { le64toh(wire[i].address), le64toh(wire[i].length),
+					    le64toh(wire[i].key) };
+
+		add_range(port, access, &range, rights);
+		if (access->refusal == mr_unknown_key && guesses_keys(channel, range.key)) {
+			channel_violation(channel, "too many wrong memory keys");
+			return false;
+		}
+	}
 	channel->state.traffic.received++;
 	channel->state.traffic.bytes_received += access->length;
 	return true;
