@@ -595,6 +595,57 @@ TEST(collective_join_fails_without_a_member, RDM)
 	}
 }
 
+/* Replaces the world's first nodes with new ones at the same addresses. */
+static void replace_nodes(struct world *world, size_t count)
+{
+	struct name names[MOST];
+
+	for (size_t i = 0; i < world->count; i++)
+		names[i] = world->nodes[i]->name;
+	for (size_t i = 0; i < count; i++)
+		close_node(world->nodes[i]);
+	/* A survivor that learns of the close during its next join would fail that join. */
+	idle(50);
+	for (size_t i = 0; i < count; i++) {
+		world->nodes[i] = NODE(.caps = FI_COLLECTIVE, .at = &names[i]);
+		for (size_t other = 0; other < world->count; other++)
+			world->addresses[i][other] = insert(world->nodes[i], &names[other]);
+	}
+}
+
+/* From one member to all but one, so that some replacements hear only from other replacements. */
+TEST(collective_members_are_replaced_at_their_addresses, RDM)
+{
+	struct shape shape = { FI_ALLREDUCE, 4, 3, 0 };
+
+	if (provider_is("opx"))
+		skip("the device assigns addresses");
+	for (size_t replaced = 1; replaced < 4; replaced++) {
+		struct world *world = WORLD(4, 0);
+		struct team team = form_team(world, 4), second;
+		struct part part = start_part(&team, shape, 0);
+
+		/* The group breaks, and stays at the survivors to answer its messages with alarms.
+		 */
+		close_owned(world->nodes[0], &team.groups[0]->fid);
+		FAILS(part.operation, FI_ECANCELED);
+		for (size_t rank = 1; rank < 4; rank++)
+			expect_blame(&team, rank, start_part(&team, shape, rank).operation, 0,
+				     "broke");
+		replace_nodes(world, replaced);
+		trying("%zu replaced", replaced);
+		team = start_team(world, 4);
+		second = start_team(world, 4);
+		for (size_t i = 0; i < 8; i++)
+			EQUAL(next_event(world->nodes[i / 2]).error, 0);
+		perform(&team, FI_ALLREDUCE, 3, 0);
+		perform(&second, FI_ALLGATHER, 3, 0);
+		team = form_team(world, 4);
+		perform(&team, FI_BROADCAST, 3, 0);
+		close_world(world);
+	}
+}
+
 TEST(collective_subgroup_of_a_parent, RDM)
 {
 	struct world *world = WORLD(3, 0);

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "extension/group.h"
+#include "extension/tally.h"
 #include "object/unsupported.h"
 
 /* Leaves room for scratch memory of twice the size. */
@@ -33,13 +33,6 @@ struct collectives {
 	struct hash tally_table; /* by the lineup's digest */
 };
 
-/* The number of joins with the same members, which tells their groups apart without a message. */
-struct tally {
-	struct hash_node node;
-	struct list entry;
-	uint64_t joins;
-};
-
 static struct collectives *collectives_of(const struct endpoint *endpoint)
 {
 	return container_of(endpoint->class, struct collectives, class);
@@ -54,14 +47,15 @@ static struct hash_node *find(const struct hash *table, uint64_t hash)
 	return node;
 }
 
-static struct tally *get_tally(struct collectives *collectives, uint64_t digest)
+static struct tally *get_tally(struct collectives *collectives, const struct group *group)
 {
+	uint64_t digest = group->lineup.digest;
 	struct hash_node *node = find(&collectives->tally_table, digest);
 	struct tally *tally;
 
 	if (node)
 		return container_of(node, struct tally, node);
-	tally = calloc(1, sizeof(*tally));
+	tally = tally_new(group->context, &group->lineup);
 	if (tally) {
 		hash_insert(&collectives->tally_table, &tally->node, digest);
 		list_append(&collectives->tallies, &tally->entry);
@@ -132,14 +126,13 @@ static int start_join(struct group *group, void *user_context)
 	if (!job)
 		return -FI_ENOMEM;
 	worker_enter(endpoint->worker);
-	tally = get_tally(collectives, lineup->digest);
+	tally = get_tally(collectives, group);
 	if (tally) {
-		group->id = hash_word(lineup->digest + tally->joins++);
 		group->fid.fi_addr = collectives->next_address++;
 		hash_insert(&collectives->open_groups, &group->node, hash_word(group->fid.fi_addr));
 		list_append(&collectives->groups, &group->entry);
 		endpoint->references++;
-		group_start(group, job);
+		tally_start_group(tally, group, job);
 	} else {
 		job_free(job);
 	}
@@ -168,7 +161,7 @@ static int check_join(const struct endpoint *endpoint, const struct fi_collectiv
 
 static int fill_lineup(struct group *group, const struct fi_collective_addr *wanted)
 {
-	const struct av_set *set = container_of(wanted->set, struct av_set, fid);
+	struct av_set *set = container_of(wanted->set, struct av_set, fid);
 	const struct link *link = group->context->port->link;
 	bool has_parent =
 		wanted->coll_addr != FI_ADDR_NOTAVAIL && wanted->coll_addr != av_set_address(set);
@@ -434,6 +427,8 @@ static void disable(struct endpoint *endpoint)
 
 	list_for_each(&collectives->groups, struct group, group, entry)
 		group_stop(group);
+	list_for_each(&collectives->tallies, struct tally, tally, entry)
+		tally_stop(tally);
 	collectives->wrapped->disable(endpoint);
 	list_for_each_safe(&collectives->groups, struct group, group, entry)
 		group_destroy(group);

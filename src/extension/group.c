@@ -1,7 +1,7 @@
 /*
  * Running plans, and failing together.
  *
- * A message's tag names the group and the member that it is for, and its lowest bit marks an
+ * A message's tag names the group and the member that it is for, and its lowest bits mark an
  * alarm. Its CQ data has a member's number in the upper half: the sender, or for an alarm the
  * culprit. The lower half is the call's signature, or for an alarm the error.
  */
@@ -10,11 +10,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "extension/tally.h"
 #include "object/error_data.h"
 #include "object/offer.h"
 #include "protocol/request.h"
 
 #define ALARM 1
+/*
+ * Marks an alarm from a member whose join had succeeded. Nobody listens for those until their own
+ * has: a member's replacement starts with the id of the old, broken group, and must not hear of it.
+ */
+#define AFTER_JOIN 2
+#define TAG_SHIFT 2
 #define NUMBER_SHIFT 32
 
 struct job *job_new(const struct call *call, uint64_t flags, void *context)
@@ -50,9 +57,9 @@ static size_t partner_of(const struct group *group, const struct job *job, const
 }
 
 /* Endpoints that share a receive context may be members of one group, hence the number. */
-static uint64_t tag_for(const struct group *group, size_t number)
+uint64_t group_tag(uint64_t id, size_t number)
 {
-	return (group->id + number) << 1;
+	return (id + number) << TAG_SHIFT;
 }
 
 static void wake(struct group *group)
@@ -92,7 +99,7 @@ static void landed(struct completion_hook *hook, struct endpoint *endpoint,
 	if (error == -FI_ETRUNC || (!error && (result->flags & FI_RECV) &&
 				    (uint32_t)result->data != current_job(group)->signature))
 		error = -FI_EINVAL;
-	if (error)
+	if (error && !group->restarting)
 		note_failure(group, error, flight->partner);
 	if (--group->flights_pending == 0 || error)
 		wake(group);
@@ -119,7 +126,7 @@ static void launch(struct group *group, const struct job *job, const struct step
 			 (sends ? FI_SEND | FI_REMOTE_CQ_DATA : FI_RECV),
 		.context = &flight->hook,
 		.address = lineup->members[partner].address,
-		.tag = tag_for(group, sends ? partner : lineup->self),
+		.tag = group_tag(group->id, sends ? partner : lineup->self),
 		.data = (uint64_t)lineup->self << NUMBER_SHIFT | job->signature,
 		.iov = &(struct iovec){ sends ? (void *)step->from : step->to, step->length },
 		.count = 1,
@@ -161,7 +168,7 @@ static void ignore_outcome(struct completion_hook *hook, struct endpoint *endpoi
 {
 }
 
-static void send_alarm(struct group *group, size_t number)
+void group_notify(struct group *group, size_t number, uint64_t tag, uint64_t data)
 {
 	static const struct completion_hook unheeded = { ignore_outcome };
 
@@ -172,9 +179,15 @@ static void send_alarm(struct group *group, size_t number)
 						  COMPLETE_BY_HOOK,
 					 .context = (void *)&unheeded,
 					 .address = group->lineup.members[number].address,
-					 .tag = tag_for(group, number) | ALARM,
-					 .data = (uint64_t)group->culprit << NUMBER_SHIFT |
-						 (uint32_t)-group->error });
+					 .tag = tag,
+					 .data = data });
+}
+
+static void send_alarm(struct group *group, size_t number)
+{
+	group_notify(group, number,
+		     group_tag(group->id, number) | ALARM | (group->joined ? AFTER_JOIN : 0),
+		     (uint64_t)group->culprit << NUMBER_SHIFT | (uint32_t)-group->error);
 }
 
 static void alarm_once(struct group *group, size_t number)
@@ -243,8 +256,9 @@ static void listen_for_alarm(struct group *group)
 		&(struct request){ .flags = FI_COLLECTIVE | FI_RECV | COMPLETE_BY_HOOK,
 				   .context = &group->listener,
 				   .address = FI_ADDR_UNSPEC,
-				   .tag = tag_for(group, group->lineup.self) | ALARM,
-				   .ignore = group->alarmed ? ALARM : 0 });
+				   .tag = group_tag(group->id, group->lineup.self) | ALARM,
+				   .ignore = (group->joined || group->alarmed ? AFTER_JOIN : 0) |
+					     (group->alarmed ? ALARM : 0) });
 	if (error)
 		note_failure(group, error, group->lineup.self);
 }
@@ -296,9 +310,21 @@ static void report(struct group *group, const struct job *job)
 				       result.prov_errno, text, result.err_data_size });
 }
 
+static void end_join(struct group *group)
+{
+	struct context *context = group->context;
+
+	group->joined = !group->error;
+	tally_end_join(group);
+	/* The listener is posted again, for the alarms of members that have joined too. */
+	if (group->joined)
+		receive_cancel(&context->endpoint, context->queue, &group->listener);
+}
+
 static void finish(struct group *group, struct job *job)
 {
-	group->joined |= !group->error;
+	if (job->is_join)
+		end_join(group);
 	group->job_count--;
 	report(group, job);
 	job_free(job);
@@ -309,8 +335,15 @@ static void advance(struct task *task)
 	struct group *group = container_of(task, struct group, task);
 	struct job *job;
 
-	if (group->stopped)
+	if (group->stopped || (!group->error && tally_holds(group)))
 		return;
+	if (group->restarting && !group->error) {
+		if (group->flights_pending)
+			return;
+		group->restarting = false;
+		group->flights_used = 0;
+		current_job(group)->next_step = 0;
+	}
 	if (!group->listening && !group->error && group->lineup.self != LINEUP_NONE)
 		listen_for_alarm(group);
 	while ((job = current_job(group)) && run(group, job))
@@ -360,6 +393,13 @@ void group_start(struct group *group, struct job *join)
 	group_submit(group, join);
 }
 
+void group_restart(struct group *group)
+{
+	group->restarting = true;
+	cancel_receives(group);
+	wake(group);
+}
+
 bool group_close(struct group *group)
 {
 	group->closed = true;
@@ -382,6 +422,7 @@ void group_destroy(struct group *group)
 {
 	assert(!group->flights_pending);
 	task_cancel(&group->task);
+	list_remove(&group->tally_entry);
 	list_for_each_safe(&group->jobs, struct job, job, entry)
 		job_free(job);
 	lineup_destroy(&group->lineup);

@@ -37,6 +37,11 @@ struct group {
 	uint64_t id; /* the same at every member */
 	uint64_t started_at;
 
+	/* The tally's. */
+	struct tally *tally;
+	struct list tally_entry;
+	uint64_t number; /* of the join */
+
 	struct list jobs; /* the first is running */
 	size_t job_count;
 	uint64_t sequence;
@@ -50,6 +55,7 @@ struct group {
 	bool listening;
 	size_t straggler; /* a member that has yet to learn of the failure, or LINEUP_NONE */
 
+	bool restarting; /* the join waits for the transfers that had the group's old id */
 	bool joined;
 	bool closed; /* by the application */
 	bool stopped;
@@ -65,6 +71,15 @@ struct group {
 
 /* Takes a zeroed group with its context, lineup and id. It then runs `join`, which it owns. */
 void group_start(struct group *group, struct job *join);
+
+/* For a group whose id has changed while its join is unfinished: runs the join again. */
+void group_restart(struct group *group);
+
+/* The tag of messages to that member of the group with that id. */
+uint64_t group_tag(uint64_t id, size_t number);
+
+/* Sends a member an empty message with CQ data. Nothing follows from a failure. */
+void group_notify(struct group *group, size_t number, uint64_t tag, uint64_t data);
 
 /* Takes the job over. */
 void group_submit(struct group *group, struct job *job);
