@@ -89,3 +89,23 @@ TEST(datagram_multicast, DGRAM)
 	idle(5);
 	DELIVERED(SEND(a, .len = 8, .peer = insert(a, &b->name)), receive);
 }
+
+/* So many that a walk for each cancel would not end within the case's time limit. */
+TEST(datagram_cancels_many_receives, DGRAM)
+{
+	const size_t count = 400000;
+	struct node *node = NODE(0);
+	char *contexts = allocate(count);
+
+	if (!provider_is("udp"))
+		skip("every provider cancels with the same code");
+	for (size_t i = 0; i < count; i++)
+		OK(fi_recv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, &contexts[i]));
+	for (size_t i = count; i--;) {
+		struct fi_cq_err_entry result = { 0 };
+
+		OK(fi_cancel(&node->ep->fid, &contexts[i]));
+		EQUAL(fi_cq_readerr(node->rx_cq, &result, 0), 1);
+		CHECK(result.op_context == &contexts[i] && result.err == FI_ECANCELED);
+	}
+}

@@ -7,6 +7,8 @@
 
 #include <rdma/fi_trigger.h>
 
+#include "object/av_set.h"
+#include "object/eq.h"
 #include "protocol/context.h"
 #include "protocol/receive.h"
 #include "situation.h"
@@ -132,6 +134,68 @@ static void a_removal_wakes_a_sleeper(void **state)
 	assert_int_equal(epoll_wait(worker->epoll_fd, &event, 1, 10000), 1);
 	cluster_settle();
 	assert_int_equal(epoll_wait(worker->epoll_fd, &event, 1, 0), 0);
+}
+
+static void the_lowest_free_index_is_found_at_once(void **state)
+{
+	const uint32_t count = 2 * MANY;
+	fi_addr_t first = HOSTS + 1, last = first + count - 1;
+
+	for (uint32_t i = 0; i < count; i++)
+		insert(FIRST_UNUSED_ADDRESS + i);
+	for (uint32_t i = 0; i < MANY; i++) {
+		remove_entry(last);
+		remove_entry(first);
+		require(insert(FIRST_UNUSED_ADDRESS) == first);
+		require(insert(FIRST_UNUSED_ADDRESS + count) == last);
+	}
+	/* 7 and 1000 have no common factor, so this is each index once, out of order. */
+	for (uint32_t i = 0; i < 1000; i++)
+		remove_entry(first + i * 7 % 1000);
+	for (uint32_t i = 0; i < 1000; i++)
+		require(insert(FIRST_UNUSED_ADDRESS + i) == first + i);
+}
+
+static void removing_many_members_of_a_set(void **state)
+{
+	struct fid_av_set *fid;
+	struct av_set *set;
+
+	for (uint32_t i = HOSTS + 1; i < MANY; i++)
+		insert(FIRST_UNUSED_ADDRESS + i);
+	require(!fi_av_set(host->av, &(struct fi_av_set_attr){ .flags = FI_UNIVERSE }, &fid, NULL));
+	set = container_of(fid, struct av_set, fid);
+	/* The odd members come back, in the reverse order. */
+	for (fi_addr_t member = MANY; member--;) {
+		require(!fi_av_set_remove(fid, member));
+		if (member % 2)
+			require(!fi_av_set_insert(fid, member));
+	}
+	av_set_close_gaps(set);
+	assert_int_equal(set->count, MANY / 2);
+	for (size_t i = 0; i < set->count; i++)
+		require(set->members[i] == MANY - 1 - 2 * i);
+	require(!fi_close(&fid->fid));
+}
+
+static void closing_many_objects_with_unread_events(void **state)
+{
+	struct fid *objects = calloc(MANY, sizeof(*objects));
+	struct fi_eq_entry entry;
+	struct fid_eq *fid;
+	struct eq *eq;
+
+	require(!fi_eq_open(host->fabric, &(struct fi_eq_attr){ 0 }, &fid, NULL));
+	eq = container_of(fid, struct eq, fid);
+	for (size_t i = 0; i < MANY; i++)
+		require(!eq_write_event(eq, FI_SHUTDOWN, &objects[i], NULL, 0));
+	for (size_t i = 1; i < MANY; i++)
+		eq_forget(eq, &objects[i]);
+	assert_int_equal(fi_eq_read(fid, NULL, &entry, sizeof(entry), 0), sizeof(entry));
+	assert_ptr_equal(entry.fid, objects);
+	assert_int_equal(fi_eq_read(fid, NULL, &entry, sizeof(entry), 0), -FI_EAGAIN);
+	require(!fi_close(&fid->fid));
+	free(objects);
 }
 
 static void post_receive(fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
@@ -293,6 +357,9 @@ int main(void)
 		CASE(a_second_entry_keeps_the_peer),
 		CASE(an_idle_endpoint_keeps_few_changes),
 		CASE(a_removal_wakes_a_sleeper),
+		CASE(the_lowest_free_index_is_found_at_once),
+		CASE(removing_many_members_of_a_set),
+		CASE(closing_many_objects_with_unread_events),
 		CASE(cancelling_many_receives),
 		CASE(many_peers_die_with_receives_posted),
 		CASE(matching_receives_with_many_masks),

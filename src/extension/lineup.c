@@ -59,12 +59,13 @@ static int number_members(struct lineup *lineup)
 	return 0;
 }
 
-int lineup_init(struct lineup *lineup, const struct av_set *set, const void *own_name, size_t size)
+int lineup_init(struct lineup *lineup, struct av_set *set, const void *own_name, size_t size)
 {
 	int error;
 
 	*lineup = (struct lineup){ 0 };
 	lock_take(&set->av->lock);
+	av_set_close_gaps(set);
 	error = copy_members(lineup, set);
 	lock_release(&set->av->lock);
 	if (!error)

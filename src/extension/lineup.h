@@ -27,7 +27,7 @@ struct lineup {
 };
 
 /* Copies the set. Logs a refusal. Either way, lineup_destroy() follows. */
-int lineup_init(struct lineup *lineup, const struct av_set *set, const void *own_name, size_t size);
+int lineup_init(struct lineup *lineup, struct av_set *set, const void *own_name, size_t size);
 void lineup_destroy(struct lineup *lineup);
 
 /* The number of the member with this canonical address, or LINEUP_NONE. */

@@ -21,7 +21,7 @@
 #include "object/av_table.h"
 #include "object/transport.h"
 
-#define TABLE_VERSION 2
+#define TABLE_VERSION 3
 /* Pages are paid for only when touched, so there is always room for this many. */
 #define LEAST_CAPACITY ((size_t)1 << 16)
 #define HEADER_BYTES align_up(sizeof(struct av_table_header), CACHE_LINE)

@@ -57,30 +57,51 @@ static int reserve(struct av_set *set, size_t more, size_t present_size)
 	return 0;
 }
 
+static void mark(struct av_set *set, fi_addr_t address)
+{
+	set->present[address / 8] |= 1U << address % 8;
+}
+
 static int append(struct av_set *set, fi_addr_t address)
 {
 	if (reserve(set, 1, address / 8 + 1))
 		return -FI_ENOMEM;
 	set->members[set->count++] = address;
-	set->present[address / 8] |= 1U << address % 8;
+	mark(set, address);
 	return 0;
 }
 
-/* Takes a member's bit away. close_gaps() then takes its place. */
 static void unmark(struct av_set *set, fi_addr_t address)
 {
 	set->present[address / 8] &= ~(1U << address % 8);
 }
 
-static void close_gaps(struct av_set *set)
+/* Its place in `members` stays, as a gap, so that a removal need not move all the others. */
+static void take_out(struct av_set *set, fi_addr_t address)
 {
-	size_t kept = 0;
+	unmark(set, address);
+	set->gaps++;
+}
 
-	for (size_t i = 0; i < set->count; i++) {
-		if (has(set, set->members[i]))
-			set->members[kept++] = set->members[i];
+/* A member that was removed and inserted again is listed twice, and its last place counts. */
+void av_set_close_gaps(struct av_set *set)
+{
+	size_t first = set->count;
+
+	if (!set->gaps)
+		return;
+	for (size_t i = set->count; i--;) {
+		if (has(set, set->members[i])) {
+			unmark(set, set->members[i]);
+			set->members[--first] = set->members[i];
+		}
 	}
-	set->count = kept;
+	set->count -= first;
+	set->gaps = 0;
+	for (size_t i = 0; i < set->count; i++) {
+		set->members[i] = set->members[first + i];
+		mark(set, set->members[i]);
+	}
 }
 
 static int check_pair(const struct av_set *set, const struct fid_av_set *other)
@@ -93,13 +114,14 @@ static int check_pair(const struct av_set *set, const struct fid_av_set *other)
 static int set_union(struct fid_av_set *fid, const struct fid_av_set *other_fid)
 {
 	struct av_set *set = set_of(fid);
-	const struct av_set *other;
+	struct av_set *other;
 	int error = check_pair(set, other_fid);
 
 	if (error)
 		return error;
 	other = set_of(other_fid);
 	lock_take(&set->av->lock);
+	av_set_close_gaps(other);
 	error = reserve(set, other->count, other->present_size);
 	for (size_t i = 0; !error && i < other->count; i++) {
 		if (!has(set, other->members[i]))
@@ -117,11 +139,11 @@ static int filter(struct av_set *set, const struct fid_av_set *other, bool share
 	if (error)
 		return error;
 	lock_take(&set->av->lock);
+	av_set_close_gaps(set);
 	for (size_t i = 0; i < set->count; i++) {
 		if (has(set_of(other), set->members[i]) != shared)
-			unmark(set, set->members[i]);
+			take_out(set, set->members[i]);
 	}
-	close_gaps(set);
 	lock_release(&set->av->lock);
 	return 0;
 }
@@ -158,10 +180,10 @@ static int set_remove(struct fid_av_set *fid, fi_addr_t address)
 
 	lock_take(&set->av->lock);
 	found = has(set, address);
-	if (found) {
-		unmark(set, address);
-		close_gaps(set);
-	}
+	if (found)
+		take_out(set, address);
+	if (set->gaps > set->count / 2)
+		av_set_close_gaps(set);
 	lock_release(&set->av->lock);
 	return found ? 0 : invalid(set->av, "fi_addr %#" PRIx64 " is not in the set\n", address);
 }

@@ -13,7 +13,7 @@
 
 size_t av_table_bytes(size_t slot_size, size_t capacity)
 {
-	return capacity * (slot_size + 2 * sizeof(uint32_t) + sizeof(uint16_t));
+	return capacity * (slot_size + 3 * sizeof(uint32_t) + sizeof(uint16_t));
 }
 
 void av_table_lay_out(struct av_table *table, void *memory, size_t capacity)
@@ -21,7 +21,8 @@ void av_table_lay_out(struct av_table *table, void *memory, size_t capacity)
 	table->slots = memory;
 	table->buckets = (uint32_t *)(table->slots + capacity * table->header->slot_size);
 	table->chain = table->buckets + capacity;
-	table->sizes = (uint16_t *)(table->chain + capacity);
+	table->vacancies = table->chain + capacity;
+	table->sizes = (uint16_t *)(table->vacancies + capacity);
 }
 
 void av_table_init(struct av_table *table, size_t address_size)
@@ -55,11 +56,43 @@ void av_table_destroy(struct av_table *table)
 	free(table->slots);
 }
 
-/* A process that died with the mutex leaves at worst one index half inserted, and unused. */
+static void add_vacancy(struct av_table *table, size_t index)
+{
+	size_t place = table->header->vacancy_count++;
+
+	for (; place && table->vacancies[(place - 1) / 2] > index; place = (place - 1) / 2)
+		table->vacancies[place] = table->vacancies[(place - 1) / 2];
+	table->vacancies[place] = (uint32_t)index;
+}
+
+static void fill_lowest_vacancy(struct av_table *table)
+{
+	uint32_t *vacancies = table->vacancies;
+	size_t count = --table->header->vacancy_count, place = 0;
+
+	for (size_t child = 1; child < count; place = child, child = 2 * child + 1) {
+		child += child + 1 < count && vacancies[child + 1] < vacancies[child];
+		if (vacancies[child] > vacancies[count])
+			break;
+		vacancies[place] = vacancies[child];
+	}
+	vacancies[place] = vacancies[count];
+}
+
+/*
+ * A process that died with the mutex leaves at worst one index half inserted, and unused, and the
+ * vacancies half sorted, which are therefore listed again.
+ */
 static void lock(struct av_table *table)
 {
-	if (table->mapped_size && pthread_mutex_lock(&table->header->mutex) == EOWNERDEAD)
-		pthread_mutex_consistent(&table->header->mutex);
+	if (!table->mapped_size || pthread_mutex_lock(&table->header->mutex) != EOWNERDEAD)
+		return;
+	table->header->vacancy_count = 0;
+	for (size_t index = 0; index < table->header->end; index++) {
+		if (!table->sizes[index])
+			add_vacancy(table, index);
+	}
+	pthread_mutex_consistent(&table->header->mutex);
 }
 
 static void unlock(struct av_table *table)
@@ -81,6 +114,7 @@ static void chain_in(struct av_table *table, size_t index)
 	*head = (uint32_t)index + 1;
 }
 
+/* Only a table without vacancies grows. */
 static int grow(struct av_table *table)
 {
 	struct av_table_header *header = table->header;
@@ -122,9 +156,7 @@ static int insert(struct av_table *table, const void *address, size_t size, size
 	struct av_table_header *header = table->header;
 	int error;
 
-	while (header->free < header->end && table->sizes[header->free])
-		header->free++;
-	*index = header->free;
+	*index = header->vacancy_count ? table->vacancies[0] : header->end;
 	error = *index == header->capacity ? grow(table) : 0;
 	if (error)
 		return error;
@@ -135,6 +167,8 @@ static int insert(struct av_table *table, const void *address, size_t size, size
 			return -ENOMEM;
 		((char **)table->slots)[*index] = copy;
 	}
+	if (header->vacancy_count)
+		fill_lowest_vacancy(table);
 	memcpy(slot(table, *index), address, size);
 	header->end = max_size(header->end, *index + 1);
 	table->sizes[*index] = (uint16_t)size;
@@ -177,7 +211,7 @@ bool av_table_remove(struct av_table *table, size_t index)
 		if (table->indirect)
 			free(slot(table, index));
 		table->sizes[index] = 0;
-		table->header->free = min_size(table->header->free, index);
+		add_vacancy(table, index);
 	}
 	unlock(table);
 	return size;

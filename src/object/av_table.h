@@ -20,7 +20,7 @@ struct av_table_header {
 	size_t slot_size;
 	size_t capacity; /* a power of two */
 	size_t end;	 /* no index from here on is in use */
-	size_t free;	 /* every index below this is in use */
+	size_t vacancy_count;
 };
 
 struct av_table {
@@ -28,8 +28,10 @@ struct av_table {
 	struct av_table_header own_header;
 	uint32_t *buckets; /* an index plus one, as in `chain`; 0 ends a chain */
 	uint32_t *chain;
-	uint16_t *sizes; /* 0 for a free index */
-	char *slots;	 /* the address; for strings in a private table, a pointer to it */
+	uint32_t
+		*vacancies; /* the free indexes below `end`: a binary heap, with the lowest first */
+	uint16_t *sizes;    /* 0 for a free index */
+	char *slots;	    /* the address; for strings in a private table, a pointer to it */
 	/* A named table's map_addr, where programs expect to read the fi_addr_t of each entry. */
 	uint64_t *handles;
 	bool indirect;

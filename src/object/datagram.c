@@ -121,6 +121,9 @@ static ssize_t inject(struct fid_ep *fid, const void *buffer, size_t length, fi_
 
 /* Receiving */
 
+/* In a receive's flags: it is in the endpoint's `by_context`. */
+#define CATALOGED (UINT64_C(1) << 61)
+
 static int post(struct datagram *datagram, const struct fi_msg *message, uint64_t flags)
 {
 	struct datagram_receive *receive;
@@ -180,8 +183,10 @@ static ssize_t receive_buffer(struct fid_ep *fid, void *buffer, size_t length, v
 static void finish(struct datagram *datagram, struct datagram_receive *receive,
 		   struct fi_cq_err_entry *result)
 {
-	uint64_t flags = receive->flags;
+	uint64_t flags = receive->flags & ~CATALOGED;
 
+	if (unlikely(receive->flags & CATALOGED))
+		multimap_remove(&datagram->by_context, &receive->by_context);
 	result->op_context = receive->context;
 	result->flags = FI_MSG | FI_RECV;
 	list_remove(&receive->entry);
@@ -217,16 +222,36 @@ void datagram_fail(struct datagram *datagram, struct datagram_receive *receive, 
 	finish(datagram, receive, &result);
 }
 
+static struct datagram_receive *receive_of(struct list *entry)
+{
+	return container_of(entry, struct datagram_receive, entry);
+}
+
+/* Adds the receives posted since the last cancel, so that posting need not. */
+static void update_catalog(struct datagram *datagram)
+{
+	struct list *head = &datagram->posted, *entry = head->previous;
+
+	while (entry != head && !(receive_of(entry)->flags & CATALOGED))
+		entry = entry->previous;
+	for (entry = entry->next; entry != head; entry = entry->next) {
+		struct datagram_receive *receive = receive_of(entry);
+
+		receive->flags |= CATALOGED;
+		multimap_add(&datagram->by_context, &receive->by_context, receive->context);
+	}
+}
+
 void datagram_cancel(struct endpoint *endpoint, void *context)
 {
 	struct datagram *datagram = container_of(endpoint, struct datagram, endpoint);
+	struct multimap_node *node;
 
-	list_for_each(&datagram->posted, struct datagram_receive, receive, entry) {
-		if (receive->context == context) {
-			datagram_fail(datagram, receive, -FI_ECANCELED);
-			return;
-		}
-	}
+	update_catalog(datagram);
+	node = multimap_first(&datagram->by_context, context);
+	if (node)
+		datagram_fail(datagram, container_of(node, struct datagram_receive, by_context),
+			      -FI_ECANCELED);
 }
 
 static struct fi_ops_msg message_ops = {
@@ -257,6 +282,7 @@ int datagram_init(struct datagram *datagram, const struct datagram_ops *ops,
 	datagram->endpoint.handle.fid.msg = &message_ops;
 	datagram->ops = ops;
 	list_init(&datagram->posted);
+	multimap_init(&datagram->by_context);
 	pool_init(&datagram->receives, sizeof(struct datagram_receive));
 	return 0;
 }
@@ -264,4 +290,5 @@ int datagram_init(struct datagram *datagram, const struct datagram_ops *ops,
 void datagram_destroy(struct datagram *datagram)
 {
 	pool_destroy(&datagram->receives);
+	multimap_destroy(&datagram->by_context);
 }

@@ -35,6 +35,7 @@ struct datagram_receive {
 	size_t length;
 	void *context;
 	uint64_t flags;
+	struct multimap_node by_context;
 };
 
 struct datagram_ops {
@@ -48,6 +49,7 @@ struct datagram {
 	struct list posted; /* oldest first; the provider fills them from the front */
 	size_t posted_count;
 	struct pool receives;
+	struct multimap by_context; /* the receives that were posted before the last cancel */
 };
 
 /* As endpoint_init(). The class's destroy calls datagram_destroy(), and its cancel is ours. */

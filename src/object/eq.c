@@ -10,6 +10,7 @@
 
 struct eq_event {
 	struct list entry;
+	struct multimap_node by_fid;
 	uint32_t kind;
 	const struct fid *fid; /* NULL for what the application wrote */
 	struct fi_info *info;  /* ours until the event is read */
@@ -75,6 +76,7 @@ static int add_event(struct eq *eq, const struct eq_event *model, const void *he
 	if (event->info)
 		event->request = ++eq->requests;
 	list_append(place_for(eq, event), &event->entry);
+	multimap_add(&eq->by_fid, &event->by_fid, event->fid);
 	lock_release(&eq->lock);
 	waitable_notify(&eq->wait);
 	return 0;
@@ -103,9 +105,15 @@ int eq_write_error(struct eq *eq, const struct fi_eq_err_entry *error)
 			 error->err_data, error->err_data_size);
 }
 
-static void drop(struct eq_event *event)
+static void unlist(struct eq *eq, struct eq_event *event)
 {
 	list_remove(&event->entry);
+	multimap_remove(&eq->by_fid, &event->by_fid);
+}
+
+static void drop(struct eq *eq, struct eq_event *event)
+{
+	unlist(eq, event);
 	/* Nobody else will ever know of an unread connection request. */
 	if (event->info && event->info->handle && event->info->handle->ops)
 		fi_close(event->info->handle);
@@ -115,11 +123,11 @@ static void drop(struct eq_event *event)
 
 void eq_forget(struct eq *eq, const struct fid *fid)
 {
+	struct multimap_node *node;
+
 	lock_take(&eq->lock);
-	list_for_each_safe(&eq->events, struct eq_event, event, entry) {
-		if (event->fid == fid)
-			drop(event);
-	}
+	while ((node = multimap_first(&eq->by_fid, fid)))
+		drop(eq, container_of(node, struct eq_event, by_fid));
 	lock_release(&eq->lock);
 }
 
@@ -145,7 +153,7 @@ static ssize_t take(struct eq *eq, uint32_t *kind, void *buffer, size_t size, ui
 			*kind = event->kind;
 		if (!(flags & FI_PEEK)) {
 			event->info = NULL;
-			drop(event);
+			drop(eq, event);
 		}
 	}
 	lock_release(&eq->lock);
@@ -176,7 +184,7 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *error, uin
 				event->bytes, event->size, error->prov_errno,
 				eq->last_error ? eq->last_error->bytes : NULL);
 		if (!(flags & FI_PEEK)) {
-			list_remove(&event->entry);
+			unlist(eq, event);
 			free(eq->last_error);
 			eq->last_error = event;
 		}
@@ -259,7 +267,8 @@ static int eq_close(struct fid *fid)
 	if (error)
 		return error;
 	list_for_each_safe(&eq->events, struct eq_event, event, entry)
-		drop(event);
+		drop(eq, event);
+	multimap_destroy(&eq->by_fid);
 	waitable_destroy(&eq->wait);
 	eq->fabric->references--;
 	free(eq->last_error);
@@ -302,6 +311,7 @@ int eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct fid_e
 	eq->fabric = fabric;
 	lock_init(&eq->lock, true);
 	list_init(&eq->events);
+	multimap_init(&eq->by_fid);
 	fabric->references++;
 	*result = &eq->fid;
 	return 0;

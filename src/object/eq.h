@@ -15,6 +15,7 @@ struct eq {
 
 	struct lock lock;
 	struct list events;
+	struct multimap by_fid;	     /* the same events */
 	uint64_t requests;	     /* FI_CONNREQ events, ever */
 	uint64_t settled;	     /* how many of those have their final place in the list */
 	struct eq_event *last_error; /* holds the err_data that the application was last shown */
