@@ -595,7 +595,7 @@ TEST(collective_join_fails_without_a_member, RDM)
 	}
 }
 
-/* Replaces the world's first nodes with new ones at the same addresses. */
+/* Puts new nodes at the addresses of the first ones, before the others can notice the close. */
 static void replace_nodes(struct world *world, size_t count)
 {
 	struct name names[MOST];
@@ -604,8 +604,6 @@ static void replace_nodes(struct world *world, size_t count)
 		names[i] = world->nodes[i]->name;
 	for (size_t i = 0; i < count; i++)
 		close_node(world->nodes[i]);
-	/* A survivor that learns of the close during its next join would fail that join. */
-	idle(50);
 	for (size_t i = 0; i < count; i++) {
 		world->nodes[i] = NODE(.caps = FI_COLLECTIVE, .at = &names[i]);
 		for (size_t other = 0; other < world->count; other++)

@@ -1,8 +1,8 @@
 /*
  * Running plans, and failing together.
  *
- * A message's tag names the group and the member that it is for, and its lowest bits mark an
- * alarm. Its CQ data has a member's number in the upper half: the sender, or for an alarm the
+ * A message's tag names the group and the member that it is for, and its lowest bits are the
+ * flags below. Its CQ data has a member's number in the upper half: the sender, or for an alarm the
  * culprit. The lower half is the call's signature, or for an alarm the error.
  */
 #include "extension/group.h"
@@ -17,8 +17,9 @@
 
 #define ALARM 1
 /*
- * Marks an alarm from a member whose join had succeeded. Nobody listens for those until their own
- * has: a member's replacement starts with the id of the old, broken group, and must not hear of it.
+ * Marks what a member sends once its join has succeeded. Nobody takes that until their own has: a
+ * member's replacement starts with the id of the old, broken group, and must not hear its alarms.
+ * It also keeps a join's message that was sent twice from being taken for data.
  */
 #define AFTER_JOIN 2
 #define TAG_SHIFT 2
@@ -99,7 +100,9 @@ static void landed(struct completion_hook *hook, struct endpoint *endpoint,
 	if (error == -FI_ETRUNC || (!error && (result->flags & FI_RECV) &&
 				    (uint32_t)result->data != current_job(group)->signature))
 		error = -FI_EINVAL;
-	if (error && !group->restarting)
+	flight->must_retry =
+		flight->may_retry && (error == -FI_ECONNRESET || error == -FI_ECONNREFUSED);
+	if (error && !flight->must_retry && !group->restarting)
 		note_failure(group, error, flight->partner);
 	if (--group->flights_pending == 0 || error)
 		wake(group);
@@ -108,25 +111,27 @@ static void landed(struct completion_hook *hook, struct endpoint *endpoint,
 /* Only a connection tells of a death, and one that was lost may have taken messages with it. */
 static void watch_sender(struct group *group, struct peer *peer)
 {
-	if (peer->lost_at > group->started_at)
+	if (group->joined && peer->lost_at > group->joined_at)
 		receive_fail_collective(peer, -FI_ECONNRESET);
 	else
 		peer_connect(peer);
 }
 
-static void launch(struct group *group, const struct job *job, const struct step *step)
+static void launch(struct group *group, const struct job *job, struct flight *flight)
 {
 	const struct lineup *lineup = &group->lineup;
-	struct flight *flight = &group->flights[group->flights_used++];
-	size_t partner = partner_of(group, job, step), pending = group->flights_pending++;
+	const struct step *step = flight->step;
+	size_t partner = flight->partner, pending = group->flights_pending++;
 	bool sends = step->kind == STEP_SEND;
 	struct peer *peer = peer_of(group, partner);
 	struct request request = {
 		.flags = FI_COLLECTIVE | COMPLETE_BY_HOOK |
-			 (sends ? FI_SEND | FI_REMOTE_CQ_DATA : FI_RECV),
+			 (sends ? FI_SEND | FI_REMOTE_CQ_DATA : FI_RECV) |
+			 (sends && job->is_join ? FI_DELIVERY_COMPLETE : 0),
 		.context = &flight->hook,
 		.address = lineup->members[partner].address,
-		.tag = group_tag(group->id, sends ? partner : lineup->self),
+		.tag = group_tag(group->id, sends ? partner : lineup->self) |
+		       (job->is_join ? 0 : AFTER_JOIN),
 		.data = (uint64_t)lineup->self << NUMBER_SHIFT | job->signature,
 		.iov = &(struct iovec){ sends ? (void *)step->from : step->to, step->length },
 		.count = 1,
@@ -134,8 +139,6 @@ static void launch(struct group *group, const struct job *job, const struct step
 	};
 	int error;
 
-	assert(group->flights_used <= PLAN_WINDOW);
-	*flight = (struct flight){ { landed }, group, partner };
 	error = peer ? request_start(group->context, &request) : -FI_EADDRNOTAVAIL;
 	if (error) {
 		group->flights_pending--;
@@ -145,6 +148,46 @@ static void launch(struct group *group, const struct job *job, const struct step
 	}
 }
 
+static void start_step(struct group *group, const struct job *job, const struct step *step)
+{
+	struct flight *flight = &group->flights[group->flights_used++];
+
+	assert(group->flights_used <= PLAN_WINDOW);
+	*flight = (struct flight){ .hook = { landed },
+				   .group = group,
+				   .partner = partner_of(group, job, step),
+				   .step = step,
+				   .may_retry = job->is_join };
+	launch(group, job, flight);
+}
+
+/*
+ * A join may find a connection to a member's predecessor, whose death was not known here yet. So
+ * its sends wait for delivery, and each transfer gets a second try, which makes a new connection.
+ */
+static void retry_flights(struct group *group, const struct job *job)
+{
+	for (size_t i = 0; i < group->flights_used && !group->error; i++) {
+		struct flight *flight = &group->flights[i];
+
+		if (!flight->must_retry)
+			continue;
+		flight->may_retry = flight->must_retry = false;
+		if (flight->step->kind == STEP_SEND)
+			tally_notify(group, flight->partner);
+		launch(group, job, flight);
+	}
+}
+
+static bool must_retry(const struct group *group)
+{
+	for (size_t i = 0; i < group->flights_used; i++) {
+		if (group->flights[i].must_retry)
+			return true;
+	}
+	return false;
+}
+
 /* Takes all the steps that it can. Returns true at the end of the plan. */
 static bool run(struct group *group, struct job *job)
 {
@@ -152,9 +195,11 @@ static bool run(struct group *group, struct job *job)
 		const struct step *step = &job->plan.steps[job->next_step];
 
 		if (step->kind == STEP_SEND || step->kind == STEP_RECEIVE) {
-			launch(group, job, step);
+			start_step(group, job, step);
 			continue;
 		}
+		while (job->is_join && !group->error && must_retry(group))
+			retry_flights(group, job);
 		if (group->flights_pending)
 			return false;
 		group->flights_used = 0;
@@ -315,6 +360,7 @@ static void end_join(struct group *group)
 	struct context *context = group->context;
 
 	group->joined = !group->error;
+	group->joined_at = context->endpoint.worker->clock();
 	tally_end_join(group);
 	/* The listener is posted again, for the alarms of members that have joined too. */
 	if (group->joined)
@@ -388,7 +434,6 @@ void group_start(struct group *group, struct job *join)
 	task_init(&group->task, advance);
 	group->listener.done = heard;
 	group->straggler = LINEUP_NONE;
-	group->started_at = group->context->endpoint.worker->clock();
 	join->is_join = true;
 	group_submit(group, join);
 }

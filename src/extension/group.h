@@ -28,6 +28,9 @@ struct flight {
 	struct completion_hook hook;
 	struct group *group;
 	size_t partner;
+	const struct step *step;
+	bool may_retry;
+	bool must_retry;
 };
 
 struct group {
@@ -35,12 +38,13 @@ struct group {
 	struct context *context;
 	struct lineup lineup;
 	uint64_t id; /* the same at every member */
-	uint64_t started_at;
+	uint64_t joined_at;
 
 	/* The tally's. */
 	struct tally *tally;
 	struct list tally_entry;
 	uint64_t number; /* of the join */
+	bool renumbered;
 
 	struct list jobs; /* the first is running */
 	size_t job_count;

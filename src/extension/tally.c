@@ -21,23 +21,31 @@ static uint64_t notice_tag(const struct tally *tally, size_t member)
 	return group_tag(group_id(tally, UINT64_MAX), member);
 }
 
-static void number_join(struct tally *tally, struct group *group, uint64_t flags)
+static size_t next_member(const struct lineup *lineup)
 {
-	const struct lineup *lineup = &group->lineup;
+	return (lineup->self + 1) % lineup->count;
+}
 
+void tally_notify(struct group *group, size_t member)
+{
+	if (member == next_member(&group->lineup))
+		group_notify(group, member, notice_tag(group->tally, member),
+			     group->number | (group->renumbered ? RENUMBERED : 0));
+}
+
+static void number_join(struct tally *tally, struct group *group, bool renumbered)
+{
 	group->number = tally->joins++;
+	group->renumbered = renumbered;
 	group->id = group_id(tally, group->number);
-	if (lineup->self != LINEUP_NONE && lineup->count > 1) {
-		size_t next = (lineup->self + 1) % lineup->count;
-
-		group_notify(group, next, notice_tag(tally, next), group->number | flags);
-	}
+	if (tally->self != LINEUP_NONE)
+		tally_notify(group, next_member(&group->lineup));
 }
 
 /* Gives `number` to the oldest join that can still succeed, or else to the next. */
 static void catch_up(struct tally *tally, uint64_t number)
 {
-	uint64_t flags = RENUMBERED;
+	bool first = true;
 
 	list_for_each_safe(&tally->joining, struct group, group, tally_entry) {
 		if (group->error)
@@ -49,9 +57,9 @@ static void catch_up(struct tally *tally, uint64_t number)
 		return;
 	tally->joins = number;
 	list_for_each(&tally->joining, struct group, group, tally_entry) {
-		number_join(tally, group, flags);
+		number_join(tally, group, first);
 		group_restart(group);
-		flags = 0;
+		first = false;
 	}
 }
 
@@ -119,7 +127,7 @@ void tally_start_group(struct tally *tally, struct group *group, struct job *joi
 	listen_for_notices(&tally->task);
 	group->tally = tally;
 	list_append(&tally->joining, &group->tally_entry);
-	number_join(tally, group, 0);
+	number_join(tally, group, false);
 	group_start(group, join);
 }
 

@@ -41,6 +41,9 @@ struct tally *tally_new(struct context *context, const struct lineup *lineup);
 /* Numbers the group, and starts it as group_start() does. */
 void tally_start_group(struct tally *tally, struct group *group, struct job *join);
 
+/* Sends the notice of the group's join, if this member is the one that it is for. */
+void tally_notify(struct group *group, size_t member);
+
 /*
  * Whether the group's join must wait. Until the count is confirmed only the oldest join runs, since
  * a later one's number may turn out to be that of another join at the other members.
