@@ -212,7 +212,7 @@ TEST(setup_waits_for_descriptors_past_the_handshake_limit, RDM)
 	leave();
 }
 
-/* On lnx the network would take these connections at once, and keep them for good. */
+/* The wait outlasts the grace period. On lnx the network would take the connections at once. */
 TEST(setup_waits_for_a_full_backlog, RDM)
 {
 	struct operation *sends[6];
@@ -226,6 +226,7 @@ TEST(setup_waits_for_a_full_backlog, RDM)
 	backlog = fopen("/proc/sys/net/core/somaxconn", "we");
 	if (!backlog || fputs("1", backlog) < 0 || fclose(backlog))
 		skip("cannot set somaxconn: %s", strerror(errno));
+	set_number("FI_WEFT_CONNECT_TIMEOUT_MS", 20);
 	receiver = NODE(.caps = FI_TAGGED);
 	receiver->paused = true;
 	for (size_t i = 0; i < COUNT(sends); i++)
