@@ -190,6 +190,17 @@ void link_channel_down(struct channel *channel, int error)
 	end_of(channel)->error = error;
 }
 
+void link_channel_interrupted(struct channel *channel, int error)
+{
+	end_of(channel)->parked = !error;
+	if (error)
+		link_channel_down(channel, error);
+}
+
+void link_note_descriptor(struct link *link, int fd)
+{
+}
+
 void link_transfer_done(struct channel *channel, struct transfer *transfer)
 {
 	struct end *end = end_of(channel);

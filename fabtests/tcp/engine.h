@@ -17,6 +17,7 @@ struct end {
 	uint64_t sent;
 	uint64_t received;
 	bool refused;
+	bool parked;
 	int error; /* once the channel is down */
 
 	struct transfer transfers[END_TRANSFERS];

@@ -60,7 +60,9 @@ static void exchange(struct end *near, struct end *far, size_t largest, uint64_t
 	end_send(far, count);
 	world_until(near->received == far->goal && far->received == near->goal &&
 		    near->returned == near->lent && far->returned == far->lent);
-	assert_null(tcp_channel(near->channel)->output);
+	/* An idle channel keeps no more than its last reports. */
+	world_until(tcp_channel(near->channel)->output.confirmed >=
+		    tcp_channel(near->channel)->promised);
 }
 
 static void frames_cross_in_order(void **state)
@@ -240,7 +242,7 @@ static void after_large_messages_only_a_long_burst_waits(void **state)
 	for (size_t i = 0; i < 4; i++) {
 		size_t size;
 
-		post_frame(world.accepted, i, 0, length);
+		post_frame(world.accepted, i, FRAME_WANTS_ACK, length);
 		size = sizeof(struct tcp_header) + length +
 		       tcp_padding(world.accepted->transfers[i].control);
 		assert_int_equal(recv(fd, input, size, MSG_WAITALL), size);
@@ -254,7 +256,7 @@ static void after_large_messages_only_a_long_burst_waits(void **state)
 	expect_frames(fd, 1);
 	for (size_t i = 0; i < 4; i++) {
 		assert_false(readable(fd, 0));
-		post_frame(world.accepted, i, FRAME_MAY_WAIT, 4 * length);
+		post_frame(world.accepted, 4 + i, FRAME_MAY_WAIT, 4 * length);
 	}
 	assert_true(readable(fd, 10000));
 	close(fd);
@@ -275,6 +277,7 @@ static void a_payload_keeps_its_place_in_a_cache_line(void **state)
 		char stream[4 * CACHE_LINE];
 		ssize_t start;
 
+		world_pass();
 		assert_int_equal(channel->ops->post(channel, &frame), 0);
 		assert_true(readable(fd, 10000));
 		start = recv(fd, stream, sizeof(stream), 0) - CACHE_LINE;
@@ -432,7 +435,7 @@ static void input_outlives_a_failed_send(void **state)
 	while (!end->channel->ops->send(end->channel, 0, 0, 0, NULL, 0))
 		continue;
 	world_until(end->error);
-	assert_int_equal(end->error, -FI_ECONNRESET);
+	assert_int_equal(end->error, -FI_ESHUTDOWN);
 	assert_int_equal(end->received, 1);
 }
 
@@ -528,7 +531,7 @@ static void silence_is_fatal_but_slowness_is_not(void **state)
 	end_send(stalled, 100000);
 	sleep_through(2 * SHORT_TIMEOUT, NULL);
 	assert_int_equal(idle->error | sending->error | stalled->error, 0);
-	assert_false(stalled->channel->ops->drained(stalled->channel));
+	assert_true(stalled->returned < stalled->lent);
 
 	assert_true(rig_ip("link set lo down"));
 	end_send(sending, 1);

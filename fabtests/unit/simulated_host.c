@@ -211,7 +211,7 @@ void host_close(int number)
 void host_kill(int host)
 {
 	sim_kill((uint32_t)host + 1);
-	cluster.hosts[host].settings->linger = 0;
+	cluster.hosts[host].settings->linger = cluster.hosts[host].settings->delivery_linger = 0;
 	host_close(host);
 }
 
@@ -347,6 +347,8 @@ void raw_greet(enum fi_ep_type type, uint32_t name)
 				    .endpoint_type = htole16((uint16_t)type) };
 	char payload[sizeof(hello) + sizeof(name)];
 
+	for (size_t i = 0; i < sizeof(hello.token); i++)
+		hello.token.bytes[i] = (uint8_t)sim_random(256);
 	memcpy(payload, &hello, sizeof(hello));
 	memcpy(payload + sizeof(hello), &name, sizeof(name));
 	sim_raw_frame(OP_HELLO, WIRE_MAGIC, WIRE_VERSION, payload, sizeof(payload));

@@ -1,6 +1,7 @@
 /* The simulated link. The streams carry frames as TCP does, so that a test can write any bytes. */
 #include "simulated_link.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,6 +24,7 @@ struct sim_link {
 struct stream {
 	char *bytes;
 	size_t start, visible, end, size;
+	uint64_t total; /* ever added, and not lost */
 };
 
 struct sim_end {
@@ -36,6 +38,13 @@ struct sim_end {
 	bool refused;
 	bool ended;
 	bool in_upcall;
+	bool accepted;
+	bool parked;
+	bool awaits_resumption; /* by the other end, which then has `replay_from` and on sent */
+	int failure;		/* of connecting */
+	uint64_t replay_from;
+	uint64_t delivered;   /* of its output, when it was disconnected */
+	struct stream output; /* all that it has ever written */
 	struct stream input;
 	struct sink *sink;
 	size_t padding; /* still to come, of the frame that has the sink */
@@ -50,6 +59,9 @@ struct exposure {
 	uint64_t key;
 	bool writable;
 };
+
+/* The keys of exposures that were revoked. */
+static struct stream revoked;
 
 struct simulation sim;
 static struct list links = { &links, &links };
@@ -68,6 +80,8 @@ void sim_reset(uint64_t seed)
 {
 	require(list_empty(&links) && list_empty(&ends) && list_empty(&exposures));
 	raw_is_dead = false;
+	free(revoked.bytes);
+	revoked = (struct stream){ 0 };
 	sim = (struct simulation){ .seed = seed,
 				   .random = seed,
 				   .now = SECOND,
@@ -102,6 +116,7 @@ void sim_choose_weather(void)
 	weather->refusals = sim_chance(50) ? sim_random(40) : 0;
 	weather->lending = 50 * sim_random(3);
 	weather->padding = 25 * sim_random(5);
+	weather->resumes = weather->bulk_size == SIZE_MAX && sim_chance(70);
 }
 
 static struct sim_end *end_of(struct channel *channel)
@@ -124,8 +139,29 @@ static char *extend(struct stream *stream, size_t length)
 		require(stream->bytes);
 	}
 	stream->end += length;
+	stream->total += length;
 	sim.events++;
 	return stream->bytes + stream->end - length;
+}
+
+static uint64_t arrived(const struct stream *stream)
+{
+	return stream->total - (stream->end - stream->visible);
+}
+
+static void drop_unseen(struct stream *stream)
+{
+	stream->total = arrived(stream);
+	stream->end = stream->visible;
+}
+
+/* Records the bytes that an end has just added to the other's input. */
+static void record(struct sim_end *end)
+{
+	const struct stream *input = &end->other->input;
+	size_t length = input->total - end->output.total;
+
+	copy_bytes(extend(&end->output, length), input->bytes + input->end - length, length);
 }
 
 static size_t padding_of(uint64_t control)
@@ -163,6 +199,7 @@ static void flush(struct task *task)
 
 static void flush_unless_hinted(struct sim_end *end, uint64_t control)
 {
+	record(end);
 	if (control & FRAME_MAY_WAIT)
 		task_schedule(end->link->base.worker, &end->flush);
 	else
@@ -171,7 +208,7 @@ static void flush_unless_hinted(struct sim_end *end, uint64_t control)
 
 static bool is_full(const struct sim_end *end)
 {
-	return !end->other ||
+	return !end->other || end->awaits_resumption ||
 	       end->other->input.end - end->other->input.start >= sim.weather.capacity;
 }
 
@@ -181,7 +218,8 @@ static bool takes_frame(struct sim_end *end, uint64_t control, bool queues)
 		    (!sim_chance(sim.weather.refusals));
 
 	/* As a link with fixed buffers must, it keeps room for the last frame. */
-	if (end->base.state.parting && end->other && list_empty(&end->transfers))
+	if (end->base.state.parting && end->other && !end->awaits_resumption &&
+	    list_empty(&end->transfers))
 		room = true;
 	end->refused |= !room;
 	sim.frames[frame_opcode(control)] += room;
@@ -236,23 +274,97 @@ static int post_frame(struct channel *channel, struct transfer *transfer)
 	return LINK_PENDING;
 }
 
-static bool drained(struct channel *channel)
+static bool delivered(struct channel *channel)
 {
 	struct sim_end *end = end_of(channel);
 
-	return list_empty(&end->transfers) && list_empty(&end->flush.entry);
+	if (!end->other || end->awaits_resumption)
+		return end->delivered == end->output.total;
+	return list_empty(&end->flush.entry);
 }
 
-/* Parts two ends. What the other has not seen of this one's output is lost. */
+static bool drained(struct channel *channel)
+{
+	return list_empty(&end_of(channel)->transfers) && delivered(channel);
+}
+
+static void part_from(struct sim_end *end, struct sim_end *other)
+{
+	/* In the middle of a resumption, the other end is still the fresh channel. */
+	if (!end->awaits_resumption)
+		end->delivered = arrived(&other->input);
+	drop_unseen(&other->input);
+	end->other = NULL;
+}
+
+/* Parts two ends. What either has not seen of the other's output is lost. */
 static void disconnect(struct sim_end *end)
 {
-	if (end->other) {
-		end->other->input.end = end->other->input.visible;
-		end->other->other = NULL;
+	struct sim_end *other = end->other;
+
+	if (other) {
+		part_from(end, other);
+		part_from(other, end);
 	}
-	end->other = NULL;
 	end->connecting = false;
 	sim.events++;
+}
+
+static uint64_t position(struct channel *channel)
+{
+	return arrived(&end_of(channel)->input);
+}
+
+static void replay(struct sim_end *end)
+{
+	struct stream *input = &end->other->input;
+	size_t length = end->output.total - end->replay_from;
+
+	require(input->total == end->replay_from);
+	copy_bytes(extend(input, length), end->output.bytes + end->replay_from, length);
+	input->visible = input->end;
+	end->awaits_resumption = false;
+}
+
+static int resume(struct channel *channel, struct channel *fresh_channel, uint64_t from)
+{
+	struct sim_end *end = end_of(channel), *fresh = end_of(fresh_channel);
+
+	require(end->ended && !end->other && fresh->in_upcall);
+	if (!fresh->other)
+		return -FI_ECONNRESET;
+	if (from > end->output.total)
+		return -FI_EPROTO;
+	end->other = fresh->other;
+	end->other->other = end;
+	fresh->other = NULL;
+	end->ended = end->parked = false;
+	end->replay_from = from;
+	end->awaits_resumption = true;
+	sim.resumptions++;
+	sim.events++;
+	if (!fresh->accepted && end->other->awaits_resumption) {
+		replay(end);
+		replay(end->other);
+	}
+	return 0;
+}
+
+static void cut(struct channel *channel)
+{
+	disconnect(end_of(channel));
+}
+
+static bool park(struct channel *channel)
+{
+	struct sim_end *end = end_of(channel);
+
+	if (!end->other || end->awaits_resumption || end->refused || !drained(channel))
+		return false;
+	end->parked = end->other->parked = true;
+	sim.parkings++;
+	disconnect(end);
+	return true;
 }
 
 static void free_end(struct sim_end *end)
@@ -261,6 +373,7 @@ static void free_end(struct sim_end *end)
 	task_cancel(&end->flush);
 	list_remove(&end->entry);
 	free(end->input.bytes);
+	free(end->output.bytes);
 	free(end);
 }
 
@@ -301,12 +414,31 @@ static void conceal(struct link *link, void *handle)
 	free(handle);
 }
 
+static bool revoke_exposure(struct channel *channel, void *handle)
+{
+	const struct exposure *exposure = handle;
+
+	memcpy(extend(&revoked, sizeof(exposure->key)), &exposure->key, sizeof(exposure->key));
+	return true;
+}
+
+static bool is_revoked(uint64_t key)
+{
+	for (size_t at = 0; at < revoked.end; at += sizeof(key)) {
+		if (!memcmp(revoked.bytes + at, &key, sizeof(key)))
+			return true;
+	}
+	return false;
+}
+
 static int copy_bulk(struct sim_end *end, const struct bulk *bulk, bool put)
 {
 	require(bulk->length == iov_length(bulk->iov, bulk->count));
 	sim.events++;
 	if (!end->other || end->remote == SIM_RAW_ADDRESS)
 		return -FI_ECONNRESET;
+	if (is_revoked(bulk->remote.key))
+		return -FI_EPERM;
 	list_for_each(&exposures, struct exposure, exposure, entry) {
 		if (exposure->key != bulk->remote.key)
 			continue;
@@ -348,9 +480,10 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 	static const struct channel_ops plain = { .send = send_frame,
 						  .post = post_frame,
 						  .drained = drained,
+						  .delivered = delivered,
 						  .close = close_channel,
 						  .describe = describe };
-	static struct channel_ops with_bulk;
+	static struct channel_ops with_bulk, resumable;
 	struct sim_end *end = calloc(1, sizeof(*end));
 
 	require(end);
@@ -359,6 +492,12 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 	with_bulk.conceal = conceal;
 	with_bulk.get = get;
 	with_bulk.put = put;
+	with_bulk.revoke = revoke_exposure;
+	resumable = plain;
+	resumable.position = position;
+	resumable.resume = resume;
+	resumable.cut = cut;
+	resumable.park = park;
 	end->base =
 		(struct channel){ .ops = sim.weather.bulk_size == SIZE_MAX ? &plain : &with_bulk,
 				  .link = link ? &link->base : NULL,
@@ -367,6 +506,8 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 				  .gather_size = sim.weather.gather_size,
 				  .eager_size = sim.weather.eager_size,
 				  .bulk_size = sim.weather.bulk_size };
+	if (sim.weather.resumes)
+		end->base.ops = &resumable;
 	end->link = link;
 	end->remote = remote;
 	list_init(&end->transfers);
@@ -382,18 +523,22 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 static void reach(struct sim_end *end, uint32_t from)
 {
 	end->connecting = false;
+	if (end->remote == sim.unreachable || from == sim.unreachable) {
+		end->failure = -FI_ETIMEDOUT;
+		return;
+	}
 	if (end->remote == SIM_RAW_ADDRESS && !sim.raw && !raw_is_dead)
 		end->other = sim.raw = new_end(NULL, from);
 	list_for_each(&links, struct sim_link, link, entry) {
 		if (link->address == end->remote && link->listens && !link->dead) {
 			end->other = new_end(link, from);
-			end->other->unaccepted = true;
+			end->other->unaccepted = end->other->accepted = true;
 		}
 	}
 	if (end->other)
 		end->other->other = end;
 	else
-		end->remote = 0;
+		end->failure = -FI_ECONNREFUSED;
 }
 
 /* Often leaves some: a peek makes a pass before it looks, and could never meet the frame open. */
@@ -458,7 +603,10 @@ static void finish_bulk(struct sim_end *end, struct list *copies, bool put)
 	if (list_empty(copies))
 		return;
 	list_remove(&bulk->link_entry);
-	link_bulk_done(&end->base, bulk, copy_bulk(end, bulk, put));
+	if (is_revoked(bulk->remote.key))
+		link_bulk_declined(&end->base, bulk);
+	else
+		link_bulk_done(&end->base, bulk, copy_bulk(end, bulk, put));
 }
 
 static void take_turn(struct sim_end *end)
@@ -491,7 +639,10 @@ static void take_turn(struct sim_end *end)
 		end->ended = true;
 		sim.lost_paddings += end->padding != 0;
 		sim.events++;
-		link_channel_down(&end->base, end->remote ? -FI_ECONNRESET : -FI_ECONNREFUSED);
+		if (end->failure || !end->base.ops->resume)
+			link_channel_down(&end->base, end->failure ? end->failure : -FI_ECONNRESET);
+		else
+			link_channel_interrupted(&end->base, end->parked ? 0 : -FI_ECONNRESET);
 	}
 }
 
@@ -534,7 +685,7 @@ static int connect_channel(struct link *base, const void *address, struct channe
 	end->connecting = true;
 	if (sim.weather.instant)
 		reach(end, link->address);
-	if (!end->remote) {
+	if (end->failure == -FI_ECONNREFUSED) {
 		free_end(end);
 		return -FI_ECONNREFUSED;
 	}
@@ -599,10 +750,21 @@ void sim_cut(uint32_t one, uint32_t other)
 	list_for_each(&ends, struct sim_end, end, entry) {
 		if (!end->link || end->link->address != one || (other && end->remote != other))
 			continue;
-		if (end->other)
+		/* What a host has acknowledged is delivered, so a connection loses a tail only
+		 * once. */
+		if (end->other) {
 			lose_tail(&end->other->input);
-		lose_tail(&end->input);
+			lose_tail(&end->input);
+		}
 		disconnect(end);
+	}
+}
+
+void sim_run_short_of_descriptors(uint32_t address)
+{
+	list_for_each(&links, struct sim_link, link, entry) {
+		if (link->address == address && link->base.port)
+			link_note_descriptor(&link->base, -EMFILE);
 	}
 }
 
@@ -686,7 +848,9 @@ static uint64_t read_clock(void)
 }
 
 static struct fi_provider provider = { .name = "sim" };
-static const struct address_ops addresses = { address_size, canonical, NULL, print };
+static const struct address_ops addresses = { .size = address_size,
+					      .canonical = canonical,
+					      .print = print };
 
 const struct transport sim_transport = { .provider = &provider,
 					 .addresses = &addresses,

@@ -23,6 +23,7 @@ struct weather {
 	size_t eager_size; /* of new channels, as are the next three */
 	size_t bulk_size;  /* SIZE_MAX: the link has no bulk copies */
 	size_t gather_size;
+	bool resumes;	       /* new channels outlive their connections, and have no bulk copies */
 	bool instant;	       /* connecting takes no turn, as in shared memory */
 	unsigned int stalls;   /* a channel misses its turn */
 	unsigned int refusals; /* of a frame, an exposure or a bulk copy, for no reason */
@@ -41,6 +42,9 @@ struct simulation {
 	size_t channels; /* that engines have, now */
 	size_t exposures;
 	size_t bulk_copies;
+	size_t resumptions; /* of one end */
+	size_t parkings;
+	uint32_t unreachable; /* connecting to or from this address meets silence */
 	size_t padded_frames; /* whose headers have been delivered */
 	size_t lost_paddings; /* of those, how many never ended because their channel went down */
 	size_t frames[32];    /* accepted so far, by opcode */
@@ -59,7 +63,9 @@ bool sim_chance(unsigned int percent);
 
 /* Breaks the connections between two addresses. Some of what is in flight is lost. */
 void sim_cut(uint32_t one, uint32_t other);
-/* The same for all of an address's connections, and it makes and takes no more. */
+/* Has the engine at an address park the channels that are idle. */
+void sim_run_short_of_descriptors(uint32_t address);
+/* Breaks all of an address's connections, and it makes and takes no more. */
 void sim_kill(uint32_t address);
 
 /* Opens sim.raw to an address that listens. */

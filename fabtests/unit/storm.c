@@ -2,6 +2,7 @@
  * Random traffic among three hosts in random weather, held against a model. Every operation must
  * complete exactly once. Between two hosts that no fault has touched, every one must also succeed,
  * every message must arrive once and in order, and RMA must act as if it ran one call at a time.
+ * Where the link can resume, a cut or a parked connection between live hosts touches neither.
  *
  * usage: storm [FIRST_SEED [SEEDS]]
  */
@@ -26,12 +27,15 @@ enum fault {
 	FAULT_CUT = 1,
 	FAULT_KILL = 2,
 	FAULT_CLOSE = 4,
+	FAULT_CANCEL = 8, /* of a send or an access, whatever its stage */
+	MUST_RESUME = 16,
 };
 
 struct record {
 	struct job *job;
 	uint64_t tag;
 	bool refused; /* it has a wrong key */
+	bool cancelled;
 	const struct job *receiver;
 	const void *place;
 	char *expected;
@@ -39,7 +43,8 @@ struct record {
 
 static struct model {
 	struct record records[JOB_LIMIT];
-	bool touched[HOSTS][HOSTS]; /* by a fault */
+	bool touched[HOSTS][HOSTS];   /* by a fault */
+	bool disturbed[HOSTS][HOSTS]; /* by a cancelled access, from one to the other */
 	size_t remote_events[HOSTS];
 	char windows[HOSTS][HOSTS][WINDOW];
 } model;
@@ -90,11 +95,14 @@ static void observe(struct job *job)
 	int error = job->result.err;
 
 	if (!(job->flags & FI_RECV)) {
-		require(error == (record->refused ? FI_EACCES : 0) || (error && touched(job)));
-		if (record->expected && !touched(job))
+		require(error == (record->refused ? FI_EACCES : 0) || (error && touched(job)) ||
+			(error == FI_ECANCELED && record->cancelled));
+		if (record->expected && !touched(job) && !model.disturbed[job->host][job->peer])
 			require(!memcmp(job->buffer, record->expected, job->size));
 	} else if (!error || error == FI_ETRUNC) {
 		check_arrival(job);
+	} else if (error == FI_EREMOTEIO) {
+		require(model.records[job->result.data % JOB_LIMIT].cancelled);
 	} else {
 		require(error == (job->flags & FI_PEEK ? FI_ENOMSG : FI_ECANCELED) || touched(job));
 	}
@@ -198,12 +206,34 @@ static void touch(int one, int other)
 	model.touched[one][other] = model.touched[other][one] = true;
 }
 
+static void cancel_request(int host)
+{
+	list_for_each(&cluster.jobs, struct job, job, entry) {
+		if (job->host != host || job->done || (job->flags & FI_RECV) || sim_chance(60))
+			continue;
+		model.records[job->number].cancelled = true;
+		if (!(job->flags & FI_SEND))
+			model.disturbed[host][job->peer] = true;
+		/* Memory that a peer may write to comes back only with the channel's end. */
+		if ((job->flags & FI_READ) && job->size >= sim.weather.bulk_size)
+			touch(host, (int)job->peer);
+		require(!fi_cancel(&cluster.hosts[host].ep->fid, job));
+		host_poll(host);
+		require(job->done);
+		return;
+	}
+}
+
 static void strike(int host, int other, unsigned int faults)
 {
-	unsigned int fault = faults & 1U << sim_random(3);
+	unsigned int fault = faults & (faults & MUST_RESUME ? FAULT_CUT : 1U << sim_random(3));
 
-	if (fault == FAULT_CUT) {
-		touch(host, other);
+	if (fault == FAULT_CUT && sim.weather.resumes && sim_chance(25)) {
+		sim_run_short_of_descriptors(host + 1);
+		cluster_wait(300 * MILLISECOND);
+	} else if (fault == FAULT_CUT) {
+		if (!sim.weather.resumes)
+			touch(host, other);
 		sim_cut(host + 1, other + 1);
 	} else if (fault) {
 		for (int peer = 0; peer < HOSTS; peer++)
@@ -233,8 +263,10 @@ static void act(unsigned int faults)
 		access_window(host, other);
 	} else if (choice < 65) {
 		follow_up(model.records[sim_random(cluster.job_count + 1)].job, true);
-	} else if (choice < 67) {
+	} else if (choice < (faults & MUST_RESUME ? 73 : 67)) {
 		strike(host, other, faults);
+	} else if (choice < 78 && (faults & FAULT_CANCEL)) {
+		cancel_request(host);
 	} else {
 		for (uint64_t passes = 1 + sim_random(8); passes--;)
 			host_poll(host);
@@ -250,7 +282,7 @@ static void receive_the_rest(void)
 		more = false;
 		list_for_each(&cluster.jobs, struct job, job, entry)
 			follow_up(job, false);
-		cluster_settle();
+		cluster_wait(sim.weather.resumes ? 50 * MILLISECOND : 0);
 		for (int host = 0; host < HOSTS; host++) {
 			if (!cluster.hosts[host].ep || (last[host] && !last[host]->done))
 				continue;
@@ -271,7 +303,7 @@ static void check_messages(unsigned int faults)
 
 		if (!job || !(job->flags & FI_SEND))
 			continue;
-		require(sent->receiver || touched(job));
+		require(sent->receiver || touched(job) || (sent->cancelled && job->result.err));
 		/* A peer that lives on has all that it acknowledged. */
 		if (faults == FAULT_CUT && (job->flags & FI_DELIVERY_COMPLETE))
 			require(sent->receiver || job->result.err);
@@ -291,10 +323,11 @@ static void check_regions(void)
 		bool whole = true;
 
 		for (int from = 0; from < HOSTS; from++) {
-			whole = whole && !model.touched[from][target];
-			require(model.touched[from][target] ||
-				!memcmp(host->region + from * WINDOW, model.windows[from][target],
-					WINDOW));
+			bool touched = model.touched[from][target] || model.disturbed[from][target];
+
+			whole = whole && !touched;
+			require(touched || !memcmp(host->region + from * WINDOW,
+						   model.windows[from][target], WINDOW));
 		}
 		require(!whole || (host->remote_events == model.remote_events[target] &&
 				   !host->inject_errors));
@@ -316,7 +349,7 @@ static void check_recovery(void)
 			job_receive(to, from, TAGS, 0, 100, 0);
 		}
 	}
-	cluster_settle();
+	cluster_wait(sim.weather.resumes ? 50 * MILLISECOND : 0);
 }
 
 static void check_all_done(void)
@@ -333,11 +366,17 @@ static void check_all_done(void)
 
 static void run(unsigned int faults)
 {
+	size_t resumptions = 0, parkings = 0, aborts = 0, recalls = 0;
+
 	for (uint64_t seed = first_seed; seed < first_seed + seeds; seed++) {
 		memset(&model, 0, sizeof(model));
 		cluster_start(seed, HOSTS * WINDOW);
 		cluster.observe = observe;
 		sim_choose_weather();
+		if (faults & MUST_RESUME) {
+			sim.weather.resumes = true;
+			sim.weather.bulk_size = SIZE_MAX;
+		}
 		for (int host = 0; host < HOSTS; host++)
 			open_host(host);
 		for (int i = 0; i < ACTIONS; i++)
@@ -356,8 +395,14 @@ static void run(unsigned int faults)
 		require(sim.channels == HOSTS * (HOSTS + 1));
 		for (size_t i = 0; i < cluster.job_count; i++)
 			free(model.records[i].expected);
+		resumptions += sim.resumptions;
+		parkings += sim.parkings;
+		aborts += sim.frames[OP_ABORT];
+		recalls += sim.frames[OP_RECALL];
 		cluster_stop();
 	}
+	require(!(faults & MUST_RESUME) || seeds < 10 || (resumptions > seeds && parkings));
+	require(!(faults & FAULT_CANCEL) || seeds < 100 || (aborts && recalls));
 }
 
 static void weather_alone_changes_nothing(void **state)
@@ -370,6 +415,17 @@ static void broken_connections_fail_only_their_own_operations(void **state)
 	run(FAULT_CUT);
 }
 
+static void cuts_between_live_hosts_lose_nothing(void **state)
+{
+	run(FAULT_CUT | MUST_RESUME);
+}
+
+static void cancelled_operations_end_at_once_and_spoil_no_other(void **state)
+{
+	run(FAULT_CANCEL);
+	run(FAULT_CANCEL | FAULT_CUT | MUST_RESUME);
+}
+
 static void hosts_die_close_and_come_back(void **state)
 {
 	run(FAULT_CUT | FAULT_KILL | FAULT_CLOSE);
@@ -380,6 +436,8 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(weather_alone_changes_nothing),
 		cmocka_unit_test(broken_connections_fail_only_their_own_operations),
+		cmocka_unit_test(cuts_between_live_hosts_lose_nothing),
+		cmocka_unit_test(cancelled_operations_end_at_once_and_spoil_no_other),
 		cmocka_unit_test(hosts_die_close_and_come_back),
 	};
 

@@ -48,7 +48,9 @@ static int print(uint32_t format, const void *address, char *text, size_t size)
 	return snprintf(text, size, "%s", (const char *)address);
 }
 
-const struct address_ops shm_addresses = { address_size, canonical, resolve, print };
+const struct address_ops shm_addresses = {
+	.size = address_size, .canonical = canonical, .resolve = resolve, .print = print
+};
 
 /* Process ids repeat, over time and between containers. */
 static unsigned int random_suffix(void)

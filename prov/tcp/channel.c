@@ -1,6 +1,6 @@
 /*
  * A channel's life, from its socket to its close. Whatever ends it, it is first broken, then read
- * to the end from its task, and only then reported down.
+ * to the end from its task, and only then reported as interrupted.
  */
 #include "tcp/channel.h"
 
@@ -25,7 +25,8 @@ void tcp_channel_break(struct tcp_channel *channel, int error)
 	if (channel->phase >= TCP_PHASE_BROKEN)
 		return;
 	channel->phase = TCP_PHASE_BROKEN;
-	channel->error = error == -EPIPE ? -FI_ECONNRESET : error;
+	channel->error = error == -EPIPE ? -FI_ESHUTDOWN : error;
+	timer_stop(&channel->timer);
 	tcp_hub_forget(channel);
 	task_schedule(channel->hub->worker, &channel->task);
 }
@@ -50,36 +51,29 @@ static void run_task(struct task *task)
 	}
 	tcp_settle(channel);
 	/* One that broke just now has scheduled the task again, to be read first. */
-	if (channel->phase == TCP_PHASE_BROKEN && list_empty(&task->entry)) {
-		channel->phase = TCP_PHASE_DOWN;
-		link_channel_down(&channel->base, channel->error);
-	}
+	if (channel->phase == TCP_PHASE_BROKEN && list_empty(&task->entry))
+		tcp_lose_socket(channel);
 }
 
-static void finish_connecting(struct tcp_channel *channel, uint32_t events)
+static void timer_expired(struct timer *timer)
 {
-	int error = 0;
-	socklen_t size = sizeof(error);
+	struct tcp_channel *channel = container_of(timer, struct tcp_channel, timer);
 
-	if (getsockopt(channel->watch.fd, SOL_SOCKET, SO_ERROR, &error, &size))
-		error = errno;
-	/* The listener has tired of waiting. While nothing is sent, the engine can try again. */
-	if (!error && (events & EPOLLRDHUP))
-		error = ECONNRESET;
-	if (error)
-		tcp_channel_break(channel, -error);
+	if (channel->phase <= TCP_PHASE_KNOCKING)
+		tcp_connecting_expired(channel);
 	else
-		tcp_channel_set_phase(channel, TCP_PHASE_OPEN);
+		tcp_recheck(channel);
 }
 
 static void socket_ready(struct watch *watch, uint32_t events)
 {
 	struct tcp_channel *channel = container_of(watch, struct tcp_channel, watch);
 
-	if (channel->phase == TCP_PHASE_CONNECTING) {
-		finish_connecting(channel, events);
+	if (channel->phase <= TCP_PHASE_KNOCKING) {
+		tcp_finish_connecting(channel, events);
 	} else {
-		if ((events & EPOLLOUT) && channel->phase == TCP_PHASE_BLOCKED)
+		if (channel->phase == TCP_PHASE_RESUMING ||
+		    ((events & EPOLLOUT) && channel->phase == TCP_PHASE_BLOCKED))
 			tcp_channel_set_phase(channel, TCP_PHASE_OPEN);
 		if (events & ~EPOLLOUT)
 			tcp_hub_read(channel);
@@ -92,12 +86,14 @@ int tcp_channel_attach(struct tcp_channel *channel, struct tcp_hub *hub)
 	int error;
 
 	channel->hub = hub;
+	channel->output.spares = &hub->spares;
 	error = tcp_hub_watch(channel);
 	if (error) {
 		channel->hub = NULL;
 		return error;
 	}
-	tcp_keep_alive(channel);
+	if (channel->phase != TCP_PHASE_DOWN)
+		tcp_keep_alive(channel);
 	if (channel->phase == TCP_PHASE_BROKEN || tcp_has_output(channel))
 		task_schedule(hub->worker, &channel->task);
 	return 0;
@@ -109,6 +105,7 @@ void tcp_channel_detach(struct tcp_channel *channel)
 		return;
 	tcp_hub_forget(channel);
 	task_cancel(&channel->task);
+	timer_stop(&channel->timer);
 	channel->hub = NULL;
 }
 
@@ -116,6 +113,8 @@ static void close_channel(struct channel *base)
 {
 	struct tcp_channel *channel = tcp_channel(base);
 
+	if (channel->phase < TCP_PHASE_BROKEN)
+		tcp_prepare_to_close(channel);
 	tcp_channel_detach(channel);
 	/*
 	 * Closing over unread input would reset the connection, and drop our own unsent data. The
@@ -125,7 +124,7 @@ static void close_channel(struct channel *base)
 		syscall(SYS_recvfrom, channel->watch.fd, NULL, (size_t)INT_MAX, MSG_TRUNC, NULL,
 			NULL);
 	descriptor_close(channel->watch.fd);
-	free(channel->output);
+	tcp_output_destroy(&channel->output);
 	free(channel);
 }
 
@@ -137,12 +136,26 @@ static int describe(struct channel *base, char *text, size_t size)
 			inet_text(&channel->remote).text);
 }
 
+static size_t remote_address(struct channel *base, void *address)
+{
+	const union inet_address *remote = &tcp_channel(base)->remote;
+
+	memcpy(address, remote, inet_size(remote));
+	return inet_size(remote);
+}
+
 static const struct channel_ops channel_ops = {
 	.send = tcp_send,
 	.post = tcp_post,
 	.drained = tcp_drained,
+	.delivered = tcp_drained,
 	.close = close_channel,
 	.describe = describe,
+	.remote_address = remote_address,
+	.park = tcp_park,
+	.position = tcp_position,
+	.resume = tcp_resume,
+	.cut = tcp_cut,
 };
 
 struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase phase,
@@ -161,10 +174,15 @@ struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase ph
 	channel->watch.fd = fd;
 	channel->watch.ready = socket_ready;
 	channel->phase = phase;
-	channel->remote = *remote;
+	channel->accepted = phase == TCP_PHASE_OPEN;
+	channel->window.established = true;
+	/* The kernel counts the SYN of the side that connects as an acknowledged byte. */
+	channel->window.origin = channel->accepted ? 0 : UINT64_MAX;
+	inet_import(&channel->remote, remote, sizeof(*remote));
 	task_init(&channel->task, run_task);
-	list_init(&channel->transfers);
-	list_init(&channel->written);
+	timer_init(&channel->timer, timer_expired);
+	tcp_output_init(&channel->output);
+	list_init(&channel->owing_entry);
 	list_init(&channel->unconfirmed_entry);
 	inet_socket_name(fd, &channel->local);
 	inet_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);

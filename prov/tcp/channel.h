@@ -1,25 +1,33 @@
 /*
- * The inside of the TCP link. A channel is one socket, and its stream is the frames themselves.
+ * The inside of the TCP link. A channel is a stream of frames in each direction, carried by one
+ * socket at a time. Each side keeps what it has sent until the other confirms it with a report, so
+ * that a new socket can go on where a lost one stopped.
  *
- * An idle channel owns no buffer. What all the channels of a worker can share, whichever link they
- * belong to, is in that worker's hub: the buffers, the one poller and the one timer.
+ * An idle channel owns almost no buffer. What all the channels of a worker can share, whichever
+ * link they belong to, is in that worker's hub.
  */
 #ifndef WEFT_TCP_CHANNEL_H
 #define WEFT_TCP_CHANNEL_H
 
 #include "inet/address.h"
-#include "protocol/link.h"
+#include "tcp/output.h"
 
 #define TCP_STAGING_SIZE ((size_t)64 * 1024)
-#define TCP_OUTPUT_SIZE ((size_t)64 * 1024)
 /* The kernel moves the most in writes of about this size. */
 #define TCP_WRITE_SIZE ((size_t)2 << 20)
 /* Beyond two sockets, one epoll_wait() is cheaper than a recv() for each. */
 #define TCP_HOT_LIMIT 2
+/* A connection is parked only after the peer has sent nothing for this long. */
+#define TCP_PARK_IDLE_TIME (80 * MILLISECOND)
 
 /* The link's bits of the control word. */
 #define TCP_PADDING_MASK 0x3f		    /* at FRAME_LINK_SHIFT: bytes before the payload */
 #define TCP_ACK_AT_ONCE (UINT64_C(1) << 62) /* later frames may be waiting for TCP's ACK */
+#define TCP_REPORT (UINT64_C(1) << 63)	    /* the link's own frame: `tag` bytes have been read */
+
+/* In the data word of a report. */
+#define TCP_REPORT_ASKS 1  /* for a report in return */
+#define TCP_REPORT_PARKS 2 /* the end of the connection follows, and is no failure */
 
 /* Little-endian. */
 struct tcp_header {
@@ -32,10 +40,20 @@ static_assert(sizeof(struct tcp_header) == 24, "the header is part of the wire f
 
 enum tcp_phase {
 	TCP_PHASE_CONNECTING,
+	TCP_PHASE_KNOCKING, /* connecting met silence; the socket now asks whether the host is up */
+	TCP_PHASE_RESUMING, /* the peer's first bytes will show that it has resumed too */
 	TCP_PHASE_OPEN,
 	TCP_PHASE_BLOCKED, /* the socket's buffer is full */
 	TCP_PHASE_BROKEN,  /* nothing can be sent; what has arrived is still to be delivered */
-	TCP_PHASE_DOWN,
+	TCP_PHASE_DOWN,	   /* there is no socket */
+};
+
+/* Positions in the outgoing stream; see window.c. */
+struct tcp_window {
+	uint64_t edge;	     /* of the peer's window */
+	uint64_t buffer_end; /* the socket takes everything before this without blocking */
+	uint64_t origin;  /* added to the kernel's count of acknowledged bytes, gives a position */
+	bool established; /* false once the connection is ending */
 };
 
 /* What has been sent to one peer since the program last polled, or paused. */
@@ -52,25 +70,35 @@ struct tcp_channel {
 	struct watch watch;
 	struct task task;
 	enum tcp_phase phase;
-	int error; /* why it is broken */
+	int error; /* why it is broken; 0 if it is being parked */
+	bool accepted;
 
-	/* What is still to be written: the output buffer, and then the transfers. */
-	char *output; /* NULL when it would be empty */
-	size_t output_start;
-	size_t output_end;
-	struct list transfers;
-	size_t transfer_bytes;
-	struct list written; /* transfers whose end has not been reported yet */
+	struct tcp_output output;
+	struct tcp_window window;
+	uint64_t promised;  /* the end of the last frame that may have been reported as sent */
+	uint64_t delivered; /* while down: all before this had reached the peer's host */
+	uint64_t asked;	    /* the end of our last report that asks for one */
+	bool must_ask;
 	struct tcp_burst burst;
-	uint64_t busy_at; /* when a transfer was last queued or written */
-	bool nagling;	  /* the kernel may hold small frames back; see send.c */
-	bool corked;	  /* inside an upcall, after which the channel is flushed */
-	bool refused;	  /* the engine is owed a writable upcall */
+	uint64_t sent_at;   /* coarse: when a message last began a burst or could not wait */
+	uint64_t busy_at;   /* when a transfer was last queued or written */
+	struct timer timer; /* limits connecting, and then looks at the window again */
+	uint64_t recheck_delay;
+	uint64_t rechecked; /* output.confirmed when the timer was started */
+	size_t refused_size;
+	bool nagling; /* the kernel may hold small frames back; see send.c */
+	bool corked;  /* inside an upcall, after which the channel is flushed */
+	bool refused; /* the engine is owed a writable upcall */
 
-	struct sink *sink; /* of the frame that is arriving */
-	bool large;	   /* the last frame but for acks was, so the next one probably is */
-	bool hurried;	   /* the last frame had TCP_ACK_AT_ONCE */
-	uint8_t padding;   /* still to come before the sink's bytes */
+	uint64_t taken;	   /* bytes of the peer's stream that have been read */
+	uint64_t reported; /* of those, how many the peer has been told of */
+	struct list owing_entry;
+	bool must_report;
+	uint64_t parked_at; /* `taken` when the peer said that it parks */
+	struct sink *sink;  /* of the frame that is arriving */
+	bool large;	    /* the last frame but for acks was, so the next one probably is */
+	bool hurried;	    /* the last frame had TCP_ACK_AT_ONCE */
+	uint8_t padding;    /* still to come before the sink's bytes */
 	uint8_t partial_size;
 	char partial[sizeof(struct tcp_header)]; /* the start of a header */
 
@@ -101,7 +129,10 @@ struct tcp_hub {
 	struct timer watchdog;
 	uint64_t peer_timeout;
 
-	char *spare_output;
+	struct list owing; /* channels that have read frames since their last report */
+	struct timer report_timer;
+
+	struct tcp_spares spares;
 	_Alignas(CACHE_LINE) char staging[TCP_STAGING_SIZE];
 };
 
@@ -117,7 +148,7 @@ static inline size_t tcp_padding(uint64_t control)
 
 static inline bool tcp_has_output(const struct tcp_channel *channel)
 {
-	return channel->output || !list_empty(&channel->transfers);
+	return channel->output.unwritten;
 }
 
 static inline bool tcp_within_host(const struct tcp_channel *channel)
@@ -137,6 +168,37 @@ void tcp_channel_detach(struct tcp_channel *channel);
 void tcp_channel_break(struct tcp_channel *channel, int error);
 /* Moves between open and blocked. */
 void tcp_channel_set_phase(struct tcp_channel *channel, enum tcp_phase phase);
+
+/* connect.c */
+
+/* A socket that is connecting from `place`, or a negative error. */
+int tcp_dial(union inet_address place, const union inet_address *remote);
+void tcp_limit_connecting(struct tcp_channel *channel);
+void tcp_connecting_expired(struct tcp_channel *channel);
+void tcp_finish_connecting(struct tcp_channel *channel, uint32_t events);
+
+/* resume.c */
+
+/* Closes the socket of a broken channel that has been read to the end, and tells the engine. */
+void tcp_lose_socket(struct tcp_channel *channel);
+uint64_t tcp_position(struct channel *channel);
+int tcp_resume(struct channel *channel, struct channel *fresh, uint64_t position);
+void tcp_cut(struct channel *channel);
+bool tcp_park(struct channel *channel);
+
+/* window.c */
+
+/* Brings channel->window up to date. Returns false if the connection is ending. */
+bool tcp_measure_window(struct tcp_channel *channel);
+
+/* report.c */
+
+/* Queues a report with these TCP_REPORT_* flags. */
+void tcp_report(struct tcp_channel *channel, uint64_t flags);
+void tcp_take_report(struct tcp_channel *channel, uint64_t position, uint64_t flags);
+/* The channel has read a frame, which must be reported in time even if nothing is sent. */
+void tcp_owe_report(struct tcp_channel *channel);
+void tcp_report_timer_expired(struct timer *timer);
 
 /* hub.c */
 
@@ -159,6 +221,10 @@ void tcp_flush(struct tcp_channel *channel);
 /* Ends a turn: flushes, and makes the upcalls that sending owes. */
 void tcp_settle(struct tcp_channel *channel);
 
+/* The timer of a channel that waits for the peer's window, or for a report of its transfers. */
+void tcp_recheck(struct tcp_channel *channel);
+void tcp_recheck_soon(struct tcp_channel *channel);
+
 /* receive.c */
 
 /* Delivers a bounded amount of input, and returns whether there was any. */
@@ -170,6 +236,12 @@ void tcp_keep_alive(struct tcp_channel *channel);
 /* Has the watchdog follow the channel until the peer's host has acknowledged everything. */
 void tcp_await_confirmation(struct tcp_channel *channel);
 void tcp_watchdog_expired(struct timer *timer);
+/* Undoes what would make the kernel give the socket up early, once it is closed. */
+void tcp_prepare_to_close(struct tcp_channel *channel);
+/* The position before which the peer's host has everything. */
+uint64_t tcp_delivered(const struct tcp_channel *channel);
+/* For how long no data has come. */
+uint64_t tcp_idle_time(const struct tcp_channel *channel);
 bool tcp_drained(struct channel *channel);
 
 #endif

@@ -42,7 +42,9 @@ int tcp_hub_watch(struct tcp_channel *channel)
 
 	switch (channel->phase) {
 	case TCP_PHASE_CONNECTING:
+	case TCP_PHASE_KNOCKING:
 		return watch_for(channel, EPOLLOUT | EPOLLRDHUP);
+	case TCP_PHASE_RESUMING:
 	case TCP_PHASE_OPEN:
 		return watch_for(channel, input);
 	case TCP_PHASE_BLOCKED:
@@ -61,6 +63,7 @@ void tcp_hub_forget(struct tcp_channel *channel)
 	channel->hot = false;
 	watch_for(channel, 0);
 	list_remove(&channel->unconfirmed_entry);
+	list_remove(&channel->owing_entry);
 }
 
 static void set_hot(struct tcp_channel *channel, bool hot)
@@ -199,6 +202,9 @@ struct tcp_hub *tcp_hub_hold(struct worker *worker, const struct settings *setti
 	hub->peer_timeout = settings->peer_timeout;
 	list_init(&hub->unconfirmed);
 	timer_init(&hub->watchdog, tcp_watchdog_expired);
+	list_init(&hub->owing);
+	timer_init(&hub->report_timer, tcp_report_timer_expired);
+	list_init(&hub->spares.chunks);
 	worker_add_poller(worker, &hub->poller);
 	return hub;
 }
@@ -210,7 +216,8 @@ void tcp_hub_release(struct tcp_hub *hub)
 	assert(!hub->readers && !hub->writers && list_empty(&hub->unconfirmed));
 	set_urgent(hub, false);
 	timer_stop(&hub->watchdog);
+	timer_stop(&hub->report_timer);
 	worker_remove_poller(&hub->poller);
-	free(hub->spare_output);
+	tcp_spares_destroy(&hub->spares);
 	free(hub);
 }

@@ -64,6 +64,8 @@ static int accept_one(struct tcp_link *link)
 		accept4(link->listener.fd, &remote.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC));
 	int error = fd < 0 ? fd : add_channel(link, fd, TCP_PHASE_OPEN, &remote, &channel);
 
+	if (fd != -EAGAIN)
+		link_note_descriptor(&link->base, fd);
 	if (!error)
 		link_channel_accepted(&channel->base);
 	return error;
@@ -76,8 +78,9 @@ static void pause_accepting(struct tcp_link *link, int error)
 		log_warn(link->provider, FI_LOG_EP_CTRL,
 			 "cannot accept connections at %s for now: %s%s\n",
 			 inet_text(&link->place).text, fi_strerror(-error),
-			 error == -EMFILE ? "; each peer takes a descriptor, so raise ulimit -n"
-					  : "");
+			 error == -EMFILE
+				 ? "; each busy peer takes a descriptor, so raise ulimit -n"
+				 : "");
 	link->starved = true;
 	worker_watch(link->base.worker, &link->listener, 0);
 	timer_start(link->base.worker, &link->pause, ACCEPT_PAUSE);
@@ -120,47 +123,11 @@ static int start(struct link *base)
 	return listens(link) ? worker_watch(base->worker, &link->listener, EPOLLIN) : 0;
 }
 
-/* Connects from the link's own address, which is how routing rules tell interfaces apart. */
-static int bind_source(const struct tcp_link *link, int fd, const union inet_address *remote)
-{
-	union inet_address source = link->place;
-
-	if (source.any.sa_family != remote->any.sa_family)
-		return 0;
-	if (listens(link))
-		inet_set_port(&source, 0);
-	/* Loopback and link-local addresses reach only their like. */
-	if (!inet_port(&source) && ((inet_is_loopback(&source) && !inet_is_loopback(remote)) ||
-				    inet_is_link_local(&source) != inet_is_link_local(remote)))
-		return 0;
-	/* Also lets a listener take this port while the connection lingers after its close. */
-	inet_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
-	/* A port that is chosen by connect() can serve many destinations. */
-	inet_set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
-	return bind(fd, &source.any, inet_size(&source)) ? -errno : 0;
-}
-
-static int connect_socket(const struct tcp_link *link, int fd, const union inet_address *remote)
-{
-	union inet_address local;
-	int error = bind_source(link, fd, remote);
-
-	if (error)
-		return error;
-	if (connect(fd, &remote->any, inet_size(remote)) && errno != EINPROGRESS && errno != EINTR)
-		return -errno;
-	/* When nobody listens at a local port, the kernel may pick it, and connect it to itself. */
-	error = inet_socket_name(fd, &local);
-	if (!error && inet_same_host(&local, remote) && inet_port(&local) == inet_port(remote))
-		return -FI_ECONNREFUSED;
-	return error;
-}
-
 static int connect_channel(struct link *base, const void *address, struct channel **result)
 {
 	struct tcp_link *link = tcp_link(base);
 	struct tcp_channel *channel;
-	union inet_address remote;
+	union inet_address remote, source = link->place;
 	int fd, error = inet_import(&remote, address, sizeof(remote));
 
 	if (error)
@@ -169,18 +136,18 @@ static int connect_channel(struct link *base, const void *address, struct channe
 	if (inet_is_v6(&remote) && inet_is_link_local(&remote) && inet_is_v6(&link->place) &&
 	    link->place.v6.sin6_scope_id)
 		remote.v6.sin6_scope_id = link->place.v6.sin6_scope_id;
-	fd = inet_socket(remote.any.sa_family, SOCK_STREAM);
+	if (listens(link))
+		inet_set_port(&source, 0);
+	fd = tcp_dial(source, &remote);
+	link_note_descriptor(base, fd);
 	if (fd < 0)
 		return fd;
-	error = connect_socket(link, fd, &remote);
-	if (error) {
-		descriptor_close(fd);
-		return error;
-	}
 	error = add_channel(link, fd, TCP_PHASE_CONNECTING, &remote, &channel);
 	if (error)
 		return error;
-	if (!listens(link))
+	if (listens(link))
+		tcp_limit_connecting(channel);
+	else
 		set_name(link, &channel->local);
 	*result = &channel->base;
 	return 0;

@@ -18,12 +18,17 @@
 #define TCP_RTO_MAX_MS 44
 #endif
 
-#define CHECKS_PER_TIMEOUT 8
+#define CHECKS_PER_TIMEOUT 16
 /* One check to suspect, one to confirm, and one to spare for timers that run late. */
 #define SILENT_CHECKS (CHECKS_PER_TIMEOUT - 3)
+/* With any more, the kernel would run out of retransmissions before the timeout. */
+#define PROBES_PER_TIMEOUT 8
+#define KERNEL_RTO_MAX_MS 120000
 
 /* The kernel counts keepalive in seconds, and needs one before a probe and one after it. */
 #define SHORTEST_TIMEOUT (2 * SECOND)
+/* An outage counts from the last answer, so a long idle time would shorten the one ridden out. */
+#define KEEPALIVE_IDLE_MOST 8
 #define KEEPALIVE_SECONDS_MAX 32767
 #define KEEPALIVE_PROBES_MAX 127
 
@@ -45,9 +50,9 @@ static uint64_t check_period(const struct tcp_hub *hub)
 void tcp_keep_alive(struct tcp_channel *channel)
 {
 	/* The kernel's long timers fire up to an eighth late. */
-	uint64_t seconds = (timeout(channel->hub) - check_period(channel->hub)) / SECOND;
-	int idle = clamp(seconds / 3, 1, KEEPALIVE_SECONDS_MAX);
-	int interval = clamp(seconds / 8, 1, KEEPALIVE_SECONDS_MAX);
+	uint64_t seconds = (timeout(channel->hub) - timeout(channel->hub) / 8) / SECOND;
+	int idle = clamp(seconds / 3, 1, KEEPALIVE_IDLE_MOST);
+	int interval = clamp(seconds / 40, 1, KEEPALIVE_SECONDS_MAX);
 	int fd = channel->watch.fd;
 
 	inet_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle);
@@ -56,7 +61,13 @@ void tcp_keep_alive(struct tcp_channel *channel)
 			clamp((seconds - idle) / interval, 1, KEEPALIVE_PROBES_MAX));
 	inet_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 	inet_set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS,
-			clamp(check_period(channel->hub) / MILLISECOND, 1000, 120000));
+			clamp(timeout(channel->hub) / PROBES_PER_TIMEOUT / MILLISECOND, 1000,
+			      KERNEL_RTO_MAX_MS));
+}
+
+void tcp_prepare_to_close(struct tcp_channel *channel)
+{
+	inet_set_option(channel->watch.fd, IPPROTO_TCP, TCP_RTO_MAX_MS, KERNEL_RTO_MAX_MS);
 }
 
 void tcp_await_confirmation(struct tcp_channel *channel)
@@ -70,11 +81,11 @@ void tcp_await_confirmation(struct tcp_channel *channel)
 }
 
 /* SIOCOUTQ counts the bytes that are not acknowledged, and SIOCOUTQNSD those not even sent. */
-static bool queue_empty(const struct tcp_channel *channel, unsigned long request)
+static size_t queued(const struct tcp_channel *channel, unsigned long request)
 {
 	int bytes = 0;
 
-	return ioctl(channel->watch.fd, request, &bytes) || !bytes;
+	return ioctl(channel->watch.fd, request, &bytes) ? 0 : (size_t)bytes;
 }
 
 static struct tcp_info socket_state(const struct tcp_channel *channel)
@@ -104,7 +115,7 @@ void tcp_watchdog_expired(struct timer *timer)
 	list_for_each_safe(&hub->unconfirmed, struct tcp_channel, channel, unconfirmed_entry) {
 		bool suspected = channel->suspect;
 
-		if (queue_empty(channel, SIOCOUTQ)) {
+		if (!queued(channel, SIOCOUTQ)) {
 			list_remove(&channel->unconfirmed_entry);
 			continue;
 		}
@@ -117,20 +128,36 @@ void tcp_watchdog_expired(struct timer *timer)
 		timer_start(hub->worker, timer, check_period(hub));
 }
 
+uint64_t tcp_idle_time(const struct tcp_channel *channel)
+{
+	return socket_state(channel).tcpi_last_data_recv * MILLISECOND;
+}
+
+/* The peer reads a socket to its end before it lets go of it, so its host's word is enough. */
+uint64_t tcp_delivered(const struct tcp_channel *channel)
+{
+	const struct tcp_output *output = &channel->output;
+
+	if (channel->phase == TCP_PHASE_DOWN)
+		return channel->delivered;
+	return output->written -
+	       min_size(queued(channel, SIOCOUTQ), output->written - output->confirmed);
+}
+
 /*
  * Anything that the peer sends to a closed socket resets it, and what the kernel would have had to
- * send again is lost. So across a network, data must be acknowledged. Within a host, data that has
- * been sent has arrived, and there is no need to sit out the delay of its acknowledgement.
+ * send again is lost. So across a network, data must be acknowledged. Within a host, once the peer
+ * has accepted the connection, data that has been sent has arrived, and there is no need to sit out
+ * the delay of its acknowledgement.
  */
 bool tcp_drained(struct channel *base)
 {
 	struct tcp_channel *channel = tcp_channel(base);
+	uint64_t promised = channel->promised, written = channel->output.written;
 
-	if (channel->phase == TCP_PHASE_CONNECTING || channel->phase >= TCP_PHASE_BROKEN)
+	if (channel->output.confirmed >= promised || tcp_delivered(channel) >= promised)
 		return true;
-	if (tcp_has_output(channel))
-		return false;
-	return queue_empty(channel, SIOCOUTQ) ||
-	       (tcp_within_host(channel) && queue_empty(channel, SIOCOUTQNSD) &&
-		!socket_state(channel).tcpi_retransmits);
+	return channel->phase < TCP_PHASE_BROKEN && tcp_within_host(channel) && channel->taken &&
+	       promised + queued(channel, SIOCOUTQNSD) <= written &&
+	       !socket_state(channel).tcpi_retransmits;
 }

@@ -34,6 +34,7 @@ static size_t fill_sink(struct tcp_channel *channel, const char *bytes, size_t l
 static void deliver(struct tcp_channel *channel, const char *bytes, size_t length)
 {
 	const char *end = bytes + length;
+	bool frames = channel->sink;
 
 	if (channel->sink)
 		bytes += fill_sink(channel, bytes, length);
@@ -47,6 +48,11 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 		control = le64toh(header.control);
 		size = frame_length(control);
 		padding = tcp_padding(control);
+		if (unlikely(control & TCP_REPORT)) {
+			tcp_take_report(channel, le64toh(header.tag), le64toh(header.data));
+			continue;
+		}
+		frames = true;
 		channel->hurried = control & TCP_ACK_AT_ONCE;
 		/* Acknowledgements come between large frames, and foretell nothing. */
 		if (size || !(control >> FRAME_ACKS_SHIFT & FRAME_ACKS_MAX))
@@ -62,6 +68,8 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 			bytes += fill_sink(channel, bytes, (size_t)(end - bytes));
 		}
 	}
+	if (frames && unlikely(list_empty(&channel->owing_entry)))
+		tcp_owe_report(channel);
 	channel->partial_size = (uint8_t)(end - bytes);
 	if (unlikely(channel->partial_size))
 		memcpy(channel->partial, bytes, channel->partial_size);
@@ -111,10 +119,11 @@ bool tcp_receive(struct tcp_channel *channel)
 			continue;
 		if (length <= 0) {
 			if (!length || errno != EAGAIN)
-				tcp_channel_break(channel, length ? -errno : -FI_ECONNRESET);
+				tcp_channel_break(channel, length ? -errno : -FI_ESHUTDOWN);
 			break;
 		}
 		input = true;
+		channel->taken += (size_t)length;
 		channel->corked = true;
 		deliver(channel, channel->hub->staging, staged);
 		channel->corked = false;
@@ -122,6 +131,8 @@ bool tcp_receive(struct tcp_channel *channel)
 		if (staged < room)
 			break;
 	}
+	if (unlikely(channel->must_report))
+		tcp_report(channel, 0);
 	if (input && unlikely(channel->hurried))
 		inet_set_option(channel->watch.fd, IPPROTO_TCP, TCP_QUICKACK, 1);
 	return input;

@@ -1,9 +1,13 @@
 /*
  * Writing frames, in as few system calls as their hints allow.
  *
- * Small frames are copied into the output buffer, and transfers queue behind it, so a small frame
- * is taken only when no transfer is queued. Output that is held back always has a flush coming:
- * from the channel's task, from the end of the upcall, or from EPOLLOUT.
+ * Small frames are copied into the stream, and taken only if they end inside the peer's window; see
+ * window.c. Output that is held back always has a flush coming: from the channel's task, from the
+ * end of the upcall, or from EPOLLOUT.
+ *
+ * A transfer is written from the program's memory, and is needed until the peer reports it. But a
+ * send must not wait for a peer that computes. So a lone transfer of moderate size is copied once
+ * it is written, while the peer reads it, and so is any other whose report is late.
  *
  * An inject cannot be held here, since the program need never call again. So a long burst of them
  * is left to Nagle's algorithm: the kernel gathers what is written while a packet is unanswered.
@@ -17,6 +21,7 @@
 #include "inet/socket.h"
 #include "tcp/channel.h"
 
+#define COPIES_HOLD_LIMIT ((size_t)64 * 1024)
 /* Holding more whole messages than this saves little more, and keeps the receiver idle. */
 #define HOLD_LIMIT ((size_t)1 << 20)
 /* A program may post a few large messages and then compute, so those do not wait for its poll. */
@@ -24,23 +29,28 @@
 #define FEW_MESSAGES_HOLD_LIMIT ((size_t)256 * 1024)
 /* A program that takes this long between two transfers is computing, and the next is a lone one. */
 #define BURST_PAUSE (100 * MICROSECOND)
-#define TRANSFERS_PER_WRITE 64
+#define ELEMENTS_PER_WRITE (64 * (1 + IOV_LIMIT))
 /* A shorter burst would not repay the peer's extra packet. */
 #define BURST_BEFORE_NAGLE 16
+/* Beyond this, the peer's report costs less than a copy. */
+#define LONE_COPY_LIMIT ((size_t)256 * 1024)
+/* A sender asks for a report this often. A reply brings one unasked, if it has this much to tell.
+ */
+#define ASK_INTERVAL ((size_t)384 * 1024)
+#define REPORT_INTERVAL ((size_t)2048)
+/* What the kernel charges a socket's buffer for a write, beyond its bytes. */
+#define WRITE_OVERHEAD 1024
+#define FIRST_RECHECK_DELAY (200 * MICROSECOND)
+#define LAST_RECHECK_DELAY (250 * MILLISECOND)
 
 static struct tcp_header make_header(uint64_t control, uint64_t tag, uint64_t data)
 {
 	return (struct tcp_header){ htole64(control), htole64(tag), htole64(data) };
 }
 
-static size_t head_size(const struct transfer *transfer)
+static size_t unwritten(const struct tcp_channel *channel)
 {
-	return sizeof(struct tcp_header) + tcp_padding(transfer->control);
-}
-
-static size_t unwritten(const struct transfer *transfer)
-{
-	return head_size(transfer) + frame_length(transfer->control) - transfer->link_offset;
+	return channel->output.end - channel->output.written;
 }
 
 /*
@@ -48,13 +58,12 @@ static size_t unwritten(const struct transfer *transfer)
  * would put a payload from the start of a page 24 bytes further on, which is the slow case that
  * base/copy.c describes. Padding keeps the payload at its own place in a cache line.
  */
-static void pad(const struct tcp_channel *channel, struct transfer *transfer)
+static size_t padding_of_transfer(const struct tcp_channel *channel,
+				  const struct transfer *transfer)
 {
-	size_t before = channel->output_end - channel->output_start + channel->transfer_bytes +
-			sizeof(struct tcp_header);
 	uint64_t place = transfer->count ? (uintptr_t)transfer->iov->iov_base : 0;
 
-	transfer->control |= ((place - before) & TCP_PADDING_MASK) << FRAME_LINK_SHIFT;
+	return (place - unwritten(channel) - sizeof(struct tcp_header)) & TCP_PADDING_MASK;
 }
 
 /*
@@ -66,91 +75,36 @@ static size_t padding_of_copy(const struct tcp_channel *channel, size_t length)
 	return channel->large && !length ? 32 - sizeof(struct tcp_header) : 0;
 }
 
-static bool take_output(struct tcp_channel *channel)
-{
-	struct tcp_hub *hub = channel->hub;
-
-	channel->output =
-		hub->spare_output ? hub->spare_output : aligned_alloc(CACHE_LINE, TCP_OUTPUT_SIZE);
-	hub->spare_output = NULL;
-	return channel->output;
-}
-
-static void return_output(struct tcp_channel *channel)
-{
-	if (channel->hub->spare_output)
-		free(channel->output);
-	else
-		channel->hub->spare_output = channel->output;
-	channel->output = NULL;
-	channel->output_start = 0;
-	channel->output_end = 0;
-}
-
-/* One sendmsg() of the output buffer and the first transfers. */
 static out_of_line ssize_t write_gathered(struct tcp_channel *channel, size_t *wanted)
 {
-	struct iovec iov[1 + TRANSFERS_PER_WRITE * (1 + IOV_LIMIT)];
-	struct {
-		struct tcp_header header;
-		char padding[TCP_PADDING_MASK];
-	} heads[TRANSFERS_PER_WRITE], *head = heads;
+	struct iovec iov[ELEMENTS_PER_WRITE];
 	struct msghdr message = { .msg_iov = iov };
-	size_t count = 0;
 	ssize_t length;
 
-	if (channel->output)
-		iov[count++] = (struct iovec){ channel->output + channel->output_start, *wanted };
-	list_for_each(&channel->transfers, struct transfer, transfer, link_entry) {
-		size_t skipped = min_size(transfer->link_offset, head_size(transfer));
-		size_t rest = head_size(transfer) - skipped;
-
-		head->header = make_header(transfer->control, transfer->tag, transfer->data);
-		memset(head->padding, 0, sizeof(head->padding));
-		if (rest)
-			iov[count++] = (struct iovec){ (char *)head + skipped, rest };
-		count += iov_slice(&iov[count], transfer->iov, transfer->count,
-				   transfer->link_offset - skipped, unwritten(transfer) - rest);
-		*wanted += unwritten(transfer);
-		if (++head == heads + TRANSFERS_PER_WRITE)
-			break;
-	}
-	message.msg_iovlen = count;
+	message.msg_iovlen = tcp_output_gather(&channel->output, iov, ARRAY_SIZE(iov));
+	*wanted = iov_length(iov, message.msg_iovlen);
 	length = sendmsg(channel->watch.fd, &message, MSG_NOSIGNAL);
-	channel->busy_at = channel->hub->worker->clock();
+	if (channel->output.borrowed)
+		channel->busy_at = channel->hub->worker->clock();
 	return length;
-}
-
-static void consume(struct tcp_channel *channel, size_t length)
-{
-	size_t part = min_size(length, channel->output_end - channel->output_start);
-
-	channel->output_start += part;
-	if (channel->output && channel->output_start == channel->output_end)
-		return_output(channel);
-	for (length -= part; length; length -= part) {
-		struct transfer *transfer =
-			list_first(&channel->transfers, struct transfer, link_entry);
-
-		part = min_size(length, unwritten(transfer));
-		transfer->link_offset += part;
-		channel->transfer_bytes -= part;
-		if (!unwritten(transfer)) {
-			list_remove(&transfer->link_entry);
-			list_append(&channel->written, &transfer->link_entry);
-		}
-	}
 }
 
 void tcp_flush(struct tcp_channel *channel)
 {
-	while (channel->phase == TCP_PHASE_OPEN && tcp_has_output(channel)) {
-		size_t wanted = channel->output_end - channel->output_start;
+	struct tcp_output *output = &channel->output;
+
+	if (channel->phase != TCP_PHASE_OPEN || !output->unwritten)
+		return;
+	if (unlikely(channel->must_ask || channel->taken - channel->reported >= REPORT_INTERVAL))
+		tcp_report(channel, 0);
+	while (channel->phase == TCP_PHASE_OPEN && output->unwritten) {
+		const struct tcp_chunk *tail = output->tail;
+		size_t wanted = unwritten(channel);
 		ssize_t length;
 
-		if (list_empty(&channel->transfers))
-			length = send(channel->watch.fd, channel->output + channel->output_start,
-				      wanted, MSG_NOSIGNAL);
+		if (output->unwritten == tail)
+			length = send(channel->watch.fd, tail->bytes + tail->size - wanted, wanted,
+				      MSG_NOSIGNAL);
 		else
 			length = write_gathered(channel, &wanted);
 		if (unlikely(length < 0) && errno == EINTR)
@@ -162,9 +116,10 @@ void tcp_flush(struct tcp_channel *channel)
 		if (unlikely(list_empty(&channel->unconfirmed_entry)))
 			tcp_await_confirmation(channel);
 		if (length > 0)
-			consume(channel, (size_t)length);
+			tcp_output_advance(output, (size_t)length);
 		if (length != (ssize_t)wanted)
 			tcp_channel_set_phase(channel, TCP_PHASE_BLOCKED);
+		channel->window.buffer_end -= min_size(WRITE_OVERHEAD, channel->window.buffer_end);
 	}
 }
 
@@ -174,19 +129,15 @@ static void schedule_turn(struct tcp_channel *channel)
 		task_schedule(channel->hub->worker, &channel->task);
 }
 
-/* A flush from inside one of the engine's calls, which must leave the upcalls for later. */
-static void flush_in_call(struct tcp_channel *channel)
+static uint64_t current_poll(const struct tcp_channel *channel)
 {
-	tcp_flush(channel);
-	if (!list_empty(&channel->written))
-		schedule_turn(channel);
+	return channel->hub->worker->passes - channel->hub->worker->own_passes;
 }
 
 /* The first message of a burst leaves at once, because it may be the only one. */
 static bool may_hold(struct tcp_channel *channel, uint64_t control)
 {
-	const struct worker *worker = channel->hub->worker;
-	uint64_t poll = worker->passes - worker->own_passes;
+	uint64_t poll = current_poll(channel);
 	struct tcp_burst *burst = &channel->burst;
 	bool may_wait = control & FRAME_MAY_WAIT;
 
@@ -224,6 +175,69 @@ static int refuse_frame(struct tcp_channel *channel)
 	return -FI_EAGAIN;
 }
 
+/*
+ * The peer may have parked the connection while this program was not polling. Looking first keeps
+ * a frame out of a socket that is closed already. A long burst of completions is spared the clock.
+ */
+static bool may_be_parked(struct tcp_channel *channel, uint64_t control)
+{
+	uint64_t last = channel->sent_at;
+
+	if ((control & FRAME_MAY_WAIT) && channel->burst.messages > FEW_MESSAGES &&
+	    channel->burst.poll == current_poll(channel))
+		return false;
+	channel->sent_at = clock_coarse();
+	return channel->sent_at - last > TCP_PARK_IDLE_TIME / 2;
+}
+
+static bool fits(const struct tcp_channel *channel, size_t size)
+{
+	const struct tcp_output *output = &channel->output;
+
+	return output->end + size <= min_size(channel->window.edge, channel->window.buffer_end);
+}
+
+/* Once the peer has read everything, waiting would not make a window that is too small grow. */
+static bool has_room(const struct tcp_channel *channel, size_t size)
+{
+	return fits(channel, size) ||
+	       (channel->output.confirmed >= channel->promised && !channel->output.borrowed);
+}
+
+void tcp_recheck_soon(struct tcp_channel *channel)
+{
+	if (timer_running(&channel->timer) && channel->recheck_delay == FIRST_RECHECK_DELAY)
+		return;
+	channel->recheck_delay = FIRST_RECHECK_DELAY;
+	channel->rechecked = channel->output.confirmed;
+	timer_start(channel->hub->worker, &channel->timer, FIRST_RECHECK_DELAY);
+}
+
+/* No event tells of a window that opens. The peer's report does, and failing that our timer. */
+static out_of_line bool find_room(struct tcp_channel *channel, uint64_t control, size_t size)
+{
+	if (!tcp_measure_window(channel))
+		return false;
+	/* Nothing is reported as sent because of these frames. */
+	if ((control & FRAME_CONTINUES) || channel->base.state.parting || has_room(channel, size))
+		return true;
+	channel->refused_size = size;
+	if (channel->asked < channel->promised || channel->must_ask)
+		tcp_report(channel, TCP_REPORT_ASKS);
+	schedule_turn(channel);
+	if (!timer_running(&channel->timer))
+		tcp_recheck_soon(channel);
+	return false;
+}
+
+static void ask_if_due(struct tcp_channel *channel)
+{
+	const struct tcp_output *output = &channel->output;
+
+	if (unlikely(output->end - max_size(channel->asked, output->confirmed) >= ASK_INTERVAL))
+		channel->must_ask = true;
+}
+
 int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
 	     const void *payload, size_t length)
 {
@@ -231,87 +245,190 @@ int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 	struct tcp_header header;
 	size_t padding = padding_of_copy(channel, length);
 	size_t size = sizeof(header) + padding + length;
+	uint64_t start, promised = channel->promised;
 	bool held, long_burst;
+	char *bytes;
 
 	/* Writing what is held would hide a pause from a transfer that this frame announces. */
-	if (unlikely(!list_empty(&channel->transfers)))
+	if (unlikely(channel->output.borrowed) && unwritten(channel))
 		notice_pause(channel);
-	if (!list_empty(&channel->transfers) || channel->output_end + size > TCP_OUTPUT_SIZE)
-		flush_in_call(channel);
-	if (unlikely(channel->phase != TCP_PHASE_OPEN))
+	if (unlikely(unwritten(channel) + size > COPIES_HOLD_LIMIT)) {
+		ask_if_due(channel);
+		tcp_flush(channel);
+	}
+	if (unlikely(channel->phase != TCP_PHASE_OPEN) ||
+	    (unlikely(may_be_parked(channel, control) || !fits(channel, size)) &&
+	     !find_room(channel, control, size)))
 		return refuse_frame(channel);
-	if (!channel->output && !take_output(channel)) {
+	start = channel->output.end;
+	bytes = tcp_output_append(&channel->output, size);
+	if (unlikely(!bytes)) {
 		tcp_channel_break(channel, -FI_ENOMEM);
 		return refuse_frame(channel);
 	}
+	if (!(control & FRAME_CONTINUES))
+		channel->promised = start + size;
 	held = may_hold(channel, control);
 	/* Under a sleeper, tasks run as soon as this call ends. */
 	long_burst = channel->nagling || (!held && channel->burst.hasty >= BURST_BEFORE_NAGLE &&
 					  !channel->hub->worker->sleepers);
 	control |= (uint64_t)padding << FRAME_LINK_SHIFT;
 	header = make_header(control | (long_burst ? TCP_ACK_AT_ONCE : 0), tag, data);
-	memcpy(channel->output + channel->output_end, &header, sizeof(header));
-	copy_bytes(channel->output + channel->output_end + sizeof(header), payload, length);
+	memcpy(bytes, &header, sizeof(header));
+	copy_bytes(bytes + sizeof(header), payload, length);
 	if (unlikely(padding))
-		memset(channel->output + channel->output_end + sizeof(header), 0, padding);
-	channel->output_end += size;
+		memset(bytes + sizeof(header), 0, padding);
 	if (held) {
 		schedule_turn(channel);
 		return 0;
 	}
+	ask_if_due(channel);
 	tcp_flush(channel);
 	if (unlikely(long_burst) && !channel->nagling) {
 		set_nagling(channel, true);
 		schedule_turn(channel);
 	}
-	return likely(channel->phase != TCP_PHASE_BROKEN) ? 0 : refuse_frame(channel);
+	if (likely(channel->output.written > start))
+		return 0;
+	/* The socket has taken none of it, so it is refused after all, with any report behind it.
+	 */
+	tcp_output_truncate(&channel->output, start);
+	channel->promised = promised;
+	channel->asked = channel->reported = 0;
+	channel->must_ask = true;
+	return refuse_frame(channel);
+}
+
+/* Copies the transfers that are inside the peer's window. */
+static void release_transfers(struct tcp_channel *channel)
+{
+	struct tcp_output *output = &channel->output;
+
+	if (channel->window.edge < output->written)
+		tcp_measure_window(channel);
+	tcp_output_copy(output, min_size(channel->window.edge, output->written));
+}
+
+static bool borrow(struct tcp_channel *channel, struct transfer *transfer)
+{
+	size_t padding = padding_of_transfer(channel, transfer);
+	struct tcp_header header;
+	char *bytes = tcp_output_borrow(&channel->output, transfer, sizeof(header) + padding);
+
+	if (!bytes) {
+		tcp_channel_break(channel, -FI_ENOMEM);
+		return false;
+	}
+	transfer->control |= (uint64_t)padding << FRAME_LINK_SHIFT;
+	header = make_header(transfer->control, transfer->tag, transfer->data);
+	memcpy(bytes, &header, sizeof(header));
+	memset(bytes + sizeof(header), 0, padding);
+	return true;
+}
+
+/* Returns true if the transfer, which is the only one, has been written and copied. */
+static bool send_lone(struct tcp_channel *channel, struct transfer *transfer)
+{
+	ask_if_due(channel);
+	tcp_flush(channel);
+	if (channel->phase == TCP_PHASE_OPEN)
+		release_transfers(channel);
+	if (channel->output.borrowed)
+		return false;
+	list_remove(&transfer->link_entry);
+	channel->promised = transfer->link_offset;
+	return true;
 }
 
 int tcp_post(struct channel *base, struct transfer *transfer)
 {
 	struct tcp_channel *channel = tcp_channel(base);
-	size_t limit = transfer->control & FRAME_CONTINUES ? TCP_WRITE_SIZE : HOLD_LIMIT;
+	struct tcp_output *output = &channel->output;
+	uint64_t control = transfer->control;
+	size_t limit = control & FRAME_CONTINUES ? TCP_WRITE_SIZE : HOLD_LIMIT;
+	/* Otherwise a later frame asks, or the engine's acknowledgement brings the report. */
+	bool ends_send = !(control & (FRAME_CONTINUES | FRAME_WANTS_ACK));
+	bool lone = !output->borrowed && list_empty(&output->finished), held;
 
-	if (unlikely(channel->phase != TCP_PHASE_OPEN))
+	if (unlikely(channel->phase != TCP_PHASE_OPEN) ||
+	    (unlikely(may_be_parked(channel, control)) && !tcp_measure_window(channel)))
 		return refuse_frame(channel);
 	if (unlikely(channel->nagling))
 		set_nagling(channel, false);
 	notice_pause(channel);
-	transfer->link_offset = 0;
-	pad(channel, transfer);
-	list_append(&channel->transfers, &transfer->link_entry);
-	channel->transfer_bytes += unwritten(transfer);
-	if (may_hold(channel, transfer->control) && channel->transfer_bytes < limit) {
+	if (!borrow(channel, transfer))
+		return refuse_frame(channel);
+	held = may_hold(channel, control) && unwritten(channel) < limit;
+	lone = lone && !held && ends_send && channel->burst.messages <= 1 &&
+	       frame_length(control) <= LONE_COPY_LIMIT;
+	if (lone && send_lone(channel, transfer))
+		return 0;
+	channel->must_ask |= ends_send;
+	if (lone)
+		tcp_report(channel, 0);
+	if (held)
 		schedule_turn(channel);
-		return LINK_PENDING;
+	else
+		tcp_flush(channel);
+	if (channel->phase < TCP_PHASE_BROKEN)
+		tcp_recheck_soon(channel);
+	return LINK_PENDING;
+}
+
+static bool may_go_on(struct tcp_channel *channel)
+{
+	return channel->refused && channel->phase == TCP_PHASE_OPEN &&
+	       channel->window.established &&
+	       (!channel->refused_size || has_room(channel, channel->refused_size));
+}
+
+void tcp_recheck(struct tcp_channel *channel)
+{
+	struct tcp_output *output = &channel->output;
+	/* While reports are coming, the transfers will soon be finished without a copy. */
+	bool stalled = channel->rechecked == output->confirmed;
+
+	if (channel->phase != TCP_PHASE_RESUMING && (output->borrowed || channel->refused_size)) {
+		tcp_measure_window(channel);
+		if (stalled)
+			release_transfers(channel);
+		tcp_settle(channel);
 	}
-	tcp_flush(channel);
-	if (!unwritten(transfer))
-		list_remove(&transfer->link_entry);
-	if (!list_empty(&channel->written))
-		schedule_turn(channel);
-	return unwritten(transfer) ? LINK_PENDING : 0;
+	if (channel->phase >= TCP_PHASE_BROKEN || timer_running(&channel->timer) ||
+	    !(output->borrowed || channel->refused_size))
+		return;
+	channel->recheck_delay = stalled ? min_size(2 * channel->recheck_delay, LAST_RECHECK_DELAY)
+					 : FIRST_RECHECK_DELAY;
+	channel->rechecked = output->confirmed;
+	timer_start(channel->hub->worker, &channel->timer, channel->recheck_delay);
 }
 
 void tcp_settle(struct tcp_channel *channel)
 {
+	struct list *finished = &channel->output.finished;
+
 	if (unlikely(channel->nagling))
 		set_nagling(channel, false);
 	for (;;) {
-		tcp_flush(channel);
-		if (list_empty(&channel->written) &&
-		    !(channel->refused && channel->phase == TCP_PHASE_OPEN))
+		if (tcp_has_output(channel)) {
+			if (!channel->output.borrowed)
+				ask_if_due(channel);
+			tcp_flush(channel);
+		}
+		if (list_empty(finished) && !may_go_on(channel))
 			return;
 		channel->corked = true;
-		while (!list_empty(&channel->written)) {
+		while (!list_empty(finished)) {
 			struct transfer *transfer =
-				list_first(&channel->written, struct transfer, link_entry);
+				list_first(finished, struct transfer, link_entry);
 
 			list_remove(&transfer->link_entry);
+			channel->promised = max_size(channel->promised, transfer->link_offset);
 			link_transfer_done(&channel->base, transfer);
 		}
-		if (channel->refused && channel->phase == TCP_PHASE_OPEN) {
+		if (may_go_on(channel)) {
 			channel->refused = false;
+			channel->refused_size = 0;
 			link_channel_writable(&channel->base);
 		}
 		channel->corked = false;

@@ -139,4 +139,6 @@ static int print(uint32_t format, const void *address, char *text, size_t size)
 			copy.partition, copy.level);
 }
 
-const struct address_ops verbs_addresses = { size_of, canonical, resolve, print };
+const struct address_ops verbs_addresses = {
+	.size = size_of, .canonical = canonical, .resolve = resolve, .print = print
+};

@@ -33,6 +33,8 @@ struct address_ops {
 	int (*resolve)(uint32_t format, const char *node, const char *service, void *result);
 	/* Like snprintf, in the FI_ADDR_STR notation. */
 	int (*print)(uint32_t format, const void *address, char *text, size_t size);
+	/* Optional, where an address is a host and a port. Both are canonical. */
+	bool (*same_host)(const void *one, const void *other);
 };
 
 struct transport {

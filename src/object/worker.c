@@ -51,6 +51,7 @@ int worker_create(bool locked, uint64_t (*clock)(void), struct worker **result)
 	}
 	*worker = (struct worker){ .chores = locked,
 				   .countdown = 1,
+				   .server = pthread_self(),
 				   .clock = clock,
 				   .epoll_fd = fd,
 				   .alarm = { .fd = -1, .ready = alarm_ready },
@@ -200,6 +201,7 @@ int worker_service(struct worker *worker, int work)
 	if (!due && !worker->urgent && worker->idle_passes < IDLE_PASSES_PER_SERVICE)
 		return 0;
 	worker->serviced = now;
+	worker->server = pthread_self();
 	worker->idle_passes = 0;
 	worker->behind = work;
 	work = handle_events(worker);

@@ -73,6 +73,7 @@ struct worker {
 	unsigned int idle_passes;
 	unsigned int sleepers;
 	bool behind;	   /* for timers: this pass found work, so more input may be unread */
+	pthread_t server;  /* the last thread to ask epoll, or the one that made the worker */
 	uint64_t serviced; /* the coarse time at which epoll was last asked */
 	struct heap timers;
 	uint64_t (*clock)(void);

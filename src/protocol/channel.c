@@ -1,12 +1,16 @@
 /* Channels coming and going. A failure is only noted at first; closing waits for a task. */
 #include "protocol/channel.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "protocol/handshake.h"
+#include "protocol/loss.h"
 #include "protocol/message.h"
+#include "protocol/parking.h"
 #include "protocol/rail.h"
+#include "protocol/session.h"
 #include "protocol/stripe.h"
 #include "protocol/transmit.h"
 
@@ -43,7 +47,8 @@ void link_channel_down(struct channel *channel, int error)
 	if (state->phase == PHASE_DOWN)
 		return;
 	/* A failure to connect is logged when the attempts end. */
-	if (!state->parting && state->port && (state->greeted || !state->outbound)) {
+	if (!state->parting && !state->resumes && state->port &&
+	    (state->greeted || !state->outbound)) {
 		if (error != -FI_ECONNRESET)
 			log_end(channel, fi_strerror(-error));
 		else if (state->answered)
@@ -53,6 +58,12 @@ void link_channel_down(struct channel *channel, int error)
 			log_end(channel, "dropped: it ended without a Weft handshake");
 	}
 	mark_down(channel, error);
+}
+
+void channel_drop(struct channel *channel, int error)
+{
+	channel->state.parting = true;
+	link_channel_down(channel, error);
 }
 
 void channel_refuse(struct channel *channel, int error, const char *why)
@@ -82,6 +93,7 @@ static void run_task(struct task *task)
 		return;
 	}
 	transmit_pump(channel);
+	session_run(channel);
 	if (state->retiring && !state->parting && list_empty(&state->ops))
 		handshake_say_goodbye(channel, GOODBYE_RETIRED, NULL, 0);
 }
@@ -141,25 +153,53 @@ void link_channel_accepted(struct channel *channel)
 			     HANDSHAKE_PATIENCE_MIN));
 }
 
-int channel_connect(struct peer *peer, struct channel **channel)
+int channel_open(struct link *link, const void *address, struct channel **channel)
 {
-	struct link *link = peer->port->link;
-	int error = link->ops->connect(link, peer->name, channel);
+	int error = parking_may_connect(link->port) ? link->ops->connect(link, address, channel)
+						    : -EMFILE;
 
 	if (error)
 		return error;
 	(*channel)->state.outbound = true;
-	channel_enrol(*channel, peer->port);
+	link->port->unanswered++;
+	channel_enrol(*channel, link->port);
+	return 0;
+}
+
+int channel_connect(struct peer *peer, struct channel **channel)
+{
+	int error = channel_open(peer->port->link, peer->name, channel);
+
+	if (error)
+		return error;
 	peer_add_channel(peer, *channel);
 	peer->channel = *channel;
 	return 0;
 }
 
+bool channel_owes_delivery(struct channel *channel)
+{
+	return channel->state.phase != PHASE_DOWN && channel->state.traffic.sent &&
+	       (rendezvous_holds_injects(channel) || !channel_has_delivered(channel));
+}
+
+void channel_note_answer(struct channel *channel)
+{
+	struct channel_state *state = &channel->state;
+
+	timer_stop(&state->timer);
+	state->port->unanswered -= state->outbound && !state->answered;
+	state->answered = true;
+}
+
 void link_channel_writable(struct channel *channel)
 {
 	channel->state.blocked = false;
-	if (channel->state.port)
-		transmit_pump(channel);
+	if (!channel->state.port)
+		return;
+	transmit_pump(channel);
+	if (unlikely(channel->state.resumes))
+		channel_schedule(channel);
 }
 
 /*
@@ -184,6 +224,18 @@ static void close_link_side(struct channel *channel, struct channel *remains)
 	channel->ops->close(channel);
 }
 
+/* Newest first, since each goes to the front of the backlog. */
+static void requeue_requests(struct channel_state *state)
+{
+	for (struct list *entry = state->ops.previous; entry != &state->ops;) {
+		struct op *op = container_of(entry, struct op, channel_entry);
+
+		entry = entry->previous;
+		if (op->peer && !op->cancelled)
+			op_requeue(op);
+	}
+}
+
 void channel_close(struct channel *channel, int error)
 {
 	struct port *port = channel->state.port;
@@ -202,13 +254,20 @@ void channel_close(struct channel *channel, int error)
 	/* A peer that leaves in the middle of a message has not left in good order. */
 	if (peer && (channel->state.inflow || channel->state.offer_count))
 		peer->left = false;
+	port->unanswered -= channel->state.outbound && !channel->state.answered;
+	loss_note(channel);
+	session_close(channel);
 	rail_unbundle(channel);
 	message_lose_offers(channel);
 	port_count_traffic(port, channel);
 	close_link_side(channel, &remains);
 
-	list_for_each_safe(&state->transfers, struct transfer, transfer, entry)
+	list_for_each_safe(&state->transfers, struct transfer, transfer, entry) {
+		free(transfer->copy);
 		pool_put(&port->ops.transfers, transfer);
+	}
+	if (state->renewed && !port->closing)
+		requeue_requests(state);
 	while (!list_empty(&state->ops))
 		op_end(list_first(&state->ops, struct op, channel_entry), state->error);
 	free(state->spill.iov_base);
@@ -216,7 +275,7 @@ void channel_close(struct channel *channel, int error)
 	if (port->role->ended)
 		port->role->ended(port, state);
 	if (peer) {
-		peer_lose_channel(peer, was_current, state->greeted, state->error);
+		peer_lose_channel(peer, was_current, state);
 		peer_release(peer);
 	}
 }

@@ -6,6 +6,7 @@
 #include "object/offer.h"
 #include "object/unsupported.h"
 #include "protocol/calls.h"
+#include "protocol/cancel.h"
 #include "protocol/channel.h"
 #include "protocol/handshake.h"
 #include "protocol/message.h"
@@ -86,23 +87,6 @@ struct endpoint *context_reporter(struct context *context)
 	return &list_first(&shared->stations, struct station, shared_entry)->context.endpoint;
 }
 
-/* A transmit that has started cannot be called back. */
-static bool cancel_transmit(struct context *context, void *user_context)
-{
-	list_for_each(&context->port->directory.peers, struct peer, peer, entry) {
-		list_for_each(&peer->backlog, struct op, op, entry) {
-			if (op->context != user_context || op->endpoint != &context->endpoint ||
-			    op->stage != STAGE_WAITING)
-				continue;
-			if (peer->channel)
-				channel_schedule(peer->channel);
-			op_end(op, -FI_ECANCELED);
-			return true;
-		}
-	}
-	return false;
-}
-
 void context_cancel(struct endpoint *endpoint, void *user_context)
 {
 	struct context *context = container_of(endpoint, struct context, endpoint);
@@ -111,7 +95,7 @@ void context_cancel(struct endpoint *endpoint, void *user_context)
 	    receive_cancel(context_reporter(context), context->queue, user_context))
 		return;
 	if (!trigger_cancel(context, user_context) && context->port)
-		cancel_transmit(context, user_context);
+		cancel_operation(context->port, endpoint, user_context);
 }
 
 int station_bind(struct endpoint *endpoint, struct fid *fid, uint64_t flags)

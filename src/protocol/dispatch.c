@@ -4,11 +4,14 @@
  */
 #include <stdlib.h>
 
+#include "protocol/cancel.h"
 #include "protocol/channel.h"
 #include "protocol/handshake.h"
 #include "protocol/message.h"
+#include "protocol/proof.h"
 #include "protocol/rail.h"
 #include "protocol/rendezvous.h"
+#include "protocol/session.h"
 #include "protocol/stripe.h"
 #include "protocol/target.h"
 #include "protocol/transmit.h"
@@ -51,7 +54,20 @@ static void (*const handlers[FRAME_OPCODE_MASK + 1])(struct channel *, struct fr
 	[OP_READ] = target_on_read,
 	[OP_ATOMIC] = target_on_atomic,
 	[OP_RAILS] = rail_on_announcement,
+	[OP_RESUME] = session_on_resume,
+	[OP_CHALLENGE] = proof_on_challenge,
+	[OP_PROOF] = proof_on_proof,
+	[OP_RECALL] = message_on_recall,
+	[OP_UNLOAD] = message_on_unload,
+	[OP_ABORT] = cancel_on_abort,
 };
+
+static bool is_answer(uint64_t control)
+{
+	enum opcode opcode = frame_opcode(control);
+
+	return opcode == OP_CLEAR || opcode == OP_DONE || opcode == OP_GOODBYE;
+}
 
 /* Checks all that the header alone can tell, and takes its acknowledgements. */
 static bool admit(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data)
@@ -60,6 +76,8 @@ static bool admit(struct channel *channel, uint64_t control, uint64_t tag, uint6
 
 	if (state->phase == PHASE_NEW)
 		return handshake_admits(channel, control, tag, data);
+	if (unlikely(state->phase == PHASE_LEAVING))
+		return is_answer(control);
 	if (state->phase == PHASE_HELD && frame_opcode(control) != OP_GOODBYE)
 		channel_violation(channel, "data before its connection was accepted");
 	else if (state->phase != PHASE_OPEN)
@@ -175,6 +193,11 @@ void link_receive_end(struct channel *channel)
 
 	if (state->phase == PHASE_DOWN)
 		return;
+	if (unlikely(state->phase == PHASE_LEAVING) && !is_answer(frame.control)) {
+		free(state->spill.iov_base);
+		state->spill.iov_base = NULL;
+		return;
+	}
 	if (!op) {
 		state->spill.iov_base = NULL;
 		handle(channel, frame);

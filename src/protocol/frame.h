@@ -13,7 +13,7 @@
 #include "base/compiler.h"
 
 #define WIRE_MAGIC UINT64_C(0x0a0d1a0074666557) /* "Weft", and bytes that text transfers mangle */
-#define WIRE_VERSION 1
+#define WIRE_VERSION 2
 
 #define FRAME_CONTEXT_SHIFT 11
 #define FRAME_LENGTH_SHIFT 19
@@ -21,6 +21,9 @@
 #define FRAME_CONTEXTS 256
 #define FRAME_LENGTH_MAX (((size_t)1 << 20) - 1)
 #define FRAME_ACKS_MAX 0x7fff
+
+/* The peer's engine will acknowledge the frame, once it has been carried out. */
+#define FRAME_WANTS_ACK (UINT64_C(1) << 8)
 
 /*
  * From the engine to the link: the worker will make another pass before the application can learn

@@ -8,14 +8,18 @@
 #include <stdio.h>
 
 #include "protocol/channel.h"
+#include "protocol/loss.h"
+#include "protocol/proof.h"
 #include "protocol/rail.h"
+#include "protocol/session.h"
 #include "protocol/transmit.h"
 
 static const struct {
 	int error;
 	const char *why;
 } refusals[GOODBYES] = {
-	[GOODBYE_WRONG_KEY] = { -FI_EACCES, "dropped: the endpoints have different auth keys" },
+	[GOODBYE_WRONG_KEY] = { -FI_EACCES, "dropped: the endpoints have different auth keys, or "
+					    "only one has a key" },
 	[GOODBYE_WRONG_VERSION] = { -FI_EPROTO, "dropped: the peer has another wire version; run "
 						"the same release of Weft on both sides" },
 	[GOODBYE_WRONG_TYPE] = { -FI_EPROTO,
@@ -25,9 +29,11 @@ static const struct {
 void handshake_greet(struct channel *channel, const void *private_data, size_t size)
 {
 	const struct port *port = channel->state.port;
+	const struct peer *peer = channel->state.peer;
 	const struct link *link = port->link;
 	struct wire_hello hello = { .incarnation = htole64(port->incarnation),
-				    .key_digest = htole64(port->key_digest),
+				    .lost_to = htole64(peer ? peer->lost_to : 0),
+				    .lost_from = htole64(peer ? peer->lost_from : 0),
 				    .name_size = htole16((uint16_t)link->name_size),
 				    .endpoint_type = htole16((uint16_t)port->role->type) };
 	struct iovec parts[] = {
@@ -37,6 +43,8 @@ void handshake_greet(struct channel *channel, const void *private_data, size_t s
 	};
 	char payload[HELLO_LIMIT];
 
+	session_describe(channel, &hello);
+	proof_begin(channel);
 	transmit_control(channel, OP_HELLO, WIRE_MAGIC, WIRE_VERSION, payload,
 			 iov_gather(payload, parts, ARRAY_SIZE(parts), 0, sizeof(payload)));
 	rail_announce(channel);
@@ -51,7 +59,7 @@ void handshake_say_goodbye(struct channel *channel, enum goodbye reason, const v
 			 private_data ? min_size(size, PRIVATE_DATA_LIMIT) : 0);
 }
 
-static void turn_away(struct channel *channel, enum goodbye reason)
+void handshake_turn_away(struct channel *channel, enum goodbye reason)
 {
 	handshake_say_goodbye(channel, reason, NULL, 0);
 	channel_refuse(channel, refusals[reason].error, refusals[reason].why);
@@ -60,16 +68,19 @@ static void turn_away(struct channel *channel, enum goodbye reason)
 bool handshake_admits(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data)
 {
 	enum opcode opcode = frame_opcode(control);
+	bool opens = opcode == OP_HELLO || opcode == OP_RESUME;
 
-	if (tag != WIRE_MAGIC || (opcode != OP_HELLO && opcode != OP_GOODBYE))
+	if (tag != WIRE_MAGIC || !(opens || frame_needs_no_proof(control)))
 		channel_refuse(channel, -FI_EPROTO,
 			       "dropped: the other end is not a Weft endpoint; every process of a "
 			       "job must use the same library");
-	else if (opcode == OP_HELLO && data != WIRE_VERSION)
-		turn_away(channel, GOODBYE_WRONG_VERSION);
+	else if (opcode != OP_GOODBYE && data != WIRE_VERSION)
+		handshake_turn_away(channel, GOODBYE_WRONG_VERSION);
 	else if (frame_length(control) > HELLO_LIMIT ||
 		 (control & (FRAME_WANTS_ACK | FRAME_ACKS_MASK)))
 		channel_violation(channel, "a malformed handshake");
+	else if (opens && proof_is_due(channel))
+		handshake_turn_away(channel, GOODBYE_WRONG_KEY);
 	return channel->state.phase != PHASE_DOWN;
 }
 
@@ -83,8 +94,8 @@ void handshake_on_hello(struct channel *channel, struct frame *frame)
 	struct wire_hello hello;
 	int size = -1;
 
-	if (state->phase == PHASE_NEW && frame_take(frame, &hello, sizeof(hello)) &&
-	    le16toh(hello.name_size) <= ADDRESS_MAX &&
+	if (state->phase == PHASE_NEW && !state->resumes &&
+	    frame_take(frame, &hello, sizeof(hello)) && le16toh(hello.name_size) <= ADDRESS_MAX &&
 	    frame_take(frame, claimed, le16toh(hello.name_size)) &&
 	    frame->length <= sizeof(private_data))
 		size = port->transport->addresses->canonical(port->config.info->addr_format,
@@ -92,16 +103,19 @@ void handshake_on_hello(struct channel *channel, struct frame *frame)
 	if (size <= 0 || size != le16toh(hello.name_size)) {
 		channel_violation(channel, "a malformed handshake");
 	} else if (le16toh(hello.endpoint_type) != port->role->type) {
-		turn_away(channel, GOODBYE_WRONG_TYPE);
-	} else if (le64toh(hello.key_digest) != port->key_digest) {
-		turn_away(channel, GOODBYE_WRONG_KEY);
+		handshake_turn_away(channel, GOODBYE_WRONG_TYPE);
+	} else if (!state->outbound && session_is_known(channel, &hello.token)) {
+		channel_drop(channel, -FI_ECONNRESET);
 	} else {
 		greeting.name_size = (size_t)size;
 		greeting.private_size = frame->length;
 		frame_take(frame, private_data, frame->length);
-		timer_stop(&state->timer);
+		greeting.token = hello.token;
+		greeting.lost_to = le64toh(hello.lost_to);
+		greeting.lost_from = le64toh(hello.lost_from);
+		greeting.flags = le16toh(hello.flags);
 		state->incarnation = le64toh(hello.incarnation);
-		state->answered = true;
+		channel_note_answer(channel);
 		port->role->greeted(channel, &greeting);
 	}
 }
@@ -116,6 +130,14 @@ void handshake_on_goodbye(struct channel *channel, struct frame *frame)
 		channel_refuse(channel, refusals[reason].error, refusals[reason].why);
 		return;
 	}
+	if (proof_is_due(channel)) {
+		channel_drop(channel, -FI_ECONNRESET);
+		return;
+	}
+	if (state->resumes) {
+		session_on_refusal(channel, frame);
+		return;
+	}
 	if (reason == GOODBYE_REJECTED && role->rejected && !state->answered)
 		role->rejected(channel, frame->payload,
 			       min_size(frame->length, PRIVATE_DATA_LIMIT));
@@ -124,8 +146,19 @@ void handshake_on_goodbye(struct channel *channel, struct frame *frame)
 	    (!state->peer->channel || !state->peer->channel->state.answered ||
 	     state->peer->channel->state.incarnation == state->incarnation))
 		state->peer->left = true;
-	state->parting = true;
-	link_channel_down(channel, reason == GOODBYE_REJECTED ? -FI_ECONNREFUSED : -FI_ECONNRESET);
+	channel_drop(channel, reason == GOODBYE_REJECTED ? -FI_ECONNREFUSED : -FI_ECONNRESET);
+}
+
+/* Whether the opener's connection comes from the host that it names, and so through no NAT. */
+static bool is_reachable(struct channel *channel, const struct greeting *greeting)
+{
+	const struct address_ops *addresses = channel->state.port->transport->addresses;
+	_Alignas(8) uint8_t observed[ADDRESS_MAX];
+
+	if (!channel->ops->remote_address || !addresses->same_host)
+		return true;
+	channel->ops->remote_address(channel, observed);
+	return addresses->same_host(observed, greeting->name);
 }
 
 static void connectionless_greeted(struct channel *channel, const struct greeting *greeting)
@@ -144,15 +177,23 @@ static void connectionless_greeted(struct channel *channel, const struct greetin
 		peer_add_channel(peer, channel);
 		peer_release(peer);
 	}
-	state->phase = PHASE_OPEN;
+	state->phase = state->port->exiting ? PHASE_LEAVING : PHASE_OPEN;
 	peer->was_up = true;
 	peer->identity->died = peer->left = peer->inject_waits = false;
 	peer->inject_error = 0;
-	peer->attempts = 0;
+	peer->retry.attempts = 0;
 	if (!state->outbound) {
+		session_open(channel, &greeting->token,
+			     is_reachable(channel, greeting) ? peer->name : NULL, peer->name_size);
 		handshake_greet(channel, NULL, 0);
 		peer_choose_channel(peer, channel);
+	} else if (greeting->flags & HELLO_ONE_WAY) {
+		session_forbid_parking(channel);
 	}
+	loss_report(peer, state->incarnation, greeting);
+	/* The peer may have forgotten them, or be the successor of the one that knew them. */
+	list_for_each(&peer->channels, struct channel, other, state.peer_entry)
+		session_wake(other);
 	peer_update(peer);
 }
 

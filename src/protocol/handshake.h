@@ -14,6 +14,9 @@ void handshake_greet(struct channel *channel, const void *private_data, size_t s
 void handshake_say_goodbye(struct channel *channel, enum goodbye reason, const void *private_data,
 			   size_t size);
 
+/* Says goodbye for a reason that is our refusal, and takes the channel down. */
+void handshake_turn_away(struct channel *channel, enum goodbye reason);
+
 /* Judges a new channel's first frame by its header. If false, the channel has been refused. */
 bool handshake_admits(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data);
 

@@ -5,7 +5,8 @@
  * frames to one peer. A link only connects, accepts and moves frames. The engine does the rest,
  * once for all: the handshake (version, identity, keys, time limit), retrying a peer that is not up
  * yet, two peers connecting to each other at once (both channels work, and the engine retires
- * one), sends to self (an ordinary connection), and failing operations when a channel goes down.
+ * one), finding a new connection for a channel that has lost its own, sends to self (an ordinary
+ * connection), and failing operations when a channel goes down.
  *
  * - Every call, in either direction, is made inside the link's worker. The link gets its turns by
  *   adding a poller, watches, tasks and timers to that worker.
@@ -32,6 +33,8 @@
 /* The most rails that a link has beside itself. */
 #define LINK_RAIL_LIMIT 15
 
+#define PROOF_NONCE_SIZE 16
+
 /* Returned by post, get and put when they have started and will report the end by an upcall. */
 #define LINK_PENDING 1
 
@@ -40,6 +43,7 @@ struct channel;
 struct op;
 struct peer;
 struct port;
+struct session;
 
 /* A frame whose payload stays in the sender's memory. */
 struct transfer {
@@ -57,6 +61,7 @@ struct transfer {
 	/* The engine's. */
 	struct list entry;
 	struct op *op;
+	void *copy; /* has replaced the memory of an operation that was cancelled */
 };
 
 /* What a peer needs to reach exposed memory. It crosses the wire, converted by the engine. */
@@ -97,8 +102,16 @@ struct channel_ops {
 	 * It is not asked when the user has set that size.
 	 */
 	bool (*suits_whole)(struct channel *channel, size_t length);
-	/* True when all that was accepted will reach the peer even if the channel closes now. */
+	/*
+	 * True when all that was accepted will reach the peer even if the channel closes now.
+	 * Transfers that the link still has need not count.
+	 */
 	bool (*drained)(struct channel *channel);
+	/*
+	 * Optional: the same for only those frames that the program may have been told are sent.
+	 * Without it, that is drained() where `needs_sender` is set, and always true elsewhere.
+	 */
+	bool (*delivered)(struct channel *channel);
 	/*
 	 * Frees the channel and tells the peer's link. The link forgets its transfers, bulk copies
 	 * and sink without upcalls, and touches their memory no more.
@@ -116,6 +129,19 @@ struct channel_ops {
 	 * program. Returns false if there is none to give up just now.
 	 */
 	bool (*park)(struct channel *channel);
+
+	/*
+	 * Optional, for a link whose connections can break while both ends live. After
+	 * link_channel_interrupted() such a channel refuses frames and keeps all else, while the
+	 * engine makes a handshake on a fresh channel, in which each side tells its position: how
+	 * much of the other's stream it has taken. resume then moves the fresh channel's connection
+	 * to the old one, which goes on from the peer's position. It is called from inside the
+	 * fresh channel's upcall, and returns 0, -FI_ECONNRESET if that channel has failed, or
+	 * -FI_EPROTO for an impossible position. cut breaks a connection on purpose.
+	 */
+	uint64_t (*position)(struct channel *channel);
+	int (*resume)(struct channel *channel, struct channel *fresh, uint64_t position);
+	void (*cut)(struct channel *channel);
 
 	/*
 	 * Optional, for transfers of bulk_size bytes or more. expose lets the peer read, or write,
@@ -175,9 +201,14 @@ struct channel_state {
 	bool parting;	 /* its end is announced; a link with fixed buffers keeps room for that */
 	bool streams_first;
 	bool rejected;
-	uint64_t
-		swept_traffic; /* operations in both directions, at the last search for idle ones */
-	uint8_t last_looks;    /* passes since its handshake became overdue */
+	bool renewed;  /* the peer has seen none of its requests, which go to the next channel */
+	uint8_t proof; /* how far the proof of the auth key has come */
+	uint8_t nonces[2][PROOF_NONCE_SIZE]; /* the opener's and the acceptor's */
+	struct session *session;	     /* if it can outlive its connection */
+	struct session *resumes; /* if it was opened only to give that one a connection */
+	uint64_t swept_traffic;	 /* operations, at the last search for idle channels */
+	uint8_t park_tries;	 /* since it was last found busy */
+	uint8_t last_looks;	 /* passes since its handshake became overdue */
 	struct connection_request *request; /* while it is about to be announced */
 	int error;
 	const char *verdict; /* why the frame in hand was refused, for its acknowledgement */
@@ -185,6 +216,7 @@ struct channel_state {
 	size_t acks_owed;
 	size_t overdraft; /* bytes that the peer has sent unmatched since it was throttled */
 	size_t offer_count;
+	size_t reply_bytes;    /* of the results of reads in `controls` */
 	struct list controls;  /* small replies that the link has not taken yet */
 	struct list streams;   /* replies that carry a payload */
 	struct list unacked;   /* in the order of their acknowledgements */
@@ -246,7 +278,8 @@ struct link_ops {
 	/*
 	 * Starts to connect to a canonical address, without blocking. A failure, returned here or
 	 * reported as the channel going down before its first frame is taken, is retried by the
-	 * engine for the grace period.
+	 * engine; retry.c says for how long. -FI_ETIMEDOUT stands for silence, and -FI_EBUSY for a
+	 * host that is up while the endpoint does not answer.
 	 */
 	int (*connect)(struct link *link, const void *address, struct channel **channel);
 	/* Frees the link, started or not. */
@@ -301,6 +334,13 @@ void link_channel_writable(struct channel *channel);
  * at the end of the pass.
  */
 void link_channel_down(struct channel *channel, int error);
+
+/*
+ * For a channel with `resume`, in place of link_channel_down(): its connection has ended, and all
+ * that arrived has been delivered. `error` is -FI_ESHUTDOWN for an orderly end, and 0 if either
+ * side has parked it.
+ */
+void link_channel_interrupted(struct channel *channel, int error);
 
 void link_transfer_done(struct channel *channel, struct transfer *transfer);
 

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "object/offer.h"
 #include "protocol/channel.h"
 #include "protocol/profile.h"
 #include "protocol/transmit.h"
@@ -15,6 +16,7 @@
 struct kept_offer {
 	struct offer offer;
 	struct list entry;
+	struct hash_node node; /* in port->offers */
 };
 
 static struct kept_offer *kept_offer(struct message *message)
@@ -160,6 +162,7 @@ static struct message *keep(struct channel *channel, const struct envelope *enve
 static void unlist_offer(struct message *message)
 {
 	list_remove(&kept_offer(message)->entry);
+	hash_remove(&message->channel->state.port->offers, &kept_offer(message)->node);
 	message->channel->state.offer_count--;
 }
 
@@ -175,6 +178,8 @@ static void message_free(struct message *message)
 	}
 	if (message->state == MESSAGE_OFFERED)
 		unlist_offer(message);
+	else if (message->state == MESSAGE_UNLOADED)
+		free(message->payload);
 	refund(peer->port, cost(message));
 	free(message);
 	peer_release(peer);
@@ -383,6 +388,59 @@ static void take_up(struct channel *channel, const struct envelope *envelope,
 	rendezvous_pull(op, offer);
 }
 
+static uint64_t offer_hash(const struct channel *channel, uint64_t id)
+{
+	return hash_word(hash_word((uintptr_t)channel) + id);
+}
+
+/* NULL if it has been matched, and then the sender hears of that instead. */
+static struct message *find_offer(const struct channel *channel, uint64_t id)
+{
+	const struct hash *offers = &channel->state.port->offers;
+
+	for (struct hash_node *node = hash_chain(offers, offer_hash(channel, id)); node;
+	     node = node->next) {
+		struct kept_offer *kept = container_of(node, struct kept_offer, node);
+		struct message *message = container_of(kept, struct message, bytes);
+
+		if (message->channel == channel && kept->offer.id == id)
+			return message;
+	}
+	return NULL;
+}
+
+void message_on_recall(struct channel *channel, struct frame *frame)
+{
+	struct message *message = find_offer(channel, frame->tag);
+
+	if (!message)
+		return;
+	lose(message, -FI_EREMOTEIO);
+	rendezvous_say_done(channel, frame->tag, -FI_ECANCELED, NULL);
+}
+
+void message_on_unload(struct channel *channel, struct frame *frame)
+{
+	struct message *message = find_offer(channel, frame->tag);
+	void *payload;
+
+	if (!message)
+		return;
+	if (frame->length != message->envelope.length || frame->length > OFFER_INJECT_SIZE) {
+		channel_violation(channel, "data that nothing asked for");
+		return;
+	}
+	/* Without memory the offer stands, and the peer waits for its receive. */
+	payload = malloc(frame->length + 1);
+	if (!payload)
+		return;
+	copy_bytes(payload, frame->payload, frame->length);
+	unlist_offer(message);
+	message->state = MESSAGE_UNLOADED;
+	message->payload = payload;
+	rendezvous_say_done(channel, frame->tag, 0, NULL);
+}
+
 void message_on_offer(struct channel *channel, struct frame *frame)
 {
 	struct envelope envelope;
@@ -408,6 +466,8 @@ void message_on_offer(struct channel *channel, struct frame *frame)
 	message->channel = channel;
 	kept_offer(message)->offer = offer;
 	list_append(&channel->state.offers, &kept_offer(message)->entry);
+	hash_insert(&channel->state.port->offers, &kept_offer(message)->node,
+		    offer_hash(channel, offer.id));
 	channel->state.offer_count++;
 }
 
@@ -442,7 +502,10 @@ void message_receive(struct message *message, struct receive *receive)
 
 	switch (message->state) {
 	case MESSAGE_HERE:
-		iov_scatter(receive->iov, receive->count, 0, message->bytes, envelope->length);
+	case MESSAGE_UNLOADED:
+		iov_scatter(receive->iov, receive->count, 0,
+			    message->state == MESSAGE_HERE ? message->bytes : message->payload,
+			    envelope->length);
 		receive_finish(receive, envelope, 0);
 		break;
 	case MESSAGE_ARRIVING:

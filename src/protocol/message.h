@@ -14,7 +14,8 @@ enum message_state {
 	MESSAGE_HERE,
 	MESSAGE_ARRIVING,
 	MESSAGE_OFFERED,
-	MESSAGE_LOST, /* claimed, and then its channel went down */
+	MESSAGE_UNLOADED, /* offered, and then sent unasked by a peer that is closing */
+	MESSAGE_LOST,	  /* claimed, and then its channel went down */
 };
 
 /* A message that nothing has matched. It holds its peer. */
@@ -27,6 +28,7 @@ struct message {
 	union {
 		struct op *op;		 /* while arriving */
 		struct channel *channel; /* while offered */
+		void *payload;		 /* once unloaded */
 		int error;		 /* once lost */
 	};
 	struct hash_node claim;	  /* its hash is the claim's context, mixed without loss */
@@ -38,6 +40,8 @@ void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, ui
 void message_on_whole(struct channel *channel, struct frame *frame);
 void message_on_long(struct channel *channel, struct frame *frame);
 void message_on_offer(struct channel *channel, struct frame *frame);
+void message_on_recall(struct channel *channel, struct frame *frame);
+void message_on_unload(struct channel *channel, struct frame *frame);
 
 /* The operation that takes a message's payload as it comes, or NULL if the channel has failed. */
 struct op *message_begin(struct channel *channel, const struct frame *frame, size_t length);

@@ -17,12 +17,15 @@ void op_table_init(struct op_table *table)
 	*table = (struct op_table){ 0 };
 	pool_init(&table->pool, sizeof(struct op));
 	pool_init(&table->transfers, sizeof(struct transfer));
+	list_init(&table->unindexed);
+	multimap_init(&table->by_context);
 }
 
 void op_table_destroy(struct op_table *table)
 {
 	pool_destroy(&table->pool);
 	pool_destroy(&table->transfers);
+	multimap_destroy(&table->by_context);
 	free(table->slots);
 }
 
@@ -63,6 +66,21 @@ struct op *op_new_reply(struct channel *channel, void (*done)(struct op *))
 	return op;
 }
 
+void op_list(struct op *op)
+{
+	list_append(&op->port->ops.unindexed, &op->listing.ring);
+	op->listed = LISTED;
+}
+
+void op_unlist(struct op *op)
+{
+	if (op->listed == LISTED)
+		list_unlink(&op->listing.ring);
+	else if (op->listed == LISTED_BY_CONTEXT)
+		multimap_remove(&op->port->ops.by_context, &op->listing);
+	op->listed = UNLISTED;
+}
+
 void op_set_payload(struct op *op, const struct iovec *iov, size_t count, size_t length)
 {
 	for (size_t i = 0; i < count; i++)
@@ -93,6 +111,8 @@ int op_assign_id(struct op *op)
 	uint32_t index = table->first_free;
 	struct op_slot *slot;
 
+	if (op->id)
+		return 0;
 	if (index == table->slot_count && add_slots(table))
 		return -FI_ENOMEM;
 	slot = &table->slots[index];
@@ -119,6 +139,7 @@ static void open_gate(struct op *op)
 	struct peer *peer = op->peer;
 
 	peer->started--;
+	peer->reply_weight -= op->reply_weight;
 	peer->long_reads -= op->gate == GATE_LONG_READ;
 	peer->barriers -= op->gate == GATE_BARRIER;
 	if (op->gate != GATE_FENCES)
@@ -161,8 +182,30 @@ static void dispose(struct op *op)
 	pool_put(&table->pool, op);
 }
 
+void op_requeue(struct op *op)
+{
+	detach(op);
+	list_append(op->peer->backlog.next, &op->entry);
+	op->channel = NULL;
+	op->holds = 1;
+	op->lent = op->reply_weight = 0;
+	op->stage = STAGE_WAITING;
+	op->gate = GATE_NONE;
+	op->expects = op->body_opcode = 0;
+	op->whole = op->suits_whole = op->wants_ack = op->exposed = false;
+	op->moved = 0;
+	/* Undoes op->compose. Only the ranges of RMA, and an atomic's operands, were there before.
+	 */
+	op->control &= ~(FRAME_OPCODE_MASK | FRAME_BULK);
+	if (op->flags & FI_SEND)
+		op->head_size = 0;
+	else if (op->flags & FI_RMA)
+		op->head_size = (op->tag & ACCESS_RANGES_MASK) * sizeof(struct wire_range);
+}
+
 void op_discard(struct op *op)
 {
+	op_unlist(op);
 	detach(op);
 	dispose(op);
 }
@@ -171,6 +214,7 @@ void op_end(struct op *op, int error)
 {
 	if (!op->error)
 		op->error = error;
+	op_unlist(op);
 	detach(op);
 	if (op->done)
 		op->done(op);

@@ -6,6 +6,7 @@
 #ifndef WEFT_PROTOCOL_OP_H
 #define WEFT_PROTOCOL_OP_H
 
+#include "base/multimap.h"
 #include "base/pool.h"
 #include "object/endpoint.h"
 #include "protocol/link.h"
@@ -33,6 +34,13 @@ enum gate {
 	GATE_BARRIER,	/* it takes effect outside the channel's order, so everything waits */
 };
 
+/* Where fi_cancel finds an operation. */
+enum listing {
+	UNLISTED,
+	LISTED,
+	LISTED_BY_CONTEXT,
+};
+
 /* What a completion says of a message. */
 struct envelope {
 	struct receiver *receiver;
@@ -53,6 +61,8 @@ struct op {
 	int (*compose)(struct op *op);
 	void (*done)(struct op *op);
 	unsigned int holds;
+	unsigned int lent;	   /* of those, transfers that the link has */
+	unsigned int reply_weight; /* its share of the peer's REPLY_WINDOW, once started */
 	int error;
 	uint8_t stage;
 	uint8_t gate;
@@ -62,7 +72,12 @@ struct op {
 	bool suits_whole;    /* said the link, of a message over its eager size */
 	bool wants_ack;
 	bool exposed;
-	uint64_t id; /* 0 until it needs one */
+	bool in_bulk; /* the link has its bulk copy */
+	bool striped;
+	uint8_t listed;
+	bool cancelled; /* it has been reported and uses no memory, but the peer has yet to end it
+			 */
+	uint64_t id;	/* 0 until it needs one */
 	uint64_t remote_id;
 	void *exposure;
 	void *buffer; /* freed with it */
@@ -92,6 +107,7 @@ struct op {
 		uint64_t own_head[OP_HEAD_SIZE / sizeof(uint64_t)];
 		struct bulk bulk;
 	};
+	struct multimap_node listing;
 	struct envelope envelope;
 	struct receive *receive;
 	struct message *message;
@@ -110,6 +126,9 @@ struct op_table {
 	uint32_t slot_count;
 	uint32_t first_free; /* slot_count if there is none */
 	size_t requests;     /* accepted and not ended */
+	/* The program's requests. The next cancellation moves these to the map. */
+	struct list unindexed;
+	struct multimap by_context;
 };
 
 void op_table_init(struct op_table *table);
@@ -123,6 +142,10 @@ struct op *op_new_reply(struct channel *channel, void (*done)(struct op *));
 
 void op_attach(struct op *op, struct channel *channel);
 
+/* Lets fi_cancel find the operation, or no longer. */
+void op_list(struct op *op);
+void op_unlist(struct op *op);
+
 /* Copies a list of at most IOV_LIMIT elements. */
 void op_set_payload(struct op *op, const struct iovec *iov, size_t count, size_t length);
 
@@ -131,6 +154,9 @@ int op_assign_id(struct op *op);
 
 /* The operation of this channel that has the id and expects the reply, or NULL. */
 struct op *op_find(struct channel *channel, uint64_t id, unsigned int reply);
+
+/* Takes a request off a channel that the link has closed, and puts it first in the backlog. */
+void op_requeue(struct op *op);
 
 /* Frees it without a completion. The link must have nothing of it. */
 void op_discard(struct op *op);

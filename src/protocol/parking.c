@@ -2,42 +2,77 @@
 #include "protocol/parking.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "protocol/channel.h"
+#include "protocol/rail.h"
+#include "protocol/session.h"
 
 #define SWEEP_PERIOD (100 * MILLISECOND)
+#define WATCH_PERIOD (500 * MILLISECOND)
 /* The last eighth of the process's descriptors is left to the program, as far as possible. */
 #define RESERVE_SHARE 8
+/* A link may find a channel busy that the engine finds idle. It is asked this many times. */
+#define PARK_TRIES 20
 
-static bool is_idle(struct channel *channel)
+static void sweep_within(struct port *port, uint64_t delay)
+{
+	if (!timer_running(&port->sweep) ||
+	    port->sweep.deadline > port->worker->clock() + delay + 1)
+		timer_start(port->worker, &port->sweep, delay);
+}
+
+/* Returns true if the channel is worth another look soon. */
+static bool try_to_park(struct port *port, struct channel *channel)
 {
 	struct channel_state *state = &channel->state;
 	/* One more, so that a channel is never idle at its first sweep. */
 	uint64_t traffic = state->traffic.sent + state->traffic.received + 1;
-	bool quiet = traffic == state->swept_traffic;
+	bool unwanted = state->peer && state->peer->removed;
 
-	state->swept_traffic = traffic;
-	return quiet && state->phase == PHASE_OPEN;
+	if (!channel->ops->park || state->phase != PHASE_OPEN || !session_may_park(channel) ||
+	    !(unwanted || port->descriptors_wanted))
+		return false;
+	if (traffic != state->swept_traffic) {
+		state->swept_traffic = traffic;
+		state->park_tries = 0;
+		return true;
+	}
+	if (channel->ops->park(channel)) {
+		port->descriptors_wanted -= port->descriptors_wanted != 0;
+		state->park_tries = PARK_TRIES;
+	} else if (state->park_tries < PARK_TRIES) {
+		state->park_tries++;
+	}
+	return state->park_tries < PARK_TRIES;
+}
+
+static void visit(struct port *port, struct channel *channel, uint64_t now, uint64_t *delay)
+{
+	if (session_watch_parked(channel, now))
+		*delay = min_size(*delay, WATCH_PERIOD);
+	else if (try_to_park(port, channel))
+		*delay = SWEEP_PERIOD;
 }
 
 static void sweep(struct timer *timer)
 {
 	struct port *port = container_of(timer, struct port, sweep);
-	bool any_busy = false;
+	uint64_t now = port->worker->clock(), delay = NEVER;
 
 	list_for_each(&port->channels, struct channel, channel, state.port_entry) {
-		if (!channel->ops->park)
+		visit(port, channel, now, &delay);
+		if (!channel->state.bundle)
 			continue;
-		if (!is_idle(channel))
-			any_busy = true;
-		else if (port->descriptors_wanted && channel->ops->park(channel))
-			port->descriptors_wanted--;
+		list_for_each(&channel->state.bundle->rails, struct channel, rail, state.peer_entry)
+			visit(port, rail, now, &delay);
 	}
-	if (port->descriptors_wanted && any_busy)
-		timer_start(port->worker, timer, SWEEP_PERIOD);
-	else
+	if (delay != SWEEP_PERIOD)
 		port->descriptors_wanted = 0;
+	if (delay != NEVER)
+		sweep_within(port, delay);
 }
 
 void parking_init(struct port *port)
@@ -45,19 +80,52 @@ void parking_init(struct port *port)
 	timer_init(&port->sweep, sweep);
 }
 
+void parking_sweep_soon(struct port *port)
+{
+	sweep_within(port, SWEEP_PERIOD);
+}
+
+void parking_watch(struct port *port)
+{
+	sweep_within(port, WATCH_PERIOD);
+}
+
+static size_t descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_NOFILE, &limit) ? SIZE_MAX : limit.rlim_cur;
+}
+
 /* The kernel hands out the lowest free number, so a high one means a table that is nearly full. */
 void link_note_descriptor(struct link *link, int fd)
 {
 	struct port *port = link->port;
-	struct rlimit limit;
-	size_t reserve;
+	size_t limit = descriptor_limit(), reserve = limit / RESERVE_SHARE;
 
-	if (getrlimit(RLIMIT_NOFILE, &limit) || port->role->type != FI_EP_RDM)
+	if (!port->av || (fd < 0 ? fd != -EMFILE && fd != -ENFILE : (size_t)fd < limit - reserve))
 		return;
-	reserve = limit.rlim_cur / RESERVE_SHARE;
-	if (fd < 0 ? fd != -EMFILE && fd != -ENFILE : (size_t)fd < limit.rlim_cur - reserve)
+	port->short_of_descriptors = true;
+	/* Without one that could be parked, waiting for descriptors would be in vain. */
+	if (fd < 0 && list_empty(&port->channels))
 		return;
-	port->descriptors_wanted = 2 * reserve;
-	if (!timer_running(&port->sweep))
-		timer_start(link->worker, &port->sweep, SWEEP_PERIOD);
+	port->descriptors_wanted = 2 * reserve + 1;
+	sweep_within(port, SWEEP_PERIOD);
+}
+
+/* If every process spent its last descriptors on connecting, none could accept another's. */
+bool parking_may_connect(struct port *port)
+{
+	size_t limit;
+	int fd;
+
+	if (!port->short_of_descriptors || !port->unanswered)
+		return true;
+	limit = descriptor_limit();
+	fd = fcntl(port->worker->epoll_fd, F_DUPFD_CLOEXEC, 0);
+	if (fd < 0)
+		return false;
+	close(fd);
+	port->short_of_descriptors = (size_t)fd >= limit - limit / RESERVE_SHARE;
+	return (size_t)fd < limit - limit / RESERVE_SHARE / 2;
 }

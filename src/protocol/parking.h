@@ -1,6 +1,7 @@
 /*
- * Closing the descriptors of idle channels when the process runs short of them, so that its limit
- * does not bound the number of peers. A parked channel loses nothing, and works again on demand.
+ * Closing the descriptors of idle channels, so that the process's limit does not bound the number
+ * of peers. That is done when descriptors run short, and for peers that have left the AV. A parked
+ * channel loses nothing, and works again on demand.
  */
 #ifndef WEFT_PROTOCOL_PARKING_H
 #define WEFT_PROTOCOL_PARKING_H
@@ -8,5 +9,14 @@
 #include "protocol/port.h"
 
 void parking_init(struct port *port);
+
+/* A peer has been removed from the AV. */
+void parking_sweep_soon(struct port *port);
+
+/* A session has been parked, and its peer's death must not go unseen. */
+void parking_watch(struct port *port);
+
+/* False while the descriptors that are left are needed for accepting. */
+bool parking_may_connect(struct port *port);
 
 #endif

@@ -7,12 +7,8 @@
 #include "protocol/handshake.h"
 #include "protocol/port.h"
 #include "protocol/receive.h"
+#include "protocol/session.h"
 #include "protocol/transmit.h"
-
-#define FIRST_RETRY_DELAY (MILLISECOND / 2)
-#define RETRY_DOUBLINGS 7
-/* A process that always polls seldom cannot tell such a drop from a dead peer behind a proxy. */
-#define LATE_RETRIES 16
 
 static void retry_expired(struct timer *timer);
 
@@ -51,7 +47,7 @@ struct peer *directory_get(struct directory *directory, const void *name, size_t
 	memcpy(peer->name, name, size);
 	list_init(&peer->channels);
 	list_init(&peer->backlog);
-	timer_init(&peer->retry, retry_expired);
+	timer_init(&peer->retry.timer, retry_expired);
 	hash_insert(&directory->table, &peer->node, hash_bytes(name, size));
 	list_append(&directory->peers, &peer->entry);
 	return peer_hold(peer);
@@ -59,7 +55,7 @@ struct peer *directory_get(struct directory *directory, const void *name, size_t
 
 void peer_free(struct peer *peer)
 {
-	timer_stop(&peer->retry);
+	timer_stop(&peer->retry.timer);
 	hash_remove(&peer->directory->table, &peer->node);
 	list_remove(&peer->entry);
 	if (peer->identity != peer)
@@ -104,7 +100,7 @@ static void remember(struct peer *peer)
 
 static void give_up(struct peer *peer, int error)
 {
-	peer->attempts = 0;
+	peer->retry.attempts = 0;
 	peer->inject_error = peer->inject_waits ? error : 0;
 	peer->inject_waits = false;
 	peer->lost_at = peer->port->worker->clock();
@@ -118,44 +114,35 @@ static void give_up(struct peer *peer, int error)
 	}
 }
 
-/*
- * A process that computes while it connects comes back to old news: a refusal from within the grace
- * period, or a connection that the listener dropped for want of its handshake.
- */
-static bool earns_retry(struct peer *peer, int error)
+static void log_attempt(const struct peer *peer, const char *outcome, const char *why,
+			const char *cure)
 {
-	uint64_t now = peer->port->worker->clock();
+	const struct port *port = peer->port;
+	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX];
 
-	/* The peer's host is up, and its queue of new connections is full. */
-	if (error == -FI_EBUSY)
-		return true;
-	if (error == -FI_ECONNREFUSED)
-		return peer->attempt_at < peer->give_up_at;
-	if (now < peer->give_up_at)
-		return true;
-	return peer->attempts && error == -FI_ECONNRESET &&
-	       now - peer->attempt_at >= HANDSHAKE_PATIENCE_MIN &&
-	       peer->late_retries++ < LATE_RETRIES;
+	port->transport->addresses->print(port->config.info->addr_format, port->link->name, ours,
+					  sizeof(ours));
+	log_warn(port->provider, FI_LOG_EP_CTRL, "%s from %s to %s: %s; %s\n", outcome, ours,
+		 peer_describe(peer, theirs, sizeof(theirs)), why, cure);
 }
 
-/* No frame was sent, so the backlog is intact. */
+/* The peer has seen no frame, so the backlog is intact. */
 static void attempt_failed(struct peer *peer, int error)
 {
 	struct port *port = peer->port;
-	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX];
 
-	if (port->av && earns_retry(peer, error)) {
-		uint64_t delay = FIRST_RETRY_DELAY << min_size(peer->attempts, RETRY_DOUBLINGS);
-
-		timer_start(port->worker, &peer->retry, delay);
+	if (port->av && retry_after(&peer->retry, port, error)) {
+		if (error == -FI_EBUSY && retry_is_overdue(&peer->retry, port))
+			log_attempt(peer, "still connecting",
+				    "its host is up, but it does not answer",
+				    "it may be busy, or a firewall may be dropping its port");
 		return;
 	}
-	port->transport->addresses->print(port->config.info->addr_format, port->link->name, ours,
-					  sizeof(ours));
-	log_warn(port->provider, FI_LOG_EP_CTRL,
-		 "cannot connect from %s to %s: %s; check that the peer is running and can be "
-		 "reached, or give it longer with FI_WEFT_CONNECT_TIMEOUT_MS\n",
-		 ours, peer_describe(peer, theirs, sizeof(theirs)), fi_strerror(-error));
+	if (error == -FI_EBUSY)
+		error = -FI_ETIMEDOUT;
+	log_attempt(peer, "cannot connect", fi_strerror(-error),
+		    "check that the peer is running and can be reached, or give it longer with "
+		    "FI_WEFT_CONNECT_TIMEOUT_MS");
 	give_up(peer, error);
 }
 
@@ -171,25 +158,34 @@ void peer_connect(struct peer *peer)
 	struct channel *channel;
 	int error;
 
-	if (peer->channel || timer_running(&peer->retry))
+	if (peer->channel || timer_running(&peer->retry.timer))
 		return;
-	peer->attempt_at = port->worker->clock();
-	if (!peer->attempts++) {
-		peer->give_up_at = peer->was_up || peer->identity->died
-					   ? 0
-					   : peer->attempt_at + port->settings->connect_timeout;
-		peer->late_retries = 0;
+	if (!peer->retry.attempts) {
+		const struct settings *settings = port->settings;
+		bool known = peer->was_up || peer->identity->died;
+
+		retry_begin(
+			&peer->retry, port,
+			(struct patience){ .refusal = known ? 0 : settings->connect_timeout,
+					   .error = known ? 0 : settings->connect_timeout,
+					   .silence = known ? 0 : settings->silent_connect_timeout,
+					   .busy = settings->connect_timeout_set
+							   ? settings->connect_timeout
+							   : NEVER });
 	}
+	retry_note_attempt(&peer->retry, port);
 	error = channel_connect(peer, &channel);
-	if (error)
+	if (error) {
 		attempt_failed(peer, error);
-	else
-		handshake_greet(channel, NULL, 0);
+		return;
+	}
+	session_open(channel, NULL, peer->name, peer->name_size);
+	handshake_greet(channel, NULL, 0);
 }
 
 static void retry_expired(struct timer *timer)
 {
-	struct peer *peer = peer_hold(container_of(timer, struct peer, retry));
+	struct peer *peer = peer_hold(container_of(timer, struct peer, retry.timer));
 
 	peer_connect(peer);
 	/* A link that connects at once owes no upcall that would start the backlog. */
@@ -202,8 +198,8 @@ static void use_channel(struct peer *peer, struct channel *channel)
 {
 	peer->channel = channel;
 	peer->successor = NULL;
-	peer->attempts = 0;
-	timer_stop(&peer->retry);
+	peer->retry.attempts = 0;
+	timer_stop(&peer->retry.timer);
 	peer_update(peer);
 	channel_schedule(channel);
 }
@@ -271,8 +267,7 @@ void peer_choose_channel(struct peer *peer, struct channel *channel)
 		use_channel(peer, channel);
 	} else if (current->state.outbound && !current->state.greeted) {
 		use_channel(peer, channel);
-		current->state.parting = true;
-		link_channel_down(current, -FI_ECANCELED);
+		channel_drop(current, -FI_ECANCELED);
 	} else if (!current->state.outbound ||
 		   (current->state.answered &&
 		    current->state.incarnation != channel->state.incarnation)) {
@@ -298,14 +293,19 @@ static struct channel *other_channel(const struct peer *peer)
 	return newest;
 }
 
-void peer_lose_channel(struct peer *peer, bool was_current, bool sent, int error)
+void peer_lose_channel(struct peer *peer, bool was_current, const struct channel_state *state)
 {
 	struct channel *other = was_current ? other_channel(peer) : NULL;
+	bool sent = state->greeted && !state->renewed;
+	int error = state->error;
 
 	if (peer->port->closing)
 		return;
 	if (was_current && !sent && !other) {
-		attempt_failed(peer, error);
+		if (state->renewed && state->answered)
+			peer_connect(peer);
+		else
+			attempt_failed(peer, error);
 		return;
 	}
 	/* What was queued behind lost requests must not be carried out without them. */
@@ -313,6 +313,6 @@ void peer_lose_channel(struct peer *peer, bool was_current, bool sent, int error
 		peer_fail_backlog(peer, error);
 	if (other)
 		use_channel(peer, other);
-	else if (list_empty(&peer->channels) && !timer_running(&peer->retry))
+	else if (list_empty(&peer->channels) && !timer_running(&peer->retry.timer))
 		give_up(peer, error);
 }

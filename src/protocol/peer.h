@@ -7,7 +7,7 @@
 #define WEFT_PROTOCOL_PEER_H
 
 #include "base/hash.h"
-#include "protocol/link.h"
+#include "protocol/retry.h"
 
 /* After this much, or gather_size, a sender makes a pass, to hear of throttling and of death. */
 #define PEER_ALLOWANCE (256 * 1024)
@@ -45,13 +45,15 @@ struct peer {
 	size_t started;
 	size_t long_reads;
 	size_t barriers;
+	size_t reply_weight;
 
-	struct timer retry;
-	uint64_t give_up_at;
-	uint64_t attempt_at;
+	struct retry retry;
 	uint64_t lost_at; /* when it was last given up, dead or departed */
-	unsigned int attempts;
-	unsigned int late_retries; /* of those, after the grace period */
+
+	/* Incarnations of the peer; see loss.h. */
+	uint64_t lost_to;
+	uint64_t lost_from;
+	bool knows_of_loss; /* the program has had an error since the last session ended */
 
 	struct directory *directory;
 	struct hash_node node;
@@ -93,8 +95,8 @@ void peer_add_channel(struct peer *peer, struct channel *channel);
 /* The peer's handshake has come on a channel that it opened. */
 void peer_choose_channel(struct peer *peer, struct channel *channel);
 
-/* A channel has closed, and its operations have failed. `sent` if it ever carried a frame. */
-void peer_lose_channel(struct peer *peer, bool was_current, bool sent, int error);
+/* A channel has closed, and its operations have failed or are back in the backlog. */
+void peer_lose_channel(struct peer *peer, bool was_current, const struct channel_state *state);
 
 /* Fails all that waits for a channel. */
 void peer_fail_backlog(struct peer *peer, int error);

@@ -6,9 +6,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/sha256.h"
 #include "protocol/channel.h"
+#include "protocol/exit.h"
 #include "protocol/handshake.h"
 #include "protocol/parking.h"
+#include "protocol/rendezvous.h"
 
 /*
  * tx_attr->size is a minimum: with a hard limit there, one more send than that, received in reverse
@@ -17,12 +20,16 @@
 #define LEAST_REQUEST_LIMIT ((size_t)1 << 18)
 #define LONGEST_DRAIN_PAUSE MILLISECOND
 
-static uint64_t digest_of_key(const struct fi_info *info, const struct endpoint *owner)
+static void take_key(struct port *port, const struct fi_info *info)
 {
-	struct iovec key =
-		endpoint_key(info->ep_attr, (owner ? owner->domain->info : info)->domain_attr);
+	struct iovec key = endpoint_key(
+		info->ep_attr, (port->owner ? port->owner->domain->info : info)->domain_attr);
 
-	return key.iov_len ? hash_bytes(key.iov_base, key.iov_len) : 0;
+	port->has_key = key.iov_len || port->settings->has_key;
+	if (key.iov_len)
+		sha256(key.iov_base, key.iov_len, port->key);
+	else
+		memcpy(port->key, port->settings->key, sizeof(port->key));
 }
 
 /* The time of day, which also runs on across a reboot. No two in one process are the same. */
@@ -70,7 +77,9 @@ int port_init(struct port *port, const struct port_role *role, struct fabric *fa
 	port->route_mask = role->type == FI_EP_RDM ? UINT64_MAX : 0;
 	port->request_limit = max_size(LEAST_REQUEST_LIMIT, owner ? info->tx_attr->size : 0);
 	port->order = owner ? info->tx_attr->msg_order : 0;
-	port->key_digest = digest_of_key(info, owner);
+	take_key(port, info);
+	hash_init(&port->sessions);
+	hash_init(&port->offers);
 	op_table_init(&port->ops);
 	directory_init(&port->directory);
 	list_init(&port->channels);
@@ -90,6 +99,10 @@ void port_destroy(struct port *port)
 	port_close_link(port);
 	op_table_destroy(&port->ops);
 	hash_destroy(&port->directory.table);
+	hash_destroy(&port->sessions);
+	hash_destroy(&port->offers);
+	free(port->graveyard);
+	explicit_bzero(port->key, sizeof(port->key));
 	free(port->routes);
 	free(port->profile);
 }
@@ -148,6 +161,7 @@ int port_start(struct port *port, struct worker *worker)
 	port->worker = worker;
 	if (port->owner)
 		roster_join(port);
+	exit_enlist(port);
 	if (port->av)
 		port_follow_av(port);
 	return 0;
@@ -156,7 +170,8 @@ int port_start(struct port *port, struct worker *worker)
 /* Whether the operation still needs this process for its data to arrive. */
 static bool owes_data(const struct op *op)
 {
-	return op->stage != STAGE_SENT || (op->expects & EXPECT_CLEAR);
+	return !op->cancelled &&
+	       (op->stage != STAGE_SENT || (op->expects & EXPECT_CLEAR) || op->lent);
 }
 
 static bool has_op(const struct channel *channel, const struct endpoint *endpoint, bool owing)
@@ -188,21 +203,43 @@ static bool is_drained(struct port *port, const struct endpoint *endpoint)
 	return true;
 }
 
+static bool has_delivered(struct port *port)
+{
+	list_for_each(&port->channels, struct channel, channel, state.port_entry) {
+		if (channel_owes_delivery(channel))
+			return false;
+	}
+	return true;
+}
+
+static bool may_stop_waiting(struct port *port, const struct endpoint *endpoint, uint64_t waited)
+{
+	const struct settings *settings = port->settings;
+
+	if (is_drained(port, endpoint))
+		return true;
+	if (waited < settings->linger ||
+	    (!endpoint && waited < settings->delivery_linger && !has_delivered(port)))
+		return false;
+	log_warn(port->provider, FI_LOG_EP_CTRL,
+		 "closing with transfers that a peer has not taken in %" PRIu64
+		 " ms; wait for their completions, or raise FI_WEFT_LINGER_MS\n",
+		 waited / MILLISECOND);
+	return true;
+}
+
 void port_drain(struct port *port, const struct endpoint *endpoint)
 {
 	struct worker *worker = port->worker;
-	uint64_t deadline = worker->clock() + port->settings->linger;
+	uint64_t start = worker->clock();
 	struct timespec pause = { 0, MICROSECOND };
 
+	if (!endpoint) {
+		list_for_each(&port->channels, struct channel, channel, state.port_entry)
+			rendezvous_unload_injects(channel);
+	}
 	worker_run_tasks(worker);
-	while (!is_drained(port, endpoint)) {
-		if (worker->clock() >= deadline) {
-			log_warn(port->provider, FI_LOG_EP_CTRL,
-				 "closing with transfers that a peer has not taken in %" PRIu64
-				 " ms; wait for their completions, or raise FI_WEFT_LINGER_MS\n",
-				 port->settings->linger / MILLISECOND);
-			return;
-		}
+	while (!may_stop_waiting(port, endpoint, worker->clock() - start)) {
 		if (worker_progress_fully(worker)) {
 			pause.tv_nsec = MICROSECOND;
 		} else {
@@ -213,24 +250,6 @@ void port_drain(struct port *port, const struct endpoint *endpoint)
 			pause.tv_nsec =
 				(long)min_size(2 * (size_t)pause.tv_nsec, LONGEST_DRAIN_PAUSE);
 		}
-	}
-}
-
-void port_abandon(struct port *port, const struct endpoint *endpoint)
-{
-	list_for_each_safe(&port->channels, struct channel, channel, state.port_entry) {
-		if (has_op(channel, endpoint, false))
-			channel_close(channel, -FI_ECANCELED);
-	}
-	for (struct list *entry = port->directory.peers.next; entry != &port->directory.peers;) {
-		struct peer *peer = peer_hold(container_of(entry, struct peer, entry));
-
-		list_for_each_safe(&peer->backlog, struct op, op, entry) {
-			if (op->endpoint == endpoint)
-				op_end(op, -FI_ECANCELED);
-		}
-		entry = entry->next;
-		peer_release(peer);
 	}
 }
 
@@ -262,7 +281,7 @@ void port_disconnect(struct port *port)
 	for (struct list *entry = port->directory.peers.next; entry != &port->directory.peers;) {
 		struct peer *peer = peer_hold(container_of(entry, struct peer, entry));
 
-		timer_stop(&peer->retry);
+		timer_stop(&peer->retry.timer);
 		peer_fail_backlog(peer, -FI_ECANCELED);
 		entry = entry->next;
 		peer_release(peer);
@@ -302,6 +321,7 @@ static void log_traffic(const struct port *port)
 
 void port_stop(struct port *port)
 {
+	exit_delist(port);
 	roster_leave(port);
 	timer_stop(&port->sweep);
 	if (port->av)

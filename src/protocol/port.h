@@ -23,6 +23,10 @@ struct greeting {
 	size_t name_size;
 	const void *private_data;
 	size_t private_size;
+	struct token token;
+	uint64_t lost_to;
+	uint64_t lost_from;
+	unsigned int flags;
 };
 
 /* What differs between connectionless, connected and passive endpoints. */
@@ -46,9 +50,11 @@ struct port {
 	size_t route_count;
 	struct op_table ops;
 	size_t request_limit;
-	size_t held_bytes; /* of unmatched messages */
+	struct hash offers; /* unmatched, by channel and id */
+	size_t held_bytes;  /* of unmatched messages */
 	bool throttling;
 	bool closing;	/* it takes no more requests, and its channels are not replaced */
+	bool exiting;	/* the process is, so the program's memory is off limits */
 	bool stopping;	/* its endpoint is closing too, so receives end in silence */
 	uint64_t order; /* msg_order */
 
@@ -66,12 +72,19 @@ struct port {
 	const struct settings *settings;
 	_Alignas(8) uint8_t wanted_name[ADDRESS_MAX];
 	uint64_t incarnation;
-	uint64_t key_digest;
+	bool has_key;
+	uint8_t key[32];      /* the SHA-256 of the auth key */
+	struct hash sessions; /* by token */
+	struct graveyard *graveyard;
 	uint64_t bundles; /* ever made, which numbers them */
+
+	struct list process_entry; /* see exit.h */
 
 	/* For parking idle channels. */
 	struct timer sweep;
 	size_t descriptors_wanted;
+	bool short_of_descriptors;
+	size_t unanswered; /* channels that we have opened, and whose handshake is under way */
 
 	/* For fi_top and fi_profile. */
 	struct seat seat;
@@ -102,13 +115,11 @@ void port_close_link(struct port *port);
 int port_start(struct port *port, struct worker *worker);
 
 /*
- * Waits, for at most the linger time, until what `endpoint`, or anyone if NULL, sent has left.
+ * Waits, for at most the linger time, until what `endpoint`, or anyone if NULL, sent has left. With
+ * NULL it waits longer for data that the program has been told is sent.
  * Other threads may enter the worker meanwhile.
  */
 void port_drain(struct port *port, const struct endpoint *endpoint);
-
-/* Fails all that still uses the memory of one of the port's contexts. */
-void port_abandon(struct port *port, const struct endpoint *endpoint);
 
 /* Drains, says goodbye on every channel, and closes them. */
 void port_disconnect(struct port *port);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "protocol/channel.h"
+#include "protocol/session.h"
 #include "protocol/transmit.h"
 
 /* How much later than its trunk a rail may learn that the peer has gone. */
@@ -91,12 +92,11 @@ static int dial(struct bundle *bundle, struct link *link, const char *announced)
 	result = port->transport->addresses->canonical(port->config.info->addr_format, claimed,
 						       name);
 	if (result >= 0)
-		result = link->ops->connect(link, name, &rail);
+		result = channel_open(link, name, &rail);
 	if (result)
 		return result;
-	rail->state.outbound = true;
-	channel_enrol(rail, port);
 	attach(bundle, rail);
+	session_open(rail, NULL, name, (size_t)link->name_size);
 	handshake_greet(rail, &ticket, sizeof(ticket));
 	return 0;
 }
@@ -146,6 +146,7 @@ static void accept_rail(struct channel *rail, const struct greeting *greeting)
 	bundle->accepted++;
 	attach(bundle, rail);
 	rail->state.phase = PHASE_OPEN;
+	session_open(rail, &greeting->token, NULL, 0);
 	handshake_greet(rail, NULL, 0);
 }
 

@@ -2,6 +2,7 @@
 #include "protocol/rendezvous.h"
 
 #include "protocol/channel.h"
+#include "protocol/request.h"
 #include "protocol/transmit.h"
 
 bool rendezvous_expose(struct op *op, bool writable, struct bulk_key *key)
@@ -78,6 +79,7 @@ static bool copy_in_bulk(struct op *op, const struct offer *offer,
 		op->bulk.length = op->length;
 		op->bulk.remote = offer->key;
 		result = copy(channel, &op->bulk);
+		op->in_bulk = result == LINK_PENDING;
 	}
 	if (!result)
 		link_bulk_done(channel, &op->bulk, 0);
@@ -89,6 +91,7 @@ void link_bulk_declined(struct channel *channel, struct bulk *bulk)
 	struct op *op = container_of(bulk, struct op, bulk);
 	uint64_t length = htole64(op->length);
 
+	op->in_bulk = false;
 	if (op_assign_id(op)) {
 		link_channel_down(channel, -FI_ENOMEM);
 		return;
@@ -107,6 +110,30 @@ void rendezvous_push(struct op *op, const struct offer *offer)
 {
 	if (!copy_in_bulk(op, offer, op->channel->ops->put))
 		transmit_stream(op, offer->id);
+}
+
+static bool is_held_inject(const struct op *op)
+{
+	return (op->flags & REQUEST_SILENT) &&
+	       ((op->expects & EXPECT_CLEAR) || op->stage == STAGE_BODY);
+}
+
+void rendezvous_unload_injects(struct channel *channel)
+{
+	list_for_each(&channel->state.ops, struct op, op, channel_entry) {
+		if (is_held_inject(op) && op->stage == STAGE_SENT)
+			transmit_control(channel, OP_UNLOAD | FRAME_MAY_WAIT, op->id, 0, op->buffer,
+					 op->length);
+	}
+}
+
+bool rendezvous_holds_injects(const struct channel *channel)
+{
+	list_for_each(&channel->state.ops, struct op, op, channel_entry) {
+		if (is_held_inject(op))
+			return true;
+	}
+	return false;
 }
 
 void rendezvous_on_clear(struct channel *channel, struct frame *frame)

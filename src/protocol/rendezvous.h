@@ -29,6 +29,13 @@ void rendezvous_push(struct op *op, const struct offer *offer);
 /* Ends the peer's operation with no data. `why` is for an error. */
 void rendezvous_say_done(struct channel *channel, uint64_t id, int error, const char *why);
 
+/*
+ * An inject toward a peer that throttles us is copied and offered. These are for a port that is
+ * closing: they send such payloads unasked, and tell whether the peer still needs one.
+ */
+void rendezvous_unload_injects(struct channel *channel);
+bool rendezvous_holds_injects(const struct channel *channel);
+
 void rendezvous_on_clear(struct channel *channel, struct frame *frame);
 void rendezvous_on_done(struct channel *channel, struct frame *frame);
 

@@ -8,6 +8,7 @@
 #include "object/error_data.h"
 #include "object/offer.h"
 #include "protocol/compose.h"
+#include "protocol/session.h"
 #include "protocol/transmit.h"
 #include "protocol/trigger.h"
 
@@ -211,7 +212,7 @@ static int turn_inject_away(struct peer *peer)
 	if (!peer->channel && !peer->inject_error) {
 		peer->inject_waits = true;
 		peer_connect(peer);
-	} else if (peer->channel && !peer->channel->state.greeted) {
+	} else if (peer->channel && !peer->channel->state.answered) {
 		peer->inject_waits = true;
 	}
 	error = peer->inject_error;
@@ -228,7 +229,11 @@ static int transmit(struct op *op)
 	if (!peer->channel && silent)
 		error = turn_inject_away(peer);
 	if (peer->channel)
-		error = compose_will_offer(op, peer->channel) ? keep_payload(op) : 0;
+		error = silent && !session_has_arrived(peer->channel) ? turn_inject_away(peer) : 0;
+	/* What goes out ahead of the peer's answer may have to be sent again. */
+	if (!error && peer->channel &&
+	    (!peer->channel->state.answered || compose_will_offer(op, peer->channel)))
+		error = keep_payload(op);
 	if (!error && transmit_try(op))
 		return 0;
 	if (!error)
@@ -254,6 +259,8 @@ static struct op *new_request(struct context *context, struct peer *peer, uint64
 	op->flags = flags;
 	if (!(flags & (REQUEST_SILENT | COMPLETE_BY_HOOK)))
 		op->flags |= context->endpoint.tx_always;
+	if (!(flags & REQUEST_SILENT))
+		op_list(op);
 	op->size = length;
 	return op;
 }

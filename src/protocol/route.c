@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "protocol/port.h"
+#include "protocol/parking.h"
 
 struct peer *port_get_peer(struct port *port, const void *name, size_t size)
 {
@@ -35,8 +35,11 @@ static void entry_removed(struct port *port, struct peer *peer)
 	peer->was_up = peer->channel;
 	peer->identity->died = false;
 	/* The address may have a second entry, or may have been inserted again already. */
-	if (av_index(port->av, peer->name, peer->name_size) == AV_TABLE_NONE)
+	if (av_index(port->av, peer->name, peer->name_size) == AV_TABLE_NONE) {
 		peer->removed = true;
+		if (peer->channel)
+			parking_sweep_soon(port);
+	}
 }
 
 static void drop_route(struct port *port, size_t index)

@@ -1,6 +1,7 @@
 /* Scalable endpoints: one port and one worker, behind contexts with their own queues and CQs. */
 #include <stdlib.h>
 
+#include "protocol/cancel.h"
 #include "protocol/context.h"
 #include "protocol/handshake.h"
 #include "protocol/trigger.h"
@@ -41,7 +42,7 @@ static void member_disable(struct endpoint *endpoint)
 		member->receiver->endpoint = NULL;
 	}
 	port_drain(member->context.port, endpoint);
-	port_abandon(member->context.port, endpoint);
+	cancel_all(member->context.port, endpoint);
 }
 
 static void member_destroy(struct endpoint *endpoint)

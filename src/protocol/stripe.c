@@ -43,6 +43,7 @@ static struct op *new_piece(struct channel *channel, struct op *whole, size_t of
 	piece->moved = offset;
 	piece->length = offset + length;
 	whole->holds++;
+	whole->striped = true;
 	channel->state.pieces++;
 	return piece;
 }
@@ -96,6 +97,7 @@ bool stripe_send(struct op *op)
 	rail_dial(bundle);
 	if (list_empty(&bundle->rails))
 		return false;
+	op->striped = true;
 	list_append(&bundle->transfers, &op->entry);
 	deal(bundle);
 	return true;

@@ -43,7 +43,7 @@ static const uint32_t layout[] = {
 	AT(cq, head), AT(cq, tail), AT(cq, aside_count), AT(worker, passes), AT(worker, sleepers),
 	AT(link, kind), AT(link, name), AT(link, name_size),
 	AT(peer, source), AT(peer, died), AT(peer, left), AT(peer, channel), AT(peer, channels),
-	AT(peer, backlog), AT(peer, started), AT(peer, attempts), AT(peer, entry),
+	AT(peer, backlog), AT(peer, started), AT(peer, retry.attempts), AT(peer, entry),
 	AT(peer, name_size), AT(peer, name),
 	AT(channel, link), AT(channel, state.traffic), AT(channel, state.phase),
 	AT(channel, state.answered), AT(channel, state.blocked), AT(channel, state.throttled),
@@ -304,7 +304,7 @@ static const char *peer_state(struct walk *walk, const struct peer *peer,
 			return "full";
 		return PEEK_FLAG(channel, state.throttled) ? "throttled" : "connected";
 	}
-	if (channel || PEEK(peer, attempts))
+	if (channel || PEEK(peer, retry.attempts))
 		return "connecting";
 	if (PEEK_FLAG(peer, died))
 		return "failed";

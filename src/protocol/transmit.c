@@ -7,11 +7,24 @@
 #include <stdlib.h>
 
 #include "protocol/channel.h"
+#include "protocol/proof.h"
 #include "protocol/request.h"
+#include "protocol/session.h"
 #include "protocol/stripe.h"
 
 /* A frame that was not taken, because the link is full or the channel has failed. */
 #define BLOCKED (-FI_EAGAIN)
+
+/* What a target spends on a read or a fetch that it cannot answer yet, beyond the result. */
+#define REPLY_OVERHEAD 1024
+#define REPLY_BYTES_LIMIT (4 * REPLY_WINDOW)
+
+static int block(struct channel *channel)
+{
+	channel->state.blocked = true;
+	session_wake(channel);
+	return BLOCKED;
+}
 
 static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 		     const void *payload, size_t length)
@@ -19,8 +32,7 @@ static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, ui
 	if (!channel->ops->send(channel, frame_with_length(control, length), tag, data, payload,
 				length))
 		return 0;
-	channel->state.blocked = true;
-	return BLOCKED;
+	return block(channel);
 }
 
 /* True for a message that completes when the link gives its last transfer back. */
@@ -62,13 +74,14 @@ static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t dat
 		if (channel->confirms && (op->flags & FI_INJECT))
 			transfer->count = 0;
 		transfer->op = op;
+		transfer->copy = NULL;
 		op->holds++;
+		op->lent++;
 		list_append(&channel->state.transfers, &transfer->entry);
 		return 0;
 	}
 	pool_put(transfers, transfer);
-	channel->state.blocked = result != 0;
-	return result ? BLOCKED : 0;
+	return result ? block(channel) : 0;
 }
 
 void link_transfer_done(struct channel *channel, struct transfer *transfer)
@@ -76,6 +89,9 @@ void link_transfer_done(struct channel *channel, struct transfer *transfer)
 	struct op *op = transfer->op;
 
 	list_remove(&transfer->entry);
+	if (unlikely(transfer->copy))
+		free(transfer->copy);
+	op->lent--;
 	pool_put(&op->port->ops.transfers, transfer);
 	op_release(op);
 }
@@ -125,6 +141,16 @@ static int send_first(struct op *op)
 	return 0;
 }
 
+static int send_abort(struct op *op)
+{
+	if (send_copy(op->channel, OP_ABORT, op->body_opcode == OP_MORE ? 0 : op->remote_id, 0,
+		      NULL, 0))
+		return BLOCKED;
+	op->wants_ack = false;
+	all_sent(op);
+	return 0;
+}
+
 static int send_body(struct op *op)
 {
 	struct iovec iov[IOV_LIMIT];
@@ -133,6 +159,8 @@ static int send_body(struct op *op)
 	size_t length = iov_length(iov, count);
 	bool last = op->moved + length == op->length;
 
+	if (unlikely(op->cancelled))
+		return send_abort(op);
 	if (send_list(op, op->body_opcode | frame_flags(op, last), op->remote_id, op->moved, iov,
 		      count, length))
 		return BLOCKED;
@@ -149,7 +177,16 @@ static bool held_at_gate(const struct peer *peer, const struct op *op)
 		only_reads || ((op->flags & FI_SEND) && !(op->port->order & FI_ORDER_SAR));
 
 	return peer->barriers || (peer->long_reads && !may_pass_reads) ||
-	       ((op->flags & FI_FENCE) && peer->started);
+	       ((op->flags & FI_FENCE) && peer->started) ||
+	       ((op->flags & FI_READ) && peer->reply_weight >= REPLY_WINDOW);
+}
+
+/* The target copies a short result if it cannot send it at once, and borrows a long one. */
+static unsigned int reply_weight(const struct op *op)
+{
+	if (!(op->flags & FI_READ))
+		return 0;
+	return REPLY_OVERHEAD + (op->gate == GATE_LONG_READ ? 0 : (unsigned int)op->length);
 }
 
 static void start(struct op *op, struct channel *channel)
@@ -163,6 +200,8 @@ static void start(struct op *op, struct channel *channel)
 	error = op->compose(op);
 	/* Until the peer has answered, it may yet turn us away. */
 	op->wants_ack = op->wants_ack || !channel->state.answered;
+	op->reply_weight = reply_weight(op);
+	peer->reply_weight += op->reply_weight;
 	peer->started++;
 	peer->long_reads += op->gate == GATE_LONG_READ;
 	peer->barriers += op->gate == GATE_BARRIER;
@@ -184,11 +223,21 @@ static bool can_send(const struct channel *channel)
 	return !channel->state.blocked && channel->state.phase != PHASE_DOWN;
 }
 
+static void note_control_sent(struct channel *channel, uint64_t control)
+{
+	channel->state.greeted |= !frame_needs_no_proof(control);
+}
+
 static bool send_control(struct channel *channel)
 {
-	if (send_first(list_first(&channel->state.controls, struct op, entry)))
+	struct op *op = list_first(&channel->state.controls, struct op, entry);
+	uint64_t control = op->control;
+	size_t size = frame_opcode(control) == OP_DATA ? op->head_size : 0;
+
+	if (proof_holds_back(channel, control) || send_first(op))
 		return false;
-	channel->state.greeted = true;
+	channel->state.reply_bytes -= size;
+	note_control_sent(channel, control);
 	return true;
 }
 
@@ -274,14 +323,22 @@ void transmit_control(struct channel *channel, uint64_t control, uint64_t tag, u
 {
 	struct channel_state *state = &channel->state;
 	struct op *op;
+	bool passes;
 
 	if (state->phase == PHASE_DOWN)
 		return;
 	control |= (uint64_t)state->acks_owed << FRAME_ACKS_SHIFT;
 	state->acks_owed = 0;
-	if (list_empty(&state->controls) && !state->blocked && size <= channel->send_size &&
+	/* The proof passes the handshake, which waits for it. */
+	passes = !state->greeted && frame_needs_no_proof(control) && proof_is_due(channel);
+	if ((passes || list_empty(&state->controls)) && !state->blocked &&
+	    size <= channel->send_size && !proof_holds_back(channel, control) &&
 	    !send_copy(channel, control, tag, data, payload, size)) {
-		state->greeted = true;
+		note_control_sent(channel, control);
+		return;
+	}
+	if (frame_opcode(control) == OP_DATA && (state->reply_bytes += size) > REPLY_BYTES_LIMIT) {
+		channel_violation(channel, "more reads than it may have outstanding");
 		return;
 	}
 	op = op_new_reply(channel, NULL);
@@ -298,7 +355,7 @@ void transmit_control(struct channel *channel, uint64_t control, uint64_t tag, u
 	op->tag = tag;
 	op->data = data;
 	op->stage = STAGE_FIRST;
-	list_append(&state->controls, &op->entry);
+	list_append(passes ? state->controls.next : &state->controls, &op->entry);
 	if (!state->blocked)
 		channel_schedule(channel);
 }
@@ -309,7 +366,7 @@ void transmit_stream(struct op *op, uint64_t remote_id)
 	op->body_opcode = OP_DATA;
 	op->expects = 0;
 	op->remote_id = remote_id;
-	if (stripe_send(op))
+	if (!op->cancelled && stripe_send(op))
 		return;
 	list_append(&op->channel->state.streams, &op->entry);
 	transmit_pump(op->channel);

@@ -10,6 +10,9 @@
  * opcode        tag         data     payload
  * HELLO         magic       version  wire_hello, name, private data
  * GOODBYE       magic       reason   private data
+ * RESUME        magic       version  wire_resume; stands in place of HELLO, in both directions
+ * CHALLENGE     magic       version  a nonce, and from the acceptor its proof of the auth key
+ * PROOF         magic       version  the opener's proof; HELLO or RESUME follows
  * ACK           -           -        -
  * FAIL          -           errno    why, as text; stands for one acknowledgement
  * THROTTLE      -           1 or 0   -
@@ -25,6 +28,9 @@
  * ATOMIC        access      CQ data  wire_ranges, operands, values to compare
  * RAILS         ticket      size     rails' names, each of that size; a rail's HELLO has the ticket
  * PIECE         id          offset   like DATA, but in any order and on any rail
+ * RECALL        id          -        the sender has cancelled that offer; DONE if it is unmatched
+ * UNLOAD        id          -        the payload of that offer, unasked; DONE if it is unmatched
+ * ABORT         id or 0     -        stands for the rest of that operation's DATA, or of MORE
  */
 enum opcode {
 	OP_HELLO = 1,
@@ -44,6 +50,12 @@ enum opcode {
 	OP_ATOMIC,
 	OP_RAILS,
 	OP_PIECE,
+	OP_RESUME,
+	OP_CHALLENGE,
+	OP_PROOF,
+	OP_RECALL,
+	OP_UNLOAD,
+	OP_ABORT,
 	OPCODES
 };
 
@@ -59,8 +71,7 @@ enum queue_kind {
 #define FRAME_QUEUE_SHIFT 5
 #define FRAME_QUEUE_MASK (UINT64_C(3) << FRAME_QUEUE_SHIFT)
 #define FRAME_CQ_DATA (UINT64_C(1) << 7)
-#define FRAME_WANTS_ACK (UINT64_C(1) << 8) /* once it has been carried out */
-#define FRAME_BULK (UINT64_C(1) << 9)	   /* its wire_offer has a key */
+#define FRAME_BULK (UINT64_C(1) << 9) /* its wire_offer has a key */
 #define FRAME_CONTEXT_MASK ((uint64_t)(FRAME_CONTEXTS - 1) << FRAME_CONTEXT_SHIFT)
 #define FRAME_ACKS_MASK ((uint64_t)FRAME_ACKS_MAX << FRAME_ACKS_SHIFT)
 
@@ -71,6 +82,11 @@ enum goodbye {
 	GOODBYE_WRONG_KEY,
 	GOODBYE_WRONG_VERSION,
 	GOODBYE_WRONG_TYPE,
+	GOODBYE_PROBE, /* in place of HELLO: the opener only wanted to know that we are there */
+	/* The answers to a RESUME that fails. */
+	GOODBYE_UNKNOWN, /* we never had that session, or have ended it with nothing left to say */
+	GOODBYE_ENDED,
+	GOODBYE_TRY_AGAIN, /* the private data is the session's generation */
 	GOODBYES
 };
 
@@ -83,12 +99,37 @@ enum goodbye {
 /* Bytes of operand in one atomic operation. */
 #define ATOMIC_LIMIT ((size_t)16 * 1024)
 
+/* Replies that an initiator may have outstanding from one peer, in bytes of the target's memory. */
+#define REPLY_WINDOW ((size_t)2 << 20)
+
+/* The secret name of a session, chosen by its opener. */
+struct token {
+	uint8_t bytes[16];
+};
+
+/* The acceptor cannot connect to the opener, so their connection is never parked. */
+#define HELLO_ONE_WAY 1
+
 struct wire_hello {
 	uint64_t incarnation; /* a restarted endpoint's is above its predecessor's */
-	uint64_t key_digest;
-	uint32_t features; /* none yet; unknown ones are ignored */
+	/* 0, or the receiver's incarnation if its last session may have lost frames; see loss.h. */
+	uint64_t lost_to;
+	uint64_t lost_from;
+	struct token token;
+	uint16_t flags; /* unknown ones are ignored */
+	uint16_t alias_count;
 	uint16_t name_size;
 	uint16_t endpoint_type;
+};
+
+#define RESUME_FROM_OPENER 1 /* of the session */
+#define RESUME_UNANSWERED 2  /* the opener has never had the acceptor's HELLO */
+
+struct wire_resume {
+	struct token token;
+	uint64_t position;
+	uint32_t generation; /* counts the session's connections, so that a late RESUME is known */
+	uint32_t flags;
 };
 
 struct wire_offer {
@@ -104,8 +145,8 @@ struct wire_range {
 	uint64_t key;
 };
 
-_Static_assert(sizeof(struct wire_hello) == 24 && sizeof(struct wire_offer) == 32 &&
-		       sizeof(struct wire_range) == 24,
+_Static_assert(sizeof(struct wire_hello) == 48 && sizeof(struct wire_resume) == 32 &&
+		       sizeof(struct wire_offer) == 32 && sizeof(struct wire_range) == 24,
 	       "wire structs have no padding");
 
 /* The access word: bits 0-3 ranges, 4-11 datatype, 12-19 operation, 20-23 form, 24-63 id. */
@@ -127,6 +168,14 @@ struct frame {
 static inline enum opcode frame_opcode(uint64_t control)
 {
 	return (enum opcode)(control & FRAME_OPCODE_MASK);
+}
+
+/* Whether the frame may cross a channel whose ends have not proved the auth key. */
+static inline bool frame_needs_no_proof(uint64_t control)
+{
+	enum opcode opcode = frame_opcode(control);
+
+	return opcode == OP_CHALLENGE || opcode == OP_PROOF || opcode == OP_GOODBYE;
 }
 
 static inline enum queue_kind frame_queue(uint64_t control)

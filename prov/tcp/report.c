@@ -1,0 +1,78 @@
+/*
+ * Reports: the link's own frames, which say how much of the peer's stream has been read, so that
+ * the peer may forget it. They travel with other frames where they can, and are part of the stream
+ * themselves, but one is never owed for another.
+ */
+#include "tcp/channel.h"
+
+#define REPORT_DELAY (100 * MILLISECOND)
+#define FIRST_REPORT 1024
+
+void tcp_report(struct tcp_channel *channel, uint64_t flags)
+{
+	bool asks = channel->must_ask || (flags & TCP_REPORT_ASKS);
+	struct tcp_header header = { htole64(TCP_REPORT), htole64(channel->taken),
+				     htole64(flags | (asks ? TCP_REPORT_ASKS : 0)) };
+	char *bytes;
+
+	if (channel->phase >= TCP_PHASE_BROKEN)
+		return;
+	bytes = tcp_output_append(&channel->output, sizeof(header));
+	if (!bytes) {
+		tcp_channel_break(channel, -FI_ENOMEM);
+		return;
+	}
+	memcpy(bytes, &header, sizeof(header));
+	channel->reported = channel->taken;
+	channel->must_ask = channel->must_report = false;
+	list_remove(&channel->owing_entry);
+	if (asks)
+		channel->asked = channel->output.end;
+}
+
+void tcp_take_report(struct tcp_channel *channel, uint64_t position, uint64_t flags)
+{
+	struct tcp_output *output = &channel->output;
+
+	if (position > output->written) {
+		link_channel_down(&channel->base, -FI_EPROTO);
+		return;
+	}
+	/* After a resumption, old reports come again. */
+	if (position > output->confirmed)
+		tcp_output_confirm(output, position);
+	if (flags & TCP_REPORT_ASKS)
+		channel->must_report = true;
+	if (flags & TCP_REPORT_PARKS)
+		channel->parked_at = channel->taken;
+	if (channel->refused_size && channel->phase < TCP_PHASE_BROKEN)
+		tcp_measure_window(channel);
+}
+
+void tcp_owe_report(struct tcp_channel *channel)
+{
+	struct tcp_hub *hub = channel->hub;
+
+	if (channel->phase >= TCP_PHASE_BROKEN || channel->taken == channel->reported)
+		return;
+	list_append(&hub->owing, &channel->owing_entry);
+	if (!timer_running(&hub->report_timer))
+		timer_start(hub->worker, &hub->report_timer, REPORT_DELAY);
+}
+
+void tcp_report_timer_expired(struct timer *timer)
+{
+	struct tcp_hub *hub = container_of(timer, struct tcp_hub, report_timer);
+
+	while (!list_empty(&hub->owing)) {
+		struct tcp_channel *channel =
+			list_first(&hub->owing, struct tcp_channel, owing_entry);
+
+		list_remove(&channel->owing_entry);
+		/* For the first few frames, the peer holds too little to be worth waking it. */
+		if (channel->taken >= FIRST_REPORT) {
+			tcp_report(channel, 0);
+			tcp_flush(channel);
+		}
+	}
+}

@@ -1,0 +1,66 @@
+/*
+ * How far the stream may go and still arrive without this process.
+ *
+ * Bytes inside the window that the peer has advertised leave at once, and wait in its kernel for as
+ * long as it computes. Bytes beyond it wait in ours, which drops them after we have exited: at the
+ * peer's first write, or when its probes run out. So a frame is reported as sent only if it ends
+ * inside the window. The window's edge only moves forward, so the kernel is seldom asked.
+ */
+#include <linux/sock_diag.h>
+#include <netinet/tcp.h>
+
+#include "tcp/channel.h"
+
+/* A peer that reads and never confirms must not make us keep everything. */
+#define UNCONFIRMED_LIMIT ((size_t)64 << 20)
+/* Where the kernel does not show the window: what is risked once all earlier bytes have left. */
+#define ASSUMED_WINDOW ((size_t)16 * 1024)
+
+/* The kernel's struct tcp_info as far as Linux 5.4 has it, which the C library's may not reach. */
+struct window_info {
+	uint8_t state;
+	uint8_t unused_1[119];
+	uint64_t bytes_acked;
+	uint8_t unused_2[16];
+	uint32_t unsent_bytes;
+	uint8_t unused_3[80];
+	uint32_t send_window;
+};
+
+static_assert(sizeof(struct window_info) == 232, "the layout is the kernel's");
+
+/* Half of the socket's free buffer, since the kernel also charges its own structures to it. */
+static size_t buffer_room(int fd)
+{
+	uint32_t memory[SK_MEMINFO_VARS];
+	socklen_t size = sizeof(memory);
+
+	if (getsockopt(fd, SOL_SOCKET, SO_MEMINFO, memory, &size))
+		return ASSUMED_WINDOW;
+	if (memory[SK_MEMINFO_WMEM_QUEUED] >= memory[SK_MEMINFO_SNDBUF])
+		return 0;
+	return (memory[SK_MEMINFO_SNDBUF] - memory[SK_MEMINFO_WMEM_QUEUED]) / 2;
+}
+
+bool tcp_measure_window(struct tcp_channel *channel)
+{
+	struct tcp_window *window = &channel->window;
+	const struct tcp_output *output = &channel->output;
+	struct window_info info = { 0 };
+	socklen_t size = sizeof(info);
+
+	getsockopt(channel->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &size);
+	window->established = info.state == TCP_ESTABLISHED;
+	if (!window->established) {
+		window->edge = 0;
+		return false;
+	}
+	if (size == sizeof(info) && (info.bytes_acked || info.send_window))
+		window->edge = window->origin + info.bytes_acked + info.send_window;
+	else
+		window->edge = output->written - info.unsent_bytes +
+			       (info.unsent_bytes ? 0 : ASSUMED_WINDOW);
+	window->edge = min_size(window->edge, output->confirmed + UNCONFIRMED_LIMIT);
+	window->buffer_end = output->written + buffer_room(channel->watch.fd);
+	return true;
+}

@@ -1,0 +1,152 @@
+/*
+ * The list of started ports, and the destructor that serves them. By then main() may have returned
+ * and the program's buffers may be gone, so nothing is received and no new operation is sent.
+ */
+#include "protocol/exit.h"
+
+#include <sys/stat.h>
+
+#include "protocol/channel.h"
+#include "protocol/rendezvous.h"
+#include "protocol/request.h"
+
+#define PAUSE (200 * MICROSECOND)
+
+static struct {
+	pthread_once_t once;
+	pthread_mutex_t mutex;
+	struct list ports;
+} process = { PTHREAD_ONCE_INIT, PTHREAD_MUTEX_INITIALIZER, { &process.ports, &process.ports } };
+
+static void forget_ports(void)
+{
+	pthread_mutex_init(&process.mutex, NULL);
+	list_init(&process.ports);
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_ports);
+}
+
+void exit_enlist(struct port *port)
+{
+	pthread_once(&process.once, watch_forks);
+	pthread_mutex_lock(&process.mutex);
+	list_append(&process.ports, &port->process_entry);
+	pthread_mutex_unlock(&process.mutex);
+}
+
+void exit_delist(struct port *port)
+{
+	pthread_mutex_lock(&process.mutex);
+	list_remove(&port->process_entry);
+	pthread_mutex_unlock(&process.mutex);
+}
+
+/* A receiver in this process is exiting too. */
+static bool leads_here(const struct channel *channel)
+{
+	const struct peer *peer = channel->state.peer;
+
+	list_for_each(&process.ports, struct port, port, process_entry) {
+		if (port->link->name_size == peer->name_size &&
+		    !memcmp(port->link->name, peer->name, peer->name_size))
+			return true;
+	}
+	return false;
+}
+
+static bool is_awaited(struct channel *channel)
+{
+	return channel_owes_delivery(channel) && !leads_here(channel);
+}
+
+static bool owes_delivery(const struct port *port)
+{
+	list_for_each(&port->channels, struct channel, channel, state.port_entry) {
+		if (is_awaited(channel))
+			return true;
+	}
+	return false;
+}
+
+/* A request that is cancelled, and any reply, ends with ABORT if it has more to send. */
+static void leave_channel(struct channel *channel)
+{
+	struct channel_state *state = &channel->state;
+
+	state->sink.count = 0;
+	list_for_each(&state->ops, struct op, op, channel_entry)
+		op->cancelled |= !(op->flags & REQUEST_SILENT);
+	if (!state->resumes && !is_awaited(channel))
+		channel_drop(channel, -FI_ECANCELED);
+	else if (state->phase == PHASE_OPEN)
+		state->phase = PHASE_LEAVING;
+	rendezvous_unload_injects(channel);
+}
+
+static void stop_using_memory(struct port *port)
+{
+	port->exiting = port->stopping = true;
+	list_for_each(&port->directory.peers, struct peer, peer, entry) {
+		list_for_each_safe(&peer->backlog, struct op, op, entry) {
+			/* Its last reference would free the peer under this loop. */
+			if (op->stage <= STAGE_FIRST && !(op->flags & REQUEST_SILENT) &&
+			    peer->references > 1)
+				op_discard(op);
+		}
+	}
+	list_for_each(&port->channels, struct channel, channel, state.port_entry)
+		leave_channel(channel);
+}
+
+static void deliver(struct port *port)
+{
+	struct worker *worker = port->worker;
+	uint64_t deadline = clock_now() + port->settings->delivery_linger;
+
+	list_for_each(&process.ports, struct port, other, process_entry) {
+		if (other->worker == worker && !other->exiting)
+			stop_using_memory(other);
+	}
+	worker_run_tasks(worker);
+	while (owes_delivery(port) && clock_now() < deadline) {
+		if (!worker_progress_fully(worker))
+			nanosleep(&(struct timespec){ 0, PAUSE }, NULL);
+	}
+}
+
+/* The folder's links are its own two and one for each thread. */
+static bool has_one_thread(void)
+{
+	struct stat status;
+
+	return !stat("/proc/self/task", &status) && status.st_nlink == 3;
+}
+
+/* A worker without a lock may be in use by a thread that is still running. */
+static bool try_to_enter(struct worker *worker)
+{
+	struct timespec deadline;
+
+	if (!worker->lock.needed)
+		return pthread_equal(worker->server, pthread_self()) || has_one_thread();
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec++;
+	return lock_take_by(&worker->lock, &deadline);
+}
+
+__attribute__((destructor)) static void deliver_at_exit(void)
+{
+	if (pthread_mutex_trylock(&process.mutex))
+		return;
+	list_for_each(&process.ports, struct port, port, process_entry) {
+		if (port->worker->clock != clock_now || !try_to_enter(port->worker))
+			continue;
+		if (owes_delivery(port))
+			deliver(port);
+		lock_release(&port->worker->lock);
+	}
+	pthread_mutex_unlock(&process.mutex);
+}

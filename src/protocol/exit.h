@@ -1,0 +1,15 @@
+/*
+ * A program may exit without closing its endpoints, a moment after its last send has completed.
+ * Where such data still needs the process, to resume a session or to repeat a lost packet, the exit
+ * waits for it as fi_close would.
+ */
+#ifndef WEFT_PROTOCOL_EXIT_H
+#define WEFT_PROTOCOL_EXIT_H
+
+#include "protocol/port.h"
+
+/* For a port that has started, and one that stops. */
+void exit_enlist(struct port *port);
+void exit_delist(struct port *port);
+
+#endif

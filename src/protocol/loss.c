@@ -1,0 +1,86 @@
+/* Remembering and reporting what an ended session may have lost. */
+#include "protocol/loss.h"
+
+#include "protocol/channel.h"
+#include "protocol/request.h"
+
+static void report(struct endpoint *endpoint, const struct peer *peer, uint64_t direction,
+		   int error, const char *why)
+{
+	request_report(endpoint, 0, peer, why,
+		       &(struct fi_cq_err_entry){ .flags = FI_MSG | direction,
+						  .err = -error,
+						  .src_addr = FI_ADDR_NOTAVAIL });
+}
+
+static void tell_receivers(const struct peer *peer, int error, const char *why)
+{
+	const struct port *port = peer->port;
+
+	for (size_t i = 0; i < port->receiver_count; i++) {
+		if (port->receivers[i].endpoint)
+			report(port->receivers[i].endpoint, peer, FI_RECV, error, why);
+	}
+}
+
+static void tell_sender(struct peer *peer, int error)
+{
+	static const char why[] =
+		"the connection was lost, and completed sends may not have arrived";
+	struct endpoint *owner = peer->port->owner;
+
+	if (peer->knows_of_loss)
+		return;
+	peer->knows_of_loss = true;
+	/* A scalable endpoint has no queues of its own. */
+	if (owner->handle.fid.fid.fclass == FI_CLASS_SEP)
+		tell_receivers(peer, error, why);
+	else
+		report(owner, peer, FI_SEND, error, why);
+}
+
+/* Whether the channel was ended here, and not by the network or the peer. */
+static bool is_our_doing(int error)
+{
+	return error == -FI_EPROTO || error == -FI_ENOMEM || error == -FI_ECANCELED;
+}
+
+static bool fails_requests(const struct channel *channel)
+{
+	list_for_each(&channel->state.ops, struct op, op, channel_entry) {
+		if (op->peer && op->done)
+			return true;
+	}
+	return false;
+}
+
+void loss_note(struct channel *channel)
+{
+	const struct channel_state *state = &channel->state;
+	struct peer *peer = state->peer;
+
+	if (!peer || !state->answered || state->parting || state->port->closing || !state->port->av)
+		return;
+	peer->knows_of_loss = !state->traffic.sent || fails_requests(channel);
+	if (is_our_doing(state->error))
+		peer->lost_from = state->incarnation;
+	if (!state->traffic.sent || channel_has_delivered(channel))
+		return;
+	peer->lost_to = state->incarnation;
+	/* A peer that seems to have died may have had everything; only its return can tell. */
+	if (state->error != -FI_ECONNRESET)
+		tell_sender(peer, state->error);
+}
+
+void loss_report(struct peer *peer, uint64_t incarnation, const struct greeting *greeting)
+{
+	uint64_t ours = peer->port->incarnation;
+
+	if (greeting->lost_to == ours || (peer->lost_from && peer->lost_from == incarnation))
+		tell_receivers(peer, -FI_ECONNRESET,
+			       "an earlier connection was lost, and some messages may be missing");
+	if (greeting->lost_from == ours || (peer->lost_to && peer->lost_to == incarnation))
+		tell_sender(peer, -FI_ECONNRESET);
+	peer->lost_to = peer->lost_from = 0;
+	peer->knows_of_loss = false;
+}

@@ -1,0 +1,20 @@
+/*
+ * Telling both programs when a session between live endpoints has ended with messages missing.
+ *
+ * Sends that have completed are past failing, so the news is an error entry without a context. A
+ * side that ends a session remembers whether its own frames may not have arrived, and whether it
+ * has thrown away the peer's. The next handshake between the same two incarnations carries both
+ * doubts, so the receiver's entry comes before any later message. A restarted peer hears nothing.
+ */
+#ifndef WEFT_PROTOCOL_LOSS_H
+#define WEFT_PROTOCOL_LOSS_H
+
+#include "protocol/port.h"
+
+/* For a channel that is about to close, while it still has its link and its operations. */
+void loss_note(struct channel *channel);
+
+/* Both handshakes of a new channel have been composed. */
+void loss_report(struct peer *peer, uint64_t incarnation, const struct greeting *greeting);
+
+#endif

@@ -1,0 +1,82 @@
+/*
+ * A process that computes while it connects comes back to old news, which must not count against
+ * the peer: a refusal or a silence from long ago, or a connection that the listener dropped for
+ * want of its handshake. So most limits apply to the time at which an attempt began.
+ */
+#include "protocol/retry.h"
+
+#include <errno.h>
+
+#include "protocol/port.h"
+
+#define FIRST_DELAY (MILLISECOND / 2)
+#define DOUBLINGS 7
+/* A process that always polls seldom cannot tell such a drop from a dead peer behind a proxy. */
+#define LATE_ATTEMPTS 16
+/* An attempt that took longer than this was waiting for our next poll. */
+#define LONGEST_ATTEMPT (10 * SECOND)
+
+void retry_begin(struct retry *retry, const struct port *port, struct patience patience)
+{
+	retry->patience = patience;
+	retry->begun_at = port->worker->clock();
+	retry->attempts = retry->late_attempts = 0;
+	retry->overdue = false;
+}
+
+void retry_note_attempt(struct retry *retry, const struct port *port)
+{
+	retry->attempt_at = port->worker->clock();
+	retry->attempts++;
+}
+
+static bool is_earned(struct retry *retry, const struct port *port, int error)
+{
+	const struct patience *patience = &retry->patience;
+	uint64_t now = port->worker->clock();
+	uint64_t begun = retry->attempt_at - retry->begun_at, ended = now - retry->begun_at;
+	uint64_t judged = now - retry->attempt_at > LONGEST_ATTEMPT ? begun : ended;
+
+	switch (error) {
+	case -FI_EACCES:
+	case -FI_EPROTO:
+	case -FI_EFIREWALLADDR:
+		return false;
+	case -FI_ECONNREFUSED:
+		return begun < patience->refusal;
+	case -FI_ETIMEDOUT:
+		return judged < patience->silence;
+	case -FI_EBUSY:
+		return judged < patience->busy;
+	case -FI_ECONNRESET:
+		return ended < patience->error ||
+		       (now - retry->attempt_at >= HANDSHAKE_PATIENCE_MIN &&
+			retry->late_attempts++ < LATE_ATTEMPTS);
+	case -EMFILE:
+	case -ENFILE:
+		/* The shortage is ours, and ends when other channels are answered or parked. */
+		if (port->unanswered || port->descriptors_wanted)
+			retry->begun_at = now;
+		return retry->begun_at == now || ended < port->settings->connect_timeout;
+	default:
+		return judged < patience->error;
+	}
+}
+
+bool retry_after(struct retry *retry, struct port *port, int error)
+{
+	if (!retry->attempts || !is_earned(retry, port, error))
+		return false;
+	timer_start(port->worker, &retry->timer,
+		    FIRST_DELAY << min_size(retry->attempts, DOUBLINGS));
+	return true;
+}
+
+bool retry_is_overdue(struct retry *retry, const struct port *port)
+{
+	if (retry->overdue ||
+	    port->worker->clock() - retry->begun_at < port->settings->connect_timeout)
+		return false;
+	retry->overdue = true;
+	return true;
+}

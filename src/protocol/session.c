@@ -1,0 +1,477 @@
+/* Losing a connection, and finding a session a new one. */
+#include "protocol/session.h"
+
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "base/sha256.h"
+#include "protocol/channel.h"
+#include "protocol/handshake.h"
+#include "protocol/parking.h"
+#include "protocol/proof.h"
+#include "protocol/transmit.h"
+
+/* Between probes of a parked peer: while something waits for it, and at most otherwise. */
+#define PROBE_PAUSE SECOND
+#define PROBE_PAUSE_MOST (600 * SECOND)
+#define GRAVES 1024
+
+enum attachment {
+	ATTACHED,
+	INTERRUPTED, /* it needs a connection */
+	PARKED,
+	PROBING, /* parked, and connecting only to see that the peer is there */
+};
+
+struct session {
+	struct channel *channel;
+	struct channel *attempt; /* the fresh channel that we have opened */
+	struct hash_node node;
+	struct token token;
+	uint32_t generation;
+	uint8_t attachment;
+	bool was_parked; /* before this interruption, so nothing was on its way */
+	bool may_park;
+	bool has_arrived;
+	struct retry retry;
+	uint64_t probed_at;
+	uint64_t probe_pause;
+	size_t address_size; /* 0 if only the peer can connect */
+	_Alignas(8) uint8_t address[];
+};
+
+/*
+ * The last sessions whose openers may not have had our handshake. Such an opener sends its requests
+ * again if we do not know its token, so we must not forget having carried them out, nor carry out
+ * later what we have said we never saw.
+ */
+struct graveyard {
+	size_t count;
+	struct grave {
+		uint64_t hash;
+		enum goodbye answer;
+	} graves[GRAVES];
+};
+
+static uint64_t hash_of(const struct token *token)
+{
+	return hash_bytes(token, sizeof(*token));
+}
+
+static void bury(struct port *port, const struct token *token, enum goodbye answer)
+{
+	struct graveyard *yard = port->graveyard;
+
+	if (!yard && !(yard = port->graveyard = calloc(1, sizeof(*yard))))
+		return;
+	yard->graves[yard->count++ % GRAVES] = (struct grave){ hash_of(token), answer };
+}
+
+static const struct grave *find_grave(const struct port *port, const struct token *token)
+{
+	const struct graveyard *yard = port->graveyard;
+	uint64_t hash = hash_of(token);
+
+	for (size_t i = 0; yard && i < min_size(yard->count, GRAVES); i++) {
+		if (yard->graves[i].hash == hash)
+			return &yard->graves[i];
+	}
+	return NULL;
+}
+
+/* A port that talks to itself has both ends of the session. */
+static struct session *find(const struct port *port, const struct token *token, bool opener)
+{
+	for (struct hash_node *node = hash_chain(&port->sessions, hash_of(token)); node;
+	     node = node->next) {
+		struct session *session = container_of(node, struct session, node);
+
+		if (session->channel->state.outbound == opener &&
+		    secrets_equal(&session->token, token, sizeof(*token)))
+			return session;
+	}
+	return NULL;
+}
+
+static struct port *port_of(const struct session *session)
+{
+	return session->channel->state.port;
+}
+
+static void retry_expired(struct timer *timer)
+{
+	struct session *session = container_of(timer, struct session, retry.timer);
+
+	if (session->address_size)
+		channel_schedule(session->channel);
+	else
+		link_channel_down(session->channel, -FI_ETIMEDOUT);
+}
+
+void session_open(struct channel *channel, const struct token *token, const void *address,
+		  size_t size)
+{
+	struct port *port = channel->state.port;
+	struct session *session;
+
+	if (!channel->ops->resume || !port->av)
+		return;
+	size = address ? size : 0;
+	session = malloc(sizeof(*session) + size);
+	if (!session) {
+		link_channel_down(channel, -FI_ENOMEM);
+		return;
+	}
+	*session = (struct session){ .channel = channel, .may_park = size, .address_size = size };
+	copy_bytes(session->address, address, size);
+	if (token)
+		session->token = *token;
+	else
+		random_fill(&session->token, sizeof(session->token));
+	timer_init(&session->retry.timer, retry_expired);
+	hash_insert(&port->sessions, &session->node, hash_of(&session->token));
+	channel->state.session = session;
+}
+
+void session_describe(const struct channel *channel, struct wire_hello *hello)
+{
+	const struct session *session = channel->state.session;
+
+	if (session && channel->state.outbound)
+		hello->token = session->token;
+	else if (session && !session->address_size)
+		hello->flags |= htole16(HELLO_ONE_WAY);
+}
+
+bool session_is_known(const struct channel *channel, const struct token *token)
+{
+	const struct port *port = channel->state.port;
+
+	return channel->ops->resume && port->av &&
+	       (find(port, token, false) || find_grave(port, token));
+}
+
+bool session_has_arrived(struct channel *channel)
+{
+	struct session *session = channel->state.session;
+
+	if (!session || channel->state.answered)
+		return true;
+	if (!session->has_arrived)
+		session->has_arrived = channel->state.greeted && channel->ops->drained(channel);
+	return session->has_arrived;
+}
+
+/* Attempts */
+
+static void drop_attempt(struct session *session)
+{
+	struct channel *attempt = session->attempt;
+
+	timer_stop(&session->retry.timer);
+	if (!attempt)
+		return;
+	session->attempt = NULL;
+	attempt->state.resumes = NULL;
+	channel_drop(attempt, -FI_ECANCELED);
+}
+
+/* After the link has waited out the peer timeout, one attempt is all that is left. */
+static void begin_attempts(struct session *session, enum attachment attachment, bool timed_out)
+{
+	struct port *port = port_of(session);
+	uint64_t timeout = port->settings->peer_timeout;
+	/* The last attempt takes a while too. */
+	uint64_t time = timed_out ? 0 : timeout - timeout / 8;
+	/* A host that is up while an established connection is silent has a firewall in the way. */
+	bool filtered = timed_out && session->channel->state.answered;
+
+	drop_attempt(session);
+	session->attachment = attachment;
+	retry_begin(
+		&session->retry, port,
+		(struct patience){ .silence = time, .busy = filtered ? 0 : NEVER, .error = time });
+	if (session->address_size)
+		channel_schedule(session->channel);
+	else
+		timer_start(port->worker, &session->retry.timer, timed_out ? timeout / 16 : time);
+}
+
+static void rest(struct session *session)
+{
+	drop_attempt(session);
+	session->attachment = PARKED;
+	session->probed_at = port_of(session)->worker->clock();
+	parking_watch(port_of(session));
+}
+
+static void attempt_failed(struct session *session, int error)
+{
+	bool answered = error == -FI_ECONNREFUSED || error == -FI_EACCES || error == -FI_EPROTO;
+
+	if (session->attachment == PROBING && error == -FI_EBUSY)
+		rest(session);
+	else if (!retry_after(&session->retry, port_of(session), error))
+		/* Nobody is at the address now, or somebody else is. */
+		link_channel_down(session->channel, answered ? -FI_ECONNRESET : -FI_ETIMEDOUT);
+}
+
+static void send_resume(struct session *session, struct channel *fresh)
+{
+	struct channel *channel = session->channel;
+	struct wire_resume resume = {
+		.token = session->token,
+		.position = htole64(channel->ops->position(channel)),
+		.generation = htole32(session->generation),
+		.flags = htole32((channel->state.outbound ? RESUME_FROM_OPENER : 0) |
+				 (channel->state.answered ? 0 : RESUME_UNANSWERED)),
+	};
+
+	proof_begin(fresh);
+	transmit_control(fresh, OP_RESUME, WIRE_MAGIC, WIRE_VERSION, &resume, sizeof(resume));
+}
+
+static void make_attempt(struct session *session)
+{
+	struct channel *fresh;
+	int error;
+
+	retry_note_attempt(&session->retry, port_of(session));
+	error = channel_open(session->channel->link, session->address, &fresh);
+	if (error) {
+		attempt_failed(session, error);
+		return;
+	}
+	session->attempt = fresh;
+	fresh->state.resumes = session;
+	if (session->attachment == PROBING)
+		handshake_say_goodbye(fresh, GOODBYE_PROBE, NULL, 0);
+	else
+		send_resume(session, fresh);
+	channel_schedule(fresh);
+}
+
+void session_run(struct channel *channel)
+{
+	struct session *session = channel->state.session, *resumed = channel->state.resumes;
+
+	/* The link has taken the probe's only frame, so it has connected. */
+	if (resumed && resumed->attachment == PROBING && list_empty(&channel->state.controls))
+		rest(resumed);
+	if (session && (session->attachment == INTERRUPTED || session->attachment == PROBING) &&
+	    !session->attempt && !timer_running(&session->retry.timer) && session->address_size &&
+	    channel->state.phase != PHASE_DOWN)
+		make_attempt(session);
+}
+
+void session_close(struct channel *channel)
+{
+	struct channel_state *state = &channel->state;
+	struct session *session = state->session, *resumed = state->resumes;
+
+	state->session = state->resumes = NULL;
+	if (resumed) {
+		resumed->attempt = NULL;
+		if (!state->port->closing)
+			attempt_failed(resumed, state->error);
+	}
+	if (!session)
+		return;
+	if (!state->outbound && !state->parting && !state->port->closing &&
+	    !(state->greeted && channel_has_delivered(channel)))
+		bury(state->port, &session->token, GOODBYE_ENDED);
+	drop_attempt(session);
+	hash_remove(&state->port->sessions, &session->node);
+	free(session);
+}
+
+void link_channel_interrupted(struct channel *channel, int error)
+{
+	const struct channel_state *state = &channel->state;
+	struct session *session = state->session;
+	bool orderly = !error || error == -FI_ESHUTDOWN;
+
+	if (state->phase == PHASE_DOWN)
+		return;
+	/* An orderly end is the only sign of a death that a side gets if it cannot call back. */
+	if (!session || (state->parting && (!state->retiring || channel->ops->drained(channel))) ||
+	    (state->outbound && !state->greeted) ||
+	    (error == -FI_ESHUTDOWN && !session->address_size)) {
+		link_channel_down(channel, orderly ? -FI_ECONNRESET : error);
+		return;
+	}
+	session->was_parked = !error && channel->ops->drained(channel);
+	session->probe_pause = 0;
+	if (session->was_parked && session->address_size && !state->blocked &&
+	    list_empty(&state->transfers))
+		rest(session);
+	else
+		begin_attempts(session, INTERRUPTED,
+			       !orderly && error != -FI_ECONNRESET && error != -FI_ECONNABORTED);
+}
+
+/* Parking */
+
+static bool is_parked(const struct session *session)
+{
+	return session && (session->attachment == PARKED || session->attachment == PROBING);
+}
+
+void session_wake(struct channel *channel)
+{
+	if (is_parked(channel->state.session))
+		begin_attempts(channel->state.session, INTERRUPTED, false);
+}
+
+void session_forbid_parking(struct channel *channel)
+{
+	if (channel->state.session)
+		channel->state.session->may_park = false;
+}
+
+bool session_may_park(const struct channel *channel)
+{
+	return !channel->state.session || channel->state.session->may_park;
+}
+
+/* Its route and its channel refer to a peer; any more may be a receive that is directed at it. */
+static bool is_awaited(const struct peer *peer)
+{
+	return peer->identity != peer || peer->references > (peer->removed ? 1U : 2U);
+}
+
+bool session_watch_parked(struct channel *channel, uint64_t now)
+{
+	struct session *session = channel->state.session;
+	uint64_t pause = PROBE_PAUSE;
+
+	if (!is_parked(session))
+		return false;
+	if (list_empty(&channel->state.ops) && !is_awaited(channel->state.peer))
+		pause = max_size(session->probe_pause, port_of(session)->settings->peer_timeout);
+	if (session->attachment == PROBING || now - session->probed_at < pause)
+		return true;
+	session->probe_pause = min_size(2 * pause, PROBE_PAUSE_MOST);
+	/* A probe would take the peer's successor for the peer, and operations would wait for ever.
+	 */
+	begin_attempts(session, list_empty(&channel->state.ops) ? PROBING : INTERRUPTED, false);
+	return true;
+}
+
+/* The handshake on a fresh channel */
+
+static void take_connection(struct session *session, struct channel *fresh,
+			    const struct wire_resume *resume)
+{
+	struct channel *channel = session->channel;
+	int error = fresh->state.greeted
+			    ? channel->ops->resume(channel, fresh, le64toh(resume->position))
+			    : -FI_ECONNRESET;
+
+	if (!error) {
+		drop_attempt(session);
+		session->attachment = ATTACHED;
+		session->was_parked = false;
+		session->generation = le32toh(resume->generation) + 1;
+	}
+	channel_drop(fresh, error ? error : -FI_ECANCELED);
+}
+
+static void refuse_resume(struct channel *fresh, enum goodbye reason, uint32_t generation)
+{
+	generation = htole32(generation);
+	handshake_say_goodbye(fresh, reason, &generation, sizeof(generation));
+	channel_drop(fresh, -FI_ECONNRESET);
+}
+
+static void refuse_stranger(struct channel *fresh, const struct wire_resume *resume)
+{
+	struct port *port = fresh->state.port;
+	const struct grave *grave = find_grave(port, &resume->token);
+
+	refuse_resume(fresh, grave ? grave->answer : GOODBYE_UNKNOWN, 0);
+	if (!grave && (le32toh(resume->flags) & RESUME_UNANSWERED))
+		bury(port, &resume->token, GOODBYE_UNKNOWN);
+}
+
+static void accept_resume(struct channel *fresh, const struct wire_resume *resume)
+{
+	bool from_opener = le32toh(resume->flags) & RESUME_FROM_OPENER;
+	struct session *session = find(fresh->state.port, &resume->token, !from_opener);
+	struct channel *channel = session ? session->channel : NULL;
+
+	if (!channel || channel->ops != fresh->ops) {
+		refuse_stranger(fresh, resume);
+	} else if (channel->state.phase == PHASE_DOWN) {
+		refuse_resume(fresh, GOODBYE_ENDED, 0);
+	} else if (le32toh(resume->generation) < session->generation ||
+		   (!from_opener && session->attempt && session->attempt->state.greeted)) {
+		/* It is late, or it has crossed ours, and then the opener's attempt wins. */
+		refuse_resume(fresh, GOODBYE_TRY_AGAIN, session->generation);
+	} else if (session->attachment == ATTACHED) {
+		/* The old connection must first be read to its end. */
+		channel->ops->cut(channel);
+		refuse_resume(fresh, GOODBYE_TRY_AGAIN, session->generation);
+	} else {
+		session->generation = le32toh(resume->generation);
+		send_resume(session, fresh);
+		take_connection(session, fresh, resume);
+	}
+}
+
+void session_on_resume(struct channel *channel, struct frame *frame)
+{
+	struct channel_state *state = &channel->state;
+	struct session *session = state->resumes;
+	struct wire_resume resume;
+
+	if (state->phase != PHASE_NEW || !frame_take(frame, &resume, sizeof(resume)) ||
+	    (state->outbound &&
+	     (!session || session->channel->state.phase == PHASE_DOWN ||
+	      !secrets_equal(&resume.token, &session->token, sizeof(resume.token)))))
+		channel_violation(channel, "a malformed handshake");
+	else if (state->outbound)
+		take_connection(session, channel, &resume);
+	else
+		accept_resume(channel, &resume);
+}
+
+/* Whether the requests that have started can be sent again, since the peer has seen none. */
+static bool may_renew(const struct session *session)
+{
+	const struct channel_state *state = &session->channel->state;
+
+	if (state->peer->channel != session->channel)
+		return false;
+	if (!state->answered)
+		return true;
+	list_for_each(&state->ops, struct op, op, channel_entry) {
+		if (op->stage != STAGE_FIRST)
+			return false;
+	}
+	return session->was_parked;
+}
+
+void session_on_refusal(struct channel *channel, struct frame *frame)
+{
+	struct session *session = channel->state.resumes;
+	struct channel *old = session->channel;
+	uint32_t generation;
+
+	if (frame->data == GOODBYE_TRY_AGAIN &&
+	    frame_take(frame, &generation, sizeof(generation))) {
+		session->generation = le32toh(generation);
+		begin_attempts(session, INTERRUPTED, false);
+		timer_start(port_of(session)->worker, &session->retry.timer, MILLISECOND);
+		return;
+	}
+	drop_attempt(session);
+	if (old->state.phase == PHASE_DOWN)
+		return;
+	old->state.renewed = frame->data == GOODBYE_UNKNOWN && may_renew(session);
+	if (old->state.renewed)
+		channel_drop(old, -FI_ECONNRESET);
+	else
+		channel_refuse(old, -FI_ECONNRESET,
+			       "lost; the peer has restarted, or has given us up");
+}
