@@ -181,6 +181,9 @@ TEST(stranger_with_another_version_or_half_a_header, RDM)
 		close(fd);
 	}
 	expect_service(server);
+	/* Where a change spoilt the message, the same endpoint's next greeting brings that up. */
+	while (server->loose)
+		EQUAL(next_loose(server)->entry.err, FI_ECONNRESET);
 	AWAIT(strstr(warnings, "version"));
 }
 

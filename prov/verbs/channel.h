@@ -94,6 +94,7 @@ struct verbs_channel {
 	struct verbs_sends sends;
 	uint32_t credits;
 	uint32_t owed;
+	uint32_t until_injects_end; /* requests to complete before the peer has every inject */
 	bool refused;		   /* the engine is owed a writable upcall */
 	bool heard;		   /* the peer's NIC has answered since the last tick */
 	bool connected;		   /* the queue pair may have taken shared receives */
@@ -135,6 +136,7 @@ int verbs_channel_send(struct channel *channel, uint64_t control, uint64_t tag, 
 		       const void *payload, size_t length);
 int verbs_channel_post(struct channel *channel, struct transfer *transfer);
 bool verbs_channel_drained(struct channel *channel);
+bool verbs_channel_delivered(struct channel *channel);
 /* False if a request cannot be posted now; verbs_channel_resume() then follows when it can. */
 bool verbs_channel_has_room(struct verbs_channel *channel);
 /* Posts a request for which there is room. An error has taken the channel down. */

@@ -143,6 +143,7 @@ static const struct channel_ops channel_ops = {
 	.send = verbs_channel_send,
 	.post = verbs_channel_post,
 	.drained = verbs_channel_drained,
+	.delivered = verbs_channel_delivered,
 	.close = close_channel,
 	.describe = describe_channel,
 	.expose = verbs_channel_expose,

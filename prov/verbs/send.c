@@ -7,6 +7,8 @@
  */
 #include "verbs/channel.h"
 
+#include "protocol/wire.h"
+
 static void stall(struct verbs_channel *channel)
 {
 	if (list_empty(&channel->stalled_entry))
@@ -131,6 +133,8 @@ int verbs_channel_send(struct channel *base, uint64_t control, uint64_t tag, uin
 	if (!end_first_segment(channel, &segment, control, tag, data))
 		return refuse_frame(channel);
 	channel->credits--;
+	if (frame_may_be_inject(control))
+		channel->until_injects_end = verbs_sends_outstanding(&channel->sends);
 	return 0;
 }
 
@@ -194,6 +198,15 @@ bool verbs_channel_drained(struct channel *base)
 	return false;
 }
 
+bool verbs_channel_delivered(struct channel *base)
+{
+	struct verbs_channel *channel = verbs_channel_of(base);
+
+	if (channel->until_injects_end)
+		verbs_channel_probe(channel);
+	return !channel->until_injects_end;
+}
+
 void verbs_channel_resume(struct verbs_channel *channel)
 {
 	struct transfer *transfer = channel->transfer;
@@ -235,6 +248,8 @@ void verbs_channel_retire(struct verbs_channel *channel, uint32_t count)
 		struct verbs_slot slot = channel->slots[channel->sends.retired++ % CHANNEL_DEPTH];
 
 		link->outstanding--;
+		if (channel->until_injects_end && channel->phase != VERBS_DOWN)
+			channel->until_injects_end--;
 		if (slot.buffer) {
 			slot.buffer->next = link->bounces.free;
 			link->bounces.free = slot.buffer;

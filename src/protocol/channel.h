@@ -39,9 +39,7 @@ void channel_drop(struct channel *channel, int error);
 /* Whether the peer's host has all that the program may have been told is sent. */
 static inline bool channel_has_delivered(struct channel *channel)
 {
-	if (channel->ops->delivered)
-		return channel->ops->delivered(channel);
-	return !channel->needs_sender || channel->ops->drained(channel);
+	return !channel->ops->delivered || channel->ops->delivered(channel);
 }
 
 /* Whether such data would be lost if the channel closed now. */

@@ -108,8 +108,8 @@ struct channel_ops {
 	 */
 	bool (*drained)(struct channel *channel);
 	/*
-	 * Optional: the same for only those frames that the program may have been told are sent.
-	 * Without it, that is drained() where `needs_sender` is set, and always true elsewhere.
+	 * The same for only those frames that the program may have been told are sent. A link may
+	 * leave it out if that is always true.
 	 */
 	bool (*delivered)(struct channel *channel);
 	/*

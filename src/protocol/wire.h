@@ -170,6 +170,18 @@ static inline enum opcode frame_opcode(uint64_t control)
 	return (enum opcode)(control & FRAME_OPCODE_MASK);
 }
 
+/* For a link with `needs_sender`: whether a frame given to its send() may be that of an inject. */
+static inline bool frame_may_be_inject(uint64_t control)
+{
+	enum opcode opcode = frame_opcode(control);
+
+	if (control & FRAME_MAY_WAIT)
+		return false;
+	if (control & FRAME_WANTS_ACK)
+		return opcode == OP_WRITE || opcode == OP_ATOMIC;
+	return opcode == OP_MESSAGE || opcode == OP_DATA;
+}
+
 /* Whether the frame may cross a channel whose ends have not proved the auth key. */
 static inline bool frame_needs_no_proof(uint64_t control)
 {

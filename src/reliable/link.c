@@ -244,10 +244,16 @@ static bool channel_drained(struct channel *channel)
 	return sender_drained(session);
 }
 
+static bool channel_delivered(struct channel *channel)
+{
+	return !session_of(channel)->sender.injected || channel_drained(channel);
+}
+
 static const struct channel_ops channel_ops = {
 	.send = sender_send,
 	.post = sender_post,
 	.drained = channel_drained,
+	.delivered = channel_delivered,
 	.close = close_channel,
 	.describe = describe_channel,
 };
@@ -257,6 +263,7 @@ static const struct channel_ops routed_channel_ops = {
 	.send = sender_send,
 	.post = sender_post,
 	.drained = channel_drained,
+	.delivered = channel_delivered,
 	.close = close_channel,
 	.describe = describe_channel,
 	.remote_address = remote_address,

@@ -10,6 +10,7 @@
  */
 #include <rdma/fi_errno.h>
 
+#include "protocol/wire.h"
 #include "reliable/session.h"
 
 /* A frame up to this size is copied, and a longer one is borrowed until it is acknowledged. */
@@ -433,10 +434,10 @@ int sender_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_
 	if (unlikely(!add_words(session, control, tag, data) ||
 		     !add_copy(session, payload, length)))
 		return out_of_memory(session);
-	/* Without the hint, no completion is coming. */
-	if (!(control & FRAME_MAY_WAIT)) {
-		newest_segment(&session->sender)->injected += length;
-		session->sender.injected += length;
+	/* An empty inject counts too. */
+	if (frame_may_be_inject(control)) {
+		newest_segment(&session->sender)->injected += max_size(length, 1);
+		session->sender.injected += max_size(length, 1);
 	}
 	dispatch(session, control);
 	return 0;
