@@ -193,6 +193,9 @@ TEST(guessing_keys_drops_the_peer, RDM)
 	trying("%zu were refused", refused);
 	CHECK(refused > limit - 1000 && refused < limit + 1000);
 	CHECK(untouched(region.buf, 8 + GUARD));
+	/* It may come back, and then the target hears that it threw frames away. */
+	AWAIT(!send_outcome(p.a, (struct transfer){ .len = 8 }));
+	EQUAL(next_loose(p.b)->entry.err, FI_ECONNRESET);
 }
 
 TEST(refused_target_spoils_the_whole_write, FRAMED)

@@ -39,8 +39,8 @@ TEST(parking_serves_more_clients_than_there_are_descriptors, RDM)
 	struct process clients;
 	struct node *server;
 
-	if (!provider_is("shm") && !provider_is("lnx") && !provider_is("udp"))
-		skip("the provider keeps a descriptor for each peer");
+	if (!provider_is("shm") && !runs_over_ip())
+		skip("an endpoint for each client would not fit the device");
 	set_number("FI_WEFT_LINGER_MS", 0);
 	become_new_user();
 	if (in_child(&clients))

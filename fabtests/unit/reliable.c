@@ -11,6 +11,7 @@
 #include <rdma/fi_errno.h>
 
 #include "packet_network.h"
+#include "protocol/wire.h"
 
 static struct flow *accepted(int host, size_t index)
 {
@@ -563,14 +564,15 @@ static void little_injected_data_is_under_way_and_it_is_not_drained(void **state
 	channel = flow->channel;
 	assert_true(channel->needs_sender);
 	network.hosts[1].asleep = true;
-	while (!channel->ops->send(channel, frame_with_length(0, sizeof(bytes)), 0, 0, bytes,
-				   sizeof(bytes)))
+	while (!channel->ops->send(channel, frame_with_length(OP_MESSAGE, sizeof(bytes)), 0, 0,
+				   bytes, sizeof(bytes)))
 		injected += sizeof(bytes);
 	assert_int_equal(injected, 256 * 1024);
 	network_run(100 * SECOND);
-	assert_false(channel->ops->drained(channel));
+	assert_false(channel->ops->drained(channel) || channel->ops->delivered(channel));
 	network.hosts[1].asleep = false;
 	assert_true(network_settle(SECOND));
+	assert_true(channel->ops->delivered(channel));
 	assert_int_equal(accepted(1, 0)->received, 1 + injected / sizeof(bytes));
 
 	network.hosts[1].cut_off = true;

@@ -93,6 +93,7 @@ struct tcp_channel {
 	uint64_t taken;	   /* bytes of the peer's stream that have been read */
 	uint64_t reported; /* of those, how many the peer has been told of */
 	struct list owing_entry;
+	uint64_t taken_at_timer;
 	bool must_report;
 	uint64_t parked_at; /* `taken` when the peer said that it parks */
 	struct sink *sink;  /* of the frame that is arriving */

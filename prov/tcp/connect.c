@@ -76,8 +76,8 @@ static void knock(struct tcp_channel *channel)
 	inet_set_port(&door, 0);
 	channel->watch.fd = tcp_dial(source, &door);
 	if (channel->watch.fd < 0) {
-		tcp_channel_break(channel,
-				  channel->watch.fd == -ECONNREFUSED ? -FI_EBUSY : -FI_ETIMEDOUT);
+		tcp_channel_break(channel, channel->watch.fd == -ECONNREFUSED ? LINK_NO_ANSWER
+									      : -FI_ETIMEDOUT);
 		return;
 	}
 	timer_start(channel->hub->worker, &channel->timer, attempt_time(channel) / 3);
@@ -106,7 +106,7 @@ void tcp_finish_connecting(struct tcp_channel *channel, uint32_t events)
 	if (getsockopt(channel->watch.fd, SOL_SOCKET, SO_ERROR, &error, &size))
 		error = errno;
 	if (channel->phase == TCP_PHASE_KNOCKING)
-		error = error == ECONNREFUSED ? EBUSY : ETIMEDOUT;
+		error = error == ECONNREFUSED ? -LINK_NO_ANSWER : ETIMEDOUT;
 	/* The listener has tired of waiting. While nothing is sent, the engine can try again. */
 	if (!error && (events & EPOLLRDHUP))
 		error = ECONNRESET;

@@ -64,10 +64,12 @@ void tcp_report_timer_expired(struct timer *timer)
 {
 	struct tcp_hub *hub = container_of(timer, struct tcp_hub, report_timer);
 
-	while (!list_empty(&hub->owing)) {
-		struct tcp_channel *channel =
-			list_first(&hub->owing, struct tcp_channel, owing_entry);
-
+	list_for_each_safe(&hub->owing, struct tcp_channel, channel, owing_entry) {
+		/* A peer that goes on sending asks when it wants a report. */
+		if (channel->taken != channel->taken_at_timer) {
+			channel->taken_at_timer = channel->taken;
+			continue;
+		}
 		list_remove(&channel->owing_entry);
 		/* For the first few frames, the peer holds too little to be worth waking it. */
 		if (channel->taken >= FIRST_REPORT) {
@@ -75,4 +77,6 @@ void tcp_report_timer_expired(struct timer *timer)
 			tcp_flush(channel);
 		}
 	}
+	if (!list_empty(&hub->owing))
+		timer_start(hub->worker, timer, REPORT_DELAY);
 }

@@ -95,13 +95,13 @@ struct verbs_channel {
 	uint32_t credits;
 	uint32_t owed;
 	uint32_t until_injects_end; /* requests to complete before the peer has every inject */
-	bool refused;		   /* the engine is owed a writable upcall */
-	bool heard;		   /* the peer's NIC has answered since the last tick */
-	bool connected;		   /* the queue pair may have taken shared receives */
-	bool established;	   /* rdma_cm knows that the connection is up */
-	struct transfer *transfer; /* partly sent */
-	struct sink *sink;	   /* partly received */
-	struct list waiting_bulks; /* not wholly posted */
+	bool refused;		    /* the engine is owed a writable upcall */
+	bool heard;		    /* the peer's NIC has answered since the last tick */
+	bool connected;		    /* the queue pair may have taken shared receives */
+	bool established;	    /* rdma_cm knows that the connection is up */
+	struct transfer *transfer;  /* partly sent */
+	struct sink *sink;	    /* partly received */
+	struct list waiting_bulks;  /* not wholly posted */
 	struct list posted_bulks;
 
 	struct rdma_cm_id *id;

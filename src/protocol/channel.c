@@ -116,6 +116,8 @@ void channel_enrol(struct channel *channel, struct port *port)
 	struct channel_state *state = &channel->state;
 
 	state->port = port;
+	state->acked_flags = FI_DELIVERY_COMPLETE | (channel->arrives ? 0 : FI_TRANSMIT_COMPLETE) |
+			     (channel->needs_sender ? FI_SEND : 0);
 	list_init(&state->controls);
 	list_init(&state->streams);
 	list_init(&state->unacked);

@@ -13,10 +13,7 @@ bool compose_will_offer(const struct op *op, const struct channel *channel);
 /* Whether a message with these flags is complete only when the peer has acknowledged it. */
 static inline bool compose_wants_ack(uint64_t flags, const struct channel *channel)
 {
-	if (!(flags & REQUEST_SILENT) && unlikely(channel->needs_sender))
-		return true;
-	return (flags & (FI_DELIVERY_COMPLETE | FI_TRANSMIT_COMPLETE)) &&
-	       ((flags & FI_DELIVERY_COMPLETE) || !channel->arrives);
+	return !(flags & REQUEST_SILENT) && (flags & channel->state.acked_flags);
 }
 
 #endif

@@ -37,6 +37,8 @@
 
 /* Returned by post, get and put when they have started and will report the end by an upcall. */
 #define LINK_PENDING 1
+/* Ends an attempt to connect: the host is up, and the endpoint is too busy or behind a filter. */
+#define LINK_NO_ANSWER (-FI_EINPROGRESS)
 
 struct bundle;
 struct channel;
@@ -190,6 +192,7 @@ struct channel_state {
 	struct peer *peer;
 	struct port *port;
 	struct traffic traffic;
+	uint64_t acked_flags; /* a message with any of these waits for its acknowledgement */
 	uint8_t phase;
 	bool outbound;
 	bool greeted;	 /* our handshake has been handed to the link */
@@ -278,8 +281,8 @@ struct link_ops {
 	/*
 	 * Starts to connect to a canonical address, without blocking. A failure, returned here or
 	 * reported as the channel going down before its first frame is taken, is retried by the
-	 * engine; retry.c says for how long. -FI_ETIMEDOUT stands for silence, and -FI_EBUSY for a
-	 * host that is up while the endpoint does not answer.
+	 * engine; retry.c says for how long. -FI_ETIMEDOUT stands for silence, and -FI_EBUSY for an
+	 * endpoint that is known to be there but has too many connections waiting.
 	 */
 	int (*connect)(struct link *link, const void *address, struct channel **channel);
 	/* Frees the link, started or not. */

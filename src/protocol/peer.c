@@ -132,13 +132,13 @@ static void attempt_failed(struct peer *peer, int error)
 	struct port *port = peer->port;
 
 	if (port->av && retry_after(&peer->retry, port, error)) {
-		if (error == -FI_EBUSY && retry_is_overdue(&peer->retry, port))
+		if (error == LINK_NO_ANSWER && retry_is_overdue(&peer->retry, port))
 			log_attempt(peer, "still connecting",
 				    "its host is up, but it does not answer",
 				    "it may be busy, or a firewall may be dropping its port");
 		return;
 	}
-	if (error == -FI_EBUSY)
+	if (error == LINK_NO_ANSWER)
 		error = -FI_ETIMEDOUT;
 	log_attempt(peer, "cannot connect", fi_strerror(-error),
 		    "check that the peer is running and can be reached, or give it longer with "
@@ -169,9 +169,9 @@ void peer_connect(struct peer *peer)
 			(struct patience){ .refusal = known ? 0 : settings->connect_timeout,
 					   .error = known ? 0 : settings->connect_timeout,
 					   .silence = known ? 0 : settings->silent_connect_timeout,
-					   .busy = settings->connect_timeout_set
-							   ? settings->connect_timeout
-							   : NEVER });
+					   .no_answer = settings->connect_timeout_set
+								? settings->connect_timeout
+								: NEVER });
 	}
 	retry_note_attempt(&peer->retry, port);
 	error = channel_connect(peer, &channel);

@@ -47,7 +47,9 @@ static bool is_earned(struct retry *retry, const struct port *port, int error)
 	case -FI_ETIMEDOUT:
 		return judged < patience->silence;
 	case -FI_EBUSY:
-		return judged < patience->busy;
+		return true;
+	case LINK_NO_ANSWER:
+		return judged < patience->no_answer;
 	case -FI_ECONNRESET:
 		return ended < patience->error ||
 		       (now - retry->attempt_at >= HANDSHAKE_PATIENCE_MIN &&

@@ -11,8 +11,8 @@
 struct patience {
 	uint64_t refusal; /* nothing listens there */
 	uint64_t silence;
-	uint64_t busy;	/* the host is up, and the endpoint does not answer */
-	uint64_t error; /* any other */
+	uint64_t no_answer; /* the host is up, and the endpoint does not answer */
+	uint64_t error;	    /* any other */
 };
 
 struct retry {

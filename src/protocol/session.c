@@ -188,9 +188,9 @@ static void begin_attempts(struct session *session, enum attachment attachment, 
 
 	drop_attempt(session);
 	session->attachment = attachment;
-	retry_begin(
-		&session->retry, port,
-		(struct patience){ .silence = time, .busy = filtered ? 0 : NEVER, .error = time });
+	retry_begin(&session->retry, port,
+		    (struct patience){
+			    .silence = time, .no_answer = filtered ? 0 : NEVER, .error = time });
 	if (session->address_size)
 		channel_schedule(session->channel);
 	else
@@ -209,7 +209,7 @@ static void attempt_failed(struct session *session, int error)
 {
 	bool answered = error == -FI_ECONNREFUSED || error == -FI_EACCES || error == -FI_EPROTO;
 
-	if (session->attachment == PROBING && error == -FI_EBUSY)
+	if (session->attachment == PROBING && error == LINK_NO_ANSWER)
 		rest(session);
 	else if (!retry_after(&session->retry, port_of(session), error))
 		/* Nobody is at the address now, or somebody else is. */
