@@ -1,6 +1,6 @@
 """The target table: what is compared with what, at which sizes, and the ratio to reach."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Iterator, Optional, Sequence
 
@@ -177,3 +177,10 @@ class Table:
         rows += self.cluster_rows()
         rows += [row for provider in FLOORS for row in self.cliff_rows(provider)]
         return rows + [row for provider in FLOORS for row in self.imb_rows(provider)]
+
+    def rows_against(self, baseline: Path) -> list[Row]:
+        """Every row beside the same on another build of Weft, which may lead by at most 5%."""
+        return [
+            replace(row, rivals=[Rival("baseline", other.ours, NO_CLIFF[row.quantity])])
+            for row, other in zip(self.rows(), replace(self, ours=baseline).rows())
+        ]
