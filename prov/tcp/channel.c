@@ -167,7 +167,7 @@ struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase ph
 		return NULL;
 	channel->base.ops = &channel_ops;
 	channel->base.link = link;
-	channel->base.send_size = CHANNEL_SEND_MIN;
+	channel->base.send_size = TCP_SEND_SIZE;
 	channel->base.frame_size = FRAME_SIZE;
 	channel->base.eager_size = EAGER_SIZE;
 	channel->base.gather_size = TCP_WRITE_SIZE;

@@ -13,6 +13,8 @@
 #include "tcp/output.h"
 
 #define TCP_STAGING_SIZE ((size_t)64 * 1024)
+/* Up to here, copying a frame costs less than waiting for the report that frees its memory. */
+#define TCP_SEND_SIZE ((size_t)6 * 1024)
 /* The kernel moves the most in writes of about this size. */
 #define TCP_WRITE_SIZE ((size_t)2 << 20)
 /* Beyond two sockets, one epoll_wait() is cheaper than a recv() for each. */
@@ -79,12 +81,13 @@ struct tcp_channel {
 	uint64_t delivered; /* while down: all before this had reached the peer's host */
 	uint64_t asked;	    /* the end of our last report that asks for one */
 	bool must_ask;
+	size_t last_write; /* of copies; a smaller write only halves it */
 	struct tcp_burst burst;
 	uint64_t sent_at;   /* coarse: when a message last began a burst or could not wait */
 	uint64_t busy_at;   /* when a transfer was last queued or written */
 	struct timer timer; /* limits connecting, and then looks at the window again */
 	uint64_t recheck_delay;
-	uint64_t rechecked; /* output.confirmed when the timer was started */
+	uint64_t rechecked; /* how far the peer had come at the last look */
 	size_t refused_size;
 	bool nagling; /* the kernel may hold small frames back; see send.c */
 	bool corked;  /* inside an upcall, after which the channel is flushed */
@@ -92,6 +95,7 @@ struct tcp_channel {
 
 	uint64_t taken;	   /* bytes of the peer's stream that have been read */
 	uint64_t reported; /* of those, how many the peer has been told of */
+	uint64_t awaited;  /* the end of a transfer that expects its report with the engine's ack */
 	struct list owing_entry;
 	uint64_t taken_at_timer;
 	bool must_report;

@@ -76,13 +76,10 @@ void tcp_spares_destroy(struct tcp_spares *spares)
 	free_chunks(&spares->chunks);
 }
 
-/* Chunks grow with what is unconfirmed, so that a channel with little traffic holds little. */
-bool tcp_output_grow(struct tcp_output *output, size_t size)
+bool tcp_output_grow(struct tcp_output *output, size_t capacity)
 {
-	size_t capacity = max_size(LEAST_CAPACITY, size + 2 * (output->end - output->confirmed));
-	struct tcp_chunk *chunk = new_chunk(output->spares, output->end, capacity);
+	struct tcp_chunk *chunk = new_chunk(output->spares, output->end, capacity + LEAST_CAPACITY);
 
-	assert(size <= FULL_CAPACITY);
 	if (chunk) {
 		list_append(&output->chunks, &chunk->entry);
 		output->tail = chunk;

@@ -41,18 +41,25 @@ void tcp_output_init(struct tcp_output *output);
 void tcp_output_destroy(struct tcp_output *output);
 void tcp_spares_destroy(struct tcp_spares *spares);
 
-bool tcp_output_grow(struct tcp_output *output, size_t size);
+bool tcp_output_grow(struct tcp_output *output, size_t capacity);
 
-/* Adds `size` bytes to the stream, for the caller to fill in. NULL without memory. */
-static inline char *tcp_output_append(struct tcp_output *output, size_t size)
+static inline bool tcp_output_has_room(const struct tcp_output *output, size_t size)
 {
-	struct tcp_chunk *tail = output->tail;
+	return output->tail && output->tail->size + size <= output->tail->capacity;
+}
 
-	if (unlikely(!tail || tail->size + size > tail->capacity)) {
-		if (!tcp_output_grow(output, size))
-			return NULL;
-		tail = output->tail;
-	}
+/*
+ * Adds `size` bytes to the stream, for the caller to fill in. If that takes a new chunk, it gets
+ * room for `expected` more. NULL without memory.
+ */
+static inline char *tcp_output_append(struct tcp_output *output, size_t size, size_t expected)
+{
+	struct tcp_chunk *tail;
+
+	if (unlikely(!tcp_output_has_room(output, size)) &&
+	    !tcp_output_grow(output, size + expected))
+		return NULL;
+	tail = output->tail;
 	if (!output->unwritten)
 		output->unwritten = tail;
 	tail->size += size;

@@ -15,13 +15,20 @@
 #define SHORT_READ 512
 #define READS_PER_TURN 8
 
+static size_t skip_padding(struct tcp_channel *channel, size_t length)
+{
+	size_t padding = min_size(length, channel->padding);
+
+	channel->padding -= (uint8_t)padding;
+	return padding;
+}
+
 /* Hands the sink its share of the bytes, and returns how many that was, with the padding. */
 static size_t fill_sink(struct tcp_channel *channel, const char *bytes, size_t length)
 {
-	size_t padding = min_size(length, channel->padding);
+	size_t padding = skip_padding(channel, length);
 	size_t part = min_size(length - padding, channel->sink->left);
 
-	channel->padding -= (uint8_t)padding;
 	if (part)
 		sink_copy(channel->sink, bytes + padding, part);
 	if (!channel->sink->left && !channel->padding) {
@@ -38,6 +45,8 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 
 	if (channel->sink)
 		bytes += fill_sink(channel, bytes, length);
+	else if (unlikely(channel->padding))
+		bytes += skip_padding(channel, length);
 	while ((size_t)(end - bytes) >= sizeof(struct tcp_header)) {
 		struct tcp_header header;
 		uint64_t control;
@@ -50,9 +59,13 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 		padding = tcp_padding(control);
 		if (unlikely(control & TCP_REPORT)) {
 			tcp_take_report(channel, le64toh(header.tag), le64toh(header.data));
+			channel->padding = (uint8_t)padding;
+			bytes += skip_padding(channel, (size_t)(end - bytes));
 			continue;
 		}
 		frames = true;
+		if (unlikely(size > CHANNEL_SEND_MIN) && (control & FRAME_WANTS_ACK))
+			channel->awaited = channel->taken - (size_t)(end - bytes) + padding + size;
 		channel->hurried = control & TCP_ACK_AT_ONCE;
 		/* Acknowledgements come between large frames, and foretell nothing. */
 		if (size || !(control >> FRAME_ACKS_SHIFT & FRAME_ACKS_MAX))

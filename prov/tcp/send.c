@@ -21,7 +21,9 @@
 #include "inet/socket.h"
 #include "tcp/channel.h"
 
+/* Copied frames are held until there are this many bytes of them, and this many frames. */
 #define COPIES_HOLD_LIMIT ((size_t)64 * 1024)
+#define COPIES_HELD 64
 /* Holding more whole messages than this saves little more, and keeps the receiver idle. */
 #define HOLD_LIMIT ((size_t)1 << 20)
 /* A program may post a few large messages and then compute, so those do not wait for its poll. */
@@ -37,10 +39,10 @@
 /* A sender asks for a report this often. A reply brings one unasked, if it has this much to tell.
  */
 #define ASK_INTERVAL ((size_t)384 * 1024)
-#define REPORT_INTERVAL ((size_t)2048)
+#define REPORT_INTERVAL ((size_t)8 * 1024)
 /* What the kernel charges a socket's buffer for a write, beyond its bytes. */
 #define WRITE_OVERHEAD 1024
-#define FIRST_RECHECK_DELAY (200 * MICROSECOND)
+#define FIRST_RECHECK_DELAY MILLISECOND
 #define LAST_RECHECK_DELAY (250 * MILLISECOND)
 
 static struct tcp_header make_header(uint64_t control, uint64_t tag, uint64_t data)
@@ -89,14 +91,22 @@ static out_of_line ssize_t write_gathered(struct tcp_channel *channel, size_t *w
 	return length;
 }
 
+static bool report_is_due(const struct tcp_channel *channel)
+{
+	return channel->must_ask || channel->taken - channel->reported >= REPORT_INTERVAL ||
+	       (channel->reported < channel->awaited && channel->awaited <= channel->taken);
+}
+
 void tcp_flush(struct tcp_channel *channel)
 {
 	struct tcp_output *output = &channel->output;
 
 	if (channel->phase != TCP_PHASE_OPEN || !output->unwritten)
 		return;
-	if (unlikely(channel->must_ask || channel->taken - channel->reported >= REPORT_INTERVAL))
+	if (unlikely(report_is_due(channel)))
 		tcp_report(channel, 0);
+	channel->last_write =
+		output->borrowed ? 0 : max_size(unwritten(channel), channel->last_write / 2);
 	while (channel->phase == TCP_PHASE_OPEN && output->unwritten) {
 		const struct tcp_chunk *tail = output->tail;
 		size_t wanted = unwritten(channel);
@@ -204,12 +214,18 @@ static bool has_room(const struct tcp_channel *channel, size_t size)
 	       (channel->output.confirmed >= channel->promised && !channel->output.borrowed);
 }
 
+/* Grows whenever the peer reads. */
+static uint64_t headway(const struct tcp_channel *channel)
+{
+	return channel->output.confirmed + channel->output.written + channel->window.edge;
+}
+
 void tcp_recheck_soon(struct tcp_channel *channel)
 {
 	if (timer_running(&channel->timer) && channel->recheck_delay == FIRST_RECHECK_DELAY)
 		return;
 	channel->recheck_delay = FIRST_RECHECK_DELAY;
-	channel->rechecked = channel->output.confirmed;
+	channel->rechecked = 0;
 	timer_start(channel->hub->worker, &channel->timer, FIRST_RECHECK_DELAY);
 }
 
@@ -238,13 +254,23 @@ static void ask_if_due(struct tcp_channel *channel)
 		channel->must_ask = true;
 }
 
-int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
-	     const void *payload, size_t length)
+static void put_frame(char *bytes, struct tcp_header header, const void *payload, size_t length)
 {
-	struct tcp_channel *channel = tcp_channel(base);
-	struct tcp_header header;
+	memcpy(bytes, &header, sizeof(header));
+	copy_bytes(bytes + sizeof(header), payload, length);
+}
+
+/* Room for the rest of a burst like the last, and little for a channel with little traffic. */
+static size_t bytes_expected(const struct tcp_channel *channel)
+{
+	return 2 * max_size(channel->output.end - channel->output.confirmed, channel->last_write);
+}
+
+static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, uint64_t tag,
+				uint64_t data, const void *payload, size_t length)
+{
 	size_t padding = padding_of_copy(channel, length);
-	size_t size = sizeof(header) + padding + length;
+	size_t size = sizeof(struct tcp_header) + padding + length;
 	uint64_t start, promised = channel->promised;
 	bool held, long_burst;
 	char *bytes;
@@ -252,7 +278,7 @@ int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 	/* Writing what is held would hide a pause from a transfer that this frame announces. */
 	if (unlikely(channel->output.borrowed) && unwritten(channel))
 		notice_pause(channel);
-	if (unlikely(unwritten(channel) + size > COPIES_HOLD_LIMIT)) {
+	if (unlikely(unwritten(channel) + size > max_size(COPIES_HOLD_LIMIT, COPIES_HELD * size))) {
 		ask_if_due(channel);
 		tcp_flush(channel);
 	}
@@ -261,7 +287,7 @@ int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 	     !find_room(channel, control, size)))
 		return refuse_frame(channel);
 	start = channel->output.end;
-	bytes = tcp_output_append(&channel->output, size);
+	bytes = tcp_output_append(&channel->output, size, bytes_expected(channel));
 	if (unlikely(!bytes)) {
 		tcp_channel_break(channel, -FI_ENOMEM);
 		return refuse_frame(channel);
@@ -273,11 +299,10 @@ int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 	long_burst = channel->nagling || (!held && channel->burst.hasty >= BURST_BEFORE_NAGLE &&
 					  !channel->hub->worker->sleepers);
 	control |= (uint64_t)padding << FRAME_LINK_SHIFT;
-	header = make_header(control | (long_burst ? TCP_ACK_AT_ONCE : 0), tag, data);
-	memcpy(bytes, &header, sizeof(header));
-	copy_bytes(bytes + sizeof(header), payload, length);
+	put_frame(bytes, make_header(control | (long_burst ? TCP_ACK_AT_ONCE : 0), tag, data),
+		  payload, length);
 	if (unlikely(padding))
-		memset(bytes + sizeof(header), 0, padding);
+		memset(bytes + sizeof(struct tcp_header), 0, padding);
 	if (held) {
 		schedule_turn(channel);
 		return 0;
@@ -288,8 +313,12 @@ int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 		set_nagling(channel, true);
 		schedule_turn(channel);
 	}
-	if (likely(channel->output.written > start))
+	if (likely(channel->output.written > start)) {
+		/* Asking now, while the frame is on its way, costs the next one no time. */
+		if (unlikely(!fits(channel, size)) && channel->phase == TCP_PHASE_OPEN)
+			tcp_measure_window(channel);
 		return 0;
+	}
 	/* The socket has taken none of it, so it is refused after all, with any report behind it.
 	 */
 	tcp_output_truncate(&channel->output, start);
@@ -297,6 +326,27 @@ int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 	channel->asked = channel->reported = 0;
 	channel->must_ask = true;
 	return refuse_frame(channel);
+}
+
+/* send_any(), cut down to the middle of a long burst of messages, whose flush is coming already. */
+int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
+	     const void *payload, size_t length)
+{
+	struct tcp_channel *channel = tcp_channel(base);
+	struct tcp_output *output = &channel->output;
+	size_t size = sizeof(struct tcp_header) + length;
+	char *bytes;
+
+	if ((control & (FRAME_MAY_WAIT | FRAME_CONTINUES)) != FRAME_MAY_WAIT ||
+	    channel->burst.messages <= FEW_MESSAGES ||
+	    channel->burst.poll != current_poll(channel) || channel->phase != TCP_PHASE_OPEN ||
+	    channel->nagling || !fits(channel, size) || !tcp_output_has_room(output, size) ||
+	    output->unwritten != output->tail)
+		return send_any(channel, control, tag, data, payload, length);
+	bytes = tcp_output_append(output, size, 0);
+	channel->promised = output->end;
+	put_frame(bytes, make_header(control, tag, data), payload, length);
+	return 0;
 }
 
 /* Copies the transfers that are inside the peer's window. */
@@ -385,11 +435,12 @@ static bool may_go_on(struct tcp_channel *channel)
 void tcp_recheck(struct tcp_channel *channel)
 {
 	struct tcp_output *output = &channel->output;
-	/* While reports are coming, the transfers will soon be finished without a copy. */
-	bool stalled = channel->rechecked == output->confirmed;
+	bool stalled = true;
 
 	if (channel->phase != TCP_PHASE_RESUMING && (output->borrowed || channel->refused_size)) {
 		tcp_measure_window(channel);
+		/* While the peer is reading, its report will soon spare us the copy. */
+		stalled = channel->rechecked == headway(channel);
 		if (stalled)
 			release_transfers(channel);
 		tcp_settle(channel);
@@ -399,7 +450,7 @@ void tcp_recheck(struct tcp_channel *channel)
 		return;
 	channel->recheck_delay = stalled ? min_size(2 * channel->recheck_delay, LAST_RECHECK_DELAY)
 					 : FIRST_RECHECK_DELAY;
-	channel->rechecked = output->confirmed;
+	channel->rechecked = headway(channel);
 	timer_start(channel->hub->worker, &channel->timer, channel->recheck_delay);
 }
 

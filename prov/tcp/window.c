@@ -61,6 +61,7 @@ bool tcp_measure_window(struct tcp_channel *channel)
 		window->edge = output->written - info.unsent_bytes +
 			       (info.unsent_bytes ? 0 : ASSUMED_WINDOW);
 	window->edge = min_size(window->edge, output->confirmed + UNCONFIRMED_LIMIT);
-	window->buffer_end = output->written + buffer_room(channel->watch.fd);
+	if (window->buffer_end < window->edge)
+		window->buffer_end = output->written + buffer_room(channel->watch.fd);
 	return true;
 }
