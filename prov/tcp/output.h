@@ -16,7 +16,7 @@ struct tcp_chunk {
 	size_t size;
 	size_t capacity;
 	struct transfer *transfer;
-	_Alignas(16) char bytes[];
+	char bytes[];
 };
 
 /* Full-sized chunks that no stream is using. The allocator would give them back to the kernel. */
