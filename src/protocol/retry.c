@@ -13,6 +13,8 @@
 #define DOUBLINGS 7
 /* A process that always polls seldom cannot tell such a drop from a dead peer behind a proxy. */
 #define LATE_ATTEMPTS 16
+/* A reset says nothing of the peer, so even one that has no grace period gets this many. */
+#define RESET_ATTEMPTS 4
 /* An attempt that took longer than this was waiting for our next poll. */
 #define LONGEST_ATTEMPT (10 * SECOND)
 
@@ -53,7 +55,8 @@ static bool is_earned(struct retry *retry, const struct port *port, int error)
 	case -FI_ECONNRESET:
 		return ended < patience->error ||
 		       (now - retry->attempt_at >= HANDSHAKE_PATIENCE_MIN &&
-			retry->late_attempts++ < LATE_ATTEMPTS);
+			retry->late_attempts++ < LATE_ATTEMPTS) ||
+		       retry->attempts < RESET_ATTEMPTS;
 	case -EMFILE:
 	case -ENFILE:
 		/* The shortage is ours, and ends when other channels are answered or parked. */
