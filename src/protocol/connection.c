@@ -120,6 +120,10 @@ static int connected_accept(struct fid_ep *fid, const void *private_data, size_t
 		return refuse(
 			endpoint->provider, FI_LOG_EP_CTRL, -FI_EOPBADSTATE,
 			"fi_accept needs an endpoint opened with the info of an FI_CONNREQ\n");
+	if (port->has_key && !secrets_equal(port->key, request->key, sizeof(port->key)))
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EACCES,
+			      "the peer has not proved this endpoint's auth key; open the passive "
+			      "endpoint with the same key\n");
 	error = begin(endpoint, request->name, request->name_size);
 	if (error)
 		return error;

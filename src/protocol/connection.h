@@ -10,6 +10,7 @@ struct connection_request {
 	struct request_handle handle;
 	struct channel *channel;
 	struct task task;
+	uint8_t key[SHA256_SIZE]; /* the listener's, which the peer has proved; zeros if none */
 	size_t name_size;
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
 	size_t private_size;

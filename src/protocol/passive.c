@@ -96,6 +96,8 @@ static void greeted(struct channel *channel, const struct greeting *greeting)
 						.name_size = greeting->name_size,
 						.private_size = greeting->private_size };
 	request_handle_init(&request->handle, turn_away);
+	if (channel->state.port->has_key)
+		memcpy(request->key, channel->state.port->key, sizeof(request->key));
 	memcpy(request->name, greeting->name, greeting->name_size);
 	memcpy(request->private_data, greeting->private_data, greeting->private_size);
 	channel->state.phase = PHASE_HELD;
