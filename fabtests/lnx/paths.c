@@ -278,6 +278,35 @@ TEST(rails_that_fail_in_mid_transfer_fail_it, RDM)
 	finish(&other, child);
 }
 
+/* The side that accepted a rail cannot call back, and must not take its parking for an outage. */
+TEST(rails_stay_parked_for_longer_than_the_peer_timeout, RDM)
+{
+	struct process other;
+	size_t descriptors;
+	struct node *node;
+	struct name name;
+	bool child;
+
+	set_number("FI_WEFT_PEER_TIMEOUT_MS", scaled(500));
+	child = fork_on_two_cables(&other);
+	node = TOWARD(&other, 0);
+	warm_up(node, &other);
+	if (child) {
+		tell(&other, &node->name, sizeof(name));
+		synchronize(&other);
+		BROUGHT(RECV(node, .len = 4 * MIB), 4 * MIB, 1);
+		finish(&other, child);
+	}
+	hear(&other, &name, sizeof(name));
+	descriptors = count_descriptors();
+	OK(fi_av_remove(node->av, &(fi_addr_t){ 0 }, 1, 0));
+	AWAIT(count_descriptors() <= descriptors - 2);
+	idle(700);
+	synchronize(&other);
+	DONE(SEND(node, .len = 4 * MIB, .seed = 1, .peer = insert(node, &name)));
+	finish(&other, child);
+}
+
 TEST(rails_report_the_death_of_either_end, RDM)
 {
 	struct process other;

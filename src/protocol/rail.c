@@ -156,7 +156,7 @@ bool rail_greeted(struct channel *channel, const struct greeting *greeting)
 
 	if (!state->outbound && greeting->private_size == sizeof(uint64_t))
 		accept_rail(channel, greeting);
-	else if (state->bundle && state->bundle->trunk != channel)
+	else if (is_rail(channel))
 		state->phase = PHASE_OPEN;
 	else
 		return false;

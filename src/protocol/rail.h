@@ -29,6 +29,11 @@ struct bundle {
 	bool has_waited;
 };
 
+static inline bool is_rail(const struct channel *channel)
+{
+	return channel->state.bundle && channel->state.bundle->trunk != channel;
+}
+
 /* Follows our handshake, and tells the peer of the link's rails if it has any. */
 void rail_announce(struct channel *channel);
 void rail_on_announcement(struct channel *channel, struct frame *frame);

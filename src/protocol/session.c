@@ -9,6 +9,7 @@
 #include "protocol/handshake.h"
 #include "protocol/parking.h"
 #include "protocol/proof.h"
+#include "protocol/rail.h"
 #include "protocol/transmit.h"
 
 /* Between probes of a parked peer: while something waits for it, and at most otherwise. */
@@ -302,7 +303,9 @@ void link_channel_interrupted(struct channel *channel, int error)
 	}
 	session->was_parked = !error && channel->ops->drained(channel);
 	session->probe_pause = 0;
-	if (session->was_parked && session->address_size && !state->blocked &&
+	/* Who cannot call back could not tell a parked peer's death, but a rail ends with its
+	 * trunk. */
+	if (session->was_parked && (session->address_size || is_rail(channel)) && !state->blocked &&
 	    list_empty(&state->transfers))
 		rest(session);
 	else
@@ -349,7 +352,8 @@ bool session_watch_parked(struct channel *channel, uint64_t now)
 		return false;
 	if (list_empty(&channel->state.ops) && !is_awaited(channel->state.peer))
 		pause = max_size(session->probe_pause, port_of(session)->settings->peer_timeout);
-	if (session->attachment == PROBING || now - session->probed_at < pause)
+	if (!session->address_size || session->attachment == PROBING ||
+	    now - session->probed_at < pause)
 		return true;
 	session->probe_pause = min_size(2 * pause, PROBE_PAUSE_MOST);
 	/* A probe would take the peer's successor for the peer, and operations would wait for ever.
