@@ -268,6 +268,8 @@ void channel_close(struct channel *channel, int error)
 		free(transfer->copy);
 		pool_put(&port->ops.transfers, transfer);
 	}
+	if (peer)
+		peer->refusal = state->refusal;
 	if (state->renewed && !port->closing)
 		requeue_requests(state);
 	while (!list_empty(&state->ops))
@@ -278,6 +280,7 @@ void channel_close(struct channel *channel, int error)
 		port->role->ended(port, state);
 	if (peer) {
 		peer_lose_channel(peer, was_current, state);
+		peer->refusal = NULL;
 		peer_release(peer);
 	}
 }

@@ -59,10 +59,16 @@ void handshake_say_goodbye(struct channel *channel, enum goodbye reason, const v
 			 private_data ? min_size(size, PRIVATE_DATA_LIMIT) : 0);
 }
 
+static void end_refused(struct channel *channel, enum goodbye reason)
+{
+	channel->state.refusal = refusals[reason].why;
+	channel_refuse(channel, refusals[reason].error, refusals[reason].why);
+}
+
 void handshake_turn_away(struct channel *channel, enum goodbye reason)
 {
 	handshake_say_goodbye(channel, reason, NULL, 0);
-	channel_refuse(channel, refusals[reason].error, refusals[reason].why);
+	end_refused(channel, reason);
 }
 
 bool handshake_admits(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data)
@@ -127,7 +133,7 @@ void handshake_on_goodbye(struct channel *channel, struct frame *frame)
 	uint64_t reason = frame->data;
 
 	if (reason < GOODBYES && refusals[reason].why) {
-		channel_refuse(channel, refusals[reason].error, refusals[reason].why);
+		end_refused(channel, (enum goodbye)reason);
 		return;
 	}
 	if (proof_is_due(channel)) {

@@ -214,6 +214,7 @@ struct channel_state {
 	uint8_t last_looks;	 /* passes since its handshake became overdue */
 	struct connection_request *request; /* while it is about to be announced */
 	int error;
+	const char *refusal; /* explains `error`, if the handshake was refused by either side */
 	const char *verdict; /* why the frame in hand was refused, for its acknowledgement */
 	uint64_t incarnation;
 	size_t acks_owed;

@@ -48,7 +48,8 @@ struct peer {
 	size_t reply_weight;
 
 	struct retry retry;
-	uint64_t lost_at; /* when it was last given up, dead or departed */
+	const char *refusal; /* while a handshake's refusal fails operations: its explanation */
+	uint64_t lost_at;    /* when it was last given up, dead or departed */
 
 	/* Incarnations of the peer; see loss.h. */
 	uint64_t lost_to;

@@ -161,9 +161,10 @@ void request_report(struct endpoint *endpoint, uint64_t flags, const struct peer
 	if (unlikely(result->err))
 		count_error(endpoint, result->err);
 	if (unlikely(result->err) && peer && !result->err_data && result->err != FI_ETRUNC) {
+		const char *cause = why ? why : peer->refusal;
 		int length = snprintf(text, sizeof(text), "peer %s: %s",
 				      peer_describe(peer, name, sizeof(name)),
-				      why ? why : fi_strerror(result->err));
+				      cause ? cause : fi_strerror(result->err));
 
 		result->prov_errno |= ERROR_HAS_TEXT;
 		result->err_data = text;
