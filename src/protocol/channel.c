@@ -281,6 +281,7 @@ void channel_close(struct channel *channel, int error)
 	if (peer) {
 		peer_lose_channel(peer, was_current, state);
 		peer->refusal = NULL;
+		loss_follow_up(peer, state);
 		peer_release(peer);
 	}
 }

@@ -7,6 +7,7 @@
 #include "protocol/cancel.h"
 #include "protocol/channel.h"
 #include "protocol/handshake.h"
+#include "protocol/loss.h"
 #include "protocol/message.h"
 #include "protocol/proof.h"
 #include "protocol/rail.h"
@@ -60,6 +61,7 @@ static void (*const handlers[FRAME_OPCODE_MASK + 1])(struct channel *, struct fr
 	[OP_RECALL] = message_on_recall,
 	[OP_UNLOAD] = message_on_unload,
 	[OP_ABORT] = cancel_on_abort,
+	[OP_LOSS] = loss_on_notice,
 };
 
 static bool is_answer(uint64_t control)

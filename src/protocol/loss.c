@@ -3,6 +3,9 @@
 
 #include "protocol/channel.h"
 #include "protocol/request.h"
+#include "protocol/transmit.h"
+
+#define MAY_BE_MISSING "an earlier connection was lost, and some messages may be missing"
 
 static void report(struct endpoint *endpoint, const struct peer *peer, uint64_t direction,
 		   int error, const char *why)
@@ -72,13 +75,39 @@ void loss_note(struct channel *channel)
 		tell_sender(peer, state->error);
 }
 
+bool loss_could_be_overtaken(struct channel *current, const struct channel *next)
+{
+	return current->state.incarnation == next->state.incarnation &&
+	       current->state.traffic.sent && !channel_has_delivered(current);
+}
+
+void loss_follow_up(struct peer *peer, const struct channel_state *ended)
+{
+	struct channel *next = peer->channel;
+
+	if (!peer->lost_to || peer->port->closing)
+		return;
+	if (!next && ended->disowned) {
+		/* The handshake will show whether it is the same incarnation. */
+		peer_connect(peer);
+	} else if (next && next->state.answered && next->state.incarnation == peer->lost_to) {
+		peer->lost_to = 0;
+		transmit_control(next, OP_LOSS, 0, 0, NULL, 0);
+		tell_sender(peer, -FI_ECONNRESET);
+	}
+}
+
+void loss_on_notice(struct channel *channel, struct frame *frame)
+{
+	tell_receivers(channel->state.peer, -FI_ECONNRESET, MAY_BE_MISSING);
+}
+
 void loss_report(struct peer *peer, uint64_t incarnation, const struct greeting *greeting)
 {
 	uint64_t ours = peer->port->incarnation;
 
 	if (greeting->lost_to == ours || (peer->lost_from && peer->lost_from == incarnation))
-		tell_receivers(peer, -FI_ECONNRESET,
-			       "an earlier connection was lost, and some messages may be missing");
+		tell_receivers(peer, -FI_ECONNRESET, MAY_BE_MISSING);
 	if (greeting->lost_from == ours || (peer->lost_to && peer->lost_to == incarnation))
 		tell_sender(peer, -FI_ECONNRESET);
 	peer->lost_to = peer->lost_from = 0;

@@ -5,6 +5,7 @@
  * side that ends a session remembers whether its own frames may not have arrived, and whether it
  * has thrown away the peer's. The next handshake between the same two incarnations carries both
  * doubts, so the receiver's entry comes before any later message. A restarted peer hears nothing.
+ * If that handshake is over already, a LOSS frame goes ahead of the requests instead.
  */
 #ifndef WEFT_PROTOCOL_LOSS_H
 #define WEFT_PROTOCOL_LOSS_H
@@ -13,6 +14,13 @@
 
 /* For a channel that is about to close, while it still has its link and its operations. */
 void loss_note(struct channel *channel);
+
+/* Whether requests on `next` could reach the peer after some on `current` have been lost. */
+bool loss_could_be_overtaken(struct channel *current, const struct channel *next);
+
+/* After that channel has closed: takes the news to a peer that is known to be there. */
+void loss_follow_up(struct peer *peer, const struct channel_state *ended);
+void loss_on_notice(struct channel *channel, struct frame *frame);
 
 /* Both handshakes of a new channel have been composed. */
 void loss_report(struct peer *peer, uint64_t incarnation, const struct greeting *greeting);

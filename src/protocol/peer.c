@@ -5,6 +5,7 @@
 
 #include "protocol/channel.h"
 #include "protocol/handshake.h"
+#include "protocol/loss.h"
 #include "protocol/port.h"
 #include "protocol/receive.h"
 #include "protocol/session.h"
@@ -272,7 +273,7 @@ void peer_choose_channel(struct peer *peer, struct channel *channel)
 		   (current->state.answered &&
 		    current->state.incarnation != channel->state.incarnation)) {
 		/* The peer has lost the old one, which we keep until its last frames are in. */
-		if (!in_mid_operation(peer))
+		if (!in_mid_operation(peer) && !loss_could_be_overtaken(current, channel))
 			use_channel(peer, channel);
 	} else if (memcmp(peer->name, link->name, min_size(peer->name_size, link->name_size)) < 0) {
 		/* The connections crossed. Both sides keep the one opened from the lower address.

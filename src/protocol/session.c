@@ -473,6 +473,7 @@ void session_on_refusal(struct channel *channel, struct frame *frame)
 	if (old->state.phase == PHASE_DOWN)
 		return;
 	old->state.renewed = frame->data == GOODBYE_UNKNOWN && may_renew(session);
+	old->state.disowned = true;
 	if (old->state.renewed)
 		channel_drop(old, -FI_ECONNRESET);
 	else

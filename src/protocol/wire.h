@@ -31,6 +31,8 @@
  * RECALL        id          -        the sender has cancelled that offer; DONE if it is unmatched
  * UNLOAD        id          -        the payload of that offer, unasked; DONE if it is unmatched
  * ABORT         id or 0     -        stands for the rest of that operation's DATA, or of MORE
+ * LOSS          -           -        an older session with the sender has ended, with frames
+ * missing
  */
 enum opcode {
 	OP_HELLO = 1,
@@ -56,6 +58,7 @@ enum opcode {
 	OP_RECALL,
 	OP_UNLOAD,
 	OP_ABORT,
+	OP_LOSS,
 	OPCODES
 };
 
