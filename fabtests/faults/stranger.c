@@ -40,7 +40,7 @@ static struct node *open_with_door(struct door *door)
 	if (config.type == FI_EP_MSG)
 		start_listening(node = DOMAIN(.caps = FI_TAGGED));
 	else
-		node = NODE(.caps = FI_TAGGED);
+		node = NODE(.caps = FI_TAGGED | FI_RMA);
 	for (int fd = 0; fd < (int)COUNT(known); fd++) {
 		if (known[fd] || !takes_strangers(fd))
 			continue;
@@ -293,6 +293,73 @@ TEST(stranger_with_another_auth_key, RDM)
 		EQUAL(error == 0, i + 1 == COUNT(keys));
 	}
 	BROUGHT(receive, 8, COUNT(keys));
+}
+
+/* Passes on what has come, and returns how much that was. */
+static size_t relay(int from, int to, uint8_t *bytes, size_t room)
+{
+	ssize_t got = recv(from, bytes, room, MSG_DONTWAIT);
+
+	if (got <= 0)
+		return 0;
+	EQUAL(send(to, bytes, (size_t)got, MSG_NOSIGNAL), got);
+	return (size_t)got;
+}
+
+/* Stands between a client and the server during one write, and returns what the client sent. */
+static size_t record_write(const struct door *server, const struct region *region, uint8_t *bytes,
+			   size_t most)
+{
+	struct door door;
+	struct node *gone = open_with_door(&door), *client = NODE(.caps = FI_RMA);
+	int listener = socket(door.address.ss_family, door.type | SOCK_NONBLOCK, 0), near, far;
+	struct operation *write;
+	uint8_t reply[512];
+	size_t len = 0;
+
+	insert(client, &gone->name);
+	close_node(gone);
+	OK(bind(listener, (struct sockaddr *)&door.address, door.len));
+	OK(listen(listener, 1));
+	write = WRITE(client, .len = region->len, .seed = 1, .region = region);
+	AWAIT((near = accept4(listener, NULL, NULL, SOCK_NONBLOCK)) >= 0);
+	far = knock(server, NULL, 0);
+	AWAIT((len += relay(near, far, bytes + len, most - len),
+	       relay(far, near, reply, sizeof(reply)), write->done));
+	DONE(write);
+	/* Its goodbye ends the session, so that only the proof stands in a replay's way. */
+	close_node(client);
+	AWAIT((relay(near, far, reply, sizeof(reply)), hung_up(far)));
+	close(near);
+	close(far);
+	close(listener);
+	return len;
+}
+
+TEST(stranger_that_replays_a_proved_session_touches_no_memory, RDM)
+{
+	struct region *region;
+	uint8_t recording[1024];
+	struct node *server;
+	struct door door;
+	size_t len;
+	int fd;
+
+	if (!provider_is("tcp"))
+		skip("the recording is of one TCP stream");
+	OK(setenv("FI_WEFT_KEY", "the key of this job", 1));
+	capture_log();
+	server = open_with_door(&door);
+	region = expose(server, 64, REMOTE_ACCESS);
+	len = record_write(&door, region, recording, sizeof(recording));
+	CHECK(holds(region->buf, region->len, 1));
+	memset(region->buf, UNTOUCHED, region->len);
+	fd = knock(&door, recording, len);
+	AWAIT(hung_up(fd));
+	close(fd);
+	CHECK(untouched(region->buf, region->len));
+	CHECK(strstr(warnings, "different auth keys"));
+	expect_service(server);
 }
 
 TEST(auth_key_that_cannot_be_checked_is_refused, ALL)

@@ -89,6 +89,10 @@ struct fi_info *host_info(int host, enum fi_ep_type type)
 	require(info && (info->src_addr = malloc(sizeof(uint32_t))));
 	*(uint32_t *)info->src_addr = (uint32_t)host + 1;
 	info->src_addrlen = sizeof(uint32_t);
+	if (cluster.keys[host]) {
+		info->ep_attr->auth_key = (uint8_t *)strdup(cluster.keys[host]);
+		info->ep_attr->auth_key_size = strlen(cluster.keys[host]);
+	}
 	info->caps &= ~FI_SOURCE_ERR;
 	info->domain_attr->threading = FI_THREAD_DOMAIN;
 	return info;
@@ -144,6 +148,7 @@ static void complete(struct host *host, const struct fi_cq_err_entry *result)
 	if (!job) {
 		require(result->err || (result->flags & FI_REMOTE_CQ_DATA));
 		host->inject_errors += result->err != 0;
+		host->receive_errors += result->err && (result->flags & FI_RECV);
 		host->remote_events += !result->err;
 		return;
 	}
@@ -171,6 +176,9 @@ void host_poll(int number)
 			memcpy(&result, &entry, sizeof(entry));
 		else
 			require(count == -FI_EAVAIL && fi_cq_readerr(host->cq, &result, 0) == 1);
+		if (result.err)
+			fi_cq_strerror(host->cq, result.prov_errno, result.err_data,
+				       host->error_text, sizeof(host->error_text));
 		complete(host, &result);
 	}
 }
@@ -343,13 +351,38 @@ struct job *job_xor(int host, fi_addr_t to, uint64_t key, size_t offset, size_t 
 
 void raw_greet(enum fi_ep_type type, uint32_t name)
 {
-	struct wire_hello hello = { .name_size = htole16(sizeof(uint32_t)),
+	for (size_t i = 0; i < sizeof(cluster.raw_token); i++)
+		cluster.raw_token.bytes[i] = (uint8_t)sim_random(256);
+	raw_greet_again(type, name);
+}
+
+void raw_greet_again(enum fi_ep_type type, uint32_t name)
+{
+	struct wire_hello hello = { .token = cluster.raw_token,
+				    .name_size = htole16(sizeof(uint32_t)),
 				    .endpoint_type = htole16((uint16_t)type) };
 	char payload[sizeof(hello) + sizeof(name)];
 
-	for (size_t i = 0; i < sizeof(hello.token); i++)
-		hello.token.bytes[i] = (uint8_t)sim_random(256);
 	memcpy(payload, &hello, sizeof(hello));
 	memcpy(payload + sizeof(hello), &name, sizeof(name));
 	sim_raw_frame(OP_HELLO, WIRE_MAGIC, WIRE_VERSION, payload, sizeof(payload));
+}
+
+void raw_resume(uint64_t position, uint32_t generation, uint32_t flags)
+{
+	struct wire_resume resume = { cluster.raw_token, htole64(position), htole32(generation),
+				      htole32(flags) };
+
+	sim_raw_frame(OP_RESUME, WIRE_MAGIC, WIRE_VERSION, &resume, sizeof(resume));
+}
+
+void raw_compute_proof(const char *key, const char *role,
+		       const uint8_t nonces[2 * PROOF_NONCE_SIZE], uint8_t proof[SHA256_SIZE])
+{
+	struct iovec parts[] = { { (void *)role, strlen(role) },
+				 { (void *)nonces, (size_t)2 * PROOF_NONCE_SIZE } };
+	uint8_t hash[SHA256_SIZE];
+
+	sha256(key, strlen(key), hash);
+	hmac_sha256(hash, sizeof(hash), parts, ARRAY_SIZE(parts), proof);
 }

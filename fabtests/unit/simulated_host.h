@@ -39,15 +39,19 @@ struct host {
 	struct fid_mr *mr;
 	struct settings *settings;
 	char *region;
-	bool asleep;	      /* it makes no passes */
-	size_t inject_errors; /* error entries without a context */
-	size_t remote_events; /* writes that came with CQ data */
+	bool asleep;	       /* it makes no passes */
+	size_t inject_errors;  /* error entries without a context */
+	size_t receive_errors; /* of those, the ones with FI_RECV */
+	char error_text[256];  /* of the last error entry */
+	size_t remote_events;  /* writes that came with CQ data */
 };
 
 struct cluster {
 	struct host hosts[HOSTS];
 	size_t region_size;
-	bool whole_buffers; /* jobs do not cut theirs into lists */
+	bool whole_buffers;	 /* jobs do not cut theirs into lists */
+	const char *keys[HOSTS]; /* auth keys, for the hosts that are opened from now on */
+	struct token raw_token;	 /* in the last hello of the raw end */
 	struct list jobs;
 	size_t job_count;
 	void (*observe)(struct job *job); /* sees every completion */
@@ -98,5 +102,12 @@ struct job *job_xor(int host, fi_addr_t to, uint64_t key, size_t offset, size_t 
 
 /* Sends a hello on the raw end, from the oldest possible endpoint at an address. */
 void raw_greet(enum fi_ep_type type, uint32_t name);
+/* The same with cluster.raw_token as it stands. */
+void raw_greet_again(enum fi_ep_type type, uint32_t name);
+/* Asks to resume the session with cluster.raw_token. */
+void raw_resume(uint64_t position, uint32_t generation, uint32_t flags);
+/* The proof of `key` by "opener" or "acceptor", computed as protocol/proof.h describes it. */
+void raw_compute_proof(const char *key, const char *role,
+		       const uint8_t nonces[2 * PROOF_NONCE_SIZE], uint8_t proof[SHA256_SIZE]);
 
 #endif

@@ -162,6 +162,8 @@ static void record(struct sim_end *end)
 	size_t length = input->total - end->output.total;
 
 	copy_bytes(extend(&end->output, length), input->bytes + input->end - length, length);
+	if (sim.tap)
+		sim.tap(end->remote, input->bytes + input->end - length, length);
 }
 
 static size_t padding_of(uint64_t control)
@@ -343,7 +345,10 @@ static int resume(struct channel *channel, struct channel *fresh_channel, uint64
 	end->awaits_resumption = true;
 	sim.resumptions++;
 	sim.events++;
-	if (!fresh->accepted && end->other->awaits_resumption) {
+	if (end->other == sim.raw) {
+		sim.raw->input.total = from;
+		replay(end);
+	} else if (!fresh->accepted && end->other->awaits_resumption) {
 		replay(end);
 		replay(end->other);
 	}

@@ -37,6 +37,8 @@ struct simulation {
 	uint64_t now;
 	struct weather weather;
 	void (*meanwhile)(void); /* runs in every pass, for calls that block */
+	/* Sees every byte that an engine sends to an address. */
+	void (*tap)(uint32_t to, const void *bytes, size_t size);
 
 	uint64_t events; /* stands still when nothing is left to happen but timers */
 	size_t channels; /* that engines have, now */

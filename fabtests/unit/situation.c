@@ -26,6 +26,34 @@ void restart_in_weather(uint64_t seed)
 	host_open(1);
 }
 
+void restart_with_sessions(uint64_t seed, const char *key_0, const char *key_1)
+{
+	cluster_stop();
+	cluster_start(seed, LONG);
+	sim.weather.resumes = true;
+	cluster.keys[0] = key_0;
+	cluster.keys[1] = key_1;
+	host_open(0);
+	host_open(1);
+}
+
+uint64_t raw_expect(enum opcode opcode, void *payload, size_t room)
+{
+	uint64_t words[3];
+
+	cluster_settle();
+	require(sim.raw && sim_raw_read(words, payload, room));
+	assert_int_equal(frame_opcode(words[0]), opcode);
+	return words[2];
+}
+
+void raw_expect_goodbye(enum goodbye reason)
+{
+	assert_int_equal(raw_expect(OP_GOODBYE, NULL, 0), reason);
+	assert_true(sim_raw_dropped());
+	sim_raw_close();
+}
+
 void assert_ended(const struct job *job, int error)
 {
 	require(job->done);
@@ -38,6 +66,14 @@ void assert_received(const struct job *receive, const struct job *send)
 	assert_int_equal(receive->result.data, send->number);
 	assert_int_equal(receive->result.len, send->size);
 	require(!memcmp(receive->buffer, pattern(send->number), send->size));
+}
+
+void assert_nothing_waits(int host)
+{
+	struct job *peek = job_receive(host, FI_ADDR_UNSPEC, ANY_TAG, 0, FI_PEEK);
+
+	host_poll(host);
+	assert_ended(peek, FI_ENOMSG);
 }
 
 void exchange(int from, int to, size_t size)

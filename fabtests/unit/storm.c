@@ -377,8 +377,10 @@ static void run(unsigned int faults)
 			sim.weather.resumes = true;
 			sim.weather.bulk_size = SIZE_MAX;
 		}
-		for (int host = 0; host < HOSTS; host++)
+		for (int host = 0; host < HOSTS; host++) {
+			cluster.keys[host] = seed % 3 ? NULL : "every third seed has a key";
 			open_host(host);
+		}
 		for (int i = 0; i < ACTIONS; i++)
 			act(faults);
 		cluster_wait(faults ? 20 * SECOND : 0);
