@@ -21,11 +21,44 @@ static const char *offered(const struct fi_info *hints)
 	return names;
 }
 
+static bool is_listed(const struct fi_info *hints)
+{
+	return strstr(offered(hints), "shm+tcp ");
+}
+
+TEST(lnx_is_listed_only_on_request, RDM)
+{
+	struct fi_info *hints = fi_allocinfo();
+
+	OK(unsetenv("FI_PROVIDER"));
+	CHECK(!is_listed(NULL));
+	CHECK(!is_listed(hints));
+	OK(setenv("FI_PROVIDER", "^udp", 1));
+	CHECK(!is_listed(NULL));
+	OK(setenv("FI_PROVIDER", "tcp, LNX", 1));
+	CHECK(is_listed(NULL));
+	OK(unsetenv("FI_PROVIDER"));
+
+	hints->ep_attr->protocol = FI_PROTO_LNX;
+	CHECK(is_listed(hints));
+	hints->ep_attr->protocol = FI_PROTO_UNSPEC;
+	hints->fabric_attr->prov_name = "^udp";
+	CHECK(!is_listed(hints));
+	hints->fabric_attr->prov_name = "lnx";
+	CHECK(is_listed(hints));
+	hints->fabric_attr->prov_name = NULL;
+	hints->fabric_attr->name = "shm+tcp";
+	CHECK(is_listed(hints));
+	hints->fabric_attr->name = NULL;
+	fi_freeinfo(hints);
+}
+
 TEST(lnx_comes_first_and_has_all_that_tcp_has, RDM)
 {
 	struct fi_info *list, *tcp;
 
 	OK(unsetenv("FI_PROVIDER"));
+	set_links("shm");
 	OK(query(API_VERSION, NULL, &list));
 	for (tcp = list; tcp && strcmp(tcp->fabric_attr->prov_name, "tcp") != 0;)
 		tcp = tcp->next;

@@ -168,19 +168,45 @@ static int list_network(struct query *query, const struct plan *plan)
 	return 0;
 }
 
-/* Whether FI_PROVIDER is a list of providers to avoid, and has this one. */
-static bool is_shunned(const char *name)
+static bool list_has(const char *list, const char *separator, const char *name)
 {
-	const char *list = trim_list(secure_getenv("FI_PROVIDER"), "^,");
-
-	for (const char *item = list && *list == '^' ? list : ""; *item;) {
-		size_t length = strcspn(++item, ",");
+	for (const char *item = list ? list : ""; *item; item += strspn(item, separator)) {
+		size_t length = strcspn(item, separator);
 
 		if (length == strlen(name) && !strncasecmp(item, name, length))
 			return true;
 		item += length;
 	}
 	return false;
+}
+
+static const char *provider_setting(void)
+{
+	return trim_list(secure_getenv("FI_PROVIDER"), "^,");
+}
+
+/* Whether FI_PROVIDER is a list of providers to avoid, and has this one. */
+static bool is_shunned(const char *name)
+{
+	const char *list = provider_setting();
+
+	return list && *list == '^' && list_has(list + 1, ",", name);
+}
+
+/*
+ * Clients filter entries by the provider's name: Open MPI passes over tcp and shm, and leaves its
+ * default transport for any name that it does not know. So lnx is listed only on request.
+ */
+static bool is_requested(const struct info_view *hints)
+{
+	const char *list = provider_setting(), *fabric = hints->fabric_attr.name;
+	struct plan plan;
+
+	if (list && *list != '^' && list_has(list, ",", provider.name))
+		return true;
+	return list_has(hints->fabric_attr.prov_name, "; \t\r\n", provider.name) ||
+	       hints->ep_attr.protocol == FI_PROTO_LNX ||
+	       (fabric && !plan_parse(&fabric, &plan) && plan.shm && *plan.network);
 }
 
 /* Only the best network is listed, for the reason that prune() has. */
@@ -231,6 +257,10 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
 
 	*info = NULL;
 	info_view(&query.hints, hints, fi_version());
+	if (!links && !is_requested(&query.hints))
+		return refuse(&provider, FI_LOG_CORE, -FI_ENODATA,
+			      "no match: lnx is listed only on request; name it in FI_PROVIDER or "
+			      "the hints, set FI_LNX_PROV_LINKS=shm, or use weft-run\n");
 	if (endpoint->type != FI_EP_UNSPEC && endpoint->type != FI_EP_RDM)
 		return refuse(
 			&provider, FI_LOG_CORE, -FI_ENODATA,
@@ -282,8 +312,9 @@ struct fi_provider *lnx_provider_ini(void)
 	fi_param_define(
 		&provider, "prov_links", FI_PARAM_STRING,
 		"What to link, such as shm+tcp:eth0,eth1, where large transfers are striped "
-		"over both interfaces. '|' separates alternatives (default: shm and the "
-		"best of opx, verbs and tcp)");
+		"over both interfaces. '|' separates alternatives. If it is set, lnx is "
+		"listed without being named (default: shm, which adds the best of opx, verbs "
+		"and tcp)");
 	fi_param_define(&provider, "disable_shm", FI_PARAM_BOOL,
 			"Reach neighbours through the network too (default: no)");
 	return &provider;

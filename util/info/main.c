@@ -12,7 +12,7 @@ static const char usage[] =
 	"Lists the fabric interfaces that match. If none does, says why and exits with 61.\n"
 	"\n"
 	"Filters\n"
-	"  -p, --provider NAME     a provider, such as shm or tcp\n"
+	"  -p, --provider NAME     a provider, such as tcp; lnx is listed only on request\n"
 	"  -t, --ep_type TYPE      FI_EP_RDM, FI_EP_MSG or FI_EP_DGRAM\n"
 	"  -c, --caps 'A|B'        capabilities that are needed, such as FI_TAGGED\n"
 	"  -m, --mode 'A|B'        modes that the program can serve (default: all)\n"
@@ -217,6 +217,9 @@ int main(int argc, char **argv)
 	report = parse_options(&query, argc, argv);
 	if (report != report_usage && report != report_version)
 		warn_of_unknown_variables();
+	/* These two survey every provider, and lnx is listed only on request. */
+	if (report == report_check || report == report_features)
+		setenv("FI_LNX_PROV_LINKS", "shm", 0);
 	status = report(&query);
 	fi_freeinfo(query.hints);
 	return finish_output(status);
