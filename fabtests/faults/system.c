@@ -1,6 +1,7 @@
 /* Namespaces, the private network and resource counts, for the fault tests. */
 #include "system.h"
 
+#include <arpa/inet.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -122,6 +123,31 @@ void ip(const char *format, ...)
 		skip("this kernel refuses: ip %s", text);
 }
 
+void nft(const char *commands)
+{
+	char *words[] = { "nft", (char *)commands, NULL };
+	int status;
+	pid_t pid;
+
+	if (posix_spawnp(&pid, "nft", NULL, NULL, words, environ))
+		skip("the nft command is missing; install nftables");
+	EQUAL(waitpid(pid, &status, 0), pid);
+	if (status)
+		skip("this kernel refuses: nft %s", commands);
+}
+
+struct name name_at(const struct node *node, const char *host)
+{
+	struct name name = node->name;
+	struct sockaddr_in *v4 = (void *)name.bytes;
+	struct sockaddr_in6 *v6 = (void *)name.bytes;
+
+	EQUAL(inet_pton(v4->sin_family, host,
+			v4->sin_family == AF_INET ? (void *)&v4->sin_addr : &v6->sin6_addr),
+	      1);
+	return name;
+}
+
 static int host_namespaces[MAX_HOSTS];
 
 static int new_network(void)
@@ -151,13 +177,10 @@ void make_hosts(int count)
 	}
 }
 
-void enter_host(int host)
+static void use_address(const char *address)
 {
-	static char address[24];
 	struct fi_info *hints, *info;
 
-	OK(setns(host_namespaces[host], CLONE_NEWNET));
-	snprintf(address, sizeof(address), "10.79.0.%d", host + 1);
 	config.node = address;
 	config.domain = NULL;
 	OK(setenv("FI_TCP_IFACE", "eth0", 1) || setenv("FI_UDP_IFACE", "eth0", 1));
@@ -166,6 +189,40 @@ void enter_host(int host)
 	AWAIT(!query(API_VERSION, hints, &info));
 	fi_freeinfo(info);
 	fi_freeinfo(hints);
+}
+
+void enter_host(int host)
+{
+	static char address[24];
+
+	OK(setns(host_namespaces[host], CLONE_NEWNET));
+	snprintf(address, sizeof(address), "10.79.0.%d", host + 1);
+	use_address(address);
+}
+
+void enter_private_network(int router, const char *subnet)
+{
+	static char address[24];
+	int inner;
+
+	OK(setns(host_namespaces[router], CLONE_NEWNET));
+	write_file("/proc/sys/net/ipv4/ip_forward", "1");
+	nft("add table ip n; add chain ip n p { type nat hook postrouting priority srcnat; }; "
+	    "add rule ip n p oifname eth0 masquerade");
+	inner = new_network();
+	ip("link add eth0 type veth peer name in%s netns /proc/%d/fd/%d", subnet, (int)getpid(),
+	   host_namespaces[router]);
+	ip("address add %s.2/24 dev eth0", subnet);
+	ip("link set eth0 up");
+	ip("link set lo up");
+	OK(setns(host_namespaces[router], CLONE_NEWNET));
+	ip("address add %s.1/24 dev in%s", subnet, subnet);
+	ip("link set in%s up", subnet);
+	OK(setns(inner, CLONE_NEWNET));
+	close(inner);
+	ip("route add default via %s.1", subnet);
+	snprintf(address, sizeof(address), "%s.2", subnet);
+	use_address(address);
 }
 
 void cut_host(int host, bool cut)

@@ -45,6 +45,15 @@ __attribute__((format(printf, 1, 2))) void ip(const char *format, ...);
 void make_hosts(int count);
 /* Moves this process to a host, and has its nodes use that host's address. */
 void enter_host(int host);
+/*
+ * The same for a new host at SUBNET.2, such as "172.17.0", whose router is one of the others and
+ * hides it behind its own address.
+ */
+void enter_private_network(int router, const char *subnet);
+/* Runs the nft command. Only after make_hosts(), which leaves the machine's own network. */
+void nft(const char *commands);
+/* A node's name, with another host in it. */
+struct name name_at(const struct node *node, const char *host);
 /* A host that is cut off keeps its carrier, so that nothing but silence tells anyone. */
 void cut_host(int host, bool cut);
 

@@ -1,29 +1,13 @@
 /* Reliable endpoints between hosts, with firewalls and address translation by nftables. */
 #include "../faults/system.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <sys/wait.h>
 
 #define SHORT_TIMEOUT_MS 400
 #define SENDERS 12
-
-/* Only after make_hosts(), which has taken this process out of the machine's own network. */
-static void nft(const char *commands)
-{
-	char *words[] = { "nft", (char *)commands, NULL };
-	int status;
-	pid_t pid;
-
-	if (posix_spawnp(&pid, "nft", NULL, NULL, words, environ))
-		skip("the nft command is missing; install nftables");
-	EQUAL(waitpid(pid, &status, 0), pid);
-	if (status)
-		skip("this kernel refuses: nft %s", commands);
-}
 
 /* Replaces the current host's rule for incoming packets. */
 static void filter(const char *rule)
@@ -180,18 +164,6 @@ TEST(ping_gives_a_tcp_listener_no_connection, RDM)
 	DONE(send);
 	synchronize(&peer);
 	reap(&peer);
-}
-
-static struct name name_at(const struct node *node, const char *host)
-{
-	struct name name = node->name;
-	struct sockaddr_in *v4 = (void *)name.bytes;
-	struct sockaddr_in6 *v6 = (void *)name.bytes;
-
-	EQUAL(inet_pton(v4->sin_family, host,
-			v4->sin_family == AF_INET ? (void *)&v4->sin_addr : &v6->sin6_addr),
-	      1);
-	return name;
 }
 
 /* The route back prefers one of the two addresses, whichever was dialled. */

@@ -254,8 +254,8 @@ static void connecting_to_nobody_fails(void **state)
 	host_start(0);
 	assert_fails_between(host_connect(0, 1, 1), 0, MILLISECOND, -FI_ECONNREFUSED);
 	network.hosts[1].cut_off = true;
-	assert_fails_between(host_connect(0, 1, 1), 29 * SECOND, 31 * SECOND, -FI_ETIMEDOUT);
-	assert_true(network.packets[PACKET_OPEN] < 80);
+	assert_fails_between(host_connect(0, 1, 1), 9 * SECOND, 11 * SECOND, -FI_ETIMEDOUT);
+	assert_true(network.packets[PACKET_OPEN] < 40);
 }
 
 static void a_new_session_is_not_charged_for_the_time_before_it(void **state)

@@ -1,6 +1,7 @@
 /* Checking, comparing, parsing and printing IP addresses. */
 #include "inet/address.h"
 
+#include "inet/host.h"
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <stdio.h>
@@ -294,15 +295,10 @@ static int print_address(uint32_t format, const void *address, char *text, size_
 			inet_text(&copy).text);
 }
 
-static bool same_host(const void *one, const void *other)
-{
-	return inet_same_host(one, other);
-}
-
 const struct address_ops inet_addresses = {
 	.size = largest_address,
 	.canonical = canonical_address,
 	.resolve = resolve_address,
 	.print = print_address,
-	.same_host = same_host,
+	.hosts = &inet_hosts,
 };

@@ -144,6 +144,11 @@ static size_t remote_address(struct channel *base, void *address)
 	return inet_size(remote);
 }
 
+static uint16_t local_port(struct channel *base)
+{
+	return inet_port(&tcp_channel(base)->local);
+}
+
 static const struct channel_ops channel_ops = {
 	.send = tcp_send,
 	.post = tcp_post,
@@ -152,6 +157,7 @@ static const struct channel_ops channel_ops = {
 	.close = close_channel,
 	.describe = describe,
 	.remote_address = remote_address,
+	.local_port = local_port,
 	.park = tcp_park,
 	.position = tcp_position,
 	.resume = tcp_resume,

@@ -13,7 +13,7 @@
 #include "object/eq.h"
 #include "object/unsupported.h"
 
-#define INSERT_FLAGS (FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID)
+#define INSERT_FLAGS (FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID | FI_FIREWALL_ADDR)
 #define OPEN_FLAGS (FI_EVENT | FI_READ | FI_SYMMETRIC | FI_AV_USER_ID)
 #define CONTEXT_BITS_LIMIT 16
 
@@ -81,6 +81,18 @@ size_t av_index(struct av *av, const void *address, size_t size)
 	return index;
 }
 
+bool av_is_firewalled(struct av *av, const void *address, size_t size)
+{
+	bool firewalled;
+	size_t index;
+
+	lock_take(&av->lock);
+	index = av_table_find(&av->table, address, size);
+	firewalled = index < av->firewalled_count && av->firewalled[index];
+	lock_release(&av->lock);
+	return firewalled;
+}
+
 void av_watch(struct domain *domain, struct av_watcher *watcher)
 {
 	lock_take(&domain->followers_lock);
@@ -118,6 +130,47 @@ static int store_user_id(struct av *av, size_t index, fi_addr_t id)
 	}
 	av->user_ids[index] = id;
 	return 0;
+}
+
+static int mark_firewalled(struct av *av, size_t index)
+{
+	size_t old = av->firewalled_count;
+
+	if (index >= old) {
+		size_t count = max_size(2 * old, index + 1);
+		bool *marks = realloc(av->firewalled, count);
+
+		if (!marks)
+			return -FI_ENOMEM;
+		memset(marks + old, 0, count - old);
+		av->firewalled = marks;
+		av->firewalled_count = count;
+	}
+	av->firewalled[index] = true;
+	return 0;
+}
+
+static void clear_marks(struct av *av, size_t index)
+{
+	if (index < av->user_id_count)
+		av->user_ids[index] = default_id(av, index);
+	if (index < av->firewalled_count)
+		av->firewalled[index] = false;
+}
+
+/* Stores what the call's flags say of a new entry, or else removes it again. */
+static int mark_entry(const struct insertion *insertion, size_t position, size_t index)
+{
+	struct av *av = insertion->av;
+	int error = insertion->flags & FI_FIREWALL_ADDR ? mark_firewalled(av, index) : 0;
+
+	if (!error && (insertion->flags & FI_AV_USER_ID))
+		error = store_user_id(av, index, insertion->results[position]);
+	if (error) {
+		clear_marks(av, index);
+		av_table_remove(&av->table, index);
+	}
+	return error;
 }
 
 static int begin_insertion(const struct insertion *insertion, size_t count)
@@ -158,11 +211,8 @@ static void insert_next(struct insertion *insertion, const void *address, int si
 	lock_take(&av->lock);
 	if (!error)
 		error = av_table_insert(&av->table, address, (size_t)size, &index);
-	if (!error && (insertion->flags & FI_AV_USER_ID)) {
-		error = store_user_id(av, index, insertion->results[position]);
-		if (error)
-			av_table_remove(&av->table, index);
-	}
+	if (!error)
+		error = mark_entry(insertion, position, index);
 	lock_release(&av->lock);
 	insertion->inserted += !error;
 	if (insertion->results)
@@ -322,8 +372,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *removed, size_t count, uint6
 			error = refuse_index(av, removed[i]);
 			continue;
 		}
-		if (index < av->user_id_count)
-			av->user_ids[index] = default_id(av, index);
+		clear_marks(av, index);
 		av_announce(av, index, address, size, true);
 	}
 	lock_release(&av->lock);
@@ -408,6 +457,7 @@ static int av_close(struct fid *fid)
 	av->domain->references--;
 	av_table_destroy(&av->table);
 	free(av->user_ids);
+	free(av->firewalled);
 	free(av);
 	return 0;
 }

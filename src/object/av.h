@@ -52,6 +52,8 @@ struct av {
 	struct av_table table;
 	fi_addr_t *user_ids; /* by index; made at the first use */
 	size_t user_id_count;
+	bool *firewalled; /* the same, for FI_FIREWALL_ADDR */
+	atomic_size_t firewalled_count;
 	struct list views;
 	struct av_record *newest_record; /* NULL once every view has taken it */
 };
@@ -67,6 +69,15 @@ fi_addr_t av_source(struct av *av, const void *address, size_t size);
 
 /* AV_TABLE_NONE if the AV lacks the address. */
 size_t av_index(struct av *av, const void *address, size_t size);
+
+/* Whether any address has ever been inserted with FI_FIREWALL_ADDR, and whether this one is. */
+static inline bool av_has_firewalled(const struct av *av)
+{
+	/* Relaxed: the application orders an insertion and its first use. */
+	return atomic_load_explicit(&av->firewalled_count, memory_order_relaxed);
+}
+
+bool av_is_firewalled(struct av *av, const void *address, size_t size);
 
 void av_watch(struct domain *domain, struct av_watcher *watcher);
 void av_unwatch(struct domain *domain, struct av_watcher *watcher);

@@ -20,6 +20,23 @@ struct link;
 struct link_config;
 struct mr;
 
+/* For addresses that are a host and a port. A host may have several, and a NAT may change them. */
+struct host_ops {
+	bool (*same_host)(const void *one, const void *other);
+	uint16_t (*port)(const void *address);
+	void (*set_port)(void *address, uint16_t port);
+	bool (*is_local)(const void *address);
+	/*
+	 * If an endpoint that asked for `place` listens on every address of this host, writes up to
+	 * `room` of them other than `name`, each of its size, and returns how many.
+	 */
+	size_t (*list_aliases)(struct fi_provider *provider, const void *place, const void *name,
+			       void *aliases, size_t room);
+	/* Whether the name is on one of several networks only because that has the default route.
+	 */
+	bool (*is_guess)(struct fi_provider *provider, const void *name);
+};
+
 /* Addresses are compared as bytes, in their canonical form. */
 struct address_ops {
 	/* The largest address of a format; 0 for FI_ADDR_STR, whose addresses are C strings. */
@@ -33,8 +50,7 @@ struct address_ops {
 	int (*resolve)(uint32_t format, const char *node, const char *service, void *result);
 	/* Like snprintf, in the FI_ADDR_STR notation. */
 	int (*print)(uint32_t format, const void *address, char *text, size_t size);
-	/* Optional, where an address is a host and a port. Both are canonical. */
-	bool (*same_host)(const void *one, const void *other);
+	const struct host_ops *hosts; /* optional */
 };
 
 struct transport {

@@ -83,7 +83,7 @@ fast_path bool receive_express(struct context *context, const struct request *re
 		struct peer *peer =
 			context->port ? port_known_peer(context->port, request->address) : NULL;
 
-		if (unlikely(!peer || peer->died))
+		if (unlikely(!peer || peer->identity->died))
 			return false;
 		pattern.source = peer->identity;
 	}

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "protocol/handshake.h"
+#include "protocol/identity.h"
 #include "protocol/loss.h"
 #include "protocol/message.h"
 #include "protocol/parking.h"
@@ -259,6 +260,7 @@ void channel_close(struct channel *channel, int error)
 	port->unanswered -= channel->state.outbound && !channel->state.answered;
 	loss_note(channel);
 	session_close(channel);
+	identity_release(channel);
 	rail_unbundle(channel);
 	message_lose_offers(channel);
 	port_count_traffic(port, channel);

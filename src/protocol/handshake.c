@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "protocol/channel.h"
+#include "protocol/identity.h"
 #include "protocol/loss.h"
 #include "protocol/proof.h"
 #include "protocol/rail.h"
@@ -34,15 +35,19 @@ void handshake_greet(struct channel *channel, const void *private_data, size_t s
 	struct wire_hello hello = { .incarnation = htole64(port->incarnation),
 				    .lost_to = htole64(peer ? peer->lost_to : 0),
 				    .lost_from = htole64(peer ? peer->lost_from : 0),
+				    .alias_count = (uint8_t)port->alias_count,
 				    .name_size = htole16((uint16_t)link->name_size),
 				    .endpoint_type = htole16((uint16_t)port->role->type) };
 	struct iovec parts[] = {
 		{ &hello, sizeof(hello) },
 		{ (void *)link->name, link->name_size },
+		{ port->aliases, port->alias_count * link->name_size },
 		{ (void *)private_data, private_data ? min_size(size, PRIVATE_DATA_LIMIT) : 0 },
 	};
 	char payload[HELLO_LIMIT];
 
+	if (channel->ops->local_port)
+		hello.source_port = htole16(channel->ops->local_port(channel));
 	session_describe(channel, &hello);
 	proof_begin(channel);
 	transmit_control(channel, OP_HELLO, WIRE_MAGIC, WIRE_VERSION, payload,
@@ -90,36 +95,67 @@ bool handshake_admits(struct channel *channel, uint64_t control, uint64_t tag, u
 	return channel->state.phase != PHASE_DOWN;
 }
 
+/* Takes an address of this size off the frame, in its canonical form. */
+static bool take_address(const struct port *port, struct frame *frame, size_t size, void *result)
+{
+	_Alignas(8) uint8_t claimed[ADDRESS_MAX + 1] = { 0 }, address[ADDRESS_MAX];
+
+	if (!size || size > ADDRESS_MAX || !frame_take(frame, claimed, size) ||
+	    port->transport->addresses->canonical(port->config.info->addr_format, claimed,
+						  address) != (int)size)
+		return false;
+	memcpy(result, address, size);
+	return true;
+}
+
+/* Takes the name and the aliases. */
+static bool take_addresses(const struct port *port, struct frame *frame,
+			   const struct wire_hello *hello, void *name, char *aliases)
+{
+	size_t size = le16toh(hello->name_size);
+
+	if (hello->alias_count && (hello->alias_count > ALIAS_LIMIT || size > FI_NAME_MAX ||
+				   !port->transport->addresses->hosts))
+		return false;
+	if (!take_address(port, frame, size, name))
+		return false;
+	for (size_t i = 0; i < hello->alias_count; i++) {
+		if (!take_address(port, frame, size, aliases + i * size))
+			return false;
+	}
+	return true;
+}
+
 void handshake_on_hello(struct channel *channel, struct frame *frame)
 {
 	struct channel_state *state = &channel->state;
 	const struct port *port = state->port;
-	_Alignas(8) uint8_t claimed[ADDRESS_MAX + 1] = { 0 }, name[ADDRESS_MAX];
+	_Alignas(8) char name[ADDRESS_MAX], aliases[ALIAS_LIMIT * FI_NAME_MAX];
 	char private_data[PRIVATE_DATA_LIMIT];
-	struct greeting greeting = { .name = name, .private_data = private_data };
+	struct greeting greeting = { .name = name,
+				     .aliases = aliases,
+				     .private_data = private_data };
 	struct wire_hello hello;
-	int size = -1;
 
-	if (state->phase == PHASE_NEW && !state->resumes &&
-	    frame_take(frame, &hello, sizeof(hello)) && le16toh(hello.name_size) <= ADDRESS_MAX &&
-	    frame_take(frame, claimed, le16toh(hello.name_size)) &&
-	    frame->length <= sizeof(private_data))
-		size = port->transport->addresses->canonical(port->config.info->addr_format,
-							     claimed, name);
-	if (size <= 0 || size != le16toh(hello.name_size)) {
+	if (state->phase != PHASE_NEW || state->resumes ||
+	    !frame_take(frame, &hello, sizeof(hello)) ||
+	    !take_addresses(port, frame, &hello, name, aliases) ||
+	    frame->length > sizeof(private_data)) {
 		channel_violation(channel, "a malformed handshake");
 	} else if (le16toh(hello.endpoint_type) != port->role->type) {
 		handshake_turn_away(channel, GOODBYE_WRONG_TYPE);
 	} else if (!state->outbound && session_is_known(channel, &hello.token)) {
 		channel_drop(channel, -FI_ECONNRESET);
 	} else {
-		greeting.name_size = (size_t)size;
+		greeting.name_size = le16toh(hello.name_size);
+		greeting.alias_count = hello.alias_count;
+		greeting.source_port = le16toh(hello.source_port);
 		greeting.private_size = frame->length;
 		frame_take(frame, private_data, frame->length);
 		greeting.token = hello.token;
 		greeting.lost_to = le64toh(hello.lost_to);
 		greeting.lost_from = le64toh(hello.lost_from);
-		greeting.flags = le16toh(hello.flags);
+		greeting.flags = hello.flags;
 		state->incarnation = le64toh(hello.incarnation);
 		channel_note_answer(channel);
 		port->role->greeted(channel, &greeting);
@@ -155,44 +191,37 @@ void handshake_on_goodbye(struct channel *channel, struct frame *frame)
 	channel_drop(channel, reason == GOODBYE_REJECTED ? -FI_ECONNREFUSED : -FI_ECONNRESET);
 }
 
-/* Whether the opener's connection comes from the host that it names, and so through no NAT. */
-static bool is_reachable(struct channel *channel, const struct greeting *greeting)
+static void note_host(struct port *port, const struct peer *peer)
 {
-	const struct address_ops *addresses = channel->state.port->transport->addresses;
-	_Alignas(8) uint8_t observed[ADDRESS_MAX];
+	const struct host_ops *hosts = port->transport->addresses->hosts;
 
-	if (!channel->ops->remote_address || !addresses->same_host)
-		return true;
-	channel->ops->remote_address(channel, observed);
-	return addresses->same_host(observed, greeting->name);
+	if (hosts && !hosts->same_host(peer->name, port->link->name))
+		port->has_met_other_host = true;
 }
 
 static void connectionless_greeted(struct channel *channel, const struct greeting *greeting)
 {
 	struct channel_state *state = &channel->state;
-	struct peer *peer = state->peer;
+	struct origin origin;
+	struct peer *peer;
 
 	if (rail_greeted(channel, greeting))
 		return;
-	if (!peer) {
-		peer = port_get_peer(state->port, greeting->name, greeting->name_size);
-		if (!peer) {
-			link_channel_down(channel, -FI_ENOMEM);
-			return;
-		}
-		peer_add_channel(peer, channel);
-		peer_release(peer);
+	if (!identity_establish(channel, greeting, &origin)) {
+		link_channel_down(channel, -FI_ENOMEM);
+		return;
 	}
+	peer = state->peer;
+	note_host(state->port, peer);
 	state->phase = state->port->exiting ? PHASE_LEAVING : PHASE_OPEN;
 	peer->was_up = true;
 	peer->identity->died = peer->left = peer->inject_waits = false;
 	peer->inject_error = 0;
 	peer->retry.attempts = 0;
 	if (!state->outbound) {
-		session_open(channel, &greeting->token,
-			     is_reachable(channel, greeting) ? peer->name : NULL, peer->name_size);
+		session_open(channel, &greeting->token, origin.address, origin.size);
 		handshake_greet(channel, NULL, 0);
-		peer_choose_channel(peer, channel);
+		peer_choose_channel(peer, channel, greeting);
 	} else if (greeting->flags & HELLO_ONE_WAY) {
 		session_forbid_parking(channel);
 	}

@@ -4,7 +4,8 @@
 
 #include "protocol/port.h"
 
-#define HELLO_LIMIT (sizeof(struct wire_hello) + ADDRESS_MAX + PRIVATE_DATA_LIMIT)
+#define HELLO_LIMIT                                                                                \
+	(sizeof(struct wire_hello) + ADDRESS_MAX + ALIAS_LIMIT * FI_NAME_MAX + PRIVATE_DATA_LIMIT)
 
 /* The role of connectionless endpoints. */
 extern const struct port_role connectionless_role;

@@ -42,6 +42,7 @@
 
 struct bundle;
 struct channel;
+struct claims;
 struct op;
 struct peer;
 struct port;
@@ -126,6 +127,8 @@ struct channel_ops {
 	 * returns its size. It differs from the peer's name behind a NAT.
 	 */
 	size_t (*remote_address)(struct channel *channel, void *address);
+	/* Optional, where each connection has a port of its own. */
+	uint16_t (*local_port)(struct channel *channel);
 	/*
 	 * Optional: gives up the descriptor of an idle channel, with no help from the peer's
 	 * program. Returns false if there is none to give up just now.
@@ -208,6 +211,7 @@ struct channel_state {
 	bool disowned; /* a live endpoint at the peer's address has refused to resume it */
 	uint8_t proof; /* how far the proof of the auth key has come */
 	uint8_t nonces[2][PROOF_NONCE_SIZE]; /* the opener's and the acceptor's */
+	struct claims *claims;		     /* the aliases that it holds */
 	struct session *session;	     /* if it can outlive its connection */
 	struct session *resumes; /* if it was opened only to give that one a connection */
 	uint64_t swept_traffic;	 /* operations, at the last search for idle channels */

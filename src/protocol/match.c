@@ -259,6 +259,54 @@ void matcher_unindex_posted(struct matcher *matcher, struct posted *posted)
 	matcher->indexed_count--;
 }
 
+/* Takes every receive out of the index and the catalog, which later searches make anew. */
+static void unindex_all(struct matcher *matcher)
+{
+	list_for_each(&matcher->posted, struct posted, posted, entry) {
+		if (posted->sequence)
+			matcher_unindex_posted(matcher, posted);
+		posted->sequence = 0;
+	}
+}
+
+size_t matcher_change_source(struct matcher *matcher, const void *from, void *to)
+{
+	struct match_index *index = &matcher->posted_index;
+	struct posted *posted = matcher_find_source(matcher, from);
+	size_t count = 0;
+
+	if (!posted)
+		return 0;
+	/* Receives with one key must stay in the order of their posting. */
+	if (matcher_find_source(matcher, to)) {
+		unindex_all(matcher);
+		list_for_each(&matcher->posted, struct posted, each, entry) {
+			count += each->pattern.source == from;
+			each->pattern.source =
+				each->pattern.source == from ? to : each->pattern.source;
+		}
+		return count;
+	}
+	for (; posted; posted = matcher_find_source(matcher, from), count++) {
+		unsigned int class = posted->sequence ? posted->node.class : NOT_INDEXED;
+
+		posted->pattern.source = to;
+		if (posted->sequence && posted->cataloged) {
+			multimap_remove(&matcher->by_source, &posted->cataloged->by_source);
+			multimap_add(&matcher->by_source, &posted->cataloged->by_source, to);
+		}
+		if (class != NOT_INDEXED && class != NO_CLASS) {
+			/* Its class must outlive the moment in which it may have no member. */
+			index->classes[class].members++;
+			index_remove(index, &posted->node);
+			index_add(index, &posted->node,
+				  key_in_class(index, class, posted->pattern.tag, to));
+			index->classes[class].members--;
+		}
+	}
+	return count;
+}
+
 static struct posted *older(struct posted *best, struct posted *other)
 {
 	return best && best->sequence < other->sequence ? best : other;

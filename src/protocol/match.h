@@ -135,6 +135,9 @@ static inline struct posted *matcher_find_posted(struct matcher *matcher, uint64
 struct posted *matcher_find_context(struct matcher *matcher, const void *context);
 struct posted *matcher_find_source(struct matcher *matcher, const void *source);
 
+/* Has the receives that name one source name another. Returns how many there were. */
+size_t matcher_change_source(struct matcher *matcher, const void *from, void *to);
+
 void matcher_hold(struct matcher *matcher, struct waiting *waiting);
 void matcher_unhold(struct matcher *matcher, struct waiting *waiting);
 

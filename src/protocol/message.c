@@ -134,7 +134,7 @@ static struct message *new_message(struct channel *channel, const struct envelop
 		return NULL;
 	}
 	message->waiting.tag = envelope->tag;
-	message->waiting.source = peer_hold(envelope->peer)->identity;
+	message->waiting.source = peer_hold(peer_hold(envelope->peer)->identity);
 	message->envelope = *envelope;
 	message->state = state;
 	message->claimed = false;
@@ -168,7 +168,7 @@ static void unlist_offer(struct message *message)
 
 static void message_free(struct message *message)
 {
-	struct peer *peer = message->envelope.peer;
+	struct peer *peer = message->envelope.peer, *identity = message->waiting.source;
 
 	if (message->claimed) {
 		hash_remove(&message->envelope.receiver->queue->claims, &message->claim);
@@ -182,6 +182,7 @@ static void message_free(struct message *message)
 		free(message->payload);
 	refund(peer->port, cost(message));
 	free(message);
+	peer_release(identity);
 	peer_release(peer);
 }
 

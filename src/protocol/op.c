@@ -10,7 +10,6 @@
 #define INDEX_BITS 24
 #define INDEX_MASK ((UINT32_C(1) << INDEX_BITS) - 1)
 #define GENERATION_MASK 0xffff
-#define WHY_LIMIT 128
 
 void op_table_init(struct op_table *table)
 {

@@ -14,6 +14,9 @@
 
 #define OP_HEAD_SIZE (IOV_LIMIT * sizeof(struct wire_range) + sizeof(struct wire_offer))
 
+/* The longest explanation of an error. */
+#define WHY_LIMIT 208
+
 /* The replies that an operation accepts. */
 #define EXPECT_CLEAR (1 << 0)
 #define EXPECT_DATA (1 << 1)

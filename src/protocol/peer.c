@@ -1,10 +1,13 @@
 /* Finding peers, reaching them, choosing among their channels, and giving them up. */
 #include "protocol/peer.h"
 
+#include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "protocol/channel.h"
 #include "protocol/handshake.h"
+#include "protocol/identity.h"
 #include "protocol/loss.h"
 #include "protocol/port.h"
 #include "protocol/receive.h"
@@ -41,7 +44,9 @@ struct peer *directory_get(struct directory *directory, const void *name, size_t
 	if (!peer)
 		return NULL;
 	peer->allowance = PEER_ALLOWANCE;
-	peer->identity = peer;
+	peer->identity = peer->own_identity = peer;
+	list_init(&peer->aliases);
+	list_init(&peer->alias_entry);
 	peer->source = FI_ADDR_NOTAVAIL;
 	peer->directory = directory;
 	peer->name_size = size;
@@ -59,8 +64,13 @@ void peer_free(struct peer *peer)
 	timer_stop(&peer->retry.timer);
 	hash_remove(&peer->directory->table, &peer->node);
 	list_remove(&peer->entry);
+	list_remove(&peer->alias_entry);
 	if (peer->identity != peer)
 		peer_release(peer->identity);
+	if (peer->own_identity != peer)
+		peer_release(peer->own_identity);
+	if (peer->primary)
+		peer_release(peer->primary);
 	free(peer);
 }
 
@@ -88,17 +98,6 @@ void peer_fail_backlog(struct peer *peer, int error)
 		op_end(list_first(&peer->backlog, struct op, entry), error);
 }
 
-/* A route keeps a peer that has only sent to us, and so the news of its death, for later calls. */
-static void remember(struct peer *peer)
-{
-	struct port *port = peer->port;
-	size_t index = port->av ? av_index(port->av, peer->name, peer->name_size) : AV_TABLE_NONE;
-	size_t context;
-
-	if (index != AV_TABLE_NONE)
-		port_route(port, index, &peer, &context);
-}
-
 static void give_up(struct peer *peer, int error)
 {
 	peer->retry.attempts = 0;
@@ -109,42 +108,81 @@ static void give_up(struct peer *peer, int error)
 	if (peer->left) {
 		receive_fail_collective(peer, error);
 	} else {
-		remember(peer);
+		port_remember(peer);
 		peer->identity->died = true;
 		receive_fail_directed(peer, error);
 	}
 }
 
-static void log_attempt(const struct peer *peer, const char *outcome, const char *why,
-			const char *cure)
+static const char *describe_port(const struct port *port, char *text, size_t size)
+{
+	port->transport->addresses->print(port->config.info->addr_format, port->link->name, text,
+					  size);
+	return text;
+}
+
+/* Whether the likeliest cause of a failure is that the hosts do not share our network. */
+static bool may_be_on_wrong_network(const struct port *port, int error)
+{
+	const struct host_ops *hosts = port->transport->addresses->hosts;
+
+	return hosts && !port->has_met_other_host &&
+	       (error == -FI_ETIMEDOUT || error == -FI_EHOSTUNREACH || error == -FI_ENETUNREACH) &&
+	       hosts->is_guess(port->transport->provider, port->link->name);
+}
+
+/* Both the log and the operations' errors get our address, the cause and the cure. */
+static void fail_to_connect(struct peer *peer, int error, bool wrong_network)
 {
 	const struct port *port = peer->port;
-	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX];
+	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX], cure[128], why[WHY_LIMIT];
+	char provider[16] = "";
 
-	port->transport->addresses->print(port->config.info->addr_format, port->link->name, ours,
-					  sizeof(ours));
-	log_warn(port->provider, FI_LOG_EP_CTRL, "%s from %s to %s: %s; %s\n", outcome, ours,
-		 peer_describe(peer, theirs, sizeof(theirs)), why, cure);
+	for (size_t i = 0; i + 1 < sizeof(provider) && port->transport->provider->name[i]; i++)
+		provider[i] = (char)toupper(port->transport->provider->name[i]);
+	if (wrong_network)
+		snprintf(cure, sizeof(cure), "name a network that the hosts share in FI_%s_IFACE",
+			 provider);
+	else if (peer->refusal)
+		snprintf(cure, sizeof(cure), "%s", peer->refusal);
+	else if (error == -FI_EACCES)
+		snprintf(cure, sizeof(cure), "it belongs to another user");
+	else
+		snprintf(cure, sizeof(cure), "check that the peer is running and can be reached");
+	describe_port(port, ours, sizeof(ours));
+	log_warn(port->provider, FI_LOG_EP_CTRL, "cannot connect from %s to %s: %s; %s%s\n", ours,
+		 peer_describe(peer, theirs, sizeof(theirs)), fi_strerror(-error), cure,
+		 peer->refusal || error == -FI_EACCES
+			 ? ""
+			 : ", or give it longer with FI_WEFT_CONNECT_TIMEOUT_MS");
+	snprintf(why, sizeof(why), "%s, connecting from %.64s; %.100s", fi_strerror(-error), ours,
+		 cure);
+	list_for_each(&peer->backlog, struct op, op, entry)
+		op_note_error(op, error, why, strlen(why));
+	give_up(peer, error);
 }
 
 /* The peer has seen no frame, so the backlog is intact. */
 static void attempt_failed(struct peer *peer, int error)
 {
 	struct port *port = peer->port;
+	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX];
+	bool overdue = port->av && retry_is_overdue(&peer->retry, port);
 
-	if (port->av && retry_after(&peer->retry, port, error)) {
-		if (error == LINK_NO_ANSWER && retry_is_overdue(&peer->retry, port))
-			log_attempt(peer, "still connecting",
-				    "its host is up, but it does not answer",
-				    "it may be busy, or a firewall may be dropping its port");
-		return;
+	/* Silence usually gets the time of an outage, but a wrong network never ends. */
+	if (overdue && may_be_on_wrong_network(port, error)) {
+		fail_to_connect(peer, error, true);
+	} else if (!port->av || !retry_after(&peer->retry, port, error)) {
+		fail_to_connect(peer, error == LINK_NO_ANSWER ? -FI_ETIMEDOUT : error,
+				may_be_on_wrong_network(port, error));
+	} else if (overdue && (error == LINK_NO_ANSWER || error == -FI_ETIMEDOUT)) {
+		log_warn(port->provider, FI_LOG_EP_CTRL, "still connecting from %s to %s: %s\n",
+			 describe_port(port, ours, sizeof(ours)),
+			 peer_describe(peer, theirs, sizeof(theirs)),
+			 error == LINK_NO_ANSWER
+				 ? "its host is up; it is busy, or a firewall drops its port"
+				 : "its host does not answer");
 	}
-	if (error == LINK_NO_ANSWER)
-		error = -FI_ETIMEDOUT;
-	log_attempt(peer, "cannot connect", fi_strerror(-error),
-		    "check that the peer is running and can be reached, or give it longer with "
-		    "FI_WEFT_CONNECT_TIMEOUT_MS");
-	give_up(peer, error);
 }
 
 void peer_add_channel(struct peer *peer, struct channel *channel)
@@ -161,6 +199,14 @@ void peer_connect(struct peer *peer)
 
 	if (peer->channel || timer_running(&peer->retry.timer))
 		return;
+	if (unlikely(error = identity_forbids_connecting(peer))) {
+		peer->retry.attempts = 0;
+		peer_fail_backlog(peer, error);
+		/* It will not be tried, so a receive that is directed at it waits for its return.
+		 */
+		peer->identity->died = false;
+		return;
+	}
 	if (!peer->retry.attempts) {
 		const struct settings *settings = port->settings;
 		bool known = peer->was_up || peer->identity->died;
@@ -257,7 +303,8 @@ static bool in_mid_operation(const struct peer *peer)
 	return !list_empty(&peer->backlog) && list_first(&peer->backlog, struct op, entry)->channel;
 }
 
-void peer_choose_channel(struct peer *peer, struct channel *channel)
+void peer_choose_channel(struct peer *peer, struct channel *channel,
+			 const struct greeting *greeting)
 {
 	struct channel *current = peer->channel;
 	const struct link *link = peer->port->link;
@@ -275,7 +322,8 @@ void peer_choose_channel(struct peer *peer, struct channel *channel)
 		/* The peer has lost the old one, which we keep until its last frames are in. */
 		if (!in_mid_operation(peer) && !loss_could_be_overtaken(current, channel))
 			use_channel(peer, channel);
-	} else if (memcmp(peer->name, link->name, min_size(peer->name_size, link->name_size)) < 0) {
+	} else if (memcmp(greeting->name, link->name,
+			  min_size(greeting->name_size, link->name_size)) < 0) {
 		/* The connections crossed. Both sides keep the one opened from the lower address.
 		 */
 		hand_over(peer, channel);

@@ -14,6 +14,8 @@
 /* What each message counts toward that, beyond its bytes. */
 #define MESSAGE_WEIGHT 64
 
+struct greeting;
+
 struct directory {
 	struct hash table;
 	struct list peers;
@@ -23,7 +25,7 @@ struct peer {
 	/* The channel, while a small message may go straight to it: nothing waits or holds back. */
 	struct channel *express;
 	int64_t allowance;
-	/* What receives name as their source: the peer, or its twin in a shared receive context. */
+	/* What receives name as their source: own_identity, or that of its primary. */
 	struct peer *identity;
 	fi_addr_t source; /* for FI_SOURCE; FI_ADDR_NOTAVAIL is looked up again */
 	size_t references;
@@ -55,6 +57,16 @@ struct peer {
 	uint64_t lost_to;
 	uint64_t lost_from;
 	bool knows_of_loss; /* the program has had an error since the last session ended */
+
+	/* See identity.h. An alias holds its primary. */
+	struct peer *own_identity; /* the peer, or its twin in a shared receive context */
+	struct peer *primary;
+	struct list aliases;
+	struct list alias_entry;
+	uint64_t incarnation;	/* of the endpoint that last answered at this address */
+	unsigned int claimants; /* channels whose handshakes name it as an alias */
+	bool contested;
+	bool forwards;
 
 	struct directory *directory;
 	struct hash_node node;
@@ -94,7 +106,8 @@ void peer_update(struct peer *peer);
 void peer_add_channel(struct peer *peer, struct channel *channel);
 
 /* The peer's handshake has come on a channel that it opened. */
-void peer_choose_channel(struct peer *peer, struct channel *channel);
+void peer_choose_channel(struct peer *peer, struct channel *channel,
+			 const struct greeting *greeting);
 
 /* A channel has closed, and its operations have failed or are back in the backlog. */
 void peer_lose_channel(struct peer *peer, bool was_current, const struct channel_state *state);

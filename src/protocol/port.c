@@ -10,6 +10,7 @@
 #include "protocol/channel.h"
 #include "protocol/exit.h"
 #include "protocol/handshake.h"
+#include "protocol/identity.h"
 #include "protocol/parking.h"
 #include "protocol/rendezvous.h"
 
@@ -80,6 +81,7 @@ int port_init(struct port *port, const struct port_role *role, struct fabric *fa
 	take_key(port, info);
 	hash_init(&port->sessions);
 	hash_init(&port->offers);
+	hash_init(&port->bundles);
 	op_table_init(&port->ops);
 	directory_init(&port->directory);
 	list_init(&port->channels);
@@ -101,6 +103,8 @@ void port_destroy(struct port *port)
 	hash_destroy(&port->directory.table);
 	hash_destroy(&port->sessions);
 	hash_destroy(&port->offers);
+	hash_destroy(&port->bundles);
+	free(port->aliases);
 	free(port->graveyard);
 	explicit_bzero(port->key, sizeof(port->key));
 	free(port->routes);
@@ -162,6 +166,7 @@ int port_start(struct port *port, struct worker *worker)
 	if (port->owner)
 		roster_join(port);
 	exit_enlist(port);
+	identity_start(port);
 	if (port->av)
 		port_follow_av(port);
 	return 0;

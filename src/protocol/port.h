@@ -21,6 +21,9 @@ struct receiver {
 struct greeting {
 	const void *name;
 	size_t name_size;
+	const void *aliases; /* each of name_size */
+	size_t alias_count;
+	uint16_t source_port;
 	const void *private_data;
 	size_t private_size;
 	struct token token;
@@ -71,12 +74,15 @@ struct port {
 	struct fi_provider *provider;
 	const struct settings *settings;
 	_Alignas(8) uint8_t wanted_name[ADDRESS_MAX];
+	void *aliases; /* its other addresses; see identity.h */
+	size_t alias_count;
+	bool has_met_other_host;
 	uint64_t incarnation;
 	bool has_key;
 	uint8_t key[32];      /* the SHA-256 of the auth key */
 	struct hash sessions; /* by token */
 	struct graveyard *graveyard;
-	uint64_t bundles; /* ever made, which numbers them */
+	struct hash bundles; /* by ticket */
 
 	struct list process_entry; /* see exit.h */
 
@@ -144,7 +150,11 @@ static inline struct peer *port_known_peer(const struct port *port, fi_addr_t ad
 	return port->routes[index];
 }
 
-/* Any fi_addr_t: its peer, which the port holds, and its receive context. Logs a refusal. */
+/* Makes the peer's route, if it is in the AV, so that what is known of it outlasts its channels. */
+void port_remember(struct peer *peer);
+
+/* Any fi_addr_t: the peer that carries its sends, which the port holds, and its receive context.
+ * Logs a refusal. */
 int port_route(struct port *port, fi_addr_t address, struct peer **peer, size_t *context);
 
 /* Makes a connected endpoint's one route, which takes over the reference. It opens with view.limit.

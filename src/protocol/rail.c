@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/random.h"
 #include "protocol/channel.h"
 #include "protocol/session.h"
 #include "protocol/transmit.h"
@@ -19,20 +20,22 @@ void rail_announce(struct channel *channel)
 {
 	const struct link *link = channel->link;
 	char names[LINK_RAIL_LIMIT * FI_NAME_MAX];
+	uint64_t ticket;
 	struct bundle *bundle = link->rail_count ? calloc(1, sizeof(*bundle)) : NULL;
 
 	/* Without memory, the trunk carries everything. */
 	if (!bundle)
 		return;
 	bundle->trunk = channel;
-	bundle->ticket = ++link->port->bundles;
+	random_fill(&ticket, sizeof(ticket));
+	hash_insert(&link->port->bundles, &bundle->node, ticket | UINT64_C(1) << 63);
 	list_init(&bundle->rails);
 	list_init(&bundle->transfers);
 	timer_init(&bundle->patience, patience_expired);
 	channel->state.bundle = bundle;
 	for (size_t i = 0; i < link->rail_count; i++)
 		memcpy(names + i * link->name_size, link->rails[i]->name, link->name_size);
-	transmit_control(channel, OP_RAILS, bundle->ticket, link->name_size, names,
+	transmit_control(channel, OP_RAILS, bundle->node.hash, link->name_size, names,
 			 link->rail_count * link->name_size);
 }
 
@@ -119,19 +122,14 @@ void rail_dial(struct bundle *bundle)
 
 static struct bundle *find_bundle(struct port *port, const struct greeting *greeting)
 {
-	struct peer *peer = port_get_peer(port, greeting->name, greeting->name_size);
-	struct bundle *found = NULL;
+	struct hash_node *node;
 	uint64_t ticket;
 
-	if (!peer)
-		return NULL;
 	memcpy(&ticket, greeting->private_data, sizeof(ticket));
-	list_for_each(&peer->channels, struct channel, trunk, state.peer_entry) {
-		if (trunk->state.bundle && trunk->state.bundle->ticket == le64toh(ticket))
-			found = trunk->state.bundle;
-	}
-	peer_release(peer);
-	return found;
+	ticket = le64toh(ticket);
+	for (node = hash_chain(&port->bundles, ticket); node && node->hash != ticket;)
+		node = node->next;
+	return node ? container_of(node, struct bundle, node) : NULL;
 }
 
 static void accept_rail(struct channel *rail, const struct greeting *greeting)
@@ -215,6 +213,7 @@ void rail_unbundle(struct channel *channel)
 		channel_close(rail, channel->state.error);
 	}
 	timer_stop(&bundle->patience);
+	hash_remove(&channel->state.port->bundles, &bundle->node);
 	free(bundle->names);
 	free(bundle);
 }

@@ -16,7 +16,7 @@ struct bundle {
 	struct channel *trunk;
 	struct list rails;     /* through state.peer_entry */
 	struct list transfers; /* operations with bytes that no piece has taken yet */
-	uint64_t ticket;       /* what the peer's rails must show */
+	struct hash_node node; /* its hash is the secret ticket that the peer's rails must show */
 	size_t accepted;
 
 	/* The peer's announcement, until its rails have been dialled. */

@@ -1,6 +1,7 @@
 /* Posting, peeking, cancelling and completing receives. */
 #include "protocol/receive.h"
 
+#include "protocol/identity.h"
 #include "protocol/message.h"
 #include "protocol/request.h"
 
@@ -119,6 +120,20 @@ void receive_fail_collective(struct peer *peer, int error)
 		     peer->identity, error);
 }
 
+void receive_redirect(const struct port *port, struct peer *from, struct peer *to)
+{
+	for (size_t i = 0; from != to && i < port->receiver_count; i++) {
+		for (int kind = 0; kind < QUEUE_KINDS; kind++) {
+			size_t count = matcher_change_source(
+				&port->receivers[i].queue->matchers[kind], from, to);
+
+			/* The caller holds `from` too. */
+			to->references += count;
+			from->references -= count;
+		}
+	}
+}
+
 bool receive_cancel(struct endpoint *endpoint, struct queue *queue, void *context)
 {
 	for (int kind = 0; kind < QUEUE_KINDS; kind++) {
@@ -165,8 +180,7 @@ static void name_source(const struct endpoint *endpoint, struct peer *peer,
 
 	result->src_addr = endpoint->caps & FI_SOURCE ? port_source(port, peer) : FI_ADDR_NOTAVAIL;
 	if (result->src_addr == FI_ADDR_NOTAVAIL && (endpoint->caps & FI_SOURCE_ERR) &&
-	    !result->err && !(result->flags & FI_COLLECTIVE) && port->av &&
-	    av_index(port->av, peer->name, peer->name_size) == AV_TABLE_NONE) {
+	    !result->err && !(result->flags & FI_COLLECTIVE) && port->av && !identity_in_av(peer)) {
 		result->err = FI_EADDRNOTAVAIL;
 		result->err_data = peer->name;
 		result->err_data_size = peer->name_size;

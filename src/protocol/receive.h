@@ -71,7 +71,10 @@ bool receive_cancel(struct endpoint *endpoint, struct queue *queue, void *contex
 /* Fails the receives that only this peer could have satisfied. */
 void receive_fail_directed(struct peer *peer, int error);
 
-/* The same for those of collectives alone, which a peer's successor cannot satisfy. */
+/* Has the receives that are directed at one identity take the messages of another instead. */
+void receive_redirect(const struct port *port, struct peer *from, struct peer *to);
+
+/* Fails the receives of collectives that name the peer, which a peer's successor cannot satisfy. */
 void receive_fail_collective(struct peer *peer, int error);
 
 static inline uint64_t queue_flag(enum queue_kind kind)

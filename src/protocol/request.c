@@ -8,6 +8,7 @@
 #include "object/error_data.h"
 #include "object/offer.h"
 #include "protocol/compose.h"
+#include "protocol/identity.h"
 #include "protocol/session.h"
 #include "protocol/transmit.h"
 #include "protocol/trigger.h"
@@ -303,6 +304,8 @@ static int start_transmit(struct context *context, const struct request *request
 	struct op *op;
 	int error = port_route(port, request->address, &peer, &receive_context);
 
+	if (!error && unlikely(!peer->channel))
+		error = identity_forbids_connecting(peer);
 	if (error)
 		return error;
 	/* A collective has few at a time, and cannot try again. */

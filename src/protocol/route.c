@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "protocol/identity.h"
 #include "protocol/parking.h"
 
 struct peer *port_get_peer(struct port *port, const void *name, size_t size)
@@ -18,9 +19,20 @@ struct peer *port_get_peer(struct port *port, const void *name, size_t size)
 			peer_release(peer);
 			return NULL;
 		}
-		peer->identity = twin;
+		peer->own_identity = twin;
+		peer->identity = peer_hold(twin);
 	}
 	return peer;
+}
+
+/* The source that is shown for a peer may be that of any of its addresses. */
+static void forget_source(struct peer *peer)
+{
+	struct peer *primary = peer->primary ? peer->primary : peer;
+
+	primary->source = FI_ADDR_NOTAVAIL;
+	list_for_each(&primary->aliases, struct peer, alias, alias_entry)
+		alias->source = FI_ADDR_NOTAVAIL;
 }
 
 /*
@@ -29,17 +41,19 @@ struct peer *port_get_peer(struct port *port, const void *name, size_t size)
  */
 static void entry_removed(struct port *port, struct peer *peer)
 {
-	peer->source = FI_ADDR_NOTAVAIL;
+	struct peer *primary = peer->primary ? peer->primary : peer;
+
+	forget_source(peer);
 	/* Forget any failure, so that the next peer at this address gets the full connect timeout.
 	 */
 	peer->was_up = peer->channel;
 	peer->identity->died = false;
-	/* The address may have a second entry, or may have been inserted again already. */
-	if (av_index(port->av, peer->name, peer->name_size) == AV_TABLE_NONE) {
-		peer->removed = true;
-		if (peer->channel)
-			parking_sweep_soon(port);
-	}
+	/* It may have a second entry, or may have been inserted again already. */
+	if (identity_in_av(peer))
+		return;
+	peer->removed = primary->removed = true;
+	if (peer->channel || primary->channel)
+		parking_sweep_soon(port);
 }
 
 static void drop_route(struct port *port, size_t index)
@@ -62,7 +76,7 @@ static void apply_change(struct port *port, const struct av_change *change)
 	peer = directory_find(&port->directory, change->address, change->size);
 	if (!peer)
 		return;
-	peer->source = FI_ADDR_NOTAVAIL;
+	forget_source(peer);
 	if (change->removed) {
 		entry_removed(port, peer_hold(peer));
 		peer_release(peer);
@@ -163,6 +177,8 @@ static int add_route(struct port *port, size_t index)
 	if (!port->routes[index])
 		return -FI_ENOMEM;
 	port->routes[index]->removed = false;
+	if (port->routes[index]->primary)
+		port->routes[index]->primary->removed = false;
 	return 0;
 }
 
@@ -174,8 +190,10 @@ int port_route(struct port *port, fi_addr_t address, struct peer **peer, size_t 
 
 	*context = bits ? address >> (64 - bits) : 0;
 	*peer = port_known_peer(port, index);
-	if (likely(*peer) && *context < FRAME_CONTEXTS)
+	if (likely(*peer) && *context < FRAME_CONTEXTS) {
+		*peer = identity_carrier(*peer);
 		return 0;
+	}
 	if (!port->av)
 		return refuse(port->provider, FI_LOG_EP_DATA, -FI_ENOTCONN,
 			      "the endpoint is not connected\n");
@@ -189,15 +207,30 @@ int port_route(struct port *port, fi_addr_t address, struct peer **peer, size_t 
 	if (index >= port->route_count || !port->routes[index])
 		error = add_route(port, index);
 	if (!error)
-		*peer = port->routes[index];
+		*peer = identity_carrier(port->routes[index]);
 	return error;
+}
+
+void port_remember(struct peer *peer)
+{
+	struct port *port = peer->port;
+	size_t index = port->av ? av_index(port->av, peer->name, peer->name_size) : AV_TABLE_NONE;
+	size_t context;
+
+	if (index != AV_TABLE_NONE)
+		port_route(port, index, &peer, &context);
 }
 
 fi_addr_t port_look_up_source(struct port *port, struct peer *peer)
 {
+	const struct peer *known = peer;
+
 	if (!port->av)
 		return FI_ADDR_NOTAVAIL;
 	refresh(port);
-	peer->source = av_source(port->av, peer->name, peer->name_size);
+	if (peer->primary || !list_empty(&peer->aliases))
+		known = identity_in_av(peer);
+	peer->source =
+		known ? av_source(port->av, known->name, known->name_size) : FI_ADDR_NOTAVAIL;
 	return peer->source;
 }

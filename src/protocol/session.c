@@ -7,6 +7,7 @@
 #include "base/sha256.h"
 #include "protocol/channel.h"
 #include "protocol/handshake.h"
+#include "protocol/identity.h"
 #include "protocol/parking.h"
 #include "protocol/proof.h"
 #include "protocol/rail.h"
@@ -99,11 +100,19 @@ static struct port *port_of(const struct session *session)
 	return session->channel->state.port;
 }
 
+/* Asked each time, since the program may insert the peer with FI_FIREWALL_ADDR at any moment. */
+static bool can_connect(const struct session *session)
+{
+	const struct channel_state *state = &session->channel->state;
+
+	return session->address_size && (state->outbound || !identity_is_firewalled(state->peer));
+}
+
 static void retry_expired(struct timer *timer)
 {
 	struct session *session = container_of(timer, struct session, retry.timer);
 
-	if (session->address_size)
+	if (can_connect(session))
 		channel_schedule(session->channel);
 	else
 		link_channel_down(session->channel, -FI_ETIMEDOUT);
@@ -117,13 +126,12 @@ void session_open(struct channel *channel, const struct token *token, const void
 
 	if (!channel->ops->resume || !port->av)
 		return;
-	size = address ? size : 0;
 	session = malloc(sizeof(*session) + size);
 	if (!session) {
 		link_channel_down(channel, -FI_ENOMEM);
 		return;
 	}
-	*session = (struct session){ .channel = channel, .may_park = size, .address_size = size };
+	*session = (struct session){ .channel = channel, .may_park = true, .address_size = size };
 	copy_bytes(session->address, address, size);
 	if (token)
 		session->token = *token;
@@ -140,8 +148,8 @@ void session_describe(const struct channel *channel, struct wire_hello *hello)
 
 	if (session && channel->state.outbound)
 		hello->token = session->token;
-	else if (session && !session->address_size)
-		hello->flags |= htole16(HELLO_ONE_WAY);
+	else if (session && !can_connect(session))
+		hello->flags |= HELLO_ONE_WAY;
 }
 
 bool session_is_known(const struct channel *channel, const struct token *token)
@@ -192,7 +200,7 @@ static void begin_attempts(struct session *session, enum attachment attachment, 
 	retry_begin(&session->retry, port,
 		    (struct patience){
 			    .silence = time, .no_answer = filtered ? 0 : NEVER, .error = time });
-	if (session->address_size)
+	if (can_connect(session))
 		channel_schedule(session->channel);
 	else
 		timer_start(port->worker, &session->retry.timer, timed_out ? timeout / 16 : time);
@@ -260,7 +268,7 @@ void session_run(struct channel *channel)
 	if (resumed && resumed->attachment == PROBING && list_empty(&channel->state.controls))
 		rest(resumed);
 	if (session && (session->attachment == INTERRUPTED || session->attachment == PROBING) &&
-	    !session->attempt && !timer_running(&session->retry.timer) && session->address_size &&
+	    !session->attempt && !timer_running(&session->retry.timer) && can_connect(session) &&
 	    channel->state.phase != PHASE_DOWN)
 		make_attempt(session);
 }
@@ -297,15 +305,15 @@ void link_channel_interrupted(struct channel *channel, int error)
 	/* An orderly end is the only sign of a death that a side gets if it cannot call back. */
 	if (!session || (state->parting && (!state->retiring || channel->ops->drained(channel))) ||
 	    (state->outbound && !state->greeted) ||
-	    (error == -FI_ESHUTDOWN && !session->address_size)) {
+	    (error == -FI_ESHUTDOWN && !can_connect(session))) {
 		link_channel_down(channel, orderly ? -FI_ECONNRESET : error);
 		return;
 	}
 	session->was_parked = !error && channel->ops->drained(channel);
 	session->probe_pause = 0;
-	/* Who cannot call back could not tell a parked peer's death, but a rail ends with its
-	 * trunk. */
-	if (session->was_parked && (session->address_size || is_rail(channel)) && !state->blocked &&
+	/* Without calling back, a parked peer's death would go unseen. A rail ends with its trunk.
+	 */
+	if (session->was_parked && (can_connect(session) || is_rail(channel)) && !state->blocked &&
 	    list_empty(&state->transfers))
 		rest(session);
 	else
@@ -334,13 +342,22 @@ void session_forbid_parking(struct channel *channel)
 
 bool session_may_park(const struct channel *channel)
 {
-	return !channel->state.session || channel->state.session->may_park;
+	const struct session *session = channel->state.session;
+
+	return !session || (session->may_park && can_connect(session));
 }
 
-/* Its route and its channel refer to a peer; any more may be a receive that is directed at it. */
+/*
+ * A peer's route and its channel refer to it, and each alias does twice. Any more may be a receive
+ * that is directed at it.
+ */
 static bool is_awaited(const struct peer *peer)
 {
-	return peer->identity != peer || peer->references > (peer->removed ? 1U : 2U);
+	size_t usual = peer->removed ? 1 : 2;
+
+	list_for_each(&peer->aliases, struct peer, alias, alias_entry)
+		usual += 2;
+	return peer->identity != peer || peer->references > usual;
 }
 
 bool session_watch_parked(struct channel *channel, uint64_t now)
@@ -352,7 +369,7 @@ bool session_watch_parked(struct channel *channel, uint64_t now)
 		return false;
 	if (list_empty(&channel->state.ops) && !is_awaited(channel->state.peer))
 		pause = max_size(session->probe_pause, port_of(session)->settings->peer_timeout);
-	if (!session->address_size || session->attachment == PROBING ||
+	if (!can_connect(session) || session->attachment == PROBING ||
 	    now - session->probed_at < pause)
 		return true;
 	session->probe_pause = min_size(2 * pause, PROBE_PAUSE_MOST);

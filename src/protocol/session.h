@@ -15,7 +15,7 @@
 
 /*
  * Before our handshake. `token` is the peer's, or NULL if we are the opener. `address` is where to
- * connect again, or NULL to wait for the peer to. Without memory, the channel fails.
+ * connect again; with a size of 0 we wait for the peer to. Without memory, the channel fails.
  */
 void session_open(struct channel *channel, const struct token *token, const void *address,
 		  size_t size);

@@ -8,7 +8,7 @@
 
 /*
  * opcode        tag         data     payload
- * HELLO         magic       version  wire_hello, name, private data
+ * HELLO         magic       version  wire_hello, name, aliases of its size, private data
  * GOODBYE       magic       reason   private data
  * RESUME        magic       version  wire_resume; stands in place of HELLO, in both directions
  * CHALLENGE     magic       version  a nonce, and from the acceptor its proof of the auth key
@@ -31,8 +31,7 @@
  * RECALL        id          -        the sender has cancelled that offer; DONE if it is unmatched
  * UNLOAD        id          -        the payload of that offer, unasked; DONE if it is unmatched
  * ABORT         id or 0     -        stands for the rest of that operation's DATA, or of MORE
- * LOSS          -           -        an older session with the sender has ended, with frames
- * missing
+ * LOSS          -           -        an older session of the sender has ended with frames missing
  */
 enum opcode {
 	OP_HELLO = 1,
@@ -105,6 +104,9 @@ enum goodbye {
 /* Replies that an initiator may have outstanding from one peer, in bytes of the target's memory. */
 #define REPLY_WINDOW ((size_t)2 << 20)
 
+/* The most addresses, beside its name, that an endpoint tells its peers of. */
+#define ALIAS_LIMIT 16
+
 /* The secret name of a session, chosen by its opener. */
 struct token {
 	uint8_t bytes[16];
@@ -119,8 +121,10 @@ struct wire_hello {
 	uint64_t lost_to;
 	uint64_t lost_from;
 	struct token token;
-	uint16_t flags; /* unknown ones are ignored */
-	uint16_t alias_count;
+	uint8_t flags; /* unknown ones are ignored */
+	uint8_t alias_count;
+	uint16_t source_port; /* of the connection, as its sender sees it, or 0; a tunnel changes it
+			       */
 	uint16_t name_size;
 	uint16_t endpoint_type;
 };

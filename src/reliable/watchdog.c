@@ -121,11 +121,14 @@ static bool probe(struct reliable_link *link, struct session *session, bool turn
 	return true;
 }
 
-/* A limit that the user has set holds even if the host is up. */
+/*
+ * A limit that the user has set holds even if the host is up. A host that is silent for that long
+ * ends only this attempt, and the engine decides whether to make another.
+ */
 static void judge_opening(struct reliable_link *link, struct session *session, uint64_t elapsed)
 {
 	const struct settings *settings = link->settings;
-	uint64_t timeout = settings->silent_connect_timeout;
+	uint64_t timeout = min_size(settings->silent_connect_timeout, settings->connect_timeout);
 	struct vigil *vigil = &session->vigil;
 
 	if (!settings->connect_timeout_set)

@@ -1,0 +1,9 @@
+/* What the engine asks about the hosts behind IP addresses. */
+#ifndef WEFT_INET_HOST_H
+#define WEFT_INET_HOST_H
+
+#include "object/transport.h"
+
+extern const struct host_ops inet_hosts;
+
+#endif
