@@ -284,7 +284,7 @@ static void test_a_packet_wakes_a_sleeper(void **state)
 	struct worker *worker;
 
 	open_pair("HFI1_MODEL_SIZES", "usual");
-	assert_int_equal(worker_create(false, clock_now, &worker), 0);
+	assert_int_equal(worker_create(clock_now, &worker), 0);
 	assert_int_equal(receiver->ops->start(receiver, worker), 0);
 	wait.fd = worker->epoll_fd;
 	for (int round = 0; round < 3; round++) {

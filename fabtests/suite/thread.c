@@ -173,6 +173,63 @@ TEST(thread_own_endpoints_in_one_domain, RDM)
 	}
 }
 
+/* The next two break the rule of FI_THREAD_DOMAIN, as Chapel's runtime does. */
+TEST(thread_domain_with_an_endpoint_for_each_thread, RDM)
+{
+	struct node *a;
+
+	set_number("FI_WEFT_LINGER_MS", scaled(PATIENCE_MS));
+	a = DOMAIN(.caps = FI_RMA, .threading = FI_THREAD_DOMAIN);
+	run_threads((struct task){ .pair = { a, NULL }, .run = use_own_endpoints });
+}
+
+TEST(thread_domain_with_a_shared_endpoint, RELIABLE)
+{
+	struct pair p = PAIR(.caps = FI_TAGGED, .threading = FI_THREAD_DOMAIN, .counters = true);
+
+	run_threads((struct task){ .pair = p, .run = exchange_both_ways });
+	AWAIT(fi_cntr_read(p.a->counters[SENDS]) == (uint64_t)THREADS * ROUNDS);
+	AWAIT(fi_cntr_read(p.a->counters[RECEIVES]) == (uint64_t)THREADS * ROUNDS);
+}
+
+static void inject_and_stay(struct task *task)
+{
+	struct node *node = task->pair.a;
+
+	adopt(node);
+	DONE(SEND(node, .len = 8, .seed = 1));
+	idle(10);
+	SEND(node, .len = 8, .seed = 2, .form = INJECT);
+	task->finished = true;
+	pause();
+}
+
+/* With no eager size an inject waits at its sender, so only the exit can deliver it. */
+TEST(thread_exits_while_another_has_sent, RDM)
+{
+	struct process other;
+	struct node *node;
+	char token = 0;
+
+	set_number("FI_WEFT_EAGER_SIZE", 0);
+	if (in_child(&other)) {
+		static struct task task = { .run = inject_and_stay };
+
+		task.pair.a = TOWARD(&other, .threading = FI_THREAD_DOMAIN);
+		forget_nodes();
+		start(&task);
+		while (!task.finished)
+			sleep_ms(1);
+		tell(&other, &token, 1);
+		exit(EXIT_SUCCESS);
+	}
+	node = TOWARD(&other, 0);
+	BROUGHT(RECV(node, .len = 8), 8, 1);
+	hear(&other, &token, 1);
+	BROUGHT(RECV(node, .len = 8), 8, 2);
+	reap(&other);
+}
+
 static void close_with_a_send_unmatched(struct task *task)
 {
 	struct node *x = open_sibling(task->pair.a);

@@ -40,7 +40,7 @@ int world_open(void **state)
 	deadline = clock_now() + PATIENCE;
 	world = (struct world){ .settings.peer_timeout = 30 * SECOND };
 	rig_reset(state);
-	return worker_create(false, clock_now, &world.worker);
+	return worker_create(clock_now, &world.worker);
 }
 
 void end_close(struct end *end)

@@ -482,7 +482,7 @@ void host_start(int index)
 					   .parting_time = network.parting_time };
 	memcpy(host->port.address, &address, sizeof(address));
 	host->flow_count = 0;
-	require(worker_create(false, virtual_clock, &host->worker) == 0);
+	require(worker_create(virtual_clock, &host->worker) == 0);
 	require(reliable_open_link(&config, &host->port, &host->link) == 0);
 	host->link->worker = host->worker;
 	host->link->port = (struct port *)host;

@@ -225,7 +225,7 @@ static void epoll_is_asked_on_request_even_twice_in_one_tick(void **state)
 	struct worker *worker;
 	eventfd_t value;
 
-	assert_int_equal(worker_create(false, clock_now, &worker), 0);
+	assert_int_equal(worker_create(clock_now, &worker), 0);
 	assert_int_equal(worker_watch(worker, &news, EPOLLIN), 0);
 	/* A tick between the two passes would hide a fault, but cannot fall in every round. */
 	for (int round = 0; round < 100; round++) {

@@ -104,7 +104,7 @@ int main(void)
 	};
 
 	alarm(12 * FORK_PATIENCE_SECONDS);
-	lock_init(&busy, true);
+	lock_init(&busy);
 	sem_init(&working, 0, 0);
 	sem_init(&forked, 0, 0);
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -63,19 +63,12 @@ static struct tally *get_tally(struct collectives *collectives, const struct gro
 	return tally;
 }
 
-/*
- * Reading the EQ drives a join. Any thread may do that, so the worker needs its lock, but only
- * until the application shows that the join is over. Both are called outside the worker.
- */
+/* Reading the EQ drives a join, until it is seen to be over. Both are called outside the worker. */
 static int let_eq_drive(struct group *group)
 {
 	struct endpoint *endpoint = &group->context->endpoint;
-	int error;
+	int error = waitable_attach(&endpoint->eq->wait, endpoint->worker);
 
-	worker_require_lock(endpoint->worker);
-	error = waitable_attach(&endpoint->eq->wait, endpoint->worker);
-	if (error)
-		worker_excuse_lock(endpoint->worker);
 	group->driven_by_eq = !error;
 	return error;
 }
@@ -84,10 +77,8 @@ static void dismiss_eq(struct group *group)
 {
 	struct endpoint *endpoint = &group->context->endpoint;
 
-	if (group->driven_by_eq && atomic_exchange(&group->driven_by_eq, false)) {
+	if (group->driven_by_eq && atomic_exchange(&group->driven_by_eq, false))
 		waitable_detach(&endpoint->eq->wait, endpoint->worker);
-		worker_excuse_lock(endpoint->worker);
-	}
 }
 
 static int leave(struct fid *fid)

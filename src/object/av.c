@@ -531,8 +531,7 @@ int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_a
 	av->format = domain->info->addr_format;
 	av->context_bits = attr->rx_ctx_bits;
 	av->flags = attr->flags;
-	/* Even under FI_THREAD_DOMAIN, a thread that reads an EQ may be in one of the endpoints. */
-	lock_init(&av->lock, true);
+	lock_init(&av->lock);
 	list_init(&av->views);
 	domain->references++;
 	*result = &av->fid;

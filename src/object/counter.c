@@ -31,26 +31,40 @@ static out_of_line void start_triggers(struct counter *counter, struct worker *w
 
 static void announce(struct counter *counter, struct worker *worker)
 {
-	/* Sequentially consistent: pairs with storing trigger_at and then reading the values. */
+	/* By the lock, this sees a new trigger_at, or the thread that set it sees the change. */
 	if (unlikely(counter->value + counter->errors >= counter->trigger_at) &&
 	    counter->trigger_at != UINT64_MAX)
 		start_triggers(counter, worker);
 	waitable_notify(&counter->wait);
 }
 
+/* The lock makes the change atomic, and costs a lone thread less than a locked instruction. */
+static inline void add(struct counter *counter, _Atomic uint64_t *value, uint64_t step)
+{
+	lock_take(&counter->lock);
+	atomic_store_explicit(value, *value + step, memory_order_release);
+	lock_release(&counter->lock);
+}
+
+static void set(struct counter *counter, _Atomic uint64_t *value, uint64_t to)
+{
+	lock_take(&counter->lock);
+	atomic_store_explicit(value, to, memory_order_release);
+	lock_release(&counter->lock);
+}
+
+void counter_set_trigger_at(struct counter *counter, uint64_t threshold)
+{
+	set(counter, &counter->trigger_at, threshold);
+}
+
 void counter_count(struct counter *counter, struct worker *worker, size_t length, bool failed)
 {
-	_Atomic uint64_t *value = failed ? &counter->errors : &counter->value;
-	uint64_t step = counter->counts_bytes && !failed ? length : 1;
-
 	if (unlikely(counter->foreign))
 		(failed ? counter->foreign->owner_ops->incerr
 			: counter->foreign->owner_ops->inc)(counter->foreign);
-	/* Under FI_THREAD_DOMAIN, a worker has a lock if a thread that reads an EQ may be in it. */
-	if (counter->domain->shared || (worker && worker->lock.needed))
-		atomic_fetch_add(value, step);
-	else
-		atomic_store_explicit(value, *value + step, memory_order_release);
+	add(counter, failed ? &counter->errors : &counter->value,
+	    counter->counts_bytes && !failed ? length : 1);
 	announce(counter, worker);
 }
 
@@ -94,25 +108,25 @@ static int changed_by_caller(struct counter *counter)
 
 static int counter_add(struct fid_cntr *fid, uint64_t value)
 {
-	counter_of(fid)->value += value;
+	add(counter_of(fid), &counter_of(fid)->value, value);
 	return changed_by_caller(counter_of(fid));
 }
 
 static int counter_adderr(struct fid_cntr *fid, uint64_t value)
 {
-	counter_of(fid)->errors += value;
+	add(counter_of(fid), &counter_of(fid)->errors, value);
 	return changed_by_caller(counter_of(fid));
 }
 
 static int counter_set(struct fid_cntr *fid, uint64_t value)
 {
-	counter_of(fid)->value = value;
+	set(counter_of(fid), &counter_of(fid)->value, value);
 	return changed_by_caller(counter_of(fid));
 }
 
 static int counter_seterr(struct fid_cntr *fid, uint64_t value)
 {
-	counter_of(fid)->errors = value;
+	set(counter_of(fid), &counter_of(fid)->errors, value);
 	return changed_by_caller(counter_of(fid));
 }
 
@@ -232,6 +246,7 @@ int counter_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struc
 	counter->trigger_at = UINT64_MAX;
 	counter->counts_bytes = attr->events == FI_CNTR_EVENTS_BYTES;
 	counter->domain = domain;
+	lock_init(&counter->lock);
 	list_init(&counter->due_entry);
 	domain->references++;
 	*result = &counter->fid;

@@ -13,6 +13,7 @@ struct counter {
 	_Atomic uint64_t errors;
 	/* The lowest threshold that an operation waits for, or UINT64_MAX. */
 	_Atomic uint64_t trigger_at;
+	struct lock lock;	       /* held to change those three; it takes no other lock */
 	struct fid_peer_cntr *foreign; /* with FI_PEER: counts too */
 	bool counts_bytes;
 	atomic_bool drives_domain;
@@ -33,6 +34,9 @@ int counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fi
 
 /* Counts one operation of `length` bytes. The caller is inside `worker`, or it is NULL. */
 void counter_count(struct counter *counter, struct worker *worker, size_t length, bool failed);
+
+/* The caller reads the values afterwards, since they may have reached the threshold already. */
+void counter_set_trigger_at(struct counter *counter, uint64_t threshold);
 
 void counter_mark_seen(struct counter *counter);
 

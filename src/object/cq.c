@@ -185,6 +185,24 @@ static inline ssize_t take(struct cq *cq, void *entries, size_t count, fi_addr_t
 	return (ssize_t)take_from_ring(cq, entries, count, sources, size);
 }
 
+/* What a read does first, unless the owner is the only worker and has no progress thread. */
+static out_of_line void drive_others(struct cq *cq, const struct worker *owner)
+{
+	domain_attend(cq->domain);
+	waitable_progress(&cq->wait, owner);
+}
+
+/* A reader does not wait for another thread that is polling, unless there is something to take. */
+static out_of_line bool enter_to_read(struct cq *cq, struct worker *owner)
+{
+	if (worker_try_enter_slowly(owner))
+		return true;
+	if (!cq_has_entries(cq))
+		return false;
+	worker_enter_slowly(owner);
+	return true;
+}
+
 /* Always inlined, so that the usual read has its constants folded in. */
 static inline __attribute__((always_inline)) ssize_t
 read_entries(struct cq *cq, void *entries, size_t count, fi_addr_t *sources, size_t size)
@@ -192,18 +210,13 @@ read_entries(struct cq *cq, void *entries, size_t count, fi_addr_t *sources, siz
 	struct worker *owner = atomic_load_explicit(&cq->owner, memory_order_acquire);
 	ssize_t result;
 
-	if (unlikely(!owner))
-		return -FI_EAGAIN;
-	if (unlikely(atomic_load_explicit(&cq->wait.sole, memory_order_relaxed) != owner))
-		waitable_progress(&cq->wait, owner);
-	if (unlikely(owner->lock.needed)) {
-		domain_attend(cq->domain);
-		if (!worker_try_enter(owner)) {
-			if (!cq_has_entries(cq))
-				return -FI_EAGAIN;
-			worker_enter(owner);
-		}
+	if (unlikely(atomic_load_explicit(&cq->wait.sole, memory_order_relaxed) != owner)) {
+		if (!owner)
+			return -FI_EAGAIN;
+		drive_others(cq, owner);
 	}
+	if (unlikely(!lock_take_by_bias(&owner->lock)) && !enter_to_read(cq, owner))
+		return -FI_EAGAIN;
 	/* Subtracting one sends a count of 0, which asks for progress alone, the same way. */
 	if (load(&cq->tail) - load(&cq->head) <= count - 1 || !list_empty(&owner->tasks) ||
 	    ++cq->reads_without_progress % READS_WITHOUT_PROGRESS == 0)
@@ -221,8 +234,11 @@ static out_of_line ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t
 
 static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 {
-	if (cq_of(fid)->entry_size != sizeof(struct fi_cq_tagged_entry))
-		return cq_readfrom(fid, entries, count, NULL);
+	return cq_readfrom(fid, entries, count, NULL);
+}
+
+static ssize_t cq_read_tagged(struct fid_cq *fid, void *entries, size_t count)
+{
 	return read_entries(cq_of(fid), entries, count, NULL, sizeof(struct fi_cq_tagged_entry));
 }
 
@@ -356,7 +372,7 @@ static int cq_close(struct fid *fid)
 static struct fi_ops cq_fid_ops = { FID_OPS_BASE, .close = cq_close, .control = cq_control,
 				    UNSUPPORTED(fi_ops, bind) };
 
-static struct fi_ops_cq cq_ops = {
+static const struct fi_ops_cq cq_ops = {
 	.size = sizeof(cq_ops),
 	.read = cq_read,
 	.readfrom = cq_readfrom,
@@ -416,13 +432,16 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	}
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
-	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq->ops };
+	cq->ops = cq_ops;
+	if (attr->format == FI_CQ_FORMAT_TAGGED)
+		cq->ops.read = cq_read_tagged;
 	cq->mask = INITIAL_ENTRIES - 1;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->writes_slowly = cq->wait.can_sleep;
+	cq->wait.never_sole = domain->automatic;
 	cq->domain = domain;
-	/* Even under FI_THREAD_DOMAIN, a thread that reads an EQ may be reporting an error. */
-	lock_init(&cq->aside_lock, true);
+	lock_init(&cq->aside_lock);
 	list_init(&cq->aside);
 	domain->references++;
 	*result = &cq->fid;

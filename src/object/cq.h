@@ -30,6 +30,7 @@ struct cq {
 	struct domain *domain;
 	struct waitable wait;
 
+	struct fi_ops_cq ops;	     /* its own, since the way to read depends on the format */
 	struct fid_peer_cq *foreign; /* with FI_PEER: takes every completion */
 	struct lock aside_lock;
 	struct list aside;

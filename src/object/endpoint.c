@@ -153,25 +153,6 @@ static int attach(struct endpoint *endpoint)
 	return error;
 }
 
-/* Whether a thread that the threading model does not serialise with it may enter its worker. */
-static bool needs_lock(struct endpoint *endpoint)
-{
-	struct waitable *list[WAITABLES_LIMIT];
-	size_t count = list_waitables(endpoint, list);
-
-	if (is_connected(endpoint))
-		return true;
-	if (!endpoint->domain->shared)
-		return false;
-	for (size_t i = 1; i < count; i++) {
-		if (list[i] != list[0])
-			return true;
-	}
-	/* Regions and triggers belong to the domain, and reach all its workers. */
-	return endpoint->handle.fid.fid.fclass != FI_CLASS_EP ||
-	       (endpoint->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE | FI_TRIGGER));
-}
-
 static void adopt_cq(struct cq *cq, struct worker *worker)
 {
 	struct worker *nobody = NULL;
@@ -194,8 +175,6 @@ static int choose_worker(struct endpoint *endpoint)
 	}
 	if (error)
 		return error;
-	if (needs_lock(endpoint))
-		worker_require_lock(endpoint->worker);
 	adopt_cq(endpoint->rx_cq, endpoint->worker);
 	adopt_cq(endpoint->tx_cq, endpoint->worker);
 	return 0;

@@ -309,7 +309,7 @@ int eq_open(struct fid_fabric *fabric_fid, struct fi_eq_attr *attr, struct fid_e
 	}
 	eq->fid = (struct fid_eq){ { FI_CLASS_EQ, context, &eq_fid_ops }, &eq_ops };
 	eq->fabric = fabric;
-	lock_init(&eq->lock, true);
+	lock_init(&eq->lock);
 	list_init(&eq->events);
 	multimap_init(&eq->by_fid);
 	fabric->references++;

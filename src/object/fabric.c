@@ -62,7 +62,7 @@ int fabric_open(const struct transport *transport, struct fi_ops_fabric *ops,
 	fabric->transport = transport;
 	fabric->provider = transport->provider;
 	fabric->generation = descriptor_generation();
-	lock_init(&fabric->roster_lock, true);
+	lock_init(&fabric->roster_lock);
 	settings_read(&fabric->settings);
 	error = default_key_read(fabric->provider, &fabric->settings);
 	if (error) {
@@ -187,8 +187,8 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 	domain->automatic = wants_thread(fabric, info);
 	domain->shared = domain->automatic || info->domain_attr->threading != FI_THREAD_DOMAIN;
 	domain->mr_mode = mr_mode_bits(info->domain_attr->mr_mode);
-	lock_init(&domain->lock, true);
-	lock_init(&domain->followers_lock, domain->shared);
+	lock_init(&domain->lock);
+	lock_init(&domain->followers_lock);
 	list_init(&domain->followers);
 	list_init(&domain->av_watchers);
 	hash_init(&domain->regions);
@@ -256,20 +256,20 @@ int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 int domain_get_worker(struct domain *domain, struct worker **worker)
 {
 	uint64_t (*clock)(void) = domain->transport->clock ? domain->transport->clock : clock_now;
-	enum fi_threading threading = domain->info->domain_attr->threading;
-	/* Under FI_THREAD_COMPLETION it is the endpoints' bindings that call for the lock. */
-	bool locked = domain->automatic || (domain->shared && threading != FI_THREAD_COMPLETION);
-	int error = domain->worker ? 0 : worker_create(locked, clock, worker);
+	int error;
 
-	if (error)
-		return refuse(domain->provider, FI_LOG_DOMAIN, error, "cannot make a worker: %s\n",
-			      fi_strerror(-error));
-	if (threading == FI_THREAD_DOMAIN) {
+	lock_take(&domain->followers_lock);
+	error = domain->worker ? 0 : worker_create(clock, worker);
+	if (!error && domain->info->domain_attr->threading == FI_THREAD_DOMAIN) {
 		if (!domain->worker)
 			domain->worker = *worker;
 		*worker = domain->worker;
 		worker_hold(*worker);
 	}
+	lock_release(&domain->followers_lock);
+	if (error)
+		return refuse(domain->provider, FI_LOG_DOMAIN, error, "cannot make a worker: %s\n",
+			      fi_strerror(-error));
 	return 0;
 }
 

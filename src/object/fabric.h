@@ -29,14 +29,14 @@ struct domain {
 	struct fi_provider *provider;
 	struct fi_info *info; /* a copy of what it was opened with */
 	void *device;	      /* the transport's */
-	bool shared;	      /* more than one thread may be inside, counting our own */
+	bool shared;	      /* the threading model, or our own thread, means several threads */
 	bool automatic;	      /* FI_PROGRESS_AUTO */
 	int mr_mode;	      /* as bits, also for programs older than API 1.5 */
 	struct eq *eq;
 	bool mr_events; /* registrations are reported to the EQ */
 	atomic_uint references;
 
-	struct worker *worker;	    /* under FI_THREAD_DOMAIN, the only one */
+	struct worker *worker;	    /* under FI_THREAD_DOMAIN, the only one; under followers_lock */
 	struct waitable all;	    /* drives every worker; the progress thread sleeps on it */
 	struct list followers;	    /* waitables that do the same, under followers_lock */
 	struct list av_watchers;    /* under the same lock */
@@ -45,7 +45,7 @@ struct domain {
 	atomic_bool attended; /* a hint: the application has polled since the thread last looked */
 	atomic_bool stopping;
 
-	struct lock lock; /* guards what follows, and takes no other lock */
+	struct lock lock; /* guards what follows, and takes no other lock but a counter's */
 	struct hash regions;
 	struct list triggers; /* operations that wait on counters */
 	struct multimap triggers_by_name;
@@ -74,7 +74,7 @@ static inline bool domain_has_link_for(const struct domain *domain, enum fi_ep_t
 	       (type == FI_EP_RDM || (type == FI_EP_MSG && domain->transport->connected));
 }
 
-/* A reference to the domain's only worker, or to a new one. */
+/* A reference to the domain's only worker, or to a new one. Called outside any worker. */
 int domain_get_worker(struct domain *domain, struct worker **worker);
 
 void domain_wake_thread(struct domain *domain);

@@ -34,7 +34,7 @@ int listener_listen(struct fid_pep *fid)
 			      "bind an EQ before listening\n");
 	if (listener->worker)
 		return 0;
-	error = worker_create(true, clock_now, &worker);
+	error = worker_create(clock_now, &worker);
 	if (error)
 		return error;
 	error = start(listener, worker);

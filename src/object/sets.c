@@ -221,7 +221,7 @@ int poll_set_open(struct fid_domain *domain_fid, struct fi_poll_attr *attr,
 		return -FI_ENOMEM;
 	set->fid = (struct fid_poll){ { FI_CLASS_POLL, NULL, &fid_ops }, &ops };
 	set->domain = domain;
-	lock_init(&set->lock, domain->shared);
+	lock_init(&set->lock);
 	list_init(&set->members);
 	domain->references++;
 	*result = &set->fid;

@@ -36,17 +36,19 @@ static int open_descriptors(struct waitable *waitable)
 }
 
 int waitable_init(struct waitable *waitable, struct fabric *fabric, enum fi_wait_obj kind,
-		  struct fid_wait *set, bool locked, bool (*pending)(struct waitable *))
+		  struct fid_wait *set, bool shared, bool (*pending)(struct waitable *))
 {
 	int error;
 
 	*waitable = (struct waitable){ .can_sleep = kind != FI_WAIT_NONE && kind != FI_WAIT_YIELD,
+				       .shared = shared,
+				       .sole = NO_SOLE_WORKER,
 				       .kind = kind,
 				       .epoll_fd = -1,
 				       .event_fd = -1,
 				       .pending = pending,
 				       .fabric = fabric };
-	lock_init(&waitable->lock, locked);
+	lock_init(&waitable->lock);
 	list_init(&waitable->members);
 	if (kind == FI_WAIT_MUTEX_COND)
 		return refuse(fabric->provider, FI_LOG_FABRIC, -FI_ENOSYS,
@@ -86,9 +88,10 @@ void waitable_destroy(struct waitable *waitable)
 
 static void update_sole(struct waitable *waitable)
 {
-	bool simple = waitable->source_count == 1 && !waitable->armed;
+	bool simple = waitable->source_count == 1 && !waitable->armed && !waitable->never_sole;
 
-	atomic_store_explicit(&waitable->sole, simple ? waitable->sources[0].worker : NULL,
+	atomic_store_explicit(&waitable->sole,
+			      simple ? waitable->sources[0].worker : NO_SOLE_WORKER,
 			      memory_order_relaxed);
 }
 
@@ -220,7 +223,7 @@ static void disarm(struct waitable *waitable)
 	change_sleepers(waitable, -1);
 	update_sole(waitable);
 	/* The thread that called fi_trywait may be another, and still asleep. */
-	if (waitable->lock.needed)
+	if (waitable->shared || waitable->armed_by != this_thread())
 		eventfd_write(waitable->event_fd, 1);
 }
 
@@ -351,6 +354,8 @@ int waitable_arm(struct waitable *waitable)
 	lock_take(&waitable->lock);
 	if (atomic_load(&waitable->sleepers) == waitable->armed)
 		drain(waitable);
+	if (waitable->armed_by != this_thread())
+		waitable->armed_by = waitable->armed ? 0 : this_thread();
 	if (!waitable->armed) {
 		waitable->armed = true;
 		update_sole(waitable);

@@ -13,6 +13,10 @@
 
 struct fabric;
 
+/* Equal to no worker and not to NULL, so that one comparison tells a reader that all is as usual.
+ */
+#define NO_SOLE_WORKER ((struct worker *)1)
+
 struct wait_source {
 	struct worker *worker;
 	unsigned int users;
@@ -23,14 +27,17 @@ struct waitable {
 	/* Nonzero while anybody may be asleep. Pairs with the fence in waitable_notify(). */
 	atomic_uint sleepers;
 	bool can_sleep;
-	/* Set while waitable_progress() would only pass over this worker. Read as a hint. */
+	bool shared; /* any thread may be asleep on its descriptor, whichever armed it */
+	/* The worker, while waitable_progress() would only pass over that one. Read as a hint. */
 	struct worker *_Atomic sole;
+	bool never_sole; /* for a reader that has more to do than that on each read */
 	enum fi_wait_obj kind;
 
 	struct lock lock; /* guards the sources and `armed` */
 	struct wait_source *sources;
 	size_t source_count;
-	bool armed; /* fi_trywait has succeeded since the last read */
+	bool armed;	    /* fi_trywait has succeeded since the last read */
+	uintptr_t armed_by; /* the thread that called it, or 0 for several */
 	int epoll_fd;
 	int event_fd;
 	/* Whether a read would find something. Called with no lock held. */
@@ -50,7 +57,7 @@ struct wait_set {
 };
 
 int waitable_init(struct waitable *waitable, struct fabric *fabric, enum fi_wait_obj kind,
-		  struct fid_wait *set, bool locked, bool (*pending)(struct waitable *));
+		  struct fid_wait *set, bool shared, bool (*pending)(struct waitable *));
 void waitable_destroy(struct waitable *waitable);
 
 /* Reading the waitable drives this worker, until detached as often. Called outside any worker. */

@@ -37,7 +37,7 @@ static void alarm_ready(struct watch *watch, uint32_t events)
 	set_alarm(container_of(watch, struct worker, alarm), NEVER);
 }
 
-int worker_create(bool locked, uint64_t (*clock)(void), struct worker **result)
+int worker_create(uint64_t (*clock)(void), struct worker **result)
 {
 	struct worker *worker = aligned_alloc(CACHE_LINE, align_up(sizeof(*worker), CACHE_LINE));
 	int fd;
@@ -49,16 +49,13 @@ int worker_create(bool locked, uint64_t (*clock)(void), struct worker **result)
 		free(worker);
 		return fd;
 	}
-	*worker = (struct worker){ .chores = locked,
-				   .countdown = 1,
-				   .server = pthread_self(),
+	*worker = (struct worker){ .countdown = 1,
 				   .clock = clock,
 				   .epoll_fd = fd,
 				   .alarm = { .fd = -1, .ready = alarm_ready },
 				   .alarm_deadline = NEVER,
-				   .lock_reasons = locked,
 				   .references = 1 };
-	lock_init(&worker->lock, locked);
+	lock_init(&worker->lock);
 	list_init(&worker->pollers);
 	list_init(&worker->tasks);
 	list_init(&worker->async_tasks);
@@ -81,18 +78,18 @@ void worker_release(struct worker *worker)
 	free(worker);
 }
 
-void worker_require_lock(struct worker *worker)
+void worker_enter_slowly(struct worker *worker)
 {
-	if (worker->lock_reasons++ == 0) {
-		worker->lock.needed = true;
-		worker->chores = true;
-	}
+	lock_take_by_mutex(&worker->lock);
+	worker->chores = true;
 }
 
-void worker_excuse_lock(struct worker *worker)
+bool worker_try_enter_slowly(struct worker *worker)
 {
-	if (--worker->lock_reasons == 0)
-		worker->lock.needed = false;
+	if (!lock_try_by_mutex(&worker->lock))
+		return false;
+	worker->chores = true;
+	return true;
 }
 
 int worker_watch(struct worker *worker, struct watch *watch, uint32_t events)
@@ -201,7 +198,6 @@ int worker_service(struct worker *worker, int work)
 	if (!due && !worker->urgent && worker->idle_passes < IDLE_PASSES_PER_SERVICE)
 		return 0;
 	worker->serviced = now;
-	worker->server = pthread_self();
 	worker->idle_passes = 0;
 	worker->behind = work;
 	work = handle_events(worker);
@@ -260,7 +256,7 @@ void worker_do_chores(struct worker *worker)
 	after = worker->after;
 	argument = worker->after_argument;
 	worker->after = NULL;
-	worker->chores = worker->lock.needed || worker->sleepers;
+	worker->chores = worker->sleepers;
 	lock_release(&worker->lock);
 	if (after)
 		after(argument);

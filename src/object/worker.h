@@ -62,7 +62,7 @@ struct timer {
 
 struct worker {
 	struct lock lock;
-	bool chores;		/* worker_leave() has more to do than return */
+	bool chores;		/* worker_leave() has more to do than leave by the bias */
 	unsigned int countdown; /* passes until the next look at the clock */
 	unsigned int urgent; /* while nonzero, epoll is asked on every pass; see worker_watch() */
 	uint64_t passes;     /* unchanged between two sends: they are part of one burst */
@@ -70,10 +70,10 @@ struct worker {
 	struct list tasks;
 
 	uint64_t own_passes; /* of `passes`, those that a long run of sends made unasked */
+	uint64_t passes_at_peek; /* `passes` at the last FI_PEEK */
 	unsigned int idle_passes;
 	unsigned int sleepers;
 	bool behind;	   /* for timers: this pass found work, so more input may be unread */
-	pthread_t server;  /* the last thread to ask epoll, or the one that made the worker */
 	uint64_t serviced; /* the coarse time at which epoll was last asked */
 	struct heap timers;
 	uint64_t (*clock)(void);
@@ -88,45 +88,36 @@ struct worker {
 	int batch_size;
 	void (*after)(void *argument); /* runs once, outside the worker, when it is next left */
 	void *after_argument;
-	atomic_uint lock_reasons;
 	atomic_uint references;
 };
 
 /* The clock is clock_now, except in simulation. */
-int worker_create(bool locked, uint64_t (*clock)(void), struct worker **result);
+int worker_create(uint64_t (*clock)(void), struct worker **result);
 void worker_hold(struct worker *worker);
 void worker_release(struct worker *worker);
 
-/*
- * The lock is on until it has been excused as often as required. A caller that turns it on or off
- * is outside the worker, and alone in using it.
- */
-void worker_require_lock(struct worker *worker);
-void worker_excuse_lock(struct worker *worker);
-
+void worker_enter_slowly(struct worker *worker);
+bool worker_try_enter_slowly(struct worker *worker);
 void worker_do_chores(struct worker *worker);
 int worker_service(struct worker *worker, int work);
 
 static inline void worker_enter(struct worker *worker)
 {
-	lock_take(&worker->lock);
+	if (unlikely(!lock_take_by_bias(&worker->lock)))
+		worker_enter_slowly(worker);
 }
 
 static inline bool worker_try_enter(struct worker *worker)
 {
-	return lock_try(&worker->lock);
+	return likely(lock_take_by_bias(&worker->lock)) || worker_try_enter_slowly(worker);
 }
 
 static inline void worker_leave(struct worker *worker)
 {
 	if (unlikely(worker->chores))
 		worker_do_chores(worker);
-}
-
-/* True if entering and leaving would do nothing. Under a lock, `chores` may not be read here. */
-static inline bool worker_is_open(const struct worker *worker)
-{
-	return !worker->lock.needed && !worker->chores;
+	else
+		lock_release_by_bias(&worker->lock);
 }
 
 void worker_run_tasks(struct worker *worker);

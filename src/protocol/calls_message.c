@@ -312,9 +312,15 @@ static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,
 				   .ignore = ignore,
 				   .iov = &(struct iovec){ buf, len } };
 
-	if (likely(context->endpoint.enabled && worker_is_open(context->endpoint.worker) &&
-		   receive_express(context, &request, true)))
-		return 0;
+	/* Queueing a receive adds no work for worker_leave(), so the bare lock will do. */
+	if (likely(context->endpoint.enabled &&
+		   lock_take_by_bias(&context->endpoint.worker->lock))) {
+		bool done = receive_express(context, &request, true);
+
+		lock_release_by_bias(&context->endpoint.worker->lock);
+		if (likely(done))
+			return 0;
+	}
 	return tagged_recv_slowly(ep, buf, len, desc, source, tag, ignore, user_context);
 }
 

@@ -4,8 +4,6 @@
  */
 #include "protocol/exit.h"
 
-#include <sys/stat.h>
-
 #include "protocol/channel.h"
 #include "protocol/rendezvous.h"
 #include "protocol/request.h"
@@ -117,21 +115,11 @@ static void deliver(struct port *port)
 	}
 }
 
-/* The folder's links are its own two and one for each thread. */
-static bool has_one_thread(void)
-{
-	struct stat status;
-
-	return !stat("/proc/self/task", &status) && status.st_nlink == 3;
-}
-
-/* A worker without a lock may be in use by a thread that is still running. */
+/* Fails at once if exit() was called from inside the worker, by a signal handler or a callback. */
 static bool try_to_enter(struct worker *worker)
 {
 	struct timespec deadline;
 
-	if (!worker->lock.needed)
-		return pthread_equal(worker->server, pthread_self()) || has_one_thread();
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline.tv_sec++;
 	return lock_take_by(&worker->lock, &deadline);

@@ -101,8 +101,6 @@ int shared_receiver_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr,
 		fi_close(&endpoint->handle.fid.fid);
 		return error;
 	}
-	if (domain->shared)
-		worker_require_lock(endpoint->worker);
 	*result = &endpoint->handle.fid;
 	return 0;
 }

@@ -34,7 +34,7 @@ static void note_lowest(struct counter *counter)
 	const struct trigger *lowest =
 		earlier(first_trigger(counter, false), first_trigger(counter, true));
 
-	counter->trigger_at = lowest ? lowest->threshold : UINT64_MAX;
+	counter_set_trigger_at(counter, lowest ? lowest->threshold : UINT64_MAX);
 	/* Without triggers the counter may be closed. */
 	if (!lowest)
 		list_remove(&counter->due_entry);
