@@ -211,7 +211,7 @@ static void count_interruption(int number)
 	interruptions++;
 }
 
-TEST(signals_change_nothing, RELIABLE)
+TEST(signals_harm_no_transfer, RELIABLE)
 {
 	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1 };
 	struct itimerspec often = { { 0, 200000L * config.scale }, { 0, 1 } };

@@ -2,7 +2,9 @@
 #include "fixture.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
+#include <time.h>
 
 #define DELAY_MS 10
 
@@ -301,6 +303,48 @@ TEST(wait_set, ADDRESSED)
 	EQUAL(fi_close(&attr.wait_set->fid), -FI_EBUSY);
 	synchronize(&child);
 	reap(&child);
+}
+
+static void handle_signal(int number)
+{
+}
+
+/* No wait here has a timeout. The signal repeats, since one may come before the call. */
+TEST(wait_ends_at_a_handled_signal, ALL)
+{
+	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1 };
+	struct sigaction action = { .sa_handler = handle_signal, .sa_flags = SA_RESTART };
+	struct itimerspec often = { { 0, 5000000 }, { 0, 5000000 } };
+	timer_t timer;
+
+	OK(sigaction(SIGUSR1, &action, NULL));
+	OK(timer_create(CLOCK_MONOTONIC, &event, &timer));
+	for (size_t i = 0; i < COUNT(wait_objects); i++) {
+		struct node *a = PAIR(.wait = wait_objects[i], .counters = true).a;
+		struct fi_wait_attr attr = { .wait_obj = wait_objects[i] };
+		struct fi_cq_tagged_entry entry;
+		struct fid_wait *set;
+		fi_addr_t source;
+		sigset_t mask;
+		uint32_t type;
+
+		trying("wait object %d", wait_objects[i]);
+		OK(fi_wait_open(a->fabric, &attr, &set));
+		own(a, &set->fid);
+		OK(timer_settime(timer, 0, &often, NULL));
+		EQUAL(fi_cq_sread(a->rx_cq, &entry, 1, NULL, -1), -FI_EAGAIN);
+		EQUAL(fi_cq_sreadfrom(a->rx_cq, &entry, 1, &source, NULL, -1), -FI_EAGAIN);
+		EQUAL(fi_eq_sread(a->eq, &type, &entry, sizeof(entry), -1, 0), -FI_EAGAIN);
+		EQUAL(fi_wait(set, -1), -FI_EINTR);
+		if (wait_objects[i] == FI_WAIT_YIELD)
+			EQUAL(fi_cntr_wait(a->counters[SENDS], 1, 20), -FI_ETIMEDOUT);
+		else
+			EQUAL(fi_cntr_wait(a->counters[SENDS], 1, -1), -FI_EINTR);
+		OK(timer_settime(timer, 0, &(struct itimerspec){ 0 }, NULL));
+		OK(pthread_sigmask(SIG_SETMASK, NULL, &mask));
+		CHECK(!sigismember(&mask, SIGUSR1));
+	}
+	OK(timer_delete(timer));
 }
 
 TEST(wait_poll_set, ADDRESSED)

@@ -154,8 +154,12 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 
 	/* Frames that waited for this call must leave even if the threshold has been reached. */
 	waitable_progress(&counter->wait, NULL);
-	/* The manual forbids it, but programs do wait on counters opened with FI_WAIT_NONE. */
-	error = counter->wait.kind == FI_WAIT_NONE
+	/*
+	 * The manual forbids it, but programs do wait on counters opened with FI_WAIT_NONE. Those
+	 * that chose not to sleep have never seen -FI_EINTR from libfabric, and take it for a
+	 * failure.
+	 */
+	error = counter->wait.kind == FI_WAIT_NONE || counter->wait.kind == FI_WAIT_YIELD
 			? waitable_wait_anyhow(&counter->wait, wait_is_over, &wait, timeout)
 			: waitable_wait(&counter->wait, wait_is_over, &wait, timeout);
 	if (error)

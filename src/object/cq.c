@@ -316,7 +316,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_
 		read.result = cq_readfrom(fid, entries, count, sources);
 	if (read.result == -FI_EAGAIN)
 		error = waitable_wait(&read.cq->wait, finish_blocked_read, &read, timeout);
-	return error && error != -FI_ETIMEDOUT ? error : read.result;
+	return error && error != -FI_ETIMEDOUT && error != -FI_EINTR ? error : read.result;
 }
 
 static ssize_t cq_sread(struct fid_cq *fid, void *entries, size_t count, const void *condition,

@@ -231,7 +231,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t
 	struct blocked_read read = { eq_of(fid), kind, buffer, size, flags, -FI_EAGAIN };
 	int error = waitable_wait(&read.eq->wait, finish_blocked_read, &read, timeout);
 
-	return error && error != -FI_ETIMEDOUT ? error : read.result;
+	return error && error != -FI_ETIMEDOUT && error != -FI_EINTR ? error : read.result;
 }
 
 static bool eq_pending(struct waitable *wait)

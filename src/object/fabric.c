@@ -89,7 +89,7 @@ static void run_thread(void *argument)
 	while (!atomic_load(&domain->stopping)) {
 		/* When it cannot sleep, for want of descriptors, the pause keeps it from spinning.
 		 */
-		int error = waitable_wait(&domain->all, thread_unwanted, domain, -1);
+		int error = waitable_wait_anyhow(&domain->all, thread_unwanted, domain, -1);
 
 		while ((atomic_exchange(&domain->attended, false) || error) &&
 		       !atomic_load(&domain->stopping)) {

@@ -105,7 +105,7 @@ static int mr_close(struct fid *fid)
 	/* The initiator may know that a transfer is over before the link here does. */
 	enabled = set_enabled(mr, false);
 	if (!unpinned(mr) &&
-	    waitable_wait(&domain->all, unpinned, mr, (int)min_size(linger, INT32_MAX))) {
+	    waitable_wait_anyhow(&domain->all, unpinned, mr, (int)min_size(linger, INT32_MAX))) {
 		set_enabled(mr, enabled);
 		return refuse(domain->provider, FI_LOG_MR, -FI_EBUSY,
 			      "a peer's transfer still uses the region with key %#" PRIx64 "\n",

@@ -7,6 +7,7 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -16,6 +17,17 @@
 /* After this long the peer is probably not running, and may need our core to do so. */
 #define SPIN_WITHOUT_YIELDING (2 * MICROSECOND)
 #define PASSES_BEFORE_ARMING 4
+#define SIGNAL_CHECK_INTERVAL MILLISECOND
+
+/*
+ * Only ppoll() can tell that a signal handler has run. So a wait that goes on blocks signals, and
+ * lets them in only there. A short wait saves itself the system calls.
+ */
+struct signal_gate {
+	uint64_t check_at; /* NEVER if signals do not end the wait */
+	bool blocked;
+	sigset_t caller_mask;
+};
 
 static int add_to_epoll(struct waitable *waitable, int fd)
 {
@@ -267,12 +279,38 @@ void waitable_wake(struct waitable *waitable)
 		eventfd_write(waitable->event_fd, 1);
 }
 
-/* Returns 1 if `ready` came true before the sleep, 0 after one, or an error. */
-static int sleep_once(struct waitable *waitable, bool (*ready)(void *), void *argument,
-		      uint64_t duration)
+/* Sleeps until the descriptor, which may be -1, is readable. Returns 0 or -FI_EINTR. */
+static int poll_with_signals(const struct signal_gate *gate, int fd, uint64_t duration)
 {
 	struct timespec limit = { (time_t)(duration / SECOND), (long)(duration % SECOND) };
-	struct pollfd watched = { .fd = waitable->epoll_fd, .events = POLLIN };
+	struct pollfd watched = { .fd = fd, .events = POLLIN };
+
+	if (ppoll(&watched, 1, &limit, gate->blocked ? &gate->caller_mask : NULL) < 0 &&
+	    errno == EINTR && gate->check_at != NEVER)
+		return -FI_EINTR;
+	return 0;
+}
+
+static int check_signals(struct signal_gate *gate, uint64_t now)
+{
+	/* A fault that is blocked kills the process, without the program's handler. */
+	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
+	sigset_t mask;
+
+	gate->check_at = now + SIGNAL_CHECK_INTERVAL;
+	if (gate->blocked)
+		return poll_with_signals(gate, -1, 0);
+	sigfillset(&mask);
+	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+		sigdelset(&mask, faults[i]);
+	gate->blocked = !pthread_sigmask(SIG_BLOCK, &mask, &gate->caller_mask);
+	return 0;
+}
+
+/* Returns 1 if `ready` came true before the sleep, 0 after one, or an error. */
+static int sleep_once(struct waitable *waitable, bool (*ready)(void *), void *argument,
+		      const struct signal_gate *gate, uint64_t duration)
+{
 	int result;
 
 	lock_take(&waitable->lock);
@@ -281,7 +319,7 @@ static int sleep_once(struct waitable *waitable, bool (*ready)(void *), void *ar
 	if (!result)
 		result = ready(argument);
 	if (!result)
-		ppoll(&watched, 1, &limit, NULL);
+		result = poll_with_signals(gate, waitable->epoll_fd, duration);
 	lock_take(&waitable->lock);
 	change_sleepers(waitable, -1);
 	if (!atomic_load(&waitable->sleepers))
@@ -299,33 +337,47 @@ static int check_can_wait(const struct waitable *waitable)
 		      "with FI_WAIT_UNSPEC\n");
 }
 
-int waitable_wait_anyhow(struct waitable *waitable, bool (*ready)(void *argument), void *argument,
-			 int timeout)
+static int wait_until(struct waitable *waitable, bool (*ready)(void *), void *argument, int timeout,
+		      bool interruptible)
 {
 	uint64_t now = clock_now();
 	uint64_t deadline = timeout < 0 ? NEVER : now + (uint64_t)timeout * MILLISECOND;
 	uint64_t busy_at = now;
+	struct signal_gate gate;
 	int result = 0;
 
-	while (!result) {
-		int work;
+	gate.check_at = interruptible ? now + SIGNAL_CHECK_INTERVAL : NEVER;
+	gate.blocked = false;
+	while (!result && !ready(argument)) {
+		int work = waitable_progress(waitable, NULL);
 
-		if (ready(argument))
-			return 0;
-		work = waitable_progress(waitable, NULL);
 		if (work && ready(argument))
-			return 0;
+			break;
 		now = clock_now();
 		if (now >= deadline)
-			return -FI_ETIMEDOUT;
+			result = -FI_ETIMEDOUT;
+		else if (now >= gate.check_at)
+			result = check_signals(&gate, now);
+		if (result)
+			break;
 		if (work)
 			busy_at = now;
 		else if (waitable->can_sleep && now - busy_at >= waitable->fabric->settings.spin)
-			result = sleep_once(waitable, ready, argument, deadline - now);
+			result = sleep_once(waitable, ready, argument, &gate, deadline - now);
 		else if (now - busy_at >= SPIN_WITHOUT_YIELDING)
 			sched_yield();
 	}
+	if (gate.blocked)
+		pthread_sigmask(SIG_SETMASK, &gate.caller_mask, NULL);
+	if (result == -FI_EINTR && ready(argument))
+		return 0;
 	return result < 0 ? result : 0;
+}
+
+int waitable_wait_anyhow(struct waitable *waitable, bool (*ready)(void *argument), void *argument,
+			 int timeout)
+{
+	return wait_until(waitable, ready, argument, timeout, false);
 }
 
 int waitable_wait(struct waitable *waitable, bool (*ready)(void *argument), void *argument,
@@ -333,7 +385,7 @@ int waitable_wait(struct waitable *waitable, bool (*ready)(void *argument), void
 {
 	int error = check_can_wait(waitable);
 
-	return error ? error : waitable_wait_anyhow(waitable, ready, argument, timeout);
+	return error ? error : wait_until(waitable, ready, argument, timeout, true);
 }
 
 int waitable_arm(struct waitable *waitable)

@@ -80,12 +80,16 @@ static inline void waitable_notify(struct waitable *waitable)
 
 /*
  * Makes progress until `ready` is true, spinning briefly and then sleeping. The timeout is in
- * milliseconds, and negative for none. Returns 0, -FI_ETIMEDOUT or another error.
+ * milliseconds, and negative for none. Returns 0, -FI_ETIMEDOUT, -FI_EINTR if a signal handler has
+ * run, or another error.
  */
 int waitable_wait(struct waitable *waitable, bool (*ready)(void *argument), void *argument,
 		  int timeout);
 
-/* The same, but FI_WAIT_NONE is no error: it spins and yields. Not for a member of a wait set. */
+/*
+ * The same, but signals do not end it, and FI_WAIT_NONE is no error: it spins and yields. Not for a
+ * member of a wait set.
+ */
 int waitable_wait_anyhow(struct waitable *waitable, bool (*ready)(void *argument), void *argument,
 			 int timeout);
 
