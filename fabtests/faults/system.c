@@ -272,7 +272,7 @@ size_t heap_in_use(void)
 	struct mallinfo2 usage = mallinfo2();
 
 	return sanitized() ? __sanitizer_get_current_allocated_bytes()
-			   : usage.uordblks + usage.hblkhd;
+			   : (size_t)usage.uordblks + (size_t)usage.hblkhd;
 }
 
 size_t status_bytes(const char *field)

@@ -23,7 +23,7 @@ static pthread_barrier_t start_line;
 static size_t allocated(void)
 {
 	return __sanitizer_get_current_allocated_bytes ? __sanitizer_get_current_allocated_bytes()
-						       : mallinfo2().uordblks;
+						       : (size_t)mallinfo2().uordblks;
 }
 
 static void turn_away(struct request_handle *handle)

@@ -2,7 +2,20 @@
 #ifndef WEFT_INET_SOCKET_H
 #define WEFT_INET_SOCKET_H
 
+#include <netinet/udp.h>
+
 #include "inet/address.h"
+
+/* From Linux 4.18, 4.20 and 5.0, which the headers may predate. An older kernel refuses them. */
+#ifndef UDP_SEGMENT
+#define UDP_SEGMENT 103
+#endif
+#ifndef IPV6_MULTICAST_ALL
+#define IPV6_MULTICAST_ALL 29
+#endif
+#ifndef UDP_GRO
+#define UDP_GRO 104
+#endif
 
 /* Returns the descriptor, or a negative error that has not been logged. */
 int inet_socket(int family, int type);

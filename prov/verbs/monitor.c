@@ -22,6 +22,18 @@
 #include "base/descriptor.h"
 #include "base/thread.h"
 
+/* From Linux 5.11 and 5.7, which the headers may predate. */
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1
+#endif
+#ifndef UFFDIO_WRITEPROTECT
+struct uffdio_writeprotect {
+	struct uffdio_range range;
+	uint64_t mode;
+};
+#define UFFDIO_WRITEPROTECT _IOWR(UFFDIO, 0x06, struct uffdio_writeprotect)
+#endif
+
 #define HISTORY 1024
 #define FEATURES                                                                                   \
 	(UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP |         \

@@ -107,7 +107,9 @@ static const void *displace(const void *pointer, size_t bytes)
 		peek(walk, &value_, address, sizeof(type));                                        \
 		value_;                                                                            \
 	})
-#define PEEK(object, member) PEEK_AS(__typeof__((void)0, (object)->member), FIELD(object, member))
+/* A cast drops the qualifiers of a type. In gcc 8, the comma operator does not. */
+#define UNQUALIFIED(value) __typeof__((__typeof__(value))(value))
+#define PEEK(object, member) PEEK_AS(UNQUALIFIED((object)->member), FIELD(object, member))
 /* A flag's byte may be anything too. */
 #define PEEK_FLAG(object, member) (PEEK_AS(uint8_t, FIELD(object, member)) != 0)
 /* NOLINTEND(bugprone-macro-parentheses) */
