@@ -121,9 +121,7 @@ static void load_machine(void)
 	if (hwloc_topology_load(machine)) {
 		hwloc_topology_destroy(machine);
 		machine = NULL;
-		return;
 	}
-	hwloc_topology_refresh(machine);
 }
 
 __attribute__((destructor)) static void free_machine(void)
