@@ -97,11 +97,20 @@ struct segment {
 #define SLOT_SIZE ((size_t)16 * 1024)
 #define SLOT_COUNT 64
 
+/* The largest page size of the kernels that Weft runs on: arm64 has 4, 16 and 64 KiB. */
+#define LARGEST_PAGE ((size_t)64 * 1024)
+
+/* Peers map the pool read-only, so it starts a page. The padding is never touched. */
 struct home {
-	_Atomic uint64_t summary; /* a bit for each word of the doorbell */
-	_Atomic uint64_t doorbell[DOORBELL_WORDS];
-	_Alignas(2 * CACHE_LINE) _Atomic uint32_t asleep;
-	_Alignas(4096) char pool[SLOT_COUNT * SLOT_SIZE];
+	union {
+		struct {
+			_Atomic uint64_t summary; /* a bit for each word of the doorbell */
+			_Atomic uint64_t doorbell[DOORBELL_WORDS];
+			_Alignas(2 * CACHE_LINE) _Atomic uint32_t asleep;
+		};
+		char padding[LARGEST_PAGE];
+	};
+	char pool[SLOT_COUNT * SLOT_SIZE];
 };
 
 /* Stands in each side's private memory. The peer reads it at the end of every single copy. */
