@@ -19,13 +19,18 @@ AC_PROG_LN_S
 m4_ifndef([PKG_PROG_PKG_CONFIG], [m4_fatal([pkg.m4 is missing; install pkg-config])])
 PKG_PROG_PKG_CONFIG
 
+dnl The tests measure the heap. Before glibc 2.33 only the form with narrower fields exists.
+AC_CHECK_FUNC([mallinfo2], [], [CPPFLAGS="$CPPFLAGS -Dmallinfo2=mallinfo"])
+AC_SEARCH_LIBS([timer_create], [rt])
+
 WEFT_COMPILER_OPTIONS
 WEFT_RELOCATION
 
 dnl WEFT_DEPENDENCY(NAME, pkg-config module, Debian package)
-WEFT_DEPENDENCY([ibverbs], [libibverbs], [libibverbs-dev])
+dnl libibverbs 1.13 came with rdma-core 35, and added ibv_is_fork_initialized.
+WEFT_DEPENDENCY([ibverbs], [libibverbs >= 1.13], [libibverbs-dev, rdma-core 35 or later])
 WEFT_DEPENDENCY([rdmacm], [librdmacm], [librdmacm-dev])
-WEFT_DEPENDENCY([hwloc], [hwloc], [libhwloc-dev])
+WEFT_DEPENDENCY([hwloc], [hwloc >= 2.1], [libhwloc-dev])
 WEFT_DEPENDENCY([numa], [numa], [libnuma-dev])
 WEFT_DEPENDENCY([uv], [libuv], [libuv1-dev])
 WEFT_DEPENDENCY([cmocka], [cmocka], [libcmocka-dev])

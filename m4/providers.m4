@@ -54,7 +54,7 @@ cat <<END
 $PACKAGE_STRING will be installed in $prefix
   built in: ${weft_builtin:- none}
   plug-ins: ${PLUGIN_PROVIDERS:- none}$weft_off
-  for tools: libuv $(weft_say $weft_have_uv "(libuv1-dev)"), hwloc $(weft_say $weft_have_hwloc "(libhwloc-dev)")
+  for tools: libuv $(weft_say $weft_have_uv "(libuv1-dev)"), hwloc $(weft_say $weft_have_hwloc "(libhwloc-dev, 2.1 or later)")
   for tests: cmocka $(weft_say $weft_have_cmocka "(libcmocka-dev)")
   options:   assertions $enable_debug, static library $enable_static, run paths $enable_rpath
 END
