@@ -294,6 +294,12 @@ void session_close(struct channel *channel)
 	free(session);
 }
 
+/* A link that is being parked refuses the goodbye, and is then drained without having sent it. */
+static bool goodbye_has_arrived(struct channel *channel)
+{
+	return list_empty(&channel->state.controls) && channel->ops->drained(channel);
+}
+
 void link_channel_interrupted(struct channel *channel, int error)
 {
 	const struct channel_state *state = &channel->state;
@@ -303,7 +309,7 @@ void link_channel_interrupted(struct channel *channel, int error)
 	if (state->phase == PHASE_DOWN)
 		return;
 	/* An orderly end is the only sign of a death that a side gets if it cannot call back. */
-	if (!session || (state->parting && (!state->retiring || channel->ops->drained(channel))) ||
+	if (!session || (state->parting && (!state->retiring || goodbye_has_arrived(channel))) ||
 	    (state->outbound && !state->greeted) ||
 	    (error == -FI_ESHUTDOWN && !can_connect(session))) {
 		link_channel_down(channel, orderly ? -FI_ECONNRESET : error);
