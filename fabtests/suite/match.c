@@ -188,6 +188,38 @@ TEST(directed_receive_ignored_unless_asked_for, RDM)
 	DELIVERED(SEND(p.a, .len = 8), receive);
 }
 
+/*
+ * MPICH probes any source and then receives from any source, and expects the same message. That
+ * goes wrong far more often if a peek sees messages that the last poll did not.
+ */
+TEST(peek_makes_progress_only_if_nothing_else_does, RELIABLE)
+{
+	struct fi_cq_err_entry error = { 0 };
+	struct operation *send, *peek;
+	struct pair p;
+
+	set_number("FI_UDP_PROGRESS_THREAD", 0);
+	set_number("FI_OPX_PROGRESS_THREAD", 0);
+	p = PAIR(.caps = FI_TAGGED, .progress = FI_PROGRESS_MANUAL);
+	EXCHANGE(p.a, p.b, .len = 8);
+	p.b->paused = true;
+	send = SEND(p.a, .len = 8, .tag = 1);
+	idle(10);
+	peek = RECV(p.b, .tag = 1, .flags = FI_PEEK);
+	EQUAL(fi_cq_readerr(p.b->rx_cq, &error, 0), 1);
+	/* fi_cq_readerr makes no progress, so the peeks alone must bring the message in. */
+	do {
+		file_completion(p.b, &error, FI_ADDR_NOTAVAIL);
+		FAILS(peek, FI_ENOMSG);
+		idle(1);
+		peek = RECV(p.b, .tag = 1, .flags = FI_PEEK);
+		error = (struct fi_cq_err_entry){ 0 };
+	} while (fi_cq_readerr(p.b->rx_cq, &error, 0) == 1);
+	p.b->paused = false;
+	DONE(peek);
+	DELIVERED(send, RECV(p.b, .len = 8, .tag = 1));
+}
+
 TEST(peek, RELIABLE)
 {
 	struct pair p = PAIR(.caps = FI_TAGGED);

@@ -360,6 +360,17 @@ int request_start(struct context *context, const struct request *request)
 					: start_transmit(context, request);
 }
 
+/*
+ * A peek makes a pass only for a program that has made none since its last peek. MPICH probes any
+ * source and then receives from any source, and extra passes make the two find different messages.
+ */
+static void progress_for_peek(struct worker *worker)
+{
+	if (worker->passes == worker->passes_at_peek)
+		worker_progress(worker);
+	worker->passes_at_peek = worker->passes;
+}
+
 ssize_t request_submit(struct context *context, struct request *request)
 {
 	struct worker *worker;
@@ -377,7 +388,7 @@ ssize_t request_submit(struct context *context, struct request *request)
 	worker = context->endpoint.worker;
 	worker_enter(worker);
 	if (unlikely(request->flags & FI_PEEK))
-		worker_progress(worker);
+		progress_for_peek(worker);
 	error = request_start(context, request);
 	if (unlikely(error == -FI_EAGAIN || context->wants_pass)) {
 		worker->own_passes += !error;
