@@ -197,21 +197,21 @@ static void inject_and_stay(struct task *task)
 	struct node *node = task->pair.a;
 
 	adopt(node);
-	DONE(SEND(node, .len = 8, .seed = 1));
-	idle(10);
+	SEND(node, .len = 8, .seed = 1, .form = INJECT);
+	idle(50);
 	SEND(node, .len = 8, .seed = 2, .form = INJECT);
 	task->finished = true;
 	pause();
 }
 
-/* With no eager size an inject waits at its sender, so only the exit can deliver it. */
+/* The first inject uses up the receiver's budget, so the second waits at its sender until exit. */
 TEST(thread_exits_while_another_has_sent, RDM)
 {
 	struct process other;
 	struct node *node;
 	char token = 0;
 
-	set_number("FI_WEFT_EAGER_SIZE", 0);
+	set_number("FI_WEFT_UNEXPECTED_SIZE", 0);
 	if (in_child(&other)) {
 		static struct task task = { .run = inject_and_stay };
 
@@ -224,8 +224,8 @@ TEST(thread_exits_while_another_has_sent, RDM)
 		exit(EXIT_SUCCESS);
 	}
 	node = TOWARD(&other, 0);
-	BROUGHT(RECV(node, .len = 8), 8, 1);
 	hear(&other, &token, 1);
+	BROUGHT(RECV(node, .len = 8), 8, 1);
 	BROUGHT(RECV(node, .len = 8), 8, 2);
 	reap(&other);
 }
