@@ -88,6 +88,40 @@ static void a_longer_outage_ends_with_errors_on_both_sides(void **state)
 	}
 }
 
+static void a_close_that_cannot_deliver_waits_and_then_says_so(void **state)
+{
+	for (int bounded = 0; bounded < 2; bounded++) {
+		uint64_t start;
+
+		begin_outage(0);
+		start = sim.now;
+		if (bounded)
+			cluster.hosts[0].settings->delivery_linger = 10 * SECOND;
+		host_close(0);
+		assert_in_range((sim.now - start) / SECOND, bounded ? 10 : 120, bounded ? 11 : 150);
+		assert_int_equal(cluster.hosts[0].inject_errors, 1);
+	}
+}
+
+static void a_first_connection_rides_out_an_outage_too(void **state)
+{
+	struct job *lucky, *late;
+
+	restart_with_sessions(1, NULL, NULL);
+	sim.unreachable = 2;
+	lucky = job_send(0, 1, 0, 8, 0);
+	wait_seconds(120);
+	sim.unreachable = 0;
+	wait_seconds(1);
+	assert_ended(lucky, 0);
+
+	restart_with_sessions(1, NULL, NULL);
+	sim.unreachable = 2;
+	late = job_send(0, 1, 0, 8, 0);
+	wait_seconds(PAST_ALL_PATIENCE);
+	assert_ended(late, FI_ETIMEDOUT);
+}
+
 /* Host 1 gives the session up, while host 0 computes and still has it. */
 static void sleep_through_outage(int opener)
 {
@@ -322,6 +356,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(an_outage_of_two_minutes_is_ridden_out),
 		TEST(a_longer_outage_ends_with_errors_on_both_sides),
+		TEST(a_close_that_cannot_deliver_waits_and_then_says_so),
+		TEST(a_first_connection_rides_out_an_outage_too),
 		TEST(a_sender_that_was_given_up_learns_of_its_loss_unasked),
 		TEST(a_loss_is_reported_though_the_next_session_has_begun),
 		TEST(a_restarted_peer_hears_of_no_loss),

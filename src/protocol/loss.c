@@ -75,6 +75,14 @@ void loss_note(struct channel *channel)
 		tell_sender(peer, state->error);
 }
 
+void loss_note_close(struct channel *channel)
+{
+	const struct channel_state *state = &channel->state;
+
+	if (state->phase != PHASE_DOWN && state->traffic.sent && !channel_has_delivered(channel))
+		tell_sender(state->peer, -FI_ETIMEDOUT);
+}
+
 bool loss_could_be_overtaken(struct channel *current, const struct channel *next)
 {
 	return current->state.incarnation == next->state.incarnation &&

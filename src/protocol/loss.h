@@ -15,6 +15,9 @@
 /* For a channel that is about to close, while it still has its link and its operations. */
 void loss_note(struct channel *channel);
 
+/* For one that its endpoint is about to close, having waited for as long as it may. */
+void loss_note_close(struct channel *channel);
+
 /* Whether requests on `next` could reach the peer after some on `current` have been lost. */
 bool loss_could_be_overtaken(struct channel *current, const struct channel *next);
 

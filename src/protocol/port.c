@@ -11,6 +11,7 @@
 #include "protocol/exit.h"
 #include "protocol/handshake.h"
 #include "protocol/identity.h"
+#include "protocol/loss.h"
 #include "protocol/parking.h"
 #include "protocol/rendezvous.h"
 
@@ -278,6 +279,7 @@ void port_disconnect(struct port *port)
 		struct channel *channel =
 			list_first(&port->channels, struct channel, state.port_entry);
 
+		loss_note_close(channel);
 		silence_delivered(channel);
 		if (channel->state.greeted)
 			handshake_say_goodbye(channel, GOODBYE_CLOSED, NULL, 0);
