@@ -5,25 +5,15 @@
  */
 #include "../unit/simulated_host.h"
 #include "fuzz.h"
+#include "object/offer.h"
+#include "script.h"
 
 #define REGION_SIZE ((size_t)80 * 1024)
 #define STEP_LIMIT 200
 
-struct script {
-	const uint8_t *next;
-	size_t left;
-	uint64_t ids[4]; /* those that the endpoint named last, which a fuzzer would be slow to
-			    guess */
-	struct job *receive;
-};
-
-static uint8_t take_byte(struct script *script)
-{
-	if (!script->left)
-		return 0;
-	script->left--;
-	return *script->next++;
-}
+/* Those that the endpoint named last, which a fuzzer would be slow to guess. */
+static uint64_t ids[4];
+static struct job *last_receive;
 
 static size_t take_size(struct script *script)
 {
@@ -42,7 +32,7 @@ static uint64_t take_word(struct script *script)
 	if (form < 192)
 		return take_size(script);
 	if (form < 224)
-		return script->ids[form % ARRAY_SIZE(script->ids)];
+		return ids[form % ARRAY_SIZE(ids)];
 	for (int i = 0; i <= form % 8; i++)
 		word = word << 8 | take_byte(script);
 	return form & 8 ? ~word : word;
@@ -68,15 +58,13 @@ static void write_frame(struct script *script)
 
 static void write_bytes(struct script *script)
 {
-	size_t size = take_byte(script);
+	size_t size;
+	const uint8_t *bytes = take_bytes(script, &size);
 
-	size = min_size(size, script->left);
-	sim_raw_write(script->next, size);
-	script->next += size;
-	script->left -= size;
+	sim_raw_write(bytes, size);
 }
 
-static void read_frames(struct script *script)
+static void read_frames(void)
 {
 	struct wire_offer offer = { 0 };
 	uint64_t words[3];
@@ -85,26 +73,47 @@ static void read_frames(struct script *script)
 		enum opcode opcode = frame_opcode(words[0]);
 
 		if (opcode == OP_OFFER)
-			script->ids[0] = le64toh(offer.id);
+			ids[0] = le64toh(offer.id);
 		else if (opcode == OP_CLEAR)
-			script->ids[1] = words[2];
+			ids[1] = words[2];
 		else if (opcode == OP_READ || opcode == OP_ATOMIC)
-			script->ids[2 + (opcode == OP_ATOMIC)] = words[1] >> ACCESS_ID_SHIFT;
+			ids[2 + (opcode == OP_ATOMIC)] = words[1] >> ACCESS_ID_SHIFT;
 	}
 }
 
-static void receive(struct script *script, uint8_t choice, size_t size)
+static void receive(uint8_t choice, size_t size)
 {
 	static const uint64_t flags[] = { 0, FI_MULTI_RECV, FI_PEEK | FI_CLAIM,
 					  FI_PEEK | FI_DISCARD };
-	struct job *last = script->receive;
+	struct job *last = last_receive;
 
 	if (last && last->flags == (FI_RECV | FI_PEEK | FI_CLAIM) && last->done &&
 	    !last->result.err)
 		job_take_claimed(last, choice & 4 ? FI_DISCARD : 0);
 	else
-		script->receive = job_receive(0, choice & 4 ? RAW_PEER : FI_ADDR_UNSPEC, 0,
-					      choice & 8 ? 0 : UINT64_MAX, size, flags[choice % 4]);
+		last_receive = job_receive(0, choice & 4 ? RAW_PEER : FI_ADDR_UNSPEC, 0,
+					   choice & 8 ? 0 : UINT64_MAX, size, flags[choice % 4]);
+}
+
+/* Cancels one of the operations that are open. All but a receive must end at once. */
+static void cancel(size_t skipped)
+{
+	list_for_each(&cluster.jobs, struct job, job, entry) {
+		if (job->done || skipped--)
+			continue;
+		require(!fi_cancel(&cluster.hosts[0].ep->fid, job));
+		host_poll(0);
+		require(job->done || (job->flags & FI_RECV));
+		return;
+	}
+}
+
+/* The close waits for the raw peer, and sends it the injects that it has held back. */
+static void restart(void)
+{
+	host_close(0);
+	host_open(0);
+	last_receive = NULL;
 }
 
 static void call(struct script *script)
@@ -127,8 +136,17 @@ static void call(struct script *script)
 		job_xor(0, RAW_PEER, REGION_KEY, 0, min_size(size, ATOMIC_LIMIT),
 			choice & 1 ? FI_READ : 0);
 		break;
+	case 6:
+		if (choice % 16 == 15)
+			restart();
+		else
+			job_inject(0, RAW_PEER, 1, min_size(size, OFFER_INJECT_SIZE));
+		break;
+	case 7:
+		cancel(choice % 4);
+		break;
 	default:
-		receive(script, choice, size);
+		receive(choice, size);
 	}
 }
 
@@ -158,6 +176,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct script script = { .next = data, .left = size };
 	uint8_t seed = take_byte(&script);
 
+	memset(ids, 0, sizeof(ids));
+	last_receive = NULL;
 	cluster_start(seed, REGION_SIZE);
 	if (seed)
 		sim_choose_weather();
@@ -180,7 +200,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			cluster_step();
 		else
 			cluster_settle();
-		read_frames(&script);
+		read_frames();
 	}
 	cluster_settle();
 	check_aftermath();

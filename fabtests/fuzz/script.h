@@ -1,0 +1,31 @@
+/* An input as a list of choices. Once it has run out, every choice is 0. */
+#ifndef WEFT_FUZZ_SCRIPT_H
+#define WEFT_FUZZ_SCRIPT_H
+
+#include "base/compiler.h"
+
+struct script {
+	const uint8_t *next;
+	size_t left;
+};
+
+static inline uint8_t take_byte(struct script *script)
+{
+	if (!script->left)
+		return 0;
+	script->left--;
+	return *script->next++;
+}
+
+/* A length, and then that many bytes, or as many as are left. */
+static inline const uint8_t *take_bytes(struct script *script, size_t *size)
+{
+	size_t wanted = take_byte(script);
+
+	*size = min_size(wanted, script->left);
+	script->left -= *size;
+	script->next += *size;
+	return script->next - *size;
+}
+
+#endif
