@@ -1,4 +1,6 @@
 /* Sessions that lose their connections, over the simulated link. */
+#include "protocol/context.h"
+#include "protocol/exit.h"
 #include "situation.h"
 
 #define PAST_ALL_PATIENCE 200 /* seconds */
@@ -319,6 +321,60 @@ static void a_wrong_token_does_not_even_cut_a_connection(void **state)
 	assert_int_equal(sim.frames[OP_HELLO], 2);
 }
 
+/* Host 0 exits with the raw end's frame half read, and with a send that has yet to arrive. */
+static void exit_in_mid_frame(void)
+{
+	cluster_settle();
+	job_send(0, RAW_PEER, 0, 8, 0);
+	exit_stop_using_memory(context_of(cluster.hosts[0].ep)->port);
+}
+
+static void raw_begin_frame(uint64_t control, uint64_t tag, uint64_t data, size_t length)
+{
+	uint64_t words[] = { htole64(frame_with_length(control, length)), htole64(tag),
+			     htole64(data) };
+
+	sim_raw_write(words, sizeof(words));
+}
+
+static void an_exit_in_mid_hello_keeps_the_session(void **state)
+{
+	struct {
+		struct wire_hello hello;
+		uint32_t name;
+	} payload = { { .name_size = htole16(sizeof(uint32_t)),
+			.endpoint_type = htole16(FI_EP_RDM) },
+		      SIM_RAW_ADDRESS };
+	const size_t size = sizeof(payload.hello) + sizeof(payload.name);
+
+	job_send(0, RAW_PEER, 0, 8, 0);
+	cluster_settle();
+	raw_begin_frame(OP_HELLO, WIRE_MAGIC, WIRE_VERSION, size);
+	exit_in_mid_frame();
+	sim_raw_write(&payload, size);
+	cluster_settle();
+	assert_false(sim_raw_dropped());
+}
+
+static void an_exit_in_mid_message_drops_it_and_still_takes_answers(void **state)
+{
+	struct job *receive = job_receive(0, FI_ADDR_UNSPEC, ANY_TAG, 8, 0);
+
+	memset(receive->buffer, 0, 8);
+	sim_raw_connect(1);
+	raw_greet(FI_EP_RDM, SIM_RAW_ADDRESS);
+	raw_begin_frame(OP_MESSAGE | QUEUE_TAGGED << FRAME_QUEUE_SHIFT, 0, 0, 8);
+	exit_in_mid_frame();
+	sim_raw_write("too late", 8);
+	raw_begin_frame(OP_GOODBYE, WIRE_MAGIC, GOODBYE_CLOSED, 1);
+	cluster_settle();
+	assert_false(sim_raw_dropped());
+	sim_raw_write("", 1);
+	cluster_settle();
+	assert_true(sim_raw_dropped());
+	assert_int_equal(receive->buffer[0], 0);
+}
+
 static void reads_wait_for_room_in_the_reply_window(void **state)
 {
 	const size_t most = REPLY_WINDOW / READ_COPY_LIMIT;
@@ -367,6 +423,8 @@ int main(void)
 		TEST(an_acceptor_remembers_a_session_that_it_ended_unheard),
 		TEST(only_the_right_token_resumes_a_session),
 		TEST(a_wrong_token_does_not_even_cut_a_connection),
+		TEST(an_exit_in_mid_hello_keeps_the_session),
+		TEST(an_exit_in_mid_message_drops_it_and_still_takes_answers),
 		TEST(reads_wait_for_room_in_the_reply_window),
 		TEST(a_peer_that_ignores_the_reply_window_is_dropped),
 	};

@@ -74,7 +74,10 @@ static void leave_channel(struct channel *channel)
 {
 	struct channel_state *state = &channel->state;
 
-	state->sink.count = 0;
+	/* The rest of a payload is dropped, but a frame that is being collected may be needed. */
+	if (state->sink_op)
+		state->sink.count = 0;
+	state->sink_op = NULL;
 	list_for_each(&state->ops, struct op, op, channel_entry)
 		op->cancelled |= !(op->flags & REQUEST_SILENT);
 	if (!state->resumes && !is_awaited(channel))
@@ -84,7 +87,7 @@ static void leave_channel(struct channel *channel)
 	rendezvous_unload_injects(channel);
 }
 
-static void stop_using_memory(struct port *port)
+void exit_stop_using_memory(struct port *port)
 {
 	port->exiting = port->stopping = true;
 	list_for_each(&port->directory.peers, struct peer, peer, entry) {
@@ -106,7 +109,7 @@ static void deliver(struct port *port)
 
 	list_for_each(&process.ports, struct port, other, process_entry) {
 		if (other->worker == worker && !other->exiting)
-			stop_using_memory(other);
+			exit_stop_using_memory(other);
 	}
 	worker_run_tasks(worker);
 	while (owes_delivery(port) && clock_now() < deadline) {

@@ -12,4 +12,7 @@
 void exit_enlist(struct port *port);
 void exit_delist(struct port *port);
 
+/* The first step of that wait: from here on the port leaves the program's memory alone. */
+void exit_stop_using_memory(struct port *port);
+
 #endif
