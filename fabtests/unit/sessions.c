@@ -1,6 +1,7 @@
 /* Sessions that lose their connections, over the simulated link. */
 #include "protocol/context.h"
 #include "protocol/exit.h"
+#include "protocol/transmit.h"
 #include "situation.h"
 
 #define PAST_ALL_PATIENCE 200 /* seconds */
@@ -321,6 +322,34 @@ static void a_wrong_token_does_not_even_cut_a_connection(void **state)
 	assert_int_equal(sim.frames[OP_HELLO], 2);
 }
 
+/* Host 1 retires its connection, and says goodbye before it has seen host 0 park that. */
+static void a_retired_channel_ends_on_both_sides_though_it_is_parked(void **state)
+{
+	struct job *send;
+
+	restart_with_sessions(1, NULL, NULL);
+	sim.weather.instant = true;
+	sim.weather.padding = 0;
+	job_send(0, 1, 0, 8, 0);
+	send = job_send(1, 0, 1, 0, FI_MATCH_COMPLETE);
+	cluster_settle();
+	assert_int_equal(sim.channels, 4);
+	cluster.hosts[1].asleep = true;
+	job_receive(0, 1, 1, 0, 0, 0);
+	/* A frame behind the answer keeps host 1 from the end of the stream for one more pass. */
+	list_for_each(&context_of(cluster.hosts[0].ep)->port->channels, struct channel, channel,
+		      state.port_entry)
+		transmit_control(channel, OP_THROTTLE, 0, false, NULL, 0);
+	sim_run_short_of_descriptors(1);
+	wait_seconds(1);
+	assert_int_equal(sim.parkings, 2);
+	sim.weather.piece = 1;
+	cluster.hosts[1].asleep = false;
+	wait_seconds(1);
+	assert_ended(send, 0);
+	assert_int_equal(sim.channels, 2);
+}
+
 /* Host 0 exits with the raw end's frame half read, and with a send that has yet to arrive. */
 static void exit_in_mid_frame(void)
 {
@@ -423,6 +452,7 @@ int main(void)
 		TEST(an_acceptor_remembers_a_session_that_it_ended_unheard),
 		TEST(only_the_right_token_resumes_a_session),
 		TEST(a_wrong_token_does_not_even_cut_a_connection),
+		TEST(a_retired_channel_ends_on_both_sides_though_it_is_parked),
 		TEST(an_exit_in_mid_hello_keeps_the_session),
 		TEST(an_exit_in_mid_message_drops_it_and_still_takes_answers),
 		TEST(reads_wait_for_room_in_the_reply_window),

@@ -349,7 +349,8 @@ static void check_recovery(void)
 			job_receive(to, from, TAGS, 0, 100, 0);
 		}
 	}
-	cluster_wait(sim.weather.resumes ? 50 * MILLISECOND : 0);
+	/* The link may refuse the answers to several attempts to resume, whose pauses double. */
+	cluster_wait(sim.weather.resumes ? SECOND : 0);
 }
 
 static void check_all_done(void)
