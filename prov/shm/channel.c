@@ -105,6 +105,8 @@ static void close_channel(struct channel *base)
 {
 	struct shm_channel *channel = shm_channel(base);
 
+	if (!list_empty(&channel->exposures))
+		shm_revoke(base, NULL);
 	/* From here on, a peer's copy out of our memory does not count; see pull.c. */
 	explicit_bzero(&channel->proof, sizeof(channel->proof));
 	channel->closed = channel->failed = true;
@@ -222,6 +224,7 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 	channel->lone_copier.lone = true;
 	channel->connector = channel->announced = connector;
 	channel->pid = pid;
+	channel->base.revokes_late = true;
 	channel->proof = (struct proof){ hash_word(clock_now() ^ (uintptr_t)channel) | 1, 1 };
 
 	channel->may_not_read = !channel->pid || link->pull_size == SIZE_MAX;

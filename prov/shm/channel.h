@@ -264,8 +264,8 @@ int shm_refuse_user(struct shm_link *link, pid_t pid);
 /* Reads the start of a file as a string. Returns 0 or an error. */
 int shm_read_text(struct shm_link *link, const char *path, char *text, size_t size);
 bool shm_is_in_proc(pid_t pid);
-/* True if a thread was seen, at some moment of this call, to be outside process_vm_writev. */
-bool shm_thread_is_not_writing(struct shm_link *link, pid_t pid, pid_t thread);
+/* True if a thread was seen, at some moment of this call, to be outside that system call. */
+bool shm_thread_is_outside(struct shm_link *link, pid_t pid, pid_t thread, long call);
 
 /* link.c */
 void shm_retry_soon(struct shm_link *link);

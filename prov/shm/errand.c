@@ -3,6 +3,7 @@
  * errands (see pull.c), and writes the stretches that they name with process_vm_writev.
  */
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -13,6 +14,8 @@
 #define SEARCH_LIMIT 256
 /* A process id could not be used again so soon after its owner was seen alive. */
 #define PROOF_LIFE (200 * MICROSECOND)
+/* How long to wait for a read by a peer that /proc does not show, and that may be stopped. */
+#define UNSEEN_READ_TIME SECOND
 
 struct exposure {
 	struct list entry;
@@ -43,12 +46,45 @@ void shm_conceal(struct link *link, void *handle)
 	free(exposure);
 }
 
+/*
+ * The peer passes process_vm_readv the list in its home, and the call refuses a negative length.
+ * So after that is planted, only a call that has already begun can read, and we wait for its end
+ * as shm_stop_pulling() does.
+ */
+static void await_reader(struct shm_channel *channel)
+{
+	struct shm_link *link = shm_link(channel->base.link);
+	struct side *theirs = channel->theirs;
+	/* These loads pair with the stores in read_peer(). */
+	pid_t thread = atomic_load(&theirs->reading_thread);
+	uint64_t deadline;
+	bool visible;
+
+	if (!thread)
+		return;
+	*(volatile size_t *)&channel->their_home->sources[0].iov_len |= ~(SIZE_MAX >> 1);
+	atomic_thread_fence(memory_order_seq_cst);
+	visible = shm_is_in_proc(channel->pid);
+	deadline = clock_now() + UNSEEN_READ_TIME;
+	while (atomic_load(&theirs->reading_thread) == thread && !shm_peer_is_gone(channel) &&
+	       (visible ? !shm_thread_is_outside(link, channel->pid, thread, SYS_process_vm_readv)
+			: clock_now() < deadline))
+		poll(NULL, 0, 1);
+}
+
 /* The channel's other exposures lose their key too, and their data goes as frames. */
 bool shm_revoke(struct channel *base, void *handle)
 {
-	shm_channel(base)->proof.epoch++;
+	struct shm_channel *channel = shm_channel(base);
+
+	channel->proof.epoch++;
 	/* A peer that reads what the program writes next reads this epoch after it; see pull.c. */
 	atomic_thread_fence(memory_order_seq_cst);
+	/* Pairs with the load in read_peer(). */
+	if (channel->segment)
+		atomic_store(&channel->ours->epoch, channel->proof.epoch);
+	if (channel->their_home)
+		await_reader(channel);
 	return true;
 }
 

@@ -77,11 +77,13 @@ struct side {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t attention;
 	_Atomic uint32_t wants_room; /* or the end of its errand */
 	_Atomic uint32_t presence;
-	_Atomic uint64_t wake_id;			    /* names its link's wake socket */
+	_Atomic uint64_t epoch;	  /* a copy of its proof's, for the peer to check before it reads */
+	_Atomic uint64_t wake_id; /* names its link's wake socket */
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed; /* lines of the peer's ring, ever */
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t errand_state;
 	_Atomic int32_t errand_thread; /* of the peer, which writes it before it takes the errand */
 	struct stretches errand;
+	_Atomic int32_t reading_thread; /* while it reads the peer's private memory, and else 0 */
 };
 
 struct segment {
@@ -107,6 +109,8 @@ struct home {
 			_Atomic uint64_t summary; /* a bit for each word of the doorbell */
 			_Atomic uint64_t doorbell[DOORBELL_WORDS];
 			_Alignas(2 * CACHE_LINE) _Atomic uint32_t asleep;
+			/* What the link is reading from a peer's memory; see shm_revoke(). */
+			_Alignas(2 * CACHE_LINE) struct iovec sources[STRETCH_LIMIT + 1];
 		};
 		char padding[LARGEST_PAGE];
 	};

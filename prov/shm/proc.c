@@ -51,12 +51,12 @@ static bool read_thread_file(struct shm_link *link, pid_t pid, pid_t thread, con
 }
 
 /* The file says "running", or gives the number of the call in which it sleeps, or -1 for none. */
-static bool sleeps_elsewhere(struct shm_link *link, pid_t pid, pid_t thread)
+static bool sleeps_elsewhere(struct shm_link *link, pid_t pid, pid_t thread, long call)
 {
 	char text[TEXT_SIZE], *end;
 
 	return read_thread_file(link, pid, thread, "syscall", text) &&
-	       strtol(text, &end, 10) != SYS_process_vm_writev && end != text;
+	       strtol(text, &end, 10) != call && end != text;
 }
 
 /*
@@ -77,10 +77,10 @@ static bool is_halted(struct shm_link *link, pid_t pid, pid_t thread)
 	       (!strcmp(text, "do_freezer_trap") || !strcmp(text, "get_signal"));
 }
 
-bool shm_thread_is_not_writing(struct shm_link *link, pid_t pid, pid_t thread)
+bool shm_thread_is_outside(struct shm_link *link, pid_t pid, pid_t thread, long call)
 {
 	/* No such thread: it has ended, or the peer has scribbled on its number. */
 	if (syscall(SYS_tgkill, pid, thread, 0) && (errno == ESRCH || errno == EINVAL))
 		return true;
-	return sleeps_elsewhere(link, pid, thread) || is_halted(link, pid, thread);
+	return sleeps_elsewhere(link, pid, thread, call) || is_halted(link, pid, thread);
 }

@@ -6,10 +6,15 @@
  *
  * Each read ends with the sender's proof, which shows that the process is still our peer and has
  * not taken its buffers back. After any failure the engine fetches the data as frames.
+ *
+ * That is too late for a write, whose bytes are in the region by then. So each read is also
+ * announced in shared memory, where the sender can call it off or wait for it; see shm_revoke().
  */
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "shm/channel.h"
@@ -29,16 +34,23 @@ int shm_get(struct channel *base, struct bulk *bulk)
 	return LINK_PENDING;
 }
 
-/* Returns the sender's epoch as of the end of the copy, or 0 unless all came from our peer. */
-static uint64_t read_with_proof(struct shm_channel *channel, const struct stretches *stretches)
+static struct iovec their_proof(const struct shm_channel *channel)
 {
-	struct iovec from[STRETCH_LIMIT + 1], to[STRETCH_LIMIT + 1];
+	return (struct iovec){ channel->their_introduction.proof_address, sizeof(struct proof) };
+}
+
+/*
+ * `from` ends with the proof, after the sources of the stretches. Returns the sender's epoch as of
+ * the end of the copy, or 0 unless all came from our peer.
+ */
+static uint64_t read_with_proof(struct shm_channel *channel, const struct stretches *stretches,
+				const struct iovec *from)
+{
+	struct iovec to[STRETCH_LIMIT + 1];
 	size_t count = stretches->count;
 	struct proof proof = { 0 };
 
-	memcpy(from, stretches->from, count * sizeof(*from));
 	memcpy(to, stretches->to, count * sizeof(*to));
-	from[count] = (struct iovec){ channel->their_introduction.proof_address, sizeof(proof) };
 	to[count++] = (struct iovec){ &proof, sizeof(proof) };
 	if (process_vm_readv(channel->pid, to, count, from, count, 0) < 0 && shm_is_denial(errno)) {
 		channel->may_not_read = true;
@@ -51,12 +63,30 @@ static uint64_t read_with_proof(struct shm_channel *channel, const struct stretc
 
 static bool read_peer(struct shm_channel *channel, const struct stretches *stretches)
 {
-	return stretches->epoch && read_with_proof(channel, stretches) == stretches->epoch;
+	struct iovec *sources = shm_link(channel->base.link)->home->sources;
+	struct side *ours = channel->ours;
+	bool whole;
+
+	memcpy(sources, stretches->from, stretches->count * sizeof(struct iovec));
+	sources[stretches->count] = their_proof(channel);
+	/* Until both sides have the segment, only messages are exposed. */
+	if (!channel->segment)
+		return stretches->epoch &&
+		       read_with_proof(channel, stretches, sources) == stretches->epoch;
+	/* Either shm_revoke() sees this store, or the load below sees its new epoch. */
+	atomic_store(&ours->reading_thread, (int32_t)syscall(SYS_gettid));
+	whole = stretches->epoch && atomic_load(&channel->theirs->epoch) <= stretches->epoch &&
+		read_with_proof(channel, stretches, sources) == stretches->epoch;
+	/* Pairs with the loads in errand.c. */
+	atomic_store_explicit(&ours->reading_thread, 0, memory_order_release);
+	return whole;
 }
 
 bool shm_prove_peer(struct shm_channel *channel)
 {
-	return read_with_proof(channel, &(struct stretches){ .count = 0 }) != 0;
+	struct iovec from = their_proof(channel);
+
+	return read_with_proof(channel, &(struct stretches){ .count = 0 }, &from) != 0;
 }
 
 /* A round takes only buffers that were exposed in one epoch, so that it fails no later one. */
@@ -216,6 +246,6 @@ void shm_stop_pulling(struct shm_channel *channel)
 	/* Pairs with the store in shm_run_errand(). */
 	thread = atomic_load(&channel->ours->errand_thread);
 	while (recall_errand(channel) == ERRAND_TAKEN && !shm_peer_is_gone(channel) &&
-	       !shm_thread_is_not_writing(link, channel->pid, thread))
+	       !shm_thread_is_outside(link, channel->pid, thread, SYS_process_vm_writev))
 		poll(NULL, 0, 1);
 }

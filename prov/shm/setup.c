@@ -73,6 +73,8 @@ static void lay_out(struct shm_channel *channel, struct segment *segment, size_t
 	channel->in = connector ? second : first;
 	channel->ours = &segment->sides[!connector];
 	channel->theirs = &segment->sides[connector];
+	/* Pairs with the load in pull.c. */
+	atomic_store(&channel->ours->epoch, channel->proof.epoch);
 	/* Pairs with the load in park.c. */
 	atomic_store(&channel->ours->wake_id, link->wake_id);
 	if (size == LARGE_SEGMENT) {
@@ -210,6 +212,7 @@ static int take_home(struct shm_channel *channel, int fd)
 		return (int)size;
 	/* A wild pointer of ours must not spoil what they send to others. */
 	mprotect(channel->their_home->pool, sizeof(channel->their_home->pool), PROT_READ);
+	channel->base.revokes_late = false;
 	shm_attend(channel);
 	return 0;
 }

@@ -160,7 +160,8 @@ struct channel_ops {
 	void (*conceal)(struct link *link, void *handle);
 	/*
 	 * Optional, before conceal, for a buffer that the peer has not finished with. If it returns
-	 * true, a get that reads the buffer from now on ends in link_bulk_declined().
+	 * true, the peer reads the buffer no more, and its unfinished get ends in
+	 * link_bulk_declined().
 	 */
 	bool (*revoke)(struct channel *channel, void *handle);
 	int (*get)(struct channel *channel, struct bulk *bulk);
@@ -265,6 +266,9 @@ struct channel {
 	bool confirms;
 	/* A device reads transfers by itself, so the engine cannot move one to other memory. */
 	bool lends_to_device;
+	/* For now a get may still read a buffer after revoke, and learns of that only afterwards.
+	 */
+	bool revokes_late;
 	struct channel_state state;
 };
 

@@ -15,6 +15,9 @@ bool rendezvous_expose(struct op *op, bool writable, struct bulk_key *key)
 	if (!ops->expose || (writable && !ops->put) || op->length < channel->bulk_size ||
 	    op->count != 1 || !op->length || (op->flags & FI_INJECT))
 		return false;
+	/* A cancelled write could put into the region whatever its buffer holds next. */
+	if (channel->revokes_late && (op->flags & FI_WRITE))
+		return false;
 	buffer = (struct iovec){ op->iov->iov_base, op->length };
 	op->exposed = ops->expose(channel, &buffer, writable, key, &op->exposure) == 0;
 	return op->exposed;
