@@ -2,9 +2,11 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/hash.h"
 #include "engine.h"
 #include "inet/socket.h"
 
@@ -543,6 +545,164 @@ static void silence_is_fatal_but_slowness_is_not(void **state)
 	}
 }
 
+/* What the socket could only hold for later would be lost with the process. */
+static void only_frames_inside_the_window_are_taken(void **state)
+{
+	static const char payload[1000];
+	int fd = plain_client(world_link(LOOPBACK, true)), arrived = 0;
+	uint64_t control = frame_with_length(0, sizeof(payload));
+	struct channel *channel;
+	size_t taken = 0;
+
+	world_until(world.accepted);
+	channel = world.accepted->channel;
+	for (int round = 0; round < 3; round++) {
+		while (!channel->ops->send(channel, control, 0, 0, payload, sizeof(payload)))
+			taken += sizeof(struct tcp_header) + sizeof(payload);
+		sleep_through(20 * MILLISECOND, NULL);
+	}
+	assert_true(taken > sizeof(struct tcp_header) + sizeof(payload));
+	for (int tries = 0; tries < 200 && (size_t)arrived < taken; tries++) {
+		poll(NULL, 0, 10);
+		assert_int_equal(ioctl(fd, FIONREAD, &arrived), 0);
+	}
+	assert_true((size_t)arrived >= taken);
+	close(fd);
+}
+
+/* Does the engine's part of a resumption. The fresh ends must be the world's last two. */
+static void resume(struct end *const old[2], struct end *const fresh[2])
+{
+	for (int side = 0; side < 2; side++) {
+		const struct channel_ops *ops = old[side]->channel->ops;
+
+		assert_int_equal(ops->resume(old[side]->channel, fresh[side]->channel,
+					     ops->position(old[!side]->channel)),
+				 0);
+		old[side]->error = 0;
+		old[side]->parked = false;
+		end_close(fresh[side]);
+		*fresh[side] = (struct end){ 0 };
+	}
+	world.end_count -= 2;
+}
+
+static void await_connection(struct end *ends[2])
+{
+	world_until(world.accepted && tcp_channel(ends[0]->channel)->phase == TCP_PHASE_OPEN);
+	ends[1] = world.accepted;
+}
+
+static void resume_directly(struct end *const old[2])
+{
+	struct end *fresh[2] = { world_connect(world.links[0], world.links[0]->name) };
+
+	world.accepted = NULL;
+	await_connection(fresh);
+	resume(old, fresh);
+}
+
+/* Connects two ends by way of two plain sockets, between which the test moves the bytes. */
+static void connect_by_relay(struct end *ends[2], int relay[2])
+{
+	union inet_address address = *name_of(world.links[0]);
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
+
+	inet_set_port(&address, 0);
+	assert_int_equal(bind(listener, &address.any, inet_size(&address)), 0);
+	assert_int_equal(listen(listener, 1), 0);
+	assert_int_equal(inet_socket_name(listener, &address), 0);
+	ends[0] = world_connect(world.links[0], &address);
+	relay[0] = accept(listener, NULL, NULL);
+	relay[1] = plain_client(world.links[0]);
+	close(listener);
+	await_connection(ends);
+}
+
+/* Passes on what one side has sent, up to a limit, and returns how much that was. */
+static size_t relay_from(const int relay[2], int side, size_t limit)
+{
+	char bytes[16384];
+	ssize_t length =
+		recv(relay[side], bytes, min_size(limit, sizeof(bytes)), MSG_DONTWAIT | MSG_PEEK);
+
+	if (length > 0)
+		length = send(relay[!side], bytes, (size_t)length, MSG_DONTWAIT);
+	if (length <= 0)
+		return 0;
+	assert_int_equal(recv(relay[side], bytes, (size_t)length, 0), length);
+	return (size_t)length;
+}
+
+/* Each connection carries a number of bytes up to `most` in each direction, and is then reset. */
+static void cut_again_and_again(size_t largest, size_t most, uint64_t cuts)
+{
+	struct end *ends[2], *fresh[2];
+	int relay[2];
+
+	world_link(LOOPBACK, true);
+	connect_by_relay(ends, relay);
+	ends[0]->largest = ends[1]->largest = largest;
+	for (uint64_t cut = 0; cut < cuts; cut++) {
+		size_t left[2] = { 1 + hash_word(cut) % most, 1 + hash_word(~cut) % most };
+
+		while (left[0] && left[1]) {
+			for (int side = 0; side < 2; side++) {
+				end_send(ends[side],
+					 ends[side]->goal < ends[!side]->received + 100);
+				left[side] -= relay_from(relay, side, left[side]);
+			}
+			world_pass();
+		}
+		for (int side = 0; side < 2; side++) {
+			setsockopt(relay[side], SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
+				   sizeof(struct linger));
+			close(relay[side]);
+		}
+		world_until(ends[0]->error && ends[1]->error);
+		if (cut + 1 < cuts) {
+			connect_by_relay(fresh, relay);
+			resume(ends, fresh);
+		}
+	}
+	assert_true(ends[0]->received && ends[1]->received);
+	resume_directly(ends);
+	exchange(ends[0], ends[1], largest, 10);
+}
+
+static void small_frames_resume_from_any_byte(void **state)
+{
+	cut_again_and_again(100, 300, 500);
+}
+
+static void large_frames_resume_from_any_byte(void **state)
+{
+	cut_again_and_again(300000, 100000, 100);
+}
+
+static void only_an_idle_channel_parks_and_it_resumes(void **state)
+{
+	struct end *near = world_pair(LOOPBACK), *ends[2] = { near, world.accepted };
+
+	for (int side = 0; side < 2; side++) {
+		struct channel *channel = ends[side]->channel;
+
+		/* Without a pass, most of these stay with the sender. */
+		ends[side]->largest = channel->frame_size;
+		end_send(ends[side], 1000);
+		assert_false(channel->ops->park(channel));
+		exchange(ends[0], ends[1], channel->frame_size, 10);
+		world_until(channel->ops->park(channel));
+		world_until(ends[0]->parked && ends[1]->parked);
+		assert_int_equal(socket_of(ends[0]), -1);
+		assert_int_equal(socket_of(ends[1]), -1);
+		end_send(ends[!side], 1);
+		assert_true(ends[!side]->refused);
+		resume_directly(ends);
+		exchange(ends[0], ends[1], 1000, 100);
+	}
+}
+
 #define link_test(name) cmocka_unit_test_setup_teardown(name, world_open, world_close)
 
 int main(void)
@@ -565,6 +725,10 @@ int main(void)
 		link_test(refusal_names_both_ends),
 		link_test(input_outlives_a_failed_send),
 		link_test(closing_when_drained_loses_nothing),
+		link_test(only_frames_inside_the_window_are_taken),
+		link_test(small_frames_resume_from_any_byte),
+		link_test(large_frames_resume_from_any_byte),
+		link_test(only_an_idle_channel_parks_and_it_resumes),
 		link_test(accepting_pauses_without_descriptors),
 		link_test(a_channel_moves_between_links),
 		link_test(a_wildcard_listener_has_a_real_name),
