@@ -6,11 +6,18 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/wait.h>
+
+#define NEW_FILTER                                                                                 \
+	"flush ruleset; add table inet f; add chain inet f i { type filter hook input priority "   \
+	"0; }; "
 
 /* The sanitizers' runtimes define this, and replace the allocator that mallinfo2() knows. */
 __attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes(void);
@@ -148,22 +155,33 @@ struct name name_at(const struct node *node, const char *host)
 	return name;
 }
 
-static int host_namespaces[MAX_HOSTS];
-
-static int new_network(void)
+void filter(const char *rule)
 {
-	int fd;
+	char commands[300];
 
-	enter_namespaces(CLONE_NEWNET);
-	fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+	snprintf(commands, sizeof(commands), NEW_FILTER "add rule inet f i %s", rule);
+	nft(commands);
+}
+
+static int hub, host_namespaces[MAX_HOSTS];
+
+static int current_network(void)
+{
+	int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+
 	CHECK(fd >= 0);
 	return fd;
 }
 
+static int new_network(void)
+{
+	enter_namespaces(CLONE_NEWNET);
+	return current_network();
+}
+
 void make_hosts(int count)
 {
-	int hub = new_network();
-
+	hub = new_network();
 	ip("link add hub up type bridge");
 	for (int host = 0; host < count; host++) {
 		host_namespaces[host] = new_network();
@@ -225,9 +243,114 @@ void enter_private_network(int router, const char *subnet)
 	use_address(address);
 }
 
+/* Returns the network that this process has left, for come_back(). */
+static int visit(int network)
+{
+	int home = current_network();
+
+	OK(setns(network, CLONE_NEWNET));
+	return home;
+}
+
+static void come_back(int home)
+{
+	OK(setns(home, CLONE_NEWNET));
+	close(home);
+}
+
 void cut_host(int host, bool cut)
 {
+	int home = visit(hub);
+
 	ip("link set port%d %s", host, cut ? "nomaster" : "master hub");
+	come_back(home);
+}
+
+void deafen_host(int host, int ms)
+{
+	int home = visit(host_namespaces[host]);
+	char commands[300];
+
+	snprintf(commands, sizeof(commands),
+		 NEW_FILTER "add set inet f deaf { type nf_proto; flags timeout; }; "
+			    "add element inet f deaf { ipv4 timeout %dms }; "
+			    "add rule inet f i iif eth0 meta nfproto @deaf drop",
+		 ms);
+	nft(commands);
+	come_back(home);
+}
+
+void refuse_datagrams(int host, int count)
+{
+	int home = visit(host_namespaces[host]);
+	char rule[100];
+
+	snprintf(rule, sizeof(rule), "meta l4proto udp limit rate 1/hour burst %d packets reject",
+		 count);
+	filter(rule);
+	come_back(home);
+}
+
+/* Connecting a TCP socket to AF_UNSPEC aborts its connection, and leaves the descriptor open. */
+int reset_connections(void)
+{
+	DIR *descriptors = opendir("/proc/self/fd");
+	int count = 0;
+
+	CHECK(descriptors);
+	for (const struct dirent *entry; (entry = readdir(descriptors));) {
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+		struct tcp_info info;
+		socklen_t size = sizeof(info);
+
+		if (fd > STDERR_FILENO && !getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) &&
+		    info.tcpi_state == TCP_ESTABLISHED)
+			count += !connect(fd, &(struct sockaddr){ .sa_family = AF_UNSPEC },
+					  sizeof(struct sockaddr));
+	}
+	closedir(descriptors);
+	return count;
+}
+
+void need_hosts(int count)
+{
+	if (!runs_over_ip())
+		skip("the provider does not run between network namespaces");
+	make_hosts(count);
+}
+
+void need_tcp(void)
+{
+	if (!provider_is("tcp") && !provider_is("lnx"))
+		skip("the provider has no TCP connections");
+	OK(setenv("FI_LNX_PROV_LINKS", "tcp", 1));
+}
+
+void need_two_rails(void)
+{
+	struct fi_info *hints, *info;
+
+	if (!provider_is("lnx"))
+		skip("only lnx has rails");
+	make_hosts(1);
+	enter_host(0);
+	ip("link add eth1 up type veth peer name far");
+	ip("address add 10.80.0.1/24 dev eth1");
+	ip("link set far up");
+	OK(setenv("FI_LNX_PROV_LINKS", "tcp:eth0,eth1", 1));
+	hints = make_hints(&(struct options){ 0 });
+	AWAIT(!query(API_VERSION, hints, &info));
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
+void stop_child(const struct process *child)
+{
+	int status;
+
+	OK(kill(child->pid, SIGSTOP));
+	EQUAL(waitpid(child->pid, &status, WUNTRACED), child->pid);
+	CHECK(WIFSTOPPED(status));
 }
 
 bool sanitized(void)

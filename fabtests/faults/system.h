@@ -56,6 +56,25 @@ void nft(const char *commands);
 struct name name_at(const struct node *node, const char *host);
 /* A host that is cut off keeps its carrier, so that nothing but silence tells anyone. */
 void cut_host(int host, bool cut);
+/* Drops what comes to a host. The kernel ends that on time, however slow the machine is. */
+void deafen_host(int host, int ms);
+/* Has a host answer its next few datagrams with ICMP's "port unreachable". */
+void refuse_datagrams(int host, int count);
+/* Resets every TCP connection of this process, and returns how many there were. */
+int reset_connections(void);
+
+/* Replaces the current host's rule for incoming packets. */
+void filter(const char *rule);
+
+/* Each skips the case on a provider that it does not apply to. This one is make_hosts(). */
+void need_hosts(int count);
+/* Has even neighbours use TCP. */
+void need_tcp(void);
+/* Moves this process to a host where lnx stripes over two interfaces, even to neighbours. */
+void need_two_rails(void);
+
+/* Sends SIGSTOP, and returns when the child has stopped. */
+void stop_child(const struct process *child);
 
 bool sanitized(void);
 size_t count_entries(const char *directory);

@@ -9,18 +9,6 @@
 #define SHORT_TIMEOUT_MS 400
 #define SENDERS 12
 
-/* Replaces the current host's rule for incoming packets. */
-static void filter(const char *rule)
-{
-	char commands[300];
-
-	snprintf(commands, sizeof(commands),
-		 "flush ruleset; add table inet f; "
-		 "add chain inet f i { type filter hook input priority 0; }; add rule inet f i %s",
-		 rule);
-	nft(commands);
-}
-
 /* Node a is on host 0, and b on host 1, where the process stays. */
 static struct pair connect_two_hosts(void)
 {

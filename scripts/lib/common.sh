@@ -56,5 +56,5 @@ need_packages() {
 
 # What every build needs.
 # shellcheck disable=SC2034
-readonly build_packages=(gcc make libc6-dev autoconf automake pkg-config iproute2 python3
+readonly build_packages=(gcc make libc6-dev autoconf automake pkg-config iproute2 nftables python3
 	libcmocka-dev libuv1-dev libhwloc-dev libnuma-dev libibverbs-dev librdmacm-dev)
