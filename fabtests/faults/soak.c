@@ -7,6 +7,9 @@
  * of both. While that epoch lasts nothing on the path may fail, be lost or be done twice. At any
  * time, what arrives is whole and in order, and every operation ends. At the end all paths must be
  * proven.
+ *
+ * The supervisor also causes glitches: resets, refusals, and outages that are shorter than the
+ * timeout. They step no epoch, so a proven path must come through them unharmed.
  */
 #include "system.h"
 
@@ -23,7 +26,8 @@
 static struct board {
 	struct seat {
 		_Atomic uint64_t epoch, life;
-		_Atomic bool up;
+		_Atomic bool up, must_reset;
+		_Atomic uint64_t glitches;
 		struct name name;
 		struct region region;
 		/* By peer: the last message sent on a proven path at the end, and the last
@@ -32,6 +36,8 @@ static struct board {
 	} seats[WORKERS];
 	_Atomic bool ending, over;
 	_Atomic uint64_t batches, failed_batches;
+	_Atomic uint64_t resets, refusals, outages;
+	_Atomic uint64_t glitched_batches; /* on proven paths */
 } * board;
 
 struct header {
@@ -51,7 +57,7 @@ struct lane {
 	uint8_t *buffers[STEP_ADD];
 	bool active;
 	int64_t deadline;
-	uint64_t epoch, proven, sequence, seed, fetched, last_fetched;
+	uint64_t epoch, glitches, proven, sequence, seed, fetched, last_fetched;
 	size_t len;
 	struct header last_received;
 };
@@ -69,6 +75,12 @@ static uint64_t path_epoch(int peer)
 	uint64_t mine = board->seats[self.index].epoch, theirs = board->seats[peer].epoch;
 
 	return (mine | theirs) & 1 ? 0 : mine + theirs + 1;
+}
+
+static uint64_t path_glitches(int peer)
+{
+	return peer == self.index ? 0
+				  : board->seats[self.index].glitches + board->seats[peer].glitches;
 }
 
 static size_t random_length(void)
@@ -112,6 +124,7 @@ static void start_batch(int peer)
 	lane->active = true;
 	lane->deadline = deadline_in(PATIENCE_MS + 5 * TIMEOUT_MS);
 	lane->epoch = path_epoch(peer);
+	lane->glitches = path_glitches(peer);
 	for (int step = 0; step < MESSAGES; step++) {
 		size_t len = random_length();
 		struct header header = { self.index, self.life, ++lane->sequence,
@@ -161,6 +174,7 @@ static void finish_batch(int peer)
 		OK(-error);
 		CHECK(holds(lane->buffers[STEP_READ], lane->len, lane->seed));
 		EQUAL(lane->fetched, lane->last_fetched + 1);
+		board->glitched_batches += lane->glitches != path_glitches(peer);
 	}
 	if (calm && !error)
 		lane->proven = lane->epoch;
@@ -237,6 +251,12 @@ __attribute__((noreturn)) static void work(int index)
 			finish_batch(peer);
 		else if (!board->seats[index].final[peer])
 			start_batch(peer);
+		if (atomic_exchange(&board->seats[index].must_reset, false)) {
+			int count = reset_connections();
+
+			board->resets += count;
+			board->seats[index].glitches += count != 0;
+		}
 		progress();
 		for (; (oldest = receives[taken % COUNT(receives)])->done; taken++) {
 			if (oldest->entry.err)
@@ -284,6 +304,40 @@ static void disturb(struct process *workers, uint64_t *state, int *kills, int *c
 	seat->epoch++;
 }
 
+static void cause_glitch(uint64_t *state, bool outage)
+{
+	int victim = (int)(next_random(state) % WORKERS);
+
+	if (outage) {
+		deafen_host(victim, scaled(TIMEOUT_MS / 5));
+		board->outages++;
+		board->seats[victim].glitches++;
+		/* Two in a row would make a longer one. */
+		sleep_ms(scaled(TIMEOUT_MS / 2));
+	} else if (provider_is("udp")) {
+		refuse_datagrams(victim, 4);
+		board->refusals++;
+		board->seats[victim].glitches++;
+	} else {
+		board->seats[victim].must_reset = true;
+	}
+}
+
+static bool has_had_glitches(void)
+{
+	return board->outages && board->resets + board->refusals && board->glitched_batches;
+}
+
+/* With no other faults, so that even a short run on a slow machine has proven paths for them. */
+static void cause_first_glitches(uint64_t *state)
+{
+	for (int round = 0; round < 40 && !has_had_glitches(); round++) {
+		sleep_ms(scaled(100));
+		cause_glitch(state, round % 2);
+	}
+	CHECK(has_had_glitches());
+}
+
 static bool all_accounted_for(void)
 {
 	for (int from = 0; from < WORKERS; from++) {
@@ -318,8 +372,14 @@ TEST(soak, RDM)
 		start_worker(&workers[i], i);
 	for (int i = 0; i < WORKERS; i++)
 		AWAIT(board->seats[i].up);
+	if (runs_over_ip())
+		cause_first_glitches(&state);
 	for (int64_t end = now_ms() + config.soak_seconds * 1000LL; now_ms() < end;) {
-		sleep_ms(scaled((int)(next_random(&state) % 300)));
+		for (int i = 0; i < 3; i++) {
+			if (runs_over_ip())
+				cause_glitch(&state, next_random(&state) % 10 == 0);
+			sleep_ms(scaled((int)(next_random(&state) % 100)));
+		}
 		disturb(workers, &state, &kills, &cuts);
 	}
 	board->ending = true;
@@ -330,4 +390,10 @@ TEST(soak, RDM)
 	printf("soak: %llu batches of %d operations, %llu with errors; %d kills, %d partitions\n",
 	       (unsigned long long)board->batches, STEPS, (unsigned long long)board->failed_batches,
 	       kills, cuts);
+	if (runs_over_ip())
+		printf("soak: %llu batches came through %llu resets, %llu refusals and %llu "
+		       "outages\n",
+		       (unsigned long long)board->glitched_batches,
+		       (unsigned long long)board->resets, (unsigned long long)board->refusals,
+		       (unsigned long long)board->outages);
 }
