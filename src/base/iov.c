@@ -1,6 +1,8 @@
 /* Scatter-gather lists. */
 #include "base/iov.h"
 
+#include <stdint.h>
+
 /* Takes the part of one element that lies in the range, and moves the range past it. */
 static struct iovec take(const struct iovec *element, size_t *offset, size_t *length)
 {
@@ -10,7 +12,8 @@ static struct iovec take(const struct iovec *element, size_t *offset, size_t *le
 		*offset -= element->iov_len;
 		return part;
 	}
-	part.iov_base = (char *)element->iov_base + *offset;
+	/* As integers, because a region may start at NULL and span the address space. */
+	part.iov_base = (void *)((uintptr_t)element->iov_base + *offset);
 	part.iov_len = min_size(element->iov_len - *offset, *length);
 	*offset = 0;
 	*length -= part.iov_len;

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/pages.h"
 #include "base/random.h"
 #include "object/endpoint.h"
 #include "object/unsupported.h"
@@ -14,6 +15,7 @@
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
 const char mr_unknown_key[] = "no region has that key";
+static const char hole[] = "part of the range is not mapped, or its pages forbid that access";
 
 static struct mr *mr_of(struct fid *fid)
 {
@@ -32,6 +34,13 @@ static struct mr *find(const struct domain *domain, uint64_t key)
 	return NULL;
 }
 
+static bool is_within(const struct fi_rma_iov *range, uint64_t base, size_t length)
+{
+	return range->addr >= base && range->len <= length &&
+	       range->addr - base <= length - range->len;
+}
+
+/* Returns NULL, or the reason to refuse. `hole` is only a suspicion, for probe() to settle. */
 static const char *check_access(const struct mr *mr, const struct endpoint *endpoint,
 				const struct fi_rma_iov *range, uint64_t access)
 {
@@ -43,10 +52,27 @@ static const char *check_access(const struct mr *mr, const struct endpoint *endp
 		return "the region is bound to another endpoint";
 	if ((mr->access & access) != access)
 		return "the region was registered without that access right";
-	if (range->addr < mr->base || range->len > mr->length ||
-	    range->addr - mr->base > mr->length - range->len)
-		return "the range is outside the region";
-	return NULL;
+	if (likely(is_within(range, mr->base, mr->mapped_length)))
+		return NULL;
+	return is_within(range, mr->base, mr->length) ? hole : "the range is outside the region";
+}
+
+/* Unpins the region and returns NULL if the range has a hole. */
+static out_of_line struct mr *probe(struct mr *mr, const struct fi_rma_iov *range, uint64_t access,
+				    const char **why)
+{
+	struct iovec parts[IOV_LIMIT];
+	size_t count = iov_slice(parts, mr->iov, mr->count, range->addr - mr->base, range->len);
+
+	for (size_t i = 0; i < count; i++) {
+		if (!pages_accessible(parts[i].iov_base, parts[i].iov_len,
+				      access & FI_REMOTE_WRITE)) {
+			mr_unpin(mr);
+			return NULL;
+		}
+	}
+	*why = NULL;
+	return mr;
 }
 
 struct mr *mr_pin(struct domain *domain, const struct endpoint *endpoint,
@@ -57,10 +83,12 @@ struct mr *mr_pin(struct domain *domain, const struct endpoint *endpoint,
 	lock_take(&domain->lock);
 	mr = find(domain, range->key);
 	*why = check_access(mr, endpoint, range, access);
-	if (!*why)
+	if (!*why || *why == hole)
 		atomic_fetch_add_explicit(&mr->pins, 1, memory_order_relaxed);
 	lock_release(&domain->lock);
-	return *why ? NULL : mr;
+	if (likely(!*why))
+		return mr;
+	return *why == hole ? probe(mr, range, access, why) : NULL;
 }
 
 void mr_unpin(struct mr *mr)
@@ -209,7 +237,7 @@ static int check_attributes(const struct domain *domain, const struct fi_mr_attr
 		return refuse(domain->provider, FI_LOG_MR, -FI_EBADFLAGS,
 			      "flags %#" PRIx64 " are not offered for regions\n", flags);
 	if (attr->iov_count > IOV_LIMIT || (attr->iov_count && !attr->mr_iov) ||
-	    iov_length(attr->mr_iov, attr->iov_count) == SIZE_MAX)
+	    (attr->iov_count > 1 && iov_length(attr->mr_iov, attr->iov_count) == SIZE_MAX))
 		return refuse(domain->provider, FI_LOG_MR, -FI_EINVAL,
 			      "a region is a list of at most %d buffers\n", IOV_LIMIT);
 	if (attr->offset)
@@ -278,6 +306,9 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	for (size_t i = 0; i < mr->count; i++)
 		mr->iov[i] = attr->mr_iov[i];
 	mr->length = iov_length(mr->iov, mr->count);
+	/* No buffer starts at NULL or has SIZE_MAX bytes: such a region is the address space. */
+	if (mr->length != SIZE_MAX && !iov_has_null(mr->iov, mr->count))
+		mr->mapped_length = mr->length;
 	mr->base = domain->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)mr->iov[0].iov_base : 0;
 	mr->access = attr->access & ACCESS_FLAGS;
 	mr->enabled = !(domain->mr_mode & FI_MR_ENDPOINT) &&

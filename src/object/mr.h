@@ -17,6 +17,8 @@ struct mr {
 	struct iovec iov[IOV_LIMIT];
 	size_t count;
 	size_t length;
+	/* The length, or 0 if the region may have holes, so that each access has to be probed. */
+	size_t mapped_length;
 	uint64_t base; /* the address that peers give for its first byte */
 	uint64_t access;
 	/* Transfers that use its memory. Their release pairs with the acquire in closing. */
@@ -42,8 +44,8 @@ static inline uint64_t mr_key_max(size_t key_size)
 extern const char mr_unknown_key[];
 
 /*
- * Checks a remote access against the key, the bounds and the rights. Returns the region, pinned,
- * or NULL with the reason in *why.
+ * Checks a remote access against the key, the bounds, the rights and any holes. Returns the region,
+ * pinned, or NULL with the reason in *why.
  */
 struct mr *mr_pin(struct domain *domain, const struct endpoint *endpoint,
 		  const struct fi_rma_iov *range, uint64_t access, const char **why);
