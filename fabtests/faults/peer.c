@@ -97,6 +97,33 @@ static void expect_load_to_end(struct load *load, int within_ms)
 	}
 }
 
+/* An RPC library such as Mercury sees its request fail, and then cancels the reply's receive. */
+TEST(death_lets_an_unread_failure_be_cancelled, RDM)
+{
+	struct operation *request, *reply, *bystander;
+	struct fi_cq_tagged_entry entry;
+	struct process child;
+	struct region region;
+	struct node *node;
+
+	shorten_timeouts();
+	if (in_child(&child))
+		serve(&child, with_everything());
+	node = open_toward_server(&child, &region, with_everything());
+	reply = RECV(node, .len = 8, .tag = 2, .directed = true);
+	bystander = RECV(node, .len = 8, .tag = 3, .directed = true);
+	request = post_unanswered(node);
+	node->paused = true;
+	kill_child(&child);
+	AWAIT(fi_cq_read(node->rx_cq, &entry, 1) == -FI_EAVAIL);
+	OK(fi_cancel(&node->ep->fid, reply));
+	OK(fi_cancel(&node->ep->fid, request));
+	node->paused = false;
+	FAILS(reply, FI_ECANCELED);
+	FAILS(request, FI_ECANCELED);
+	PEER_ERROR(outcome(bystander));
+}
+
 TEST(death_completes_every_operation_once, RELIABLE)
 {
 	shorten_timeouts();

@@ -104,6 +104,25 @@ void cq_write_error(struct cq *cq, struct worker *worker, const struct fi_cq_err
 	waitable_notify(&cq->wait);
 }
 
+bool cq_cancel_error(struct cq *cq, const void *context)
+{
+	bool found = false;
+
+	lock_take(&cq->aside_lock);
+	list_for_each(&cq->aside, struct cq_aside, aside, entry) {
+		int error = aside->result.err;
+
+		found = aside->result.op_context == context && error && error != FI_ECANCELED &&
+			error != FI_ETRUNC && error != FI_EADDRNOTAVAIL && error != FI_ENOMSG;
+		if (found) {
+			aside->result.err = FI_ECANCELED;
+			break;
+		}
+	}
+	lock_release(&cq->aside_lock);
+	return found;
+}
+
 /* Each format is a prefix of the next. The constant sizes let the copies be inlined. */
 static inline void copy_entry(void *to, const void *from, size_t size)
 {

@@ -87,6 +87,20 @@ struct endpoint *context_reporter(struct context *context)
 	return &list_first(&shared->stations, struct station, shared_entry)->context.endpoint;
 }
 
+/*
+ * A peer's death fails its operations together. A program that reads the first entry and cancels
+ * the other operations may then take nothing but FI_ECANCELED as their end; Mercury does so.
+ */
+static void cancel_unread_failure(const struct endpoint *endpoint, const void *user_context)
+{
+	if (!endpoint || !user_context)
+		return;
+	if (endpoint->rx_cq && cq_cancel_error(endpoint->rx_cq, user_context))
+		return;
+	if (endpoint->tx_cq && endpoint->tx_cq != endpoint->rx_cq)
+		cq_cancel_error(endpoint->tx_cq, user_context);
+}
+
 void context_cancel(struct endpoint *endpoint, void *user_context)
 {
 	struct context *context = container_of(endpoint, struct context, endpoint);
@@ -94,8 +108,10 @@ void context_cancel(struct endpoint *endpoint, void *user_context)
 	if (context->queue &&
 	    receive_cancel(context_reporter(context), context->queue, user_context))
 		return;
-	if (!trigger_cancel(context, user_context) && context->port)
-		cancel_operation(context->port, endpoint, user_context);
+	if (trigger_cancel(context, user_context) ||
+	    (context->port && cancel_operation(context->port, endpoint, user_context)))
+		return;
+	cancel_unread_failure(context_reporter(context), user_context);
 }
 
 int station_bind(struct endpoint *endpoint, struct fid *fid, uint64_t flags)
