@@ -363,9 +363,17 @@ static void test_discovery(void **state)
 static void test_addresses_as_text(void **state)
 {
 	static const char *const bad[] = {
-		"localhost",	       "fi_addr_opx://",      "fi_addr_opx://2",
-		"fi_addr_opx://2:",    "fi_addr_opx://0:1",   "fi_addr_opx://49152:1",
-		"fi_addr_opx://2:256", "fi_addr_opx://2:11 ", "fi_addr_opx://-2:11",
+		"localhost",
+		"fi_addr_opx://",
+		"fi_addr_opx://2",
+		"fi_addr_opx://2:",
+		"fi_addr_opx://0:1",
+		"fi_addr_opx://49152:1",
+		"fi_addr_opx://2:256",
+		"fi_addr_opx://2:11 ",
+		"fi_addr_opx://-2:11",
+		"fi_addr_opx://0002.000b",
+		"fi_addr_opx://0002.000b.00.00.00.00",
 	};
 	struct opx_address parsed;
 	char text[64];
@@ -379,8 +387,27 @@ static void test_addresses_as_text(void **state)
 	assert_string_equal(domains(text, 0), "hfi1_0 hfi1_1 ");
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
 		assert_string_equal(domains(bad[i], 0), "");
-	parsed.magic ^= 1;
+	parsed.magic[0] ^= 1;
 	assert_int_equal(opx_address_ops.canonical(FI_ADDR_OPX, &parsed, text), -FI_EINVAL);
+}
+
+/* Mercury asks for FI_PROTO_OPX, and turns the text's fields into bytes without the library. */
+static void test_addresses_as_mercury_reads_them(void **state)
+{
+	static const uint8_t bytes[] = { 0x57, 0x4f, 0x02, 0x0b, 0x00, 0x34, 0x12, 0x00 };
+	struct fi_info hints = { .ep_attr = &(struct fi_ep_attr){ .protocol = FI_PROTO_OPX } };
+	struct opx_address parsed;
+	struct fi_info *list;
+	char text[64];
+
+	assert_int_equal(opx_discover(provider, FI_VERSION(2, 6), NULL, NULL, 0, &hints, &list), 0);
+	fi_freeinfo(list);
+	assert_int_equal(
+		opx_address_ops.resolve(FI_ADDR_OPX, "fi_addr_opx://4660:11", NULL, &parsed),
+		sizeof(bytes));
+	assert_memory_equal(&parsed, bytes, sizeof(bytes));
+	opx_address_ops.print(FI_ADDR_OPX, bytes, text, sizeof(text));
+	assert_string_equal(text, "fi_addr_opx://1234.000b.00.57.4f.02");
 }
 
 #define port_test(name) cmocka_unit_test_teardown(name, clean_up)
@@ -402,6 +429,7 @@ int main(void)
 		port_test(test_contexts_run_out_and_come_back),
 		port_test(test_discovery),
 		port_test(test_addresses_as_text),
+		port_test(test_addresses_as_mercury_reads_them),
 		fault_test(test_traffic_resumes, HALT),
 		fault_test(test_traffic_resumes, FREEZE),
 		fault_test(test_traffic_resumes, LINK_DOWN),

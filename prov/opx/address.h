@@ -6,21 +6,26 @@
 
 #include "object/transport.h"
 
-/* "WO" and the version. It keeps out the addresses of other libraries' opx providers. */
-#define OPX_ADDRESS_MAGIC 0x014f57
+#define OPX_ADDRESS_VERSION 2
 
-/* Context 0 is the driver's own, so in a source address it stands for any. */
+/*
+ * Context 0 is the driver's own, so in a source address it stands for any. Mercury builds these
+ * bytes from an address's text by itself, and this is where it puts the text's first two fields.
+ */
 struct opx_address {
-	uint32_t magic;
-	uint16_t lid;
+	uint8_t magic[3]; /* "WO" and the version, to keep out other libraries' addresses */
 	uint16_t context;
-};
+	uint16_t lid;
+	uint8_t zero;
+} __attribute__((packed));
 
 static_assert(sizeof(struct opx_address) == 8, "little-endian, and part of the wire format");
 
 static inline struct opx_address opx_address(uint16_t lid, uint8_t context)
 {
-	return (struct opx_address){ htole32(OPX_ADDRESS_MAGIC), htole16(lid), htole16(context) };
+	return (struct opx_address){
+		{ 'W', 'O', OPX_ADDRESS_VERSION }, htole16(context), htole16(lid), 0
+	};
 }
 
 static inline uint16_t opx_address_lid(const struct opx_address *address)

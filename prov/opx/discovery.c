@@ -18,7 +18,7 @@
 
 /*
  * The top bit marks a provider's own protocol. Any version of FI_PROTO_OPX would be a promise to
- * talk to other libraries' opx providers.
+ * talk to other libraries' opx providers, so an entry has that only for hints that insist on it.
  */
 #define OPX_PROTOCOL (UINT32_C(1) << 31 | 0x574f)
 
@@ -54,7 +54,7 @@ static int read_ends(struct fi_provider *provider, const char *node, const char 
 
 static int copy_end(void **address, size_t *size, const struct opx_address *end)
 {
-	if (!end->magic)
+	if (!end->lid)
 		return 0;
 	*address = malloc(sizeof(*end));
 	if (!*address)
@@ -139,13 +139,15 @@ int opx_discover(struct fi_provider *provider, uint32_t version, const char *nod
 		return -FI_ENODATA;
 	placement_sort(adapters, count, sizeof(*adapters), offsetof(struct adapter, name));
 	for (size_t i = 0; i < count; i++) {
-		if (ends.source.magic && opx_address_lid(&ends.source) != adapters[i].lid)
+		if (ends.source.lid && opx_address_lid(&ends.source) != adapters[i].lid)
 			continue;
 		*tail = make_offer(&adapters[i], &ends);
 		if (!*tail) {
 			info_free(offers);
 			return -FI_ENOMEM;
 		}
+		if (hints && hints->ep_attr && hints->ep_attr->protocol == FI_PROTO_OPX)
+			(*tail)->ep_attr->protocol = FI_PROTO_OPX;
 		tail = &(*tail)->next;
 	}
 	if (!offers)
