@@ -2,6 +2,9 @@
 #ifndef RDMA_FI_PROFILE_H
 #define RDMA_FI_PROFILE_H
 
+#include <stdbool.h>
+#include <stdlib.h>
+
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 

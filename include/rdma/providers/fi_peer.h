@@ -5,10 +5,14 @@
 #ifndef RDMA_PROVIDERS_FI_PEER_H
 #define RDMA_PROVIDERS_FI_PEER_H
 
+#include <stdbool.h>
+
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_eq.h>
+#include <rdma/providers/fi_log.h>
+#include <rdma/providers/fi_prov.h>
 
 #ifdef __cplusplus
 extern "C" {
