@@ -35,7 +35,7 @@ static const char *origin_of(const char *name, enum provider_state state)
 static void newer_plugin_replaces_the_builtin(void **state)
 {
 	harness_install("libtcp-fi.so", "TCP 207 206");
-	assert_string_equal(found("tcp"), "TCP@207");
+	assert_string_equal(found("tcp"), "TCP@207 TCP;ofi_rxm@207");
 	assert_string_equal(origin_of("tcp", PROVIDER_ACTIVE), "libtcp-fi.so");
 	assert_string_equal(origin_of("tcp", PROVIDER_HIDDEN), "built in");
 	assert_string_equal(found_with(NULL, fi_version(), FI_PROV_ATTR_ONLY),
@@ -45,7 +45,7 @@ static void newer_plugin_replaces_the_builtin(void **state)
 static void older_plugin_loses(void **state)
 {
 	harness_install("libtcp-fi.so", "tcp 205 206");
-	assert_string_equal(found("tcp"), "tcp");
+	assert_string_equal(found("tcp"), "tcp tcp;ofi_rxm");
 	assert_string_equal(origin_of("tcp", PROVIDER_HIDDEN), "libtcp-fi.so");
 }
 
@@ -62,14 +62,14 @@ static void first_preferred_plugin_beats_newer_ones(void **state)
 	harness_install("old.so", "tcp 100 206");
 	harness_install("less-old.so", "tcp 101 206");
 	harness_search(" $ : +$/old.so::+$/less-old.so");
-	assert_string_equal(found("tcp"), "tcp@100");
+	assert_string_equal(found("tcp"), "tcp@100 tcp;ofi_rxm@100");
 }
 
 static void file_found_twice_is_loaded_once_and_stays_preferred(void **state)
 {
 	harness_install("libtcp-fi.so", "tcp 100 206");
 	harness_search("$:+$/libtcp-fi.so");
-	assert_string_equal(found("tcp"), "tcp@100");
+	assert_string_equal(found("tcp"), "tcp@100 tcp;ofi_rxm@100");
 	assert_string_equal(found_with(NULL, fi_version(), FI_PROV_ATTR_ONLY),
 			    "tcp@100 tcp shm udp");
 }
@@ -80,7 +80,7 @@ static void at_sign_keeps_the_order_of_discovery(void **state)
 	harness_install("libtcp-fi.so", "tcp 100 206");
 	harness_install("later/libtcp-fi.so", "tcp 300 206");
 	harness_search("@$:$/later");
-	assert_string_equal(found("tcp"), "tcp@100");
+	assert_string_equal(found("tcp"), "tcp@100 tcp;ofi_rxm@100");
 }
 
 static void winner_that_is_too_old_has_no_fallback(void **state)
@@ -90,7 +90,8 @@ static void winner_that_is_too_old_has_no_fallback(void **state)
 	assert_string_equal(found("tcp"), "-61");
 	assert_contains(harness_heard(), "warn tcp: no match: the program asks for API 2.6, and "
 					 "this provider implements 2.2");
-	assert_string_equal(found_with(NULL, FI_VERSION(2, 2), 0), "tcp@207 shm udp");
+	assert_string_equal(found_with(NULL, FI_VERSION(2, 2), 0),
+			    "tcp@207 shm udp tcp;ofi_rxm@207 udp;ofi_rxd");
 }
 
 static void broken_plugins_are_skipped_with_the_reason(void **state)
@@ -119,7 +120,7 @@ static void broken_plugins_are_skipped_with_the_reason(void **state)
 	harness_damage("libdoorless-fi.so", "fi_prov_ini");
 	harness_listen(FI_LOG_INFO);
 
-	assert_string_equal(found(NULL), "tcp shm udp");
+	assert_string_equal(found(NULL), BUILT_IN);
 	log = harness_heard();
 	assert_contains(log, "libdoorless-fi.so: it does not export fi_prov_ini\n");
 	assert_string_equal(getenv("FAKE_CLEANED"), "g");
@@ -145,7 +146,7 @@ static void bad_search_paths_are_reported(void **state)
 	harness_install("libtcp-fi.so", "tcp 207 206");
 	harness_search("$/nowhere:+libtcp-fi.so:$/libtcp-fi.so:+$/absent.so");
 	harness_listen(FI_LOG_WARN);
-	assert_string_equal(found(NULL), "tcp shm udp");
+	assert_string_equal(found(NULL), BUILT_IN);
 	log = harness_heard();
 	assert_contains(log, "/nowhere\" in FI_PROVIDER_PATH: No such file or directory");
 	assert_contains(log, "'+' takes a file's absolute path");
@@ -165,7 +166,7 @@ static void only_what_could_answer_is_loaded(void **state)
 	assert_string_equal(fixture_initialised, "shm ");
 	assert_false(is_loaded("libopx-fi.so"));
 
-	assert_string_equal(found(NULL), "opx tcp shm@207");
+	assert_string_equal(found(NULL), "opx tcp shm@207 tcp;ofi_rxm");
 	assert_string_equal(fixture_initialised, "shm tcp ");
 	assert_true(is_loaded("libopx-fi.so"));
 	assert_string_equal(origin_of("verbs", PROVIDER_RULED_OUT), "libverbs-1.12-fi.so");
@@ -177,14 +178,14 @@ static void excluded_file_of_any_name_is_not_loaded(void **state)
 {
 	harness_install("libvendor-fi.so", "vendor 1 206");
 	setenv("FI_PROVIDER", "^vendor", 1);
-	assert_string_equal(found(NULL), "tcp shm udp");
+	assert_string_equal(found(NULL), BUILT_IN);
 	assert_false(is_loaded("libvendor-fi.so"));
 }
 
 static void entry_point_may_call_getinfo(void **state)
 {
 	harness_install("libopx-fi.so", "opx 206 206 curious");
-	assert_string_equal(found(NULL), "opx tcp shm udp");
+	assert_string_equal(found(NULL), "opx " BUILT_IN);
 }
 
 static void unloading_cleans_up(void **state)

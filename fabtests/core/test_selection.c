@@ -21,13 +21,13 @@ static void check(const struct choice *choices, size_t count)
 static void names_as_people_type_them(void **state)
 {
 	static const struct choice choices[] = {
-		{ "", NULL, "tcp shm udp" },
-		{ " , ", "", "tcp shm udp" },
-		{ " SHM , Tcp,", NULL, "tcp shm" },
+		{ "", NULL, BUILT_IN },
+		{ " , ", "", BUILT_IN },
+		{ " SHM , Tcp,", NULL, "tcp shm tcp;ofi_rxm" },
 		{ "^ tcp , udp", NULL, "shm" },
 		{ "tpc,shm", NULL, "shm" },
 		{ "tc", NULL, "-61" },
-		{ "", "TCP", "tcp" },
+		{ "", "TCP", "tcp tcp;ofi_rxm" },
 		{ "", "^tcp;^udp", "shm" },
 		{ "", "tcp;^tcp", "-61" },
 		{ "", "efa", "-61" },
@@ -44,15 +44,20 @@ static void providers_that_reach_other_hosts_come_first(void **state)
 	harness_install("libopx-fi.so", "opx 206 206");
 	harness_install("liblnx-fi.so", "lnx 206 206");
 	harness_install("libalpha-fi.so", "alpha 206 206");
-	assert_string_equal(found(NULL), "lnx opx verbs tcp shm udp zeta alpha");
+	assert_string_equal(found(NULL),
+			    "lnx opx verbs tcp shm udp zeta alpha verbs;ofi_rxm" ALIASES);
 	setenv("FI_PROVIDER", "shm,tcp", 1);
-	assert_string_equal(found(NULL), "tcp shm");
+	assert_string_equal(found(NULL), "tcp shm tcp;ofi_rxm");
 }
 
-static void layered_names_give_the_native_endpoint_when_asked_for(void **state)
+static void layered_names_give_the_native_endpoint(void **state)
 {
 	static const struct choice choices[] = {
-		{ "tcp", NULL, "tcp" },
+		{ "", NULL, "verbs tcp shm udp verbs;ofi_rxm" ALIASES },
+		{ "tcp", NULL, "tcp tcp;ofi_rxm" },
+		{ "", "tcp;^ofi_rxm", "tcp" },
+		{ "^ofi_rxm,ofi_rxd", NULL, "verbs tcp shm udp" },
+		{ "^tcp,verbs", NULL, "shm udp udp;ofi_rxd" },
 		{ "tcp;ofi_rxm", NULL, "tcp;ofi_rxm" },
 		{ "TCP ; OFI_RXM", "tcp", "tcp;ofi_rxm" },
 		{ "tcp;ofi_rxm,tcp,shm", NULL, "tcp tcp;ofi_rxm shm" },
@@ -84,7 +89,7 @@ static void layered_names_give_the_native_endpoint_when_asked_for(void **state)
 static void real_utility_provider_takes_those_names_over(void **state)
 {
 	static const struct choice choices[] = {
-		{ "", NULL, "verbs verbs;" RXM " udp;" RXM " tcp tcp;" RXM " shm udp" },
+		{ "", NULL, "verbs verbs;" RXM " udp;" RXM " tcp tcp;" RXM " shm udp udp;ofi_rxd" },
 		{ "tcp", NULL, "tcp tcp;" RXM },
 		{ "tcp;ofi_rxm", NULL, "tcp;" RXM },
 		{ "", "tcp", "tcp tcp;" RXM },
@@ -93,13 +98,42 @@ static void real_utility_provider_takes_those_names_over(void **state)
 		{ "", "tcp;^ofi_rxm", "tcp" },
 		{ "", "shm", "shm" },
 		{ "^tcp;ofi_rxm", "tcp", "tcp" },
-		{ "^ofi_rxm,verbs", NULL, "tcp shm udp" },
+		{ "^ofi_rxm,verbs", NULL, "tcp shm udp udp;ofi_rxd" },
 		{ "ofi_rxm", NULL, "-61" },
 	};
 
 	harness_install("librxm-fi.so", "ofi_rxm 1 206");
 	harness_install("libverbs-fi.so", "verbs 206 206");
 	check(choices, sizeof(choices) / sizeof(choices[0]));
+}
+
+static void sockets_is_tcp_when_it_is_named(void **state)
+{
+	static const struct choice choices[] = {
+		{ "sockets", NULL, "sockets" },
+		{ "", "Sockets", "sockets" },
+		{ "sockets", "sockets", "sockets" },
+		{ "shm,sockets", NULL, "sockets shm" },
+		{ "^tcp", "sockets", "sockets" },
+		{ "^sockets", NULL, BUILT_IN },
+		{ "^shm,sockets", NULL, "tcp udp" ALIASES },
+		{ "^sockets", "sockets", "-61" },
+		{ "tcp", "sockets", "-61" },
+		{ "sockets", "tcp", "-61" },
+		{ "", "sockets;ofi_rxm", "-61" },
+	};
+	struct fi_fabric_attr fabric = { .prov_name = "sockets" };
+	struct fi_ep_attr ep = { .protocol = FI_PROTO_SOCK_TCP };
+	struct fi_info hints = { .fabric_attr = &fabric, .ep_attr = &ep };
+
+	assert_string_equal(found_with(&hints, fi_version(), 0), "sockets");
+	check(choices, sizeof(choices) / sizeof(choices[0]));
+}
+
+static void real_sockets_provider_takes_its_name_over(void **state)
+{
+	harness_install("libsockets-fi.so", "sockets 1 206");
+	assert_string_equal(found("sockets"), "sockets@1");
 }
 
 static void internal_flags(void **state)
@@ -124,7 +158,7 @@ static void internal_flags(void **state)
 static void versions_and_arguments(void **state)
 {
 	assert_int_equal(fi_version(), FI_VERSION(2, 6));
-	assert_string_equal(found_with(NULL, 0, 0), "tcp shm udp");
+	assert_string_equal(found_with(NULL, 0, 0), BUILT_IN);
 	assert_string_equal(found_with(NULL, FI_VERSION(2, 7), 0), "-38");
 	assert_int_equal(fi_getinfo(fi_version(), NULL, NULL, 0, NULL, NULL), -FI_EINVAL);
 }
@@ -171,10 +205,10 @@ static void reasons_are_no_warnings_when_something_matches(void **state)
 {
 	harness_install("libopx-fi.so", "opx 1 105");
 	harness_listen(FI_LOG_WARN);
-	assert_string_equal(found(NULL), "tcp shm udp");
+	assert_string_equal(found(NULL), BUILT_IN);
 	assert_string_equal(harness_heard(), "");
 	harness_listen(FI_LOG_INFO);
-	assert_string_equal(found(NULL), "tcp shm udp");
+	assert_string_equal(found(NULL), BUILT_IN);
 	assert_contains(harness_heard(), "info opx: no match: the program asks for API 2.6");
 }
 
@@ -245,7 +279,7 @@ static void hooks_cover_the_fabric(void **state)
 	harness_install("libhook_a-fi.so", "ofi_hook_a 1 206 hook");
 	setenv("FI_HOOK", "absent; a", 1);
 	harness_listen(FI_LOG_WARN);
-	assert_string_equal(found(NULL), "tcp shm udp");
+	assert_string_equal(found(NULL), BUILT_IN);
 	fabric = opened("shm", "ofi_hook_a");
 	assert_string_equal(((struct fake_fabric *)fabric->lower)->owner->name, "shm");
 	assert_contains(harness_heard(), "going without \"absent\" of FI_HOOK");
@@ -275,8 +309,10 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		CORE_TEST(names_as_people_type_them),
 		CORE_TEST(providers_that_reach_other_hosts_come_first),
-		CORE_TEST(layered_names_give_the_native_endpoint_when_asked_for),
+		CORE_TEST(layered_names_give_the_native_endpoint),
 		CORE_TEST(real_utility_provider_takes_those_names_over),
+		CORE_TEST(sockets_is_tcp_when_it_is_named),
+		CORE_TEST(real_sockets_provider_takes_its_name_over),
 		CORE_TEST(internal_flags),
 		CORE_TEST(versions_and_arguments),
 		CORE_TEST(domain_and_fabric_names_filter),

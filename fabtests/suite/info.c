@@ -215,6 +215,18 @@ TEST(info_answers_to_the_layered_name, RDM)
 	EXCHANGE(p.a, p.b, .len = 100000, .tag = 1);
 }
 
+TEST(info_answers_to_sockets, RELIABLE)
+{
+	struct pair p;
+
+	if (!provider_is("tcp"))
+		skip("only tcp has that name");
+	config.provider = "sockets";
+	p = PAIR(.caps = FI_TAGGED);
+	CHECK(!strcmp(p.a->info->fabric_attr->prov_name, "sockets"));
+	EXCHANGE(p.a, p.b, .len = 100000, .tag = 1);
+}
+
 /* The default stands in for the setting, and the log names it. */
 TEST(info_logs_a_malformed_setting, RDM)
 {

@@ -66,8 +66,10 @@ static void explain_name(const struct provider_view *view, const char *asker, st
 {
 	struct layers layers = core_name_split(name);
 	const char *alias = core_name_stands_in_for(layers.base);
+	const char *native = core_name_behind_synonym(layers.base);
 
-	if (layers.base.length && !exists(view, layers.base))
+	if (layers.base.length && !exists(view, layers.base) &&
+	    !(native && exists(view, word_of(native))))
 		explain_unknown(view, asker, layers.base);
 	else if (!layers.utility.length || exists(view, layers.utility) ||
 		 (alias && word_is(layers.utility, alias)))
@@ -91,7 +93,8 @@ static void explain_unasked(const struct provider_view *view, const struct selec
 	for (size_t i = 0; i < view->count; i++) {
 		const char *name = view->origins[i].name;
 
-		if (!is_offered(view, i) || core_selection_wants_alias(selection, name))
+		if (!is_offered(view, i) || core_selection_wants_alias(selection, name) ||
+		    core_selection_wants_synonym(selection, name))
 			continue;
 		if (!core_setting_admits(selection->setting, name))
 			add_name(&by_setting, name);

@@ -61,13 +61,20 @@ static bool wants_alias(const struct request *request, const char *name)
 	       core_selection_wants_alias(&request->selection, name);
 }
 
+static bool wants_synonym(const struct request *request, const char *name)
+{
+	return !(request->flags & GETINFO_CORE_ONLY) &&
+	       core_selection_wants_synonym(&request->selection, name);
+}
+
 static bool wants_source(const char *name, bool name_is_certain, const void *argument)
 {
 	const struct request *request = argument;
 
 	if (!name_is_certain)
 		return !core_selection_excludes(&request->selection, name);
-	return wants_directly(request, name) || wants_alias(request, name);
+	return wants_directly(request, name) || wants_alias(request, name) ||
+	       wants_synonym(request, name);
 }
 
 /* Returns the provider's entries, or NULL with a reason logged. */
@@ -137,19 +144,20 @@ static bool passes(const struct request *request, const struct fi_info *entry, s
 static bool stamp(const struct request *request, struct fi_info *entry,
 		  const struct fi_provider *provider, const char *alias)
 {
+	bool layered = alias && core_name_kind(word_of(alias)) == KIND_UTILITY;
 	enum provider_kind kind = core_name_kind(word_of(provider->name));
 	struct fi_fabric_attr *attr = entry->fabric_attr;
 
-	if (!attr || (alias && (!entry->ep_attr || entry->ep_attr->type != FI_EP_RDM)))
+	if (!attr || (layered && (!entry->ep_attr || entry->ep_attr->type != FI_EP_RDM)))
 		return false;
 	attr->api_version = request->version;
 	attr->prov_version = provider->version;
 	if (alias)
-		return label(entry, provider->name, alias);
+		return label(entry, layered ? provider->name : NULL, alias);
 	return label(entry, kind == KIND_UTILITY ? attr->prov_name : NULL, provider->name);
 }
 
-/* Takes over a provider's entries, under its own name or with `alias` after that. */
+/* Takes over a provider's entries. `alias` is NULL, a layer to add to its name, or its synonym. */
 static void collect(struct request *request, const struct fi_provider *provider,
 		    struct fi_info *entries, const char *alias)
 {
@@ -194,11 +202,26 @@ static void ask_as_alias(struct request *request, const struct fi_provider *prov
 		alias);
 }
 
+/* Answers to "sockets" with tcp's endpoints. */
+static void ask_as_synonym(struct request *request, const struct fi_provider *provider,
+			   const char *synonym)
+{
+	struct info_shell hints;
+
+	core_info_widen(&hints, request->hints, &core_current_sizes);
+	/* That is the protocol of every endpoint of sockets, but only of tcp's connected ones. */
+	if (hints.ep.protocol == FI_PROTO_SOCK_TCP)
+		hints.ep.protocol = hints.ep.protocol_version = 0;
+	hints.fabric.prov_name = NULL;
+	collect(request, provider, ask(request, provider, request->hints ? &hints.info : NULL),
+		synonym);
+}
+
 static void ask_all(struct request *request, const struct provider_view *view)
 {
 	for (size_t i = 0; i < view->count; i++) {
 		const struct fi_provider *provider = view->origins[i].provider;
-		const char *alias;
+		const char *alias, *synonym;
 
 		if (view->origins[i].state != PROVIDER_ACTIVE || !provider->getinfo)
 			continue;
@@ -207,7 +230,34 @@ static void ask_all(struct request *request, const struct provider_view *view)
 		alias = core_name_stands_in_for(word_of(provider->name));
 		if (wants_alias(request, provider->name) && !core_registry_find(view, alias))
 			ask_as_alias(request, provider, alias);
+		synonym = core_name_synonym(word_of(provider->name));
+		if (wants_synonym(request, provider->name) && !core_registry_find(view, synonym))
+			ask_as_synonym(request, provider, synonym);
 	}
+}
+
+/*
+ * Lists RDM entries again under the aliases that nobody named, for clients such as GASNet that
+ * search the list for those. They come last, so that the first match is always a native entry.
+ */
+static int append_aliases(struct request *request, const struct provider_view *view)
+{
+	for (const struct fi_info *entry = request->found; entry; entry = entry->next) {
+		const char *name = entry->fabric_attr->prov_name;
+		const char *alias = core_name_stands_in_for(word_of(name));
+		struct fi_info *copy;
+
+		if (!alias || !entry->ep_attr || entry->ep_attr->type != FI_EP_RDM ||
+		    core_registry_find(view, alias) || wants_alias(request, name) ||
+		    !core_selection_admits_alias(&request->selection, name))
+			continue;
+		copy = fi_dupinfo(entry);
+		if (copy)
+			append(request, copy);
+		if (!copy || !label(copy, name, alias))
+			return -FI_ENOMEM;
+	}
+	return 0;
 }
 
 static bool is_named(const struct fi_info *entry, const char *name)
@@ -243,11 +293,13 @@ static int search(struct request *request)
 	struct provider_view *view = core_registry_load(wants_source, request);
 	struct reasons reasons;
 	enum fi_log_level level;
+	int error;
 
 	if (!view)
 		return -FI_ENOMEM;
 	core_reasons_begin(&reasons);
 	ask_all(request, view);
+	error = nested ? 0 : append_aliases(request, view);
 	level = request->found || nested ? FI_LOG_INFO : FI_LOG_WARN;
 	if (!nested && fi_log_enabled(NULL, level, FI_LOG_CORE))
 		core_explain_selection(view, &request->selection);
@@ -256,7 +308,7 @@ static int search(struct request *request)
 
 	if (!(request->flags & GETINFO_UNFILTERED))
 		put_tcp_before_its_layer(&request->found);
-	return request->found ? 0 : -FI_ENODATA;
+	return error || request->found ? error : -FI_ENODATA;
 }
 
 /* One entry for each provider that is loaded, hidden ones too. */

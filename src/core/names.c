@@ -56,6 +56,16 @@ const char *core_name_stands_in_for(struct word name)
 	return word_is(name, "udp") ? "ofi_rxd" : NULL;
 }
 
+const char *core_name_synonym(struct word name)
+{
+	return word_is(name, "tcp") ? "sockets" : NULL;
+}
+
+const char *core_name_behind_synonym(struct word synonym)
+{
+	return word_is(synonym, "sockets") ? "tcp" : NULL;
+}
+
 struct layers core_name_split(struct word name)
 {
 	struct layers layers = { word_of(NULL), word_of(NULL) };
@@ -150,22 +160,47 @@ static bool names_alias(struct word name, struct layers alias)
 	return pattern.utility.length && covers(pattern, alias);
 }
 
-bool core_selection_wants_alias(const struct selection *selection, const char *name)
+bool core_selection_admits_alias(const struct selection *selection, const char *name)
 {
 	const char *utility = core_name_stands_in_for(word_of(name));
 	struct layers alias = { word_of(name), word_of(utility) };
 	struct layers hinted = core_name_split(selection->hinted);
+
+	return utility && !hint_excludes(selection->hinted, name) &&
+	       core_hint_admits(selection->hinted, utility) &&
+	       (!hinted.base.length || word_is(hinted.base, name)) &&
+	       core_setting_admits(selection->setting, name) &&
+	       core_setting_admits_entry(selection->setting, alias);
+}
+
+bool core_selection_wants_alias(const struct selection *selection, const char *name)
+{
+	struct layers alias = { word_of(name), word_of(core_name_stands_in_for(word_of(name))) };
 	struct word setting = selection->setting, item;
 
-	if (!utility || hint_excludes(selection->hinted, name) ||
-	    !core_hint_admits(selection->hinted, utility) ||
-	    (hinted.base.length && !word_is(hinted.base, name)) ||
-	    !core_setting_admits(setting, name) || !core_setting_admits_entry(setting, alias))
+	if (!core_selection_admits_alias(selection, name))
 		return false;
-	if (hinted.utility.length)
+	if (core_name_split(selection->hinted).utility.length)
 		return true;
 	while (word_next(&setting, ',', &item)) {
 		if (names_alias(item, alias))
+			return true;
+	}
+	return false;
+}
+
+bool core_selection_wants_synonym(const struct selection *selection, const char *name)
+{
+	const char *synonym = core_name_synonym(word_of(name));
+	struct word setting = selection->setting, item;
+
+	if (!synonym || !core_hint_admits(selection->hinted, synonym) ||
+	    !core_setting_admits(setting, synonym))
+		return false;
+	if (word_is(core_name_split(selection->hinted).base, synonym))
+		return true;
+	while (word_next(&setting, ',', &item)) {
+		if (word_is(item, synonym))
 			return true;
 	}
 	return false;

@@ -33,6 +33,11 @@ bool core_name_layers(struct word name);
 /* The utility provider for which this one's own RDM endpoint stands in, or NULL. */
 const char *core_name_stands_in_for(struct word name);
 
+/* The name of a provider that Weft lacks and to which this one answers, or NULL; and the reverse.
+ */
+const char *core_name_synonym(struct word name);
+const char *core_name_behind_synonym(struct word synonym);
+
 /* A name such as "tcp;ofi_rxm", in either order. One half, or both, may be empty. */
 struct layers {
 	struct word base;
@@ -60,7 +65,14 @@ bool core_selection_excludes(const struct selection *selection, const char *name
 /* Whether an entry with this prov_name may be returned. */
 bool core_setting_admits_entry(struct word setting, struct layers entry);
 
-/* Whether "name;utility" was asked for, with the utility that this provider stands in for. */
+/*
+ * A provider's alias is "name;utility", with the utility that it stands in for. These say whether
+ * the alias may be listed, and whether it was also asked for by name.
+ */
+bool core_selection_admits_alias(const struct selection *selection, const char *name);
 bool core_selection_wants_alias(const struct selection *selection, const char *name);
+
+/* Whether this provider's synonym was asked for by name. */
+bool core_selection_wants_synonym(const struct selection *selection, const char *name);
 
 #endif
