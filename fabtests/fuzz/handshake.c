@@ -36,6 +36,9 @@ enum step {
 	STEP_CONNECT,
 	STEP_SEND,
 	STEP_PARK,
+	STEP_MOVE,    /* the next connection comes from another address */
+	STEP_ALIASES, /* a hello with another name, and with aliases */
+	STEP_RECEIVE,
 	STEPS
 };
 
@@ -170,6 +173,35 @@ static void say_hello(enum fi_ep_type type)
 	say(OP_HELLO, WIRE_VERSION, payload, sizeof(payload));
 }
 
+/* Few enough that they often meet: the stranger's own, hosts that are not there, and loopback. */
+static uint32_t take_address(void)
+{
+	static const uint32_t hosts[] = { SIM_RAW_ADDRESS, 3, 50, 127 };
+	uint8_t choice = take_byte(&stranger.script);
+
+	return hosts[choice % ARRAY_SIZE(hosts)] | (choice / ARRAY_SIZE(hosts) % 2) << 8;
+}
+
+/* Each has a token of its own, so that the sessions of earlier ones stay beside it. */
+static void say_hello_with_aliases(void)
+{
+	struct {
+		struct wire_hello hello;
+		uint32_t addresses[1 + ALIAS_LIMIT];
+	} payload = { .hello = { .name_size = htole16(sizeof(uint32_t)),
+				 .endpoint_type = htole16(FI_EP_RDM) } };
+	size_t count = take_byte(&stranger.script) % (ALIAS_LIMIT + 1);
+
+	cluster.raw_token.bytes[0]++;
+	payload.hello.token = cluster.raw_token;
+	payload.hello.incarnation = htole64(1 + take_byte(&stranger.script) % 4);
+	payload.hello.alias_count = (uint8_t)count;
+	for (size_t i = 0; i <= count; i++)
+		payload.addresses[i] = take_address();
+	say(OP_HELLO, WIRE_VERSION, &payload,
+	    sizeof(payload.hello) + (1 + count) * sizeof(uint32_t));
+}
+
 static void say_challenge(void)
 {
 	uint8_t payload[PROOF_NONCE_SIZE + SHA256_SIZE];
@@ -255,6 +287,15 @@ static void take_step(enum step step, enum fi_ep_type type)
 	case STEP_SEND:
 		job_send(0, RAW_PEER, 0, 8, 0);
 		break;
+	case STEP_MOVE:
+		sim.raw_seen_as = take_address();
+		break;
+	case STEP_ALIASES:
+		say_hello_with_aliases();
+		break;
+	case STEP_RECEIVE:
+		job_receive(0, take_byte(script) % 2 ? RAW_PEER : 2, 0, 0, 8, 0);
+		break;
 	default:
 		sim_run_short_of_descriptors(1);
 		cluster_wait(300 * MILLISECOND);
@@ -324,7 +365,7 @@ static void try_connectionless(enum listener listener)
 	sent = job_send(1, 0, 0, 8, FI_DELIVERY_COMPLETE);
 	cluster_settle();
 	list_for_each(&cluster.jobs, struct job, job, entry)
-		require(job->done);
+		require(job->done || (job->flags & FI_RECV));
 	require(!sent->result.err);
 }
 

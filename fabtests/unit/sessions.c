@@ -91,6 +91,29 @@ static void a_longer_outage_ends_with_errors_on_both_sides(void **state)
 	}
 }
 
+static void a_second_outage_does_not_hide_the_first_loss(void **state)
+{
+	begin_outage(0);
+	wait_seconds(PAST_ALL_PATIENCE);
+	sim.unreachable = 0;
+	/* Host 0 accepts a new session, and its handshake is held back until that is cut too. */
+	job_send(1, 0, 1, 8, 0);
+	cluster.hosts[0].asleep = true;
+	cluster_settle();
+	cluster.hosts[0].asleep = false;
+	sim.weather.refusals = 100;
+	for (int i = 0; i < 5; i++)
+		host_poll(0);
+	sim.unreachable = 2;
+	sim_cut(1, 2);
+	sim.weather.refusals = 0;
+	wait_seconds(PAST_ALL_PATIENCE);
+	sim.unreachable = 0;
+	assert_int_equal(cluster.hosts[1].receive_errors, 0);
+	exchange(0, 1, 8);
+	assert_int_equal(cluster.hosts[1].receive_errors, 1);
+}
+
 static void a_close_that_cannot_deliver_waits_and_then_says_so(void **state)
 {
 	for (int bounded = 0; bounded < 2; bounded++) {
@@ -441,6 +464,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(an_outage_of_two_minutes_is_ridden_out),
 		TEST(a_longer_outage_ends_with_errors_on_both_sides),
+		TEST(a_second_outage_does_not_hide_the_first_loss),
 		TEST(a_close_that_cannot_deliver_waits_and_then_says_so),
 		TEST(a_first_connection_rides_out_an_outage_too),
 		TEST(a_sender_that_was_given_up_learns_of_its_loss_unasked),

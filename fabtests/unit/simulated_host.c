@@ -257,7 +257,12 @@ static size_t cut(const struct job *job, struct iovec iov[IOV_LIMIT])
 
 static struct job *posted(struct job *job, ssize_t result)
 {
-	require(result == 0);
+	/* Only where addresses are translated can two endpoints claim one. */
+	require(result == 0 || (result == -FI_EADDRINUSE && sim.raw_seen_as));
+	if (result) {
+		job->result.err = (int)-result;
+		job->done = true;
+	}
 	if (job->flags & FI_INJECT)
 		drop_buffer(job);
 	return job;

@@ -394,6 +394,15 @@ static int describe(struct channel *channel, char *text, size_t size)
 	return snprintf(text, size, "to %" PRIu32, end_of(channel)->remote);
 }
 
+static size_t remote_address(struct channel *channel, void *address)
+{
+	const struct sim_end *end = end_of(channel);
+	bool translated = end->remote == SIM_RAW_ADDRESS && sim.raw_seen_as;
+
+	memcpy(address, translated ? &sim.raw_seen_as : &end->remote, sizeof(end->remote));
+	return sizeof(end->remote);
+}
+
 static int expose(struct channel *channel, const struct iovec *buffer, bool writable,
 		  struct bulk_key *key, void **handle)
 {
@@ -499,6 +508,7 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 	with_bulk.put = put;
 	with_bulk.revoke = revoke_exposure;
 	resumable = plain;
+	resumable.remote_address = sim.raw_seen_as ? remote_address : NULL;
 	resumable.position = position;
 	resumable.resume = resume;
 	resumable.cut = cut;
@@ -852,10 +862,45 @@ static uint64_t read_clock(void)
 	return sim.now;
 }
 
+static bool same_host(const void *one, const void *other)
+{
+	return !((*(const uint32_t *)one ^ *(const uint32_t *)other) & 0xff);
+}
+
+static uint16_t port_of(const void *address)
+{
+	return (uint16_t)(*(const uint32_t *)address >> 8);
+}
+
+static void set_port(void *address, uint16_t port)
+{
+	*(uint32_t *)address = (*(uint32_t *)address & 0xff0000ff) | (uint32_t)port << 8;
+}
+
+/* Stands for loopback, which every host has. */
+static bool is_local(const void *address)
+{
+	return same_host(address, &(uint32_t){ 127 });
+}
+
+static size_t list_aliases(struct fi_provider *provider, const void *place, const void *name,
+			   void *aliases, size_t room)
+{
+	return 0;
+}
+
+static bool is_guess(struct fi_provider *provider, const void *name)
+{
+	return false;
+}
+
+static const struct host_ops hosts = { same_host, port_of,	set_port,
+				       is_local,  list_aliases, is_guess };
+
 static struct fi_provider provider = { .name = "sim" };
-static const struct address_ops addresses = { .size = address_size,
-					      .canonical = canonical,
-					      .print = print };
+static const struct address_ops addresses = {
+	.size = address_size, .canonical = canonical, .print = print, .hosts = &hosts
+};
 
 const struct transport sim_transport = { .provider = &provider,
 					 .addresses = &addresses,

@@ -2,7 +2,8 @@
  * A transport in one thread, with a virtual clock. A connection is two byte streams, and a seeded
  * scheduler takes every liberty that protocol/link.h leaves to a link: it refuses frames, keeps
  * transfers, pads, delivers in pieces, stalls, and puts off or declines bulk copies. It also checks
- * the engine's side of that contract. An address is a nonzero uint32_t.
+ * the engine's side of that contract. An address is a nonzero uint32_t, whose low byte is its host
+ * and whose next two are its port.
  */
 #ifndef WEFT_SIMULATED_LINK_H
 #define WEFT_SIMULATED_LINK_H
@@ -46,6 +47,8 @@ struct simulation {
 	size_t bulk_copies;
 	size_t resumptions; /* of one end */
 	size_t parkings;
+	uint32_t raw_seen_as; /* if not 0, new channels show where they come from, and raw ones this
+			       */
 	uint32_t unreachable; /* connecting to or from this address meets silence */
 	size_t padded_frames; /* whose headers have been delivered */
 	size_t lost_paddings; /* of those, how many never ended because their channel went down */

@@ -1,10 +1,12 @@
 /*
  * How far the stream may go and still arrive without this process.
  *
- * Bytes inside the window that the peer has advertised leave at once, and wait in its kernel for as
- * long as it computes. Bytes beyond it wait in ours, which drops them after we have exited: at the
- * peer's first write, or when its probes run out. So a frame is reported as sent only if it ends
- * inside the window. The window's edge only moves forward, so the kernel is seldom asked.
+ * Bytes inside the window that the peer has advertised need nothing from its program: they leave
+ * as fast as its kernel acknowledges, and wait there for as long as it computes. Bytes beyond it
+ * wait in our kernel, which drops them after we have exited: at the peer's first write, or when its
+ * probes run out. So a frame is reported as sent only if it ends inside the window, and close and
+ * exit wait for the acknowledgement. The window's edge only moves forward, so the kernel is seldom
+ * asked.
  */
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>

@@ -225,7 +225,7 @@ static void connectionless_greeted(struct channel *channel, const struct greetin
 	} else if (greeting->flags & HELLO_ONE_WAY) {
 		session_forbid_parking(channel);
 	}
-	loss_report(peer, state->incarnation, greeting);
+	loss_report(channel, greeting);
 	/* The peer may have forgotten them, or be the successor of the one that knew them. */
 	list_for_each(&peer->channels, struct channel, other, state.peer_entry)
 		session_wake(other);

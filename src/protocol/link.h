@@ -208,9 +208,10 @@ struct channel_state {
 	bool parting;	 /* its end is announced; a link with fixed buffers keeps room for that */
 	bool streams_first;
 	bool rejected;
-	bool renewed;  /* the peer has seen none of its requests, which go to the next channel */
-	bool disowned; /* a live endpoint at the peer's address has refused to resume it */
-	uint8_t proof; /* how far the proof of the auth key has come */
+	bool renewed; /* the peer has seen none of its requests, which go to the next channel */
+	bool tells_of_loss; /* our handshake does; see loss.h */
+	bool disowned;	    /* a live endpoint at the peer's address has refused to resume it */
+	uint8_t proof;	    /* how far the proof of the auth key has come */
 	uint8_t nonces[2][PROOF_NONCE_SIZE]; /* the opener's and the acceptor's */
 	struct claims *claims;		     /* the aliases that it holds */
 	struct session *session;	     /* if it can outlive its connection */

@@ -67,7 +67,8 @@ void loss_note(struct channel *channel)
 	peer->knows_of_loss = !state->traffic.sent || fails_requests(channel);
 	if (is_our_doing(state->error))
 		peer->lost_from = state->incarnation;
-	if (!state->traffic.sent || channel_has_delivered(channel))
+	if (!(state->traffic.sent || state->tells_of_loss) ||
+	    (state->greeted && channel_has_delivered(channel)))
 		return;
 	peer->lost_to = state->incarnation;
 	/* A peer that seems to have died may have had everything; only its return can tell. */
@@ -110,14 +111,17 @@ void loss_on_notice(struct channel *channel, struct frame *frame)
 	tell_receivers(channel->state.peer, -FI_ECONNRESET, MAY_BE_MISSING);
 }
 
-void loss_report(struct peer *peer, uint64_t incarnation, const struct greeting *greeting)
+void loss_report(struct channel *channel, const struct greeting *greeting)
 {
-	uint64_t ours = peer->port->incarnation;
+	struct peer *peer = channel->state.peer;
+	uint64_t ours = peer->port->incarnation, incarnation = channel->state.incarnation;
 
 	if (greeting->lost_to == ours || (peer->lost_from && peer->lost_from == incarnation))
 		tell_receivers(peer, -FI_ECONNRESET, MAY_BE_MISSING);
 	if (greeting->lost_from == ours || (peer->lost_to && peer->lost_to == incarnation))
 		tell_sender(peer, -FI_ECONNRESET);
+	/* An acceptor's handshake has yet to arrive. */
+	channel->state.tells_of_loss = !channel->state.outbound && peer->lost_to == incarnation;
 	peer->lost_to = peer->lost_from = 0;
 	peer->knows_of_loss = false;
 }

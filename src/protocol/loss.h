@@ -26,6 +26,6 @@ void loss_follow_up(struct peer *peer, const struct channel_state *ended);
 void loss_on_notice(struct channel *channel, struct frame *frame);
 
 /* Both handshakes of a new channel have been composed. */
-void loss_report(struct peer *peer, uint64_t incarnation, const struct greeting *greeting);
+void loss_report(struct channel *channel, const struct greeting *greeting);
 
 #endif
