@@ -1,6 +1,7 @@
 /* fi_fabric: hands an entry's fabric attributes to the provider that its prov_name ends in. */
 #include <stdlib.h>
 
+#include "base/activity.h"
 #include "core/export.h"
 #include "core/log.h"
 #include "core/names.h"
@@ -94,6 +95,7 @@ CORE_EXPORT int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabri
 	error = origin.provider->fabric(attr, fabric, context);
 	if (error)
 		return error;
+	process_activity.fabrics++;
 	/* An older provider's struct ends before this field. */
 	if (FI_VERSION_GE(origin.provider->fi_version, FI_VERSION(1, 5)))
 		(*fabric)->api_version = attr->api_version;

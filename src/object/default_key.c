@@ -6,11 +6,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/launch.h"
 #include "base/log.h"
 #include "base/trim.h"
 
@@ -123,7 +125,7 @@ static bool has_text(const char *value)
 	return value && *value;
 }
 
-int default_key_read(struct fi_provider *provider, struct settings *settings)
+static int read_key(struct fi_provider *provider, struct settings *settings)
 {
 	const char *text = secure_getenv("FI_WEFT_KEY");
 	const char *path = trim_value(secure_getenv("FI_WEFT_KEY_FILE"));
@@ -150,5 +152,22 @@ int default_key_read(struct fi_provider *provider, struct settings *settings)
 		error = refuse(provider, FI_LOG_FABRIC, -FI_EINVAL,
 			       "FI_WEFT_KEY and FI_WEFT_KEY_FILE give different keys; unset one\n");
 	explicit_bzero(from_file, sizeof(from_file));
+	return error;
+}
+
+int default_key_read(struct fi_provider *provider, struct settings *settings)
+{
+	static atomic_flag told = ATOMIC_FLAG_INIT; /* orders nothing */
+	const char *path = trim_value(secure_getenv("FI_WEFT_KEY_FILE"));
+	int error = read_key(provider, settings);
+
+	if (error && has_text(path) && !atomic_flag_test_and_set(&told)) {
+		launch_tell("cannot use the key file %.200s: %s; every host needs a copy with mode "
+			    "600, which scp -p makes. weft-run --no-key does without, and "
+			    "fi_info --check tells more",
+			    path, fi_strerror(-error));
+		if (launch_is_mpi_rank())
+			launch_end_job();
+	}
 	return error;
 }

@@ -89,6 +89,8 @@ static void run_task(struct task *task)
 	struct channel_state *state = &channel->state;
 
 	if (state->phase == PHASE_DOWN) {
+		if (state->error == -FI_EPROTO && !state->outbound && !state->peer)
+			mixed_job_note_stranger(state->port);
 		if (!rail_lingers(channel))
 			channel_close(channel, state->error);
 		return;

@@ -159,6 +159,7 @@ static void fail_to_connect(struct peer *peer, int error, bool wrong_network)
 		 cure);
 	list_for_each(&peer->backlog, struct op, op, entry)
 		op_note_error(op, error, why, strlen(why));
+	mixed_job_note_failure(peer, error);
 	give_up(peer, error);
 }
 

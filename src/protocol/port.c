@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/activity.h"
 #include "base/sha256.h"
 #include "protocol/channel.h"
 #include "protocol/exit.h"
@@ -168,6 +169,7 @@ int port_start(struct port *port, struct worker *worker)
 		roster_join(port);
 	exit_enlist(port);
 	identity_start(port);
+	process_activity.endpoints++;
 	if (port->av)
 		port_follow_av(port);
 	return 0;
@@ -342,6 +344,8 @@ void port_stop(struct port *port)
 	assert(list_empty(&port->directory.peers));
 	if (port->owner)
 		log_traffic(port);
+	if (!port->traffic.sent && !port->traffic.received)
+		process_activity.idle_endpoints++;
 	port_close_link(port);
 	port->worker = NULL;
 }

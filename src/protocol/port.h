@@ -5,6 +5,7 @@
 #ifndef WEFT_PROTOCOL_PORT_H
 #define WEFT_PROTOCOL_PORT_H
 
+#include "protocol/mixed_job.h"
 #include "protocol/op.h"
 #include "protocol/peer.h"
 #include "protocol/roster.h"
@@ -91,6 +92,8 @@ struct port {
 	size_t descriptors_wanted;
 	bool short_of_descriptors;
 	size_t unanswered; /* channels that we have opened, and whose handshake is under way */
+
+	struct strangers strangers;
 
 	/* For fi_top and fi_profile. */
 	struct seat seat;
