@@ -1,11 +1,11 @@
 /*
  * A self-checking MPI program for two or more ranks.
  *
- * usage: check [CASE...]
+ * usage: check [any_library] [CASE...]
  *
  * A pass means nothing if the MPI went around us. So the program demands that the file named by
  * WEFT_LIBRARY is the only libfabric mapped, and ends by telling how many bytes it sent, which the
- * runner holds against the library's own count.
+ * runner holds against the library's own count. any_library waives the demand.
  */
 #include "check.h"
 
@@ -34,6 +34,7 @@ static const struct {
 	{ "accumulate", test_accumulate },
 	{ "fetch_and_op", test_fetch_and_op },
 	{ "compare_and_swap", test_compare_and_swap },
+	{ "spawn", test_spawn }, /* the last, and run only if it is named */
 };
 
 _Noreturn void fail(const char *file, int line, const char *condition)
@@ -133,11 +134,18 @@ int main(int argc, char **argv)
 	CHECK(ranks >= 2);
 	left = (rank + ranks - 1) % ranks;
 	right = (rank + 1) % ranks;
-	check_mapped_library();
+	if (argc > 1 && strcmp(argv[1], "any_library") == 0) {
+		argc--;
+		argv++;
+	} else {
+		check_mapped_library();
+	}
+	if (serve_parents())
+		return MPI_Finalize();
 
 	for (int i = 1; i < argc; i++)
 		run_case(find_case(argv[i]));
-	for (size_t i = 0; argc == 1 && i < COUNT_OF(cases); i++)
+	for (size_t i = 0; argc == 1 && i < COUNT_OF(cases) - 1; i++)
 		run_case(i);
 
 	MPI_Finalize();

@@ -43,4 +43,8 @@ void test_accumulate(void);
 void test_fetch_and_op(void);
 void test_compare_and_swap(void);
 
+void test_spawn(void);
+/* In a child of test_spawn(), plays the child's part and returns true. */
+bool serve_parents(void);
+
 #endif
