@@ -84,6 +84,7 @@ include examples/Makefile.include
 include fabtests/launcher/Makefile.include
 include fabtests/suite/Makefile.include
 include fabtests/faults/Makefile.include
+include fabtests/systems/Makefile.include
 include prov/udp/Makefile.include
 include prov/shm/Makefile.include
 include prov/tcp/Makefile.include
