@@ -234,6 +234,7 @@ TEST(wait_needs_a_wait_object, ALL)
 	int fd;
 
 	AMONG(fi_cq_sread(a->rx_cq, &entry, 1, NULL, -1), -FI_EINVAL, -FI_ENOSYS);
+	EQUAL(fi_cq_signal(a->rx_cq), -FI_ENOSYS);
 	CHECK(fi_control(&a->rx_cq->fid, FI_GETWAIT, &fd) < 0);
 }
 

@@ -348,8 +348,9 @@ static int cq_signal(struct fid_cq *fid)
 {
 	struct cq *cq = cq_of(fid);
 
+	/* Mercury signals such a CQ after every cancel on opx, and tolerates only this error. */
 	if (cq->wait.kind == FI_WAIT_NONE)
-		return refuse(cq->domain->provider, FI_LOG_CQ, -FI_EINVAL,
+		return refuse(cq->domain->provider, FI_LOG_CQ, -FI_ENOSYS,
 			      "a CQ opened with FI_WAIT_NONE cannot be signalled\n");
 	atomic_store(&cq->signalled, true);
 	waitable_notify(&cq->wait);
