@@ -13,6 +13,16 @@
 #include "core/param.h"
 #include "core/source.h"
 
+/*
+ * A plug-in may have brought in hwloc, which has to stay: some releases put a string of their own
+ * into the environment, and once that is unmapped, getenv() crashes.
+ */
+static void close_plugin(void *plugin)
+{
+	dlopen("libhwloc.so.15", RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+	dlclose(plugin);
+}
+
 /* What other vendors' plug-ins expect to find in fi_provider.context. */
 struct provider_context {
 	int kind;
@@ -28,7 +38,7 @@ static void unload(struct source *source)
 			source->provider->cleanup();
 	}
 	if (source->handle)
-		dlclose(source->handle);
+		close_plugin(source->handle);
 	source->provider = NULL;
 	source->handle = NULL;
 }
