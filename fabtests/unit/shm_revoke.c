@@ -85,6 +85,7 @@ static void set_up(void)
 
 	if (__real_process_vm_readv(getpid(), &byte, 1, &byte, 1, 0) != 1)
 		skip();
+	both_links.home = &home;
 	list_init(&both_links.copying);
 	set_up_side(&sender, &receiver, 0);
 	set_up_side(&receiver, &sender, 1);

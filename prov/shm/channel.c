@@ -92,7 +92,7 @@ void shm_channel_free(struct shm_channel *channel)
 	if (channel->segment)
 		munmap(channel->segment, channel->segment_size);
 	if (channel->their_home)
-		munmap(channel->their_home, sizeof(struct home));
+		shm_unmap_home(channel);
 	link->large_count -= channel->segment_size == LARGE_SEGMENT;
 	link->channels[channel->number] = NULL;
 	link->first_gap = min_size(link->first_gap, channel->number);

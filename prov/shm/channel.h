@@ -89,6 +89,7 @@ struct shm_channel {
 	struct segment *segment;
 	size_t segment_size;
 	struct home *their_home; /* their frames come by the socket for as long as it is NULL */
+	char *their_pool;	 /* mapped apart from the rest of their home */
 	struct introduction their_introduction;
 	struct proof proof;
 	pid_t pid;		  /* 0 if the peer is outside our pid namespace */
@@ -273,9 +274,10 @@ void shm_retry_soon(struct shm_link *link);
 /* memory.c */
 /* Returns the descriptor of a new zeroed and sealed memfd, mapped at *memory, or an error. */
 int shm_make_memory(const char *label, size_t size, void **memory);
-/* Maps a peer's memfd, if it is sealed and has one of the two sizes. Returns its size, or an error.
- */
-ssize_t shm_map_memory(int fd, size_t size, size_t other_size, void **memory);
+/* These refuse a peer's memfd unless it is sealed and of the right size. This returns the size. */
+ssize_t shm_map_segment(int fd, void **segment);
+int shm_map_home(struct shm_channel *channel, int fd);
+void shm_unmap_home(struct shm_channel *channel);
 
 /* socket.c; its errors include -ENOTCONN, for a connection that the peer has closed */
 int shm_new_socket(int type);

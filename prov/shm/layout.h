@@ -98,9 +98,14 @@ struct segment {
 #define DOORBELL_BITS (DOORBELL_WORDS * 64)
 #define SLOT_SIZE ((size_t)16 * 1024)
 #define SLOT_COUNT 64
+#define POOL_SIZE (SLOT_COUNT * SLOT_SIZE)
 
-/* The largest page size of the kernels that Weft runs on: arm64 has 4, 16 and 64 KiB. */
+/* Kernels for other processors may have pages of 4, 16 or 64 KiB. */
+#ifdef __x86_64__
+#define LARGEST_PAGE ((size_t)4 * 1024)
+#else
 #define LARGEST_PAGE ((size_t)64 * 1024)
+#endif
 
 /* Peers map the pool read-only, so it starts a page. The padding is never touched. */
 struct home {
@@ -114,7 +119,7 @@ struct home {
 		};
 		char padding[LARGEST_PAGE];
 	};
-	char pool[SLOT_COUNT * SLOT_SIZE];
+	char pool[POOL_SIZE];
 };
 
 /* Stands in each side's private memory. The peer reads it at the end of every single copy. */

@@ -10,15 +10,34 @@
 
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
-static int map(int fd, size_t size, void **memory)
+/* Far enough below the other mappings that they will hardly grow down to it. */
+#define POOL_DISTANCE ((size_t)16 << 30)
+
+static int map_part(int fd, size_t offset, size_t size, int protection, void *hint, void **memory)
 {
-	void *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	void *mapping = mmap(hint, size, protection, MAP_SHARED, fd, (off_t)offset);
 
 	if (mapping == MAP_FAILED)
 		return -errno;
 	madvise(mapping, size, MADV_DONTFORK);
 	*memory = mapping;
 	return 0;
+}
+
+static int map(int fd, size_t size, void **memory)
+{
+	return map_part(fd, 0, size, PROT_READ | PROT_WRITE, NULL, memory);
+}
+
+/* Returns 0, which nothing may have, unless the size can no longer change. */
+static size_t sealed_size(int fd)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct stat status;
+
+	if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status))
+		return 0;
+	return (size_t)status.st_size;
 }
 
 int shm_make_memory(const char *label, size_t size, void **memory)
@@ -37,15 +56,45 @@ int shm_make_memory(const char *label, size_t size, void **memory)
 	return error ? error : fd;
 }
 
-ssize_t shm_map_memory(int fd, size_t size, size_t other_size, void **memory)
+ssize_t shm_map_segment(int fd, void **segment)
 {
-	int seals = fcntl(fd, F_GET_SEALS);
-	struct stat status;
+	size_t size = sealed_size(fd);
 	int error;
 
-	if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &status) ||
-	    ((size_t)status.st_size != size && (size_t)status.st_size != other_size))
+	if (size != SMALL_SEGMENT && size != LARGE_SEGMENT)
 		return -FI_EPROTO;
-	error = map(fd, (size_t)status.st_size, memory);
-	return error ? error : status.st_size;
+	error = map(fd, size, segment);
+	return error ? error : (ssize_t)size;
+}
+
+/*
+ * The pool is read-only, so that a wild pointer of ours cannot spoil what they send to others. It
+ * also lies apart: with a pool between them, each peer's rings would need page tables of their own.
+ */
+int shm_map_home(struct shm_channel *channel, int fd)
+{
+	char *hint = (char *)shm_link(channel->base.link)->home - POOL_DISTANCE -
+		     channel->number * POOL_SIZE;
+	void *home = NULL, *pool = NULL;
+	int error;
+
+	if (sealed_size(fd) != sizeof(struct home))
+		return -FI_EPROTO;
+	error = map_part(fd, offsetof(struct home, pool), POOL_SIZE, PROT_READ, hint, &pool);
+	if (error)
+		return error;
+	error = map(fd, offsetof(struct home, pool), &home);
+	if (error) {
+		munmap(pool, POOL_SIZE);
+		return error;
+	}
+	channel->their_home = home;
+	channel->their_pool = pool;
+	return 0;
+}
+
+void shm_unmap_home(struct shm_channel *channel)
+{
+	munmap(channel->their_home, offsetof(struct home, pool));
+	munmap(channel->their_pool, POOL_SIZE);
 }

@@ -93,9 +93,9 @@ static uint32_t receive_piece(struct shm_channel *channel, const struct line *li
 	if (!count || piece.length > bytes_left(channel, control))
 		return 0;
 	if (pooled) {
-		if ((uint64_t)piece.offset + piece.length > SLOT_COUNT * SLOT_SIZE)
+		if ((uint64_t)piece.offset + piece.length > POOL_SIZE)
 			return 0;
-		bytes = channel->their_home->pool + piece.offset;
+		bytes = channel->their_pool + piece.offset;
 		channel->report_at = 0;
 	}
 	deliver_piece(channel, line, control, bytes, piece.length);

@@ -190,7 +190,7 @@ static int take_introduction(struct shm_channel *channel, const struct introduct
 static int take_segment(struct shm_channel *channel, int fd)
 {
 	void *segment;
-	ssize_t size = shm_map_memory(fd, SMALL_SEGMENT, LARGE_SEGMENT, &segment);
+	ssize_t size = shm_map_segment(fd, &segment);
 	int error;
 
 	if (size < 0)
@@ -205,13 +205,10 @@ static int take_segment(struct shm_channel *channel, int fd)
 
 static int take_home(struct shm_channel *channel, int fd)
 {
-	ssize_t size = shm_map_memory(fd, sizeof(struct home), sizeof(struct home),
-				      (void **)&channel->their_home);
+	int error = shm_map_home(channel, fd);
 
-	if (size < 0)
-		return (int)size;
-	/* A wild pointer of ours must not spoil what they send to others. */
-	mprotect(channel->their_home->pool, sizeof(channel->their_home->pool), PROT_READ);
+	if (error)
+		return error;
 	channel->base.revokes_late = false;
 	shm_attend(channel);
 	return 0;
