@@ -8,6 +8,9 @@
 
 #include "fixture.h"
 
+/* Those of the built-in providers and of the installed ofi_rxm, and then udp;ofi_rxd. */
+#define ENTRIES (3 * 2 + 2 + 1)
+
 static void *count_entries(void *count)
 {
 	struct fi_info *list;
@@ -29,7 +32,7 @@ static void threads_race_for_the_first_call(void **state)
 		assert_int_equal(pthread_create(&threads[i], NULL, count_entries, &counts[i]), 0);
 	for (int i = 0; i < 8; i++) {
 		pthread_join(threads[i], NULL);
-		assert_int_equal(counts[i], 3 * 2 + 2);
+		assert_int_equal(counts[i], ENTRIES);
 	}
 	assert_string_equal(fixture_initialised, "shm udp tcp ");
 }
@@ -80,7 +83,7 @@ static void fork_waits_for_another_threads_call(void **state)
 	pthread_join(thread, NULL);
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_true(WIFEXITED(status));
-	assert_int_equal(WEXITSTATUS(status), 3 * 2 + 2);
+	assert_int_equal(WEXITSTATUS(status), ENTRIES);
 }
 
 int main(void)

@@ -69,7 +69,7 @@ struct worker {
 	struct list pollers;
 	struct list tasks;
 
-	uint64_t own_passes; /* of `passes`, those that a long run of sends made unasked */
+	uint64_t own_passes;	 /* of `passes`, those that a long run of sends made unasked */
 	uint64_t passes_at_peek; /* `passes` at the last FI_PEEK */
 	unsigned int idle_passes;
 	unsigned int sleepers;
