@@ -66,15 +66,15 @@ static void write_bytes(struct script *script)
 
 static void read_frames(void)
 {
-	struct wire_offer offer = { 0 };
+	struct wire_rts offer = { 0 };
 	uint64_t words[3];
 
 	while (sim_raw_read(words, &offer, sizeof(offer))) {
 		enum opcode opcode = frame_opcode(words[0]);
 
-		if (opcode == OP_OFFER)
+		if (opcode == OP_RTS)
 			ids[0] = le64toh(offer.id);
-		else if (opcode == OP_CLEAR)
+		else if (opcode == OP_CTS)
 			ids[1] = words[2];
 		else if (opcode == OP_READ || opcode == OP_ATOMIC)
 			ids[2 + (opcode == OP_ATOMIC)] = words[1] >> ACCESS_ID_SHIFT;

@@ -26,7 +26,7 @@ static struct job *offer(void)
 	struct job *send = job_send(0, 1, 0, LONG, 0);
 
 	cluster_settle();
-	assert_int_equal(sim.frames[OP_OFFER], 1);
+	assert_int_equal(sim.frames[OP_RTS], 1);
 	return send;
 }
 
@@ -153,7 +153,7 @@ static struct job *held_inject(void)
 	inject = job_inject(0, 1, 0, 100);
 	job_receive(1, 0, 1, 0, 8, 0);
 	host_poll(1);
-	assert_int_equal(sim.frames[OP_OFFER], 1);
+	assert_int_equal(sim.frames[OP_RTS], 1);
 	return inject;
 }
 

@@ -29,9 +29,9 @@ static int start(void **state)
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, start, situation_stop)
 
-static struct port *host_port(void)
+static struct transport *host_port(void)
 {
-	return context_of(host->ep)->port;
+	return context_of(host->ep)->transport;
 }
 
 static fi_addr_t insert(uint32_t address)
@@ -52,7 +52,7 @@ static struct peer *route_to(fi_addr_t index)
 	struct peer *peer;
 	size_t context;
 
-	require(!port_route(host_port(), index, &peer, &context));
+	require(!transport_route(host_port(), index, &peer, &context));
 	return peer;
 }
 

@@ -289,7 +289,7 @@ static struct flow *flow_of(struct channel *channel)
 
 static struct flow *add_flow(struct channel *channel)
 {
-	struct host *host = (struct host *)channel->link->port;
+	struct host *host = (struct host *)channel->link->transport;
 	struct flow *flow = &host->flows[host->flow_count++];
 
 	require(host->flow_count <= FLOWS_PER_HOST);
@@ -485,7 +485,7 @@ void host_start(int index)
 	require(worker_create(virtual_clock, &host->worker) == 0);
 	require(reliable_open_link(&config, &host->port, &host->link) == 0);
 	host->link->worker = host->worker;
-	host->link->port = (struct port *)host;
+	host->link->transport = (struct transport *)host;
 	require(host->link->ops->start(host->link) == 0);
 }
 

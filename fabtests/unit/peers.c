@@ -90,10 +90,10 @@ static void a_standby_that_was_opened_first_is_the_successor(void **state)
 	require(!fi_endpoint(host->domain, info, &standby, NULL));
 	require(!fi_endpoint(host->domain, info, &predecessor, NULL));
 	host_enable(1, predecessor);
-	before = context_of(predecessor)->port->incarnation;
+	before = context_of(predecessor)->transport->incarnation;
 	require(!fi_close(&predecessor->fid));
 	host_enable(1, standby);
-	assert_true(context_of(standby)->port->incarnation > before);
+	assert_true(context_of(standby)->transport->incarnation > before);
 	exchange(1, 0, 8);
 	fi_freeinfo(info);
 }
@@ -115,7 +115,7 @@ static void death_at_any_moment_ends_every_operation(void **state)
 			cut_short = unfinished();
 			host_kill(victim);
 			cluster_settle();
-			require(!unfinished() && !sim.channels && !sim.exposures);
+			require(!unfinished() && !sim.channels && !sim.registrations);
 			lost_paddings += sim.lost_paddings;
 			host_open(victim);
 			cluster_settle();

@@ -36,7 +36,7 @@ static void a_receive_may_be_posted_in_mid_message(void **state)
 		cluster_settle();
 		assert_received(receive, send);
 	}
-	assert_int_equal(sim.frames[OP_OFFER], 0);
+	assert_int_equal(sim.frames[OP_RTS], 0);
 }
 
 #define EMPTY_TAG 5
@@ -89,7 +89,7 @@ static void assert_empty_message(const struct job *job, int error)
 static void assert_nothing_is_kept(void)
 {
 	assert_ended(ask_for_empty_message(FI_PEEK), FI_ENOMSG);
-	assert_int_equal(context_of(cluster.hosts[0].ep)->port->held_bytes, 0);
+	assert_int_equal(context_of(cluster.hosts[0].ep)->transport->held_bytes, 0);
 }
 
 static void receive_inside_padding(int error)
@@ -195,21 +195,21 @@ static void count_ready(struct watch *watch, uint32_t events)
 
 static void a_burst_makes_a_pass_as_seldom_as_its_link_asks(void **state)
 {
-	struct worker *worker = context_of(cluster.hosts[0].ep)->port->worker;
+	struct worker *worker = context_of(cluster.hosts[0].ep)->transport->worker;
 	struct watch news = { .fd = eventfd(1, EFD_CLOEXEC), .ready = count_ready };
 	uint64_t before;
 
-	sim.weather.gather_size = 4 * PEER_ALLOWANCE;
-	sim.weather.eager_size = PEER_ALLOWANCE;
+	sim.weather.gather_size = 4 * PEER_POLL_BUDGET;
+	sim.weather.eager_size = PEER_POLL_BUDGET;
 	exchange(0, 1, 8);
 	before = worker->passes;
 	times_ready = 0;
 	assert_int_equal(worker_watch(worker, &news, EPOLLIN), 0);
-	/* The first allowance, from before there was a channel, and then two of the link's. */
+	/* The first poll budget, from before there was a channel, and then two of the link's. */
 	for (int i = 0; i < 1 + 2 * 4; i++) {
 		/* As in a busy worker with a real clock, epoll is not due of itself. */
 		worker->countdown = 16;
-		job_send(0, 1, 0, PEER_ALLOWANCE, 0);
+		job_send(0, 1, 0, PEER_POLL_BUDGET, 0);
 	}
 	assert_int_equal(worker->passes - before, 3);
 	assert_int_equal(worker->own_passes, 3);
@@ -276,7 +276,7 @@ static void an_inject_needs_no_later_call(void **state)
 
 static void a_flood_is_throttled_and_released(void **state)
 {
-	const struct port *port = context_of(cluster.hosts[1].ep)->port;
+	const struct transport *port = context_of(cluster.hosts[1].ep)->transport;
 	const size_t budget = 512 * KIB, size = 8 * KIB;
 	struct job *sends[400];
 
@@ -334,7 +334,7 @@ static void move_long_payloads(void)
 	assert_memory_equal(read->buffer, pattern(first->number), LONG);
 	assert_memory_equal(cluster.hosts[1].region, pattern(second->number), LONG - 8);
 	assert_memory_equal(cluster.hosts[1].region + LONG - 8, pattern(last->number), 8);
-	assert_int_equal(sim.exposures, 0);
+	assert_int_equal(sim.registrations, 0);
 }
 
 static void bulk_copies_replace_frames_and_keep_the_order(void **state)
@@ -356,7 +356,7 @@ static void frames_replace_bulk_copies_that_are_refused(void **state)
 	for (int i = 0; i < 10; i++)
 		move_long_payloads();
 	assert_in_range(sim.bulk_copies, 1, 39);
-	assert_true(sim.frames[OP_CLEAR] && sim.frames[OP_MORE]);
+	assert_true(sim.frames[OP_CTS] && sim.frames[OP_MORE]);
 }
 
 static void a_bad_frame_ends_its_channel_alone(void **state)
@@ -374,10 +374,10 @@ static void a_bad_frame_ends_its_channel_alone(void **state)
 		{ .control = OP_MESSAGE | 1 << FRAME_CONTEXT_SHIFT },
 		{ .control = OP_LONG_MESSAGE, .size = 8 },
 		{ .control = OP_LONG_MESSAGE, .size = 8, .words = { EAGER_LIMIT + 1 } },
-		{ .control = OP_OFFER, .size = 31 },
+		{ .control = OP_RTS, .size = 31 },
 		{ .control = OP_MORE, .size = 1 },
 		{ .control = OP_DATA, .tag = 1, .size = 1 },
-		{ .control = OP_CLEAR, .size = 8, .words = { 1 } },
+		{ .control = OP_CTS, .size = 8, .words = { 1 } },
 		{ .control = OP_DONE, .tag = UINT64_MAX },
 		{ .control = OP_WRITE, .tag = IOV_LIMIT + 1, .size = 56 },
 		{ .control = OP_WRITE, .tag = 1, .size = 25, .words = { 0, 8, REGION_KEY } },

@@ -360,8 +360,8 @@ static void a_retired_channel_ends_on_both_sides_though_it_is_parked(void **stat
 	cluster.hosts[1].asleep = true;
 	job_receive(0, 1, 1, 0, 0, 0);
 	/* A frame behind the answer keeps host 1 from the end of the stream for one more pass. */
-	list_for_each(&context_of(cluster.hosts[0].ep)->port->channels, struct channel, channel,
-		      state.port_entry)
+	list_for_each(&context_of(cluster.hosts[0].ep)->transport->channels, struct channel,
+		      channel, state.transport_entry)
 		transmit_control(channel, OP_THROTTLE, 0, false, NULL, 0);
 	sim_run_short_of_descriptors(1);
 	wait_seconds(1);
@@ -378,7 +378,7 @@ static void exit_in_mid_frame(void)
 {
 	cluster_settle();
 	job_send(0, RAW_PEER, 0, 8, 0);
-	exit_stop_using_memory(context_of(cluster.hosts[0].ep)->port);
+	exit_stop_using_memory(context_of(cluster.hosts[0].ep)->transport);
 }
 
 static void raw_begin_frame(uint64_t control, uint64_t tag, uint64_t data, size_t length)

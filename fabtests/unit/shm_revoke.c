@@ -1,4 +1,5 @@
-/* Taking back a buffer that is exposed on shm, between two channels that are put together here. */
+/* Taking back a buffer that is registered on shm, between two channels that are put together here.
+ */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -74,7 +75,7 @@ static void set_up_side(struct shm_channel *channel, struct shm_channel *peer, i
 		.looked_in_proc = true,
 		.is_in_proc = true,
 	};
-	list_init(&channel->exposures);
+	list_init(&channel->registrations);
 	list_init(&channel->pulls);
 	list_init(&channel->copying_entry);
 }
@@ -98,8 +99,8 @@ static void offer(struct copy *copy, char contents)
 		.bulk = { .iov = { { copy->target, LENGTH } }, .count = 1, .length = LENGTH }
 	};
 	memset(source, contents, LENGTH);
-	assert_int_equal(shm_expose(&sender.base, &(struct iovec){ source, LENGTH }, false,
-				    &copy->bulk.remote, &copy->handle),
+	assert_int_equal(shm_register_buffer(&sender.base, &(struct iovec){ source, LENGTH }, false,
+					     &copy->bulk.remote, &copy->handle),
 			 0);
 	assert_int_equal(shm_get(&receiver.base, &copy->bulk), LINK_PENDING);
 }
@@ -107,7 +108,7 @@ static void offer(struct copy *copy, char contents)
 static void revoke_and_offer_again(void)
 {
 	assert_true(shm_revoke(&sender.base, first.handle));
-	shm_conceal(&both_links.base, first.handle);
+	shm_deregister_buffer(&both_links.base, first.handle);
 	offer(&second, 'b');
 	shm_run_errand(&sender);
 }
@@ -119,7 +120,7 @@ static void expect_only_the_second_to_arrive(void)
 	assert_int_equal(first.outcome, DECLINED);
 	assert_int_equal(second.outcome, DONE);
 	assert_memory_equal(second.target, source, LENGTH);
-	shm_conceal(&both_links.base, second.handle);
+	shm_deregister_buffer(&both_links.base, second.handle);
 }
 
 static void a_get_after_the_revocation_is_declined(void **state)

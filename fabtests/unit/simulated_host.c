@@ -47,7 +47,7 @@ void cluster_stop(void)
 		free(job);
 	}
 	list_init(&cluster.jobs);
-	require(!sim.channels && !sim.exposures);
+	require(!sim.channels && !sim.registrations);
 }
 
 void cluster_step(void)

@@ -53,20 +53,20 @@ struct sim_end {
 	struct task flush;
 };
 
-struct exposure {
+struct registration {
 	struct list entry;
 	struct iovec buffer;
 	uint64_t key;
 	bool writable;
 };
 
-/* The keys of exposures that were revoked. */
+/* The keys of registrations that were revoked. */
 static struct stream revoked;
 
 struct simulation sim;
 static struct list links = { &links, &links };
 static struct list ends = { &ends, &ends };
-static struct list exposures = { &exposures, &exposures };
+static struct list registrations = { &registrations, &registrations };
 static bool raw_is_dead;
 
 void sim_fail(const char *file, int line, const char *condition)
@@ -78,7 +78,7 @@ void sim_fail(const char *file, int line, const char *condition)
 
 void sim_reset(uint64_t seed)
 {
-	require(list_empty(&links) && list_empty(&ends) && list_empty(&exposures));
+	require(list_empty(&links) && list_empty(&ends) && list_empty(&registrations));
 	raw_is_dead = false;
 	free(revoked.bytes);
 	revoked = (struct stream){ 0 };
@@ -220,7 +220,7 @@ static bool takes_frame(struct sim_end *end, uint64_t control, bool queues)
 		    (!sim_chance(sim.weather.refusals));
 
 	/* As a link with fixed buffers must, it keeps room for the last frame. */
-	if (end->base.state.parting && end->other && !end->awaits_resumption &&
+	if (end->base.state.closing && end->other && !end->awaits_resumption &&
 	    list_empty(&end->transfers))
 		room = true;
 	end->refused |= !room;
@@ -403,36 +403,38 @@ static size_t remote_address(struct channel *channel, void *address)
 	return sizeof(end->remote);
 }
 
-static int expose(struct channel *channel, const struct iovec *buffer, bool writable,
-		  struct bulk_key *key, void **handle)
+static int register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
+			   struct bulk_key *key, void **handle)
 {
-	struct exposure *exposure;
+	struct registration *registration;
 
 	if (sim_chance(sim.weather.refusals))
 		return -FI_ENOMEM;
-	exposure = malloc(sizeof(*exposure));
-	require(exposure);
-	*exposure =
-		(struct exposure){ .buffer = *buffer, .key = ++sim.events, .writable = writable };
-	list_append(&exposures, &exposure->entry);
-	sim.exposures++;
-	*key = (struct bulk_key){ .key = exposure->key };
-	*handle = exposure;
+	registration = malloc(sizeof(*registration));
+	require(registration);
+	*registration = (struct registration){ .buffer = *buffer,
+					       .key = ++sim.events,
+					       .writable = writable };
+	list_append(&registrations, &registration->entry);
+	sim.registrations++;
+	*key = (struct bulk_key){ .key = registration->key };
+	*handle = registration;
 	return 0;
 }
 
-static void conceal(struct link *link, void *handle)
+static void deregister_buffer(struct link *link, void *handle)
 {
-	list_remove(&((struct exposure *)handle)->entry);
-	sim.exposures--;
+	list_remove(&((struct registration *)handle)->entry);
+	sim.registrations--;
 	free(handle);
 }
 
-static bool revoke_exposure(struct channel *channel, void *handle)
+static bool revoke_registration(struct channel *channel, void *handle)
 {
-	const struct exposure *exposure = handle;
+	const struct registration *registration = handle;
 
-	memcpy(extend(&revoked, sizeof(exposure->key)), &exposure->key, sizeof(exposure->key));
+	memcpy(extend(&revoked, sizeof(registration->key)), &registration->key,
+	       sizeof(registration->key));
 	return true;
 }
 
@@ -453,15 +455,16 @@ static int copy_bulk(struct sim_end *end, const struct bulk *bulk, bool put)
 		return -FI_ECONNRESET;
 	if (is_revoked(bulk->remote.key))
 		return -FI_EPERM;
-	list_for_each(&exposures, struct exposure, exposure, entry) {
-		if (exposure->key != bulk->remote.key)
+	list_for_each(&registrations, struct registration, registration, entry) {
+		if (registration->key != bulk->remote.key)
 			continue;
-		require(bulk->length <= exposure->buffer.iov_len && exposure->writable == put);
+		require(bulk->length <= registration->buffer.iov_len &&
+			registration->writable == put);
 		if (put)
-			iov_gather(exposure->buffer.iov_base, bulk->iov, bulk->count, 0,
+			iov_gather(registration->buffer.iov_base, bulk->iov, bulk->count, 0,
 				   bulk->length);
 		else
-			iov_scatter(bulk->iov, bulk->count, 0, exposure->buffer.iov_base,
+			iov_scatter(bulk->iov, bulk->count, 0, registration->buffer.iov_base,
 				    bulk->length);
 		sim.bulk_copies++;
 		return 0;
@@ -502,11 +505,11 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 
 	require(end);
 	with_bulk = plain;
-	with_bulk.expose = expose;
-	with_bulk.conceal = conceal;
+	with_bulk.register_buffer = register_buffer;
+	with_bulk.deregister_buffer = deregister_buffer;
 	with_bulk.get = get;
 	with_bulk.put = put;
-	with_bulk.revoke = revoke_exposure;
+	with_bulk.revoke = revoke_registration;
 	resumable = plain;
 	resumable.remote_address = sim.raw_seen_as ? remote_address : NULL;
 	resumable.position = position;
@@ -778,7 +781,7 @@ void sim_cut(uint32_t one, uint32_t other)
 void sim_run_short_of_descriptors(uint32_t address)
 {
 	list_for_each(&links, struct sim_link, link, entry) {
-		if (link->address == address && link->base.port)
+		if (link->address == address && link->base.transport)
 			link_note_descriptor(&link->base, -EMFILE);
 	}
 }
@@ -867,7 +870,7 @@ static bool same_host(const void *one, const void *other)
 	return !((*(const uint32_t *)one ^ *(const uint32_t *)other) & 0xff);
 }
 
-static uint16_t port_of(const void *address)
+static uint16_t transport_of(const void *address)
 {
 	return (uint16_t)(*(const uint32_t *)address >> 8);
 }
@@ -894,7 +897,7 @@ static bool is_guess(struct fi_provider *provider, const void *name)
 	return false;
 }
 
-static const struct host_ops hosts = { same_host, port_of,	set_port,
+static const struct host_ops hosts = { same_host, transport_of, set_port,
 				       is_local,  list_aliases, is_guess };
 
 static struct fi_provider provider = { .name = "sim" };
@@ -902,8 +905,8 @@ static const struct address_ops addresses = {
 	.size = address_size, .canonical = canonical, .print = print, .hosts = &hosts
 };
 
-const struct transport sim_transport = { .provider = &provider,
-					 .addresses = &addresses,
-					 .open_link = open_link,
-					 .connected = true,
-					 .clock = read_clock };
+const struct transport_class sim_transport = { .provider = &provider,
+					       .addresses = &addresses,
+					       .open_link = open_link,
+					       .connected = true,
+					       .clock = read_clock };

@@ -27,7 +27,7 @@ struct weather {
 	bool resumes;	       /* new channels outlive their connections, and have no bulk copies */
 	bool instant;	       /* connecting takes no turn, as in shared memory */
 	unsigned int stalls;   /* a channel misses its turn */
-	unsigned int refusals; /* of a frame, an exposure or a bulk copy, for no reason */
+	unsigned int refusals; /* of a frame, a registration or a bulk copy, for no reason */
 	unsigned int lending;  /* a transfer or a bulk copy is kept for later */
 	unsigned int padding;  /* an empty frame is padded */
 };
@@ -43,7 +43,7 @@ struct simulation {
 
 	uint64_t events; /* stands still when nothing is left to happen but timers */
 	size_t channels; /* that engines have, now */
-	size_t exposures;
+	size_t registrations;
 	size_t bulk_copies;
 	size_t resumptions; /* of one end */
 	size_t parkings;
@@ -58,7 +58,7 @@ struct simulation {
 };
 
 extern struct simulation sim;
-extern const struct transport sim_transport;
+extern const struct transport_class sim_transport;
 
 /* Starts afresh, in calm weather. Every link must have been closed. */
 void sim_reset(uint64_t seed);

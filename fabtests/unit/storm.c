@@ -362,7 +362,7 @@ static void check_all_done(void)
 				    fi_tostr(&job->flags, FI_TYPE_CQ_EVENT_FLAGS));
 		require(job->done);
 	}
-	require(!sim.exposures);
+	require(!sim.registrations);
 }
 
 static void run(unsigned int faults)

@@ -45,7 +45,7 @@ static bool read_and_spoil(struct survey_reader *reader, void *to, const void *f
 }
 
 /* A port with an operation in each of the lists that a survey walks. */
-static const struct port *busy_port(void)
+static const struct transport *busy_port(void)
 {
 	cluster_start(1, LONG);
 	for (int host = 0; host < HOSTS; host++)
@@ -57,7 +57,7 @@ static const struct port *busy_port(void)
 	cluster_settle();
 	job_receive(0, 1, 3, 0, 30, FI_PEEK | FI_CLAIM);
 	job_send(0, 2, 5, 50, 0);
-	return container_of(cluster.hosts[0].ep, struct context, endpoint.handle.fid)->port;
+	return container_of(cluster.hosts[0].ep, struct context, endpoint.handle.fid)->transport;
 }
 
 static void assert_bounded(const struct survey *survey)
@@ -83,7 +83,7 @@ static void any_word_may_be_anything(void **state)
 	struct spoiler spoiler = { .reader = { read_and_spoil },
 				   .memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC),
 				   .target = NONE };
-	const struct port *port = busy_port();
+	const struct transport *port = busy_port();
 	size_t words, noticed = 0;
 	struct survey survey;
 

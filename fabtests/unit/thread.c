@@ -103,7 +103,7 @@ int main(void)
 		cmocka_unit_test(only_the_thread_blocks_signals),
 	};
 
-	alarm(12 * FORK_PATIENCE_SECONDS);
+	alarm(12 * FORK_TIMEOUT_SECONDS);
 	lock_init(&busy);
 	sem_init(&working, 0, 0);
 	sem_init(&forked, 0, 0);

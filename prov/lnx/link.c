@@ -14,8 +14,8 @@
 
 /* One fabric's, and freed with it. */
 struct lnx_transport {
-	struct transport base;
-	const struct transport *network;
+	struct transport_class base;
+	const struct transport_class *network;
 	struct fi_provider *shm;
 	struct plan plan;
 	struct fi_ops fabric_ops;
@@ -37,7 +37,7 @@ static struct lnx_link *lnx_link(struct link *link)
 }
 
 /* Where a domain is a device, an endpoint can use no other. */
-static bool has_rails(const struct transport *network)
+static bool has_rails(const struct transport_class *network)
 {
 	return network->addresses == &inet_addresses && !network->open_domain;
 }
@@ -45,7 +45,7 @@ static bool has_rails(const struct transport *network)
 /* Networks may number their endpoints alike, so the name says which it is. */
 static void derive_name(const struct lnx_link *link, const void *address, char name[ADDRESS_MAX])
 {
-	const struct transport *network = link->transport->network;
+	const struct transport_class *network = link->transport->network;
 	int length = snprintf(name, ADDRESS_MAX, "lnx+%s+", network->provider->name);
 
 	network->addresses->print(link->format, address, name + length, ADDRESS_MAX - length);
@@ -54,7 +54,7 @@ static void derive_name(const struct lnx_link *link, const void *address, char n
 static int start_part(const struct link *whole, struct link *part)
 {
 	part->worker = whole->worker;
-	part->port = whole->port;
+	part->transport = whole->transport;
 	return part->ops->start(part);
 }
 
@@ -108,7 +108,7 @@ static const struct link_ops link_ops = {
 
 static int add_network(struct lnx_link *link, struct link_config config, const void *name)
 {
-	const struct transport *network = link->transport->network;
+	const struct transport_class *network = link->transport->network;
 	int error;
 
 	config.provider = network->provider;
@@ -162,7 +162,7 @@ static int add_shm(struct lnx_link *link, const struct link_config *config)
 static int open_link(const struct link_config *config, struct link **result)
 {
 	const struct lnx_transport *transport =
-		container_of(config->domain->transport, struct lnx_transport, base);
+		container_of(config->domain->transport_class, struct lnx_transport, base);
 	struct lnx_link *link = calloc(1, sizeof(*link));
 	int error;
 
@@ -209,7 +209,7 @@ static void take_over(struct fabric *fabric, struct lnx_transport *transport,
 	fabric->fid.fid.ops = &transport->fabric_ops;
 }
 
-int lnx_open_fabric(const struct transport *network, struct fi_fabric_attr *attr,
+int lnx_open_fabric(const struct transport_class *network, struct fi_fabric_attr *attr,
 		    struct fid_fabric **fabric, void *context)
 {
 	struct lnx_request *request = context;

@@ -6,7 +6,7 @@
 #ifndef WEFT_LNX_LNX_H
 #define WEFT_LNX_LNX_H
 
-#include "object/transport.h"
+#include "object/transport_class.h"
 
 /* The name of the fabric whose context is an lnx_request. The number is that struct's version. */
 #define LNX_REQUEST_NAME "weft-lnx-request-1"
@@ -23,7 +23,7 @@ struct lnx_request {
 };
 
 /* engine_open_fabric(), for a provider that can be lnx's network. */
-int lnx_open_fabric(const struct transport *network, struct fi_fabric_attr *attr,
+int lnx_open_fabric(const struct transport_class *network, struct fi_fabric_attr *attr,
 		    struct fid_fabric **fabric, void *context);
 
 #endif

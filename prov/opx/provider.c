@@ -53,7 +53,7 @@ static int open_link(const struct link_config *config, struct link **link)
 	return reliable_open_link(config, port, link);
 }
 
-static const struct transport transport = {
+static const struct transport_class transport_class = {
 	.provider = &opx_provider,
 	.addresses = &opx_address_ops,
 	.open_link = open_link,
@@ -68,7 +68,7 @@ static int opx_getinfo(uint32_t version, const char *node, const char *service, 
 
 static int opx_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-	return lnx_open_fabric(&transport, attr, fabric, context);
+	return lnx_open_fabric(&transport_class, attr, fabric, context);
 }
 
 static struct fi_provider opx_provider = {

@@ -180,7 +180,7 @@ static out_of_line int copy(struct shm_link *link)
 	bool work = false;
 
 	list_for_each_safe(&link->copying, struct shm_channel, channel, copying_entry) {
-		if (list_empty(&channel->pulls) && list_empty(&channel->exposures)) {
+		if (list_empty(&channel->pulls) && list_empty(&channel->registrations)) {
 			list_remove(&channel->copying_entry);
 		} else if (shm_can_pull(channel)) {
 			shm_pull(channel);

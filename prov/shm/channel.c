@@ -105,14 +105,14 @@ static void close_channel(struct channel *base)
 {
 	struct shm_channel *channel = shm_channel(base);
 
-	if (!list_empty(&channel->exposures))
+	if (!list_empty(&channel->registrations))
 		shm_revoke(base, NULL);
 	/* From here on, a peer's copy out of our memory does not count; see pull.c. */
 	explicit_bzero(&channel->proof, sizeof(channel->proof));
 	channel->closed = channel->failed = true;
 	list_remove(&channel->blocked_entry);
 	list_remove(&channel->copying_entry);
-	list_remove(&channel->exposures); /* they are concealed later */
+	list_remove(&channel->registrations); /* they are deregistered later */
 	shm_end_setup(channel);
 	shm_stop_pulling(channel);
 	shm_ignore(channel);
@@ -150,8 +150,8 @@ static const struct channel_ops socket_ops = {
 	.close = close_channel,
 	.describe = describe,
 	.park = shm_park,
-	.expose = shm_expose,
-	.conceal = shm_conceal,
+	.register_buffer = shm_register_buffer,
+	.deregister_buffer = shm_deregister_buffer,
 	.revoke = shm_revoke,
 	.get = shm_get,
 };
@@ -164,8 +164,8 @@ static const struct channel_ops ring_ops = {
 	.close = close_channel,
 	.describe = describe,
 	.park = shm_park,
-	.expose = shm_expose,
-	.conceal = shm_conceal,
+	.register_buffer = shm_register_buffer,
+	.deregister_buffer = shm_deregister_buffer,
 	.revoke = shm_revoke,
 	.get = shm_get,
 };
@@ -228,7 +228,7 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 	channel->proof = (struct proof){ hash_word(clock_now() ^ (uintptr_t)channel) | 1, 1 };
 
 	channel->may_not_read = !channel->pid || link->pull_size == SIZE_MAX;
-	list_init(&channel->exposures);
+	list_init(&channel->registrations);
 	list_init(&channel->pulls);
 	list_init(&channel->copying_entry);
 	list_init(&channel->blocked_entry);

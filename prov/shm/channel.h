@@ -68,7 +68,7 @@ struct shm_channel {
 	bool failed;
 	bool closed; /* by the engine; it stays until the peer has let go of its slots */
 
-	struct list exposures;
+	struct list registrations;
 	struct list pulls;
 	struct list copying_entry; /* in link->copying */
 	struct stretches *errand;  /* of the round under way, or NULL */
@@ -107,7 +107,7 @@ struct shm_link {
 	struct poller poller;
 	struct home *home;
 	struct list blocked; /* channels that wait for room */
-	struct list copying; /* channels that may have pulls or exposures */
+	struct list copying; /* channels that may have pulls or registrations */
 	unsigned int hot_count;
 	bool busy;    /* the last pass found frames */
 	bool careful; /* hot peers have been asked to see whether we sleep */
@@ -353,9 +353,9 @@ void shm_stop_pulling(struct shm_channel *channel);
 bool shm_prove_peer(struct shm_channel *channel);
 
 /* errand.c */
-int shm_expose(struct channel *channel, const struct iovec *buffer, bool writable,
-	       struct bulk_key *key, void **handle);
-void shm_conceal(struct link *link, void *handle);
+int shm_register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
+			struct bulk_key *key, void **handle);
+void shm_deregister_buffer(struct link *link, void *handle);
 bool shm_revoke(struct channel *channel, void *handle);
 /* Returns true if there was one. */
 bool shm_run_errand(struct shm_channel *channel);

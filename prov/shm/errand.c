@@ -1,5 +1,5 @@
 /*
- * Single copies, at the sender. While it has buffers exposed to a peer, it looks for the peer's
+ * Single copies, at the sender. While it has buffers registered to a peer, it looks for the peer's
  * errands (see pull.c), and writes the stretches that they name with process_vm_writev.
  */
 #include <errno.h>
@@ -10,40 +10,40 @@
 
 #include "shm/channel.h"
 
-/* Errands come in about the order of the exposures. One that is further out is left undone. */
+/* Errands come in about the order of the registrations. One that is further out is left undone. */
 #define SEARCH_LIMIT 256
 /* A process id could not be used again so soon after its owner was seen alive. */
 #define PROOF_LIFE (200 * MICROSECOND)
 /* How long to wait for a read by a peer that /proc does not show, and that may be stopped. */
 #define UNSEEN_READ_TIME SECOND
 
-struct exposure {
+struct registration {
 	struct list entry;
 	struct iovec buffer;
 };
 
-int shm_expose(struct channel *base, const struct iovec *buffer, bool writable,
-	       struct bulk_key *key, void **handle)
+int shm_register_buffer(struct channel *base, const struct iovec *buffer, bool writable,
+			struct bulk_key *key, void **handle)
 {
 	struct shm_channel *channel = shm_channel(base);
-	struct exposure *exposure = malloc(sizeof(*exposure));
+	struct registration *registration = malloc(sizeof(*registration));
 
-	if (!exposure)
+	if (!registration)
 		return -FI_ENOMEM;
-	exposure->buffer = *buffer;
-	list_append(&channel->exposures, &exposure->entry);
+	registration->buffer = *buffer;
+	list_append(&channel->registrations, &registration->entry);
 	shm_enlist_copying(channel);
 	*key = (struct bulk_key){ (uintptr_t)buffer->iov_base, channel->proof.epoch };
-	*handle = exposure;
+	*handle = registration;
 	return 0;
 }
 
-void shm_conceal(struct link *link, void *handle)
+void shm_deregister_buffer(struct link *link, void *handle)
 {
-	struct exposure *exposure = handle;
+	struct registration *registration = handle;
 
-	list_remove(&exposure->entry);
-	free(exposure);
+	list_remove(&registration->entry);
+	free(registration);
 }
 
 /*
@@ -72,7 +72,7 @@ static void await_reader(struct shm_channel *channel)
 		poll(NULL, 0, 1);
 }
 
-/* The channel's other exposures lose their key too, and their data goes as frames. */
+/* The channel's other registrations lose their key too, and their data goes as frames. */
 bool shm_revoke(struct channel *base, void *handle)
 {
 	struct shm_channel *channel = shm_channel(base);
@@ -88,13 +88,14 @@ bool shm_revoke(struct channel *base, void *handle)
 	return true;
 }
 
-static bool is_exposed(const struct shm_channel *channel, const struct iovec *stretch)
+static bool is_registered(const struct shm_channel *channel, const struct iovec *stretch)
 {
 	size_t searched = 0;
 
-	list_for_each(&channel->exposures, struct exposure, exposure, entry) {
-		size_t offset = (uintptr_t)stretch->iov_base - (uintptr_t)exposure->buffer.iov_base;
-		size_t length = exposure->buffer.iov_len;
+	list_for_each(&channel->registrations, struct registration, registration, entry) {
+		size_t offset =
+			(uintptr_t)stretch->iov_base - (uintptr_t)registration->buffer.iov_base;
+		size_t length = registration->buffer.iov_len;
 
 		if (offset <= length && stretch->iov_len <= length - offset)
 			return true;
@@ -122,11 +123,11 @@ static bool write_peer(struct shm_channel *channel)
 	struct stretches errand = *(const volatile struct stretches *)shared;
 	ssize_t written;
 
-	/* A revoked buffer may be exposed again, with other contents. */
+	/* A revoked buffer may be registered again, with other contents. */
 	if (errand.count > STRETCH_LIMIT || errand.epoch != channel->proof.epoch)
 		return false;
 	for (size_t i = 0; i < errand.count; i++) {
-		if (!is_exposed(channel, &errand.from[i]))
+		if (!is_registered(channel, &errand.from[i]))
 			return false;
 	}
 	if (!is_still_peer(channel))

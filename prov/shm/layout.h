@@ -52,7 +52,7 @@ enum attention {
 /* Copies from the sender's private memory to the receiver's. */
 struct stretches {
 	size_t count;
-	uint64_t epoch; /* the sender's, when it exposed the buffers; see struct proof */
+	uint64_t epoch; /* the sender's, when it registered the buffers; see struct proof */
 	struct iovec from[STRETCH_LIMIT];
 	struct iovec to[STRETCH_LIMIT];
 };
@@ -125,7 +125,7 @@ struct home {
 /* Stands in each side's private memory. The peer reads it at the end of every single copy. */
 struct proof {
 	uint64_t cookie; /* fixed while the channel is open, and then 0 */
-	uint64_t epoch;	 /* grows whenever an exposed buffer is revoked */
+	uint64_t epoch;	 /* grows whenever a registered buffer is revoked */
 };
 
 /* Each side's first message on the socket. */

@@ -69,7 +69,7 @@ static bool read_peer(struct shm_channel *channel, const struct stretches *stret
 
 	memcpy(sources, stretches->from, stretches->count * sizeof(struct iovec));
 	sources[stretches->count] = their_proof(channel);
-	/* Until both sides have the segment, only messages are exposed. */
+	/* Until both sides have the segment, only messages are registered. */
 	if (!channel->segment)
 		return stretches->epoch &&
 		       read_with_proof(channel, stretches, sources) == stretches->epoch;
@@ -89,7 +89,7 @@ bool shm_prove_peer(struct shm_channel *channel)
 	return read_with_proof(channel, &(struct stretches){ .count = 0 }, &from) != 0;
 }
 
-/* A round takes only buffers that were exposed in one epoch, so that it fails no later one. */
+/* A round takes only buffers that were registered in one epoch, so that it fails no later one. */
 static uint64_t epoch_of_round(const struct shm_channel *channel)
 {
 	return list_first(&channel->pulls, struct bulk, link_entry)->remote.key;
@@ -192,7 +192,7 @@ static bool may_get_help(struct shm_channel *channel)
 {
 	unsigned int alone = channel->rounds_alone++;
 
-	if (!channel->their_home || !list_empty(&channel->exposures) ||
+	if (!channel->their_home || !list_empty(&channel->registrations) ||
 	    (alone >= 2 && alone % ROUNDS_PER_PLEA))
 		return false;
 	if (!channel->looked_in_proc)

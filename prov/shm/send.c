@@ -48,7 +48,7 @@ static inline int announce(struct shm_channel *channel)
 static uint32_t free_lines(const struct shm_channel *channel)
 {
 	uint64_t used = cursor_position(&channel->out) - channel->consumed + SPARE_LINES -
-			channel->base.state.parting;
+			channel->base.state.closing;
 
 	return used < channel->out.capacity ? (uint32_t)(channel->out.capacity - used) : 0;
 }
@@ -182,7 +182,7 @@ bool shm_suits_whole(struct channel *base, size_t length)
 {
 	struct shm_channel *channel = shm_channel(base);
 
-	if (!is_open(channel) || !list_empty(&channel->exposures))
+	if (!is_open(channel) || !list_empty(&channel->registrations))
 		return false;
 	shm_reclaim(channel, false);
 	return !channel->slot_count && shm_pool_has_room(shm_link(base->link), length);

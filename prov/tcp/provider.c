@@ -10,7 +10,7 @@ struct fi_provider *tcp_provider_ini(void);
 
 static struct fi_provider provider;
 
-static const struct transport transport = {
+static const struct transport_class transport_class = {
 	.provider = &provider,
 	.addresses = &inet_addresses,
 	.open_link = tcp_open_link,
@@ -47,7 +47,7 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
 
 static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-	return lnx_open_fabric(&transport, attr, fabric, context);
+	return lnx_open_fabric(&transport_class, attr, fabric, context);
 }
 
 static struct fi_provider provider = {

@@ -13,7 +13,7 @@ struct fi_provider *udp_provider_ini(void);
 
 static struct fi_provider provider;
 
-static const struct transport transport = {
+static const struct transport_class transport_class = {
 	.provider = &provider,
 	.addresses = &inet_addresses,
 	.open_link = udp_open_link,
@@ -54,7 +54,7 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
 
 static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-	return engine_open_fabric(&transport, attr, fabric, context);
+	return engine_open_fabric(&transport_class, attr, fabric, context);
 }
 
 static struct fi_provider provider = {

@@ -18,8 +18,8 @@ void verbs_copies_init(struct verbs_link *link)
 	pool_init(&link->copies, sizeof(struct copy));
 }
 
-int verbs_channel_expose(struct channel *channel, const struct iovec *buffer, bool writable,
-			 struct bulk_key *key, void **handle)
+int verbs_register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
+			  struct bulk_key *key, void **handle)
 {
 	struct verbs_region *region =
 		verbs_cache_get(verbs_channel_of(channel)->link->device->cache, buffer, writable);
@@ -31,7 +31,7 @@ int verbs_channel_expose(struct channel *channel, const struct iovec *buffer, bo
 	return 0;
 }
 
-void verbs_link_conceal(struct link *link, void *handle)
+void verbs_deregister_buffer(struct link *link, void *handle)
 {
 	verbs_cache_put(container_of(link, struct verbs_link, link)->device->cache, handle);
 }

@@ -152,9 +152,9 @@ void verbs_channel_retire(struct verbs_channel *channel, uint32_t count);
 
 /* bulk.c */
 void verbs_copies_init(struct verbs_link *link);
-int verbs_channel_expose(struct channel *channel, const struct iovec *buffer, bool writable,
-			 struct bulk_key *key, void **handle);
-void verbs_link_conceal(struct link *link, void *handle);
+int verbs_register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
+			  struct bulk_key *key, void **handle);
+void verbs_deregister_buffer(struct link *link, void *handle);
 int verbs_channel_get(struct channel *channel, struct bulk *bulk);
 int verbs_channel_put(struct channel *channel, struct bulk *bulk);
 void verbs_bulks_resume(struct verbs_channel *channel);

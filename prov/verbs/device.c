@@ -155,7 +155,7 @@ int verbs_open_domain(struct domain *domain)
 	if (!device)
 		return -FI_ENOMEM;
 	domain->device = device;
-	device->provider = domain->transport->provider;
+	device->provider = domain->transport_class->provider;
 	device->settings = &domain->fabric->settings;
 	device->tuning = read_tuning(device->provider, device->settings->peer_timeout);
 	device->inline_size = VERBS_INLINE_LIMIT;

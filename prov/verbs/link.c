@@ -146,8 +146,8 @@ static const struct channel_ops channel_ops = {
 	.delivered = verbs_channel_delivered,
 	.close = close_channel,
 	.describe = describe_channel,
-	.expose = verbs_channel_expose,
-	.conceal = verbs_link_conceal,
+	.register_buffer = verbs_register_buffer,
+	.deregister_buffer = verbs_deregister_buffer,
 	.get = verbs_channel_get,
 	.put = verbs_channel_put,
 };

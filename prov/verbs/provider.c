@@ -24,7 +24,7 @@ static int open_endpoint(struct domain *domain, struct fi_info *info, struct fid
 		      "the entry has no endpoint type; use one from fi_getinfo\n");
 }
 
-static const struct transport verbs_transport = {
+static const struct transport_class verbs_transport = {
 	.provider = &verbs_provider,
 	.addresses = &verbs_addresses,
 	.open_link = verbs_open_link,

@@ -20,7 +20,8 @@ void verbs_define_parameters(struct fi_provider *provider);
 int verbs_discover(struct fi_provider *provider, const struct inet_query *query,
 		   enum fi_ep_type type, struct fi_info **offers);
 
-/* For struct transport. The link needs a domain that was opened so, and takes inet_addresses. */
+/* For struct transport_class. The link needs a domain that was opened so, and takes inet_addresses.
+ */
 int verbs_open_domain(struct domain *domain);
 void verbs_close_domain(struct domain *domain);
 int verbs_open_link(const struct link_config *config, struct link **link);

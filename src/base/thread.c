@@ -16,7 +16,7 @@ static void hold_threads(void)
 
 	pthread_mutex_lock(&threads.mutex);
 	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec += FORK_PATIENCE_SECONDS;
+	deadline.tv_sec += FORK_TIMEOUT_SECONDS;
 	list_for_each(&threads.all, struct thread, thread, entry) {
 		thread->held = !pthread_equal(thread->id, pthread_self()) &&
 			       lock_take_by(thread->busy, &deadline);

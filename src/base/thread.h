@@ -12,7 +12,7 @@
 #include "base/lock.h"
 
 /* After this a fork goes ahead, since the thread may be waiting for whoever forks. */
-#define FORK_PATIENCE_SECONDS 5
+#define FORK_TIMEOUT_SECONDS 5
 
 struct thread {
 	void (*run)(void *argument);

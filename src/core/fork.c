@@ -57,7 +57,7 @@ static void wait_for_calls(void)
 	int cancel_state;
 
 	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec += FORK_PATIENCE_SECONDS;
+	deadline.tv_sec += FORK_TIMEOUT_SECONDS;
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	pthread_mutex_lock(&calls.mutex);
 	calls.forks++;

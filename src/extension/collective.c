@@ -153,7 +153,7 @@ static int check_join(const struct endpoint *endpoint, const struct fi_collectiv
 static int fill_lineup(struct group *group, const struct fi_collective_addr *wanted)
 {
 	struct av_set *set = container_of(wanted->set, struct av_set, fid);
-	const struct link *link = group->context->port->link;
+	const struct link *link = group->context->transport->link;
 	bool has_parent =
 		wanted->coll_addr != FI_ADDR_NOTAVAIL && wanted->coll_addr != av_set_address(set);
 	int error = lineup_init(&group->lineup, set, link->name, link->name_size);
@@ -286,7 +286,7 @@ static int start_call(struct group *group, struct call *call, fi_addr_t root, ui
 		error = check_buffers(endpoint, call);
 	if (error)
 		return error;
-	if (group->job_count >= group->context->port->request_limit)
+	if (group->job_count >= group->context->transport->request_limit)
 		return -FI_EAGAIN;
 	job = job_new(call, (flags & FI_COMPLETION) | endpoint->tx_always, context);
 	if (!job)

@@ -129,7 +129,7 @@ static int prepare_transfer(struct domain *domain, struct deferred *deferred,
 	if (error)
 		return error;
 	if ((whole.request.flags & (FI_MULTI_RECV | FI_PEEK | FI_DISCARD)) ||
-	    !(whole.request.flags & FI_RECV ? context->queue != NULL : context->port != NULL))
+	    !(whole.request.flags & FI_RECV ? context->queue != NULL : context->transport != NULL))
 		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_ENOSYS,
 			      "that operation cannot be deferred on that endpoint\n");
 	error = request_check(context, &whole.request);

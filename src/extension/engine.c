@@ -47,8 +47,8 @@ static int open_endpoint(struct fid_domain *fid, struct fi_info *info, struct fi
 		return info->ep_attr->type == FI_EP_RDM
 			       ? connectionless_open(domain, info, result, context)
 			       : connected_open(domain, info, result, context);
-	if (domain->transport->open_endpoint)
-		return domain->transport->open_endpoint(domain, info, result, context);
+	if (domain->transport_class->open_endpoint)
+		return domain->transport_class->open_endpoint(domain, info, result, context);
 	return refuse_type(domain->provider, info);
 }
 
@@ -133,14 +133,14 @@ static int open_passive(struct fid_fabric *fid, struct fi_info *info, struct fid
 
 	if (error)
 		return error;
-	if (fabric->transport->open_passive)
-		return fabric->transport->open_passive(fabric, info, result, context);
-	if (!fabric->transport->connected || info->ep_attr->type == FI_EP_RDM)
+	if (fabric->transport_class->open_passive)
+		return fabric->transport_class->open_passive(fabric, info, result, context);
+	if (!fabric->transport_class->connected || info->ep_attr->type == FI_EP_RDM)
 		return refuse_type(fabric->provider, info);
 	return passive_open(fabric, info, result, context);
 }
 
-int engine_open_fabric(const struct transport *transport, struct fi_fabric_attr *attr,
+int engine_open_fabric(const struct transport_class *transport_class, struct fi_fabric_attr *attr,
 		       struct fid_fabric **fabric, void *context)
 {
 	static struct fi_ops_fabric ops = {
@@ -153,5 +153,5 @@ int engine_open_fabric(const struct transport *transport, struct fi_fabric_attr 
 		.domain2 = open_domain_with_flags,
 	};
 
-	return fabric ? fabric_open(transport, &ops, fabric, context) : -FI_EINVAL;
+	return fabric ? fabric_open(transport_class, &ops, fabric, context) : -FI_EINVAL;
 }

@@ -82,7 +82,7 @@ static struct receive *borrow(struct importer *importer, struct fi_peer_rx_entry
 
 static fi_addr_t source_of(const struct envelope *envelope)
 {
-	return port_source(envelope->peer->port, envelope->peer);
+	return transport_source(envelope->peer->transport, envelope->peer);
 }
 
 static int match(struct foreign_matcher *matcher, const struct envelope *envelope,

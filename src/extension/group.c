@@ -82,8 +82,8 @@ static struct peer *peer_of(struct group *group, size_t number)
 	struct peer *peer;
 	size_t context;
 
-	if (port_route(group->context->port, group->lineup.members[number].address, &peer,
-		       &context))
+	if (transport_route(group->context->transport, group->lineup.members[number].address, &peer,
+			    &context))
 		return NULL;
 	/* It has joined, so a refused connection means that it is gone, not that it is late. */
 	peer->was_up |= group->joined;

@@ -97,7 +97,7 @@ bool group_close(struct group *group);
 /* For an endpoint that is closing: posts nothing more, and reports nothing more. */
 void group_stop(struct group *group);
 
-/* After that, once the port has let go of its transfers. */
+/* After that, once the transport has let go of its transfers. */
 void group_destroy(struct group *group);
 
 /* NULL without memory. */

@@ -34,7 +34,7 @@ static struct av *av_of(struct fid_av *fid)
 
 static const struct address_ops *addresses(const struct av *av)
 {
-	return av->domain->transport->addresses;
+	return av->domain->transport_class->addresses;
 }
 
 /* An fi_addr_t without its receive context. */
@@ -500,7 +500,7 @@ int av_open(struct fid_domain *domain_fid, struct fi_av_attr *attr, struct fid_a
 	    void *context)
 {
 	struct domain *domain = container_of(domain_fid, struct domain, fid);
-	size_t size = domain->transport->addresses->size(domain->info->addr_format);
+	size_t size = domain->transport_class->addresses->size(domain->info->addr_format);
 	struct av *av;
 	int error;
 

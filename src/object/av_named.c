@@ -19,7 +19,7 @@
 #include "base/descriptor.h"
 #include "base/hash.h"
 #include "object/av_table.h"
-#include "object/transport.h"
+#include "object/transport_class.h"
 
 #define TABLE_VERSION 3
 /* Pages are paid for only when touched, so there is always room for this many. */

@@ -47,7 +47,7 @@ static int fabric_close(struct fid *fid)
 	return error;
 }
 
-int fabric_open(const struct transport *transport, struct fi_ops_fabric *ops,
+int fabric_open(const struct transport_class *transport_class, struct fi_ops_fabric *ops,
 		struct fid_fabric **result, void *context)
 {
 	static struct fi_ops fid_ops = { FID_OPS_BASE, .close = fabric_close,
@@ -59,8 +59,8 @@ int fabric_open(const struct transport *transport, struct fi_ops_fabric *ops,
 		return -FI_ENOMEM;
 	fabric->fid.fid = (struct fid){ FI_CLASS_FABRIC, context, &fid_ops };
 	fabric->fid.ops = ops;
-	fabric->transport = transport;
-	fabric->provider = transport->provider;
+	fabric->transport_class = transport_class;
+	fabric->provider = transport_class->provider;
 	fabric->generation = descriptor_generation();
 	lock_init(&fabric->roster_lock);
 	settings_read(&fabric->settings);
@@ -139,18 +139,18 @@ static void domain_free(struct domain *domain)
 
 static int domain_start(struct domain *domain, const struct fi_info *info)
 {
-	const struct transport *transport = domain->transport;
+	const struct transport_class *transport_class = domain->transport_class;
 	int error;
 
 	domain->info = info_copy(info);
 	if (!domain->info)
 		return -FI_ENOMEM;
-	error = transport->open_domain ? transport->open_domain(domain) : 0;
+	error = transport_class->open_domain ? transport_class->open_domain(domain) : 0;
 	if (error || !domain->automatic)
 		return error;
 	error = start_thread(domain);
-	if (error && transport->close_domain)
-		transport->close_domain(domain);
+	if (error && transport_class->close_domain)
+		transport_class->close_domain(domain);
 	return error;
 }
 
@@ -159,7 +159,7 @@ static bool wants_thread(const struct fabric *fabric, const struct fi_info *info
 	if (info->domain_attr->data_progress == FI_PROGRESS_AUTO)
 		return true;
 	/* An owner drives its peer, and its callbacks expect no other thread. */
-	return fabric->transport->needs_thread && !(info->caps & FI_PEER) &&
+	return fabric->transport_class->needs_thread && !(info->caps & FI_PEER) &&
 	       !(info->ep_attr && info->ep_attr->type == FI_EP_DGRAM) &&
 	       setting_bool(fabric->provider, "progress_thread", true);
 }
@@ -182,7 +182,7 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 		return -FI_ENOMEM;
 	domain->fid = (struct fid_domain){ { FI_CLASS_DOMAIN, context, fid_ops }, ops, &mr_ops };
 	domain->fabric = fabric;
-	domain->transport = fabric->transport;
+	domain->transport_class = fabric->transport_class;
 	domain->provider = fabric->provider;
 	domain->automatic = wants_thread(fabric, info);
 	domain->shared = domain->automatic || info->domain_attr->threading != FI_THREAD_DOMAIN;
@@ -228,8 +228,8 @@ int domain_close(struct fid *fid)
 		waitable_wake(&domain->all);
 		thread_join(&domain->thread);
 	}
-	if (domain->transport->close_domain)
-		domain->transport->close_domain(domain);
+	if (domain->transport_class->close_domain)
+		domain->transport_class->close_domain(domain);
 	if (domain->eq)
 		domain->eq->references--;
 	domain->fabric->references--;
@@ -255,7 +255,8 @@ int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 
 int domain_get_worker(struct domain *domain, struct worker **worker)
 {
-	uint64_t (*clock)(void) = domain->transport->clock ? domain->transport->clock : clock_now;
+	uint64_t (*clock)(void) =
+		domain->transport_class->clock ? domain->transport_class->clock : clock_now;
 	int error;
 
 	lock_take(&domain->followers_lock);

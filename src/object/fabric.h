@@ -8,12 +8,12 @@
 #include "base/multimap.h"
 #include "base/thread.h"
 #include "object/settings.h"
-#include "object/transport.h"
+#include "object/transport_class.h"
 #include "object/wait.h"
 
 struct fabric {
 	struct fid_fabric fid;
-	const struct transport *transport;
+	const struct transport_class *transport_class;
 	struct fi_provider *provider;
 	struct settings settings;
 	unsigned int generation; /* of descriptors: see fabric_inherited() */
@@ -25,7 +25,7 @@ struct fabric {
 struct domain {
 	struct fid_domain fid;
 	struct fabric *fabric;
-	const struct transport *transport;
+	const struct transport_class *transport_class;
 	struct fi_provider *provider;
 	struct fi_info *info; /* a copy of what it was opened with */
 	void *device;	      /* the transport's */
@@ -58,7 +58,7 @@ struct domain {
 /* In a forked child, an ancestor's objects have no descriptors, and closing them does nothing. */
 bool fabric_inherited(const struct fabric *fabric);
 
-int fabric_open(const struct transport *transport, struct fi_ops_fabric *ops,
+int fabric_open(const struct transport_class *transport_class, struct fi_ops_fabric *ops,
 		struct fid_fabric **result, void *context);
 
 /* The caller's tables may come from the layers above. Their close and bind are these two. */
@@ -70,8 +70,8 @@ int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags);
 /* Whether endpoints of this type are the engine's own, over the transport's link. */
 static inline bool domain_has_link_for(const struct domain *domain, enum fi_ep_type type)
 {
-	return domain->transport->open_link &&
-	       (type == FI_EP_RDM || (type == FI_EP_MSG && domain->transport->connected));
+	return domain->transport_class->open_link &&
+	       (type == FI_EP_RDM || (type == FI_EP_MSG && domain->transport_class->connected));
 }
 
 /* A reference to the domain's only worker, or to a new one. Called outside any worker. */

@@ -116,8 +116,8 @@ static void mr_free(struct mr *mr)
 {
 	struct domain *domain = mr->domain;
 
-	if (domain->transport->close_mr)
-		domain->transport->close_mr(mr);
+	if (domain->transport_class->close_mr)
+		domain->transport_class->close_mr(mr);
 	free(mr);
 }
 
@@ -313,7 +313,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	mr->access = attr->access & ACCESS_FLAGS;
 	mr->enabled = !(domain->mr_mode & FI_MR_ENDPOINT) &&
 		      !((domain->mr_mode & FI_MR_RMA_EVENT) && (flags & FI_RMA_EVENT));
-	error = domain->transport->open_mr ? domain->transport->open_mr(mr) : 0;
+	error = domain->transport_class->open_mr ? domain->transport_class->open_mr(mr) : 0;
 	if (error) {
 		free(mr);
 		return error;

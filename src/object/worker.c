@@ -81,14 +81,14 @@ void worker_release(struct worker *worker)
 void worker_enter_slowly(struct worker *worker)
 {
 	lock_take_by_mutex(&worker->lock);
-	worker->chores = true;
+	worker->deferred_work = true;
 }
 
 bool worker_try_enter_slowly(struct worker *worker)
 {
 	if (!lock_try_by_mutex(&worker->lock))
 		return false;
-	worker->chores = true;
+	worker->deferred_work = true;
 	return true;
 }
 
@@ -246,7 +246,7 @@ static void arm(struct worker *worker)
 	worker->countdown = 1;
 }
 
-void worker_do_chores(struct worker *worker)
+void worker_do_deferred_work(struct worker *worker)
 {
 	void (*after)(void *);
 	void *argument;
@@ -256,7 +256,7 @@ void worker_do_chores(struct worker *worker)
 	after = worker->after;
 	argument = worker->after_argument;
 	worker->after = NULL;
-	worker->chores = worker->sleepers;
+	worker->deferred_work = worker->sleepers;
 	lock_release(&worker->lock);
 	if (after)
 		after(argument);
@@ -266,7 +266,7 @@ void worker_call_after(struct worker *worker, void (*after)(void *), void *argum
 {
 	worker->after = after;
 	worker->after_argument = argument;
-	worker->chores = true;
+	worker->deferred_work = true;
 }
 
 int worker_prepare_to_sleep(struct worker *worker)
@@ -294,7 +294,7 @@ int worker_add_sleeper(struct worker *worker)
 
 	if (!error) {
 		worker->sleepers++;
-		worker->chores = true;
+		worker->deferred_work = true;
 	}
 	return error;
 }

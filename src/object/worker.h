@@ -62,7 +62,7 @@ struct timer {
 
 struct worker {
 	struct lock lock;
-	bool chores;		/* worker_leave() has more to do than leave by the bias */
+	bool deferred_work;	/* worker_leave() has more to do than leave by the bias */
 	unsigned int countdown; /* passes until the next look at the clock */
 	unsigned int urgent; /* while nonzero, epoll is asked on every pass; see worker_watch() */
 	uint64_t passes;     /* unchanged between two sends: they are part of one burst */
@@ -98,7 +98,7 @@ void worker_release(struct worker *worker);
 
 void worker_enter_slowly(struct worker *worker);
 bool worker_try_enter_slowly(struct worker *worker);
-void worker_do_chores(struct worker *worker);
+void worker_do_deferred_work(struct worker *worker);
 int worker_service(struct worker *worker, int work);
 
 static inline void worker_enter(struct worker *worker)
@@ -114,8 +114,8 @@ static inline bool worker_try_enter(struct worker *worker)
 
 static inline void worker_leave(struct worker *worker)
 {
-	if (unlikely(worker->chores))
-		worker_do_chores(worker);
+	if (unlikely(worker->deferred_work))
+		worker_do_deferred_work(worker);
 	else
 		lock_release_by_bias(&worker->lock);
 }

@@ -15,10 +15,10 @@
 /* Each entry point needs its own copy of a fast path, with its own constants folded in. */
 #define fast_path static inline __attribute__((always_inline))
 
-fast_path bool send_express(struct context *context, const struct request *request)
+fast_path bool send_fast(struct context *context, const struct request *request)
 {
 	struct endpoint *endpoint = &context->endpoint;
-	struct peer *peer = port_known_peer(context->port, request->address);
+	struct peer *peer = transport_known_peer(context->transport, request->address);
 	uint64_t flags = request->flags;
 	enum transfer_kind kind = flags & FI_TAGGED ? TRANSFER_TAGGED : TRANSFER_MSG;
 	const void *buffer = request->iov->iov_base;
@@ -27,9 +27,9 @@ fast_path bool send_express(struct context *context, const struct request *reque
 	uint64_t control;
 	bool wants_ack;
 
-	if (unlikely(!peer || !peer->express))
+	if (unlikely(!peer || !peer->fast_channel))
 		return false;
-	channel = peer->express;
+	channel = peer->fast_channel;
 	if (flags & FI_INJECT) {
 		if (unlikely(length > endpoint->inject_size[kind]))
 			return false;
@@ -38,10 +38,10 @@ fast_path bool send_express(struct context *context, const struct request *reque
 	}
 	if (unlikely(length > endpoint->max_size[kind] || (!buffer && length) ||
 		     (flags & (FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER)) ||
-		     peer->allowance < (int64_t)(length + MESSAGE_WEIGHT)))
+		     peer->poll_budget < (int64_t)(length + MESSAGE_WEIGHT)))
 		return false;
 	wants_ack = compose_wants_ack(flags, channel);
-	if (unlikely(wants_ack) && (channel->confirms || !request_has_room(context->port)))
+	if (unlikely(wants_ack) && (channel->confirms || !request_has_room(context->transport)))
 		return false;
 	if (!(flags & REQUEST_SILENT))
 		flags |= endpoint->tx_always;
@@ -52,7 +52,7 @@ fast_path bool send_express(struct context *context, const struct request *reque
 					flags & FI_REMOTE_CQ_DATA ? request->data : 0, buffer,
 					length)))
 		return false;
-	peer->allowance -= (int64_t)(length + MESSAGE_WEIGHT);
+	peer->poll_budget -= (int64_t)(length + MESSAGE_WEIGHT);
 	channel->state.traffic.sent++;
 	channel->state.traffic.bytes_sent += length;
 	if (unlikely(wants_ack))
@@ -66,7 +66,7 @@ fast_path bool send_express(struct context *context, const struct request *reque
 }
 
 /* With `lean` it also gives up at anything that takes a call, and so saves no register. */
-fast_path bool receive_express(struct context *context, const struct request *request, bool lean)
+fast_path bool receive_fast(struct context *context, const struct request *request, bool lean)
 {
 	enum queue_kind kind = queue_kind_of(request->flags);
 	struct matcher *matcher = &context->queue->matchers[kind];
@@ -80,8 +80,9 @@ fast_path bool receive_express(struct context *context, const struct request *re
 	if (lean && unlikely(!context->queue->receives.free || matcher->waiting_count))
 		return false;
 	if (request->address != FI_ADDR_UNSPEC && context->directed[kind]) {
-		struct peer *peer =
-			context->port ? port_known_peer(context->port, request->address) : NULL;
+		struct peer *peer = context->transport ? transport_known_peer(context->transport,
+									      request->address)
+						       : NULL;
 
 		if (unlikely(!peer || peer->identity->died))
 			return false;
@@ -108,8 +109,8 @@ fast_path ssize_t submit(struct context *context, struct request request)
 		bool done;
 
 		worker_enter(worker);
-		done = request.flags & FI_RECV ? receive_express(context, &request, false)
-					       : send_express(context, &request);
+		done = request.flags & FI_RECV ? receive_fast(context, &request, false)
+					       : send_fast(context, &request);
 		worker_leave(worker);
 		if (likely(done))
 			return 0;
@@ -315,7 +316,7 @@ static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,
 	/* Queueing a receive adds no work for worker_leave(), so the bare lock will do. */
 	if (likely(context->endpoint.enabled &&
 		   lock_take_by_bias(&context->endpoint.worker->lock))) {
-		bool done = receive_express(context, &request, true);
+		bool done = receive_fast(context, &request, true);
 
 		lock_release_by_bias(&context->endpoint.worker->lock);
 		if (likely(done))

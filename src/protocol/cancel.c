@@ -47,15 +47,15 @@ static bool let_go_on(struct channel *channel, const struct op *op)
 	return (!op->lent && !op->striped) || copy_transfers(channel, op);
 }
 
-static bool revoke_exposure(struct op *op)
+static bool revoke_registration(struct op *op)
 {
 	struct channel *channel = op->channel;
 
 	if ((op->flags & FI_READ) || !channel->ops->revoke ||
-	    !channel->ops->revoke(channel, op->exposure))
+	    !channel->ops->revoke(channel, op->registration))
 		return false;
-	channel->ops->conceal(channel->link, op->exposure);
-	op->exposed = false;
+	channel->ops->deregister_buffer(channel->link, op->registration);
+	op->registered = false;
 	return true;
 }
 
@@ -73,18 +73,18 @@ static bool copy_payload(struct op *op)
 /* Returns false if the link will not let go before the channel closes. */
 static bool release_memory(struct op *op)
 {
-	struct bundle *bundle = op->channel->state.bundle;
+	struct rail_set *rail_set = op->channel->state.rail_set;
 	bool sends = op->peer && !(op->flags & FI_READ), released;
 
-	if (op->in_bulk || (op->exposed && !revoke_exposure(op)))
+	if (op->in_bulk || (op->registered && !revoke_registration(op)))
 		return false;
 	if (!(sends && op->striped))
 		op->count = 0;
 	else if (!copy_payload(op))
 		return false;
 	released = let_go_on(op->channel, op);
-	if (op->striped && bundle) {
-		list_for_each(&bundle->rails, struct channel, rail, state.peer_entry)
+	if (op->striped && rail_set) {
+		list_for_each(&rail_set->rails, struct channel, rail, state.peer_entry)
 			released = released && let_go_on(rail, op);
 	}
 	return released;
@@ -113,7 +113,7 @@ static void cancel(struct op *op)
 		op->done(op);
 	op->done = NULL;
 	op->endpoint = NULL;
-	if (op->stage == STAGE_SENT && (op->expects & EXPECT_CLEAR))
+	if (op->stage == STAGE_SENT && (op->expects & EXPECT_CTS))
 		transmit_control(channel, OP_RECALL, op->id, 0, NULL, 0);
 	channel_schedule(channel);
 }
@@ -130,10 +130,11 @@ static void index_operations(struct op_table *table)
 	}
 }
 
-bool cancel_operation(struct port *port, const struct endpoint *endpoint, const void *context)
+bool cancel_operation(struct transport *transport, const struct endpoint *endpoint,
+		      const void *context)
 {
-	index_operations(&port->ops);
-	for (struct multimap_node *node = multimap_first(&port->ops.by_context, context); node;
+	index_operations(&transport->ops);
+	for (struct multimap_node *node = multimap_first(&transport->ops.by_context, context); node;
 	     node = multimap_next(node)) {
 		struct op *op = container_of(node, struct op, listing);
 
@@ -161,16 +162,16 @@ static void gather(struct list *chosen, struct op *op, const struct endpoint *en
 }
 
 /* One cancellation may end other operations, which then leave the list by themselves. */
-void cancel_all(struct port *port, const struct endpoint *endpoint)
+void cancel_all(struct transport *transport, const struct endpoint *endpoint)
 {
 	struct list chosen;
 
 	list_init(&chosen);
-	list_for_each(&port->channels, struct channel, channel, state.port_entry) {
+	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
 		list_for_each(&channel->state.ops, struct op, op, channel_entry)
 			gather(&chosen, op, endpoint);
 	}
-	list_for_each(&port->directory.peers, struct peer, peer, entry) {
+	list_for_each(&transport->directory.peers, struct peer, peer, entry) {
 		list_for_each(&peer->backlog, struct op, op, entry)
 			gather(&chosen, op, endpoint);
 	}
@@ -181,14 +182,14 @@ void cancel_all(struct port *port, const struct endpoint *endpoint)
 void cancel_on_abort(struct channel *channel, struct frame *frame)
 {
 	struct channel_state *state = &channel->state;
-	struct op *op = frame->tag ? op_find(channel, frame->tag, EXPECT_DATA) : state->inflow;
+	struct op *op = frame->tag ? op_find(channel, frame->tag, EXPECT_DATA) : state->incoming_op;
 
 	if (!op || op->striped) {
 		channel_violation(channel, "the end of a transfer that is not under way");
 		return;
 	}
-	if (op == state->inflow)
-		state->inflow = NULL;
+	if (op == state->incoming_op)
+		state->incoming_op = NULL;
 	op->expects = 0;
 	op_note_error(op, -FI_EREMOTEIO, NULL, 0);
 	op_release(op);

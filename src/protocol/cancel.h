@@ -10,13 +10,14 @@
 #ifndef WEFT_PROTOCOL_CANCEL_H
 #define WEFT_PROTOCOL_CANCEL_H
 
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
 /* Cancels the endpoint's oldest operation with this context. Returns false if there is none. */
-bool cancel_operation(struct port *port, const struct endpoint *endpoint, const void *context);
+bool cancel_operation(struct transport *transport, const struct endpoint *endpoint,
+		      const void *context);
 
-/* Cancels all that use the memory of one of the port's contexts. */
-void cancel_all(struct port *port, const struct endpoint *endpoint);
+/* Cancels all that use the memory of one of the transport's contexts. */
+void cancel_all(struct transport *transport, const struct endpoint *endpoint);
 
 void cancel_on_abort(struct channel *channel, struct frame *frame);
 

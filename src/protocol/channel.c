@@ -24,7 +24,8 @@ static void log_end(struct channel *channel, const char *why)
 	char ends[DESCRIPTION_SIZE];
 
 	channel->ops->describe(channel, ends, sizeof(ends));
-	log_warn(channel->link->port->provider, FI_LOG_EP_CTRL, "connection %s: %s\n", ends, why);
+	log_warn(channel->link->transport->provider, FI_LOG_EP_CTRL, "connection %s: %s\n", ends,
+		 why);
 }
 
 static void mark_down(struct channel *channel, int error)
@@ -34,7 +35,7 @@ static void mark_down(struct channel *channel, int error)
 	state->phase = PHASE_DOWN;
 	state->error = error;
 	/* A link may fail a channel before connect has returned it. */
-	if (!state->port)
+	if (!state->transport)
 		return;
 	if (state->peer)
 		peer_update(state->peer);
@@ -48,11 +49,11 @@ void link_channel_down(struct channel *channel, int error)
 	if (state->phase == PHASE_DOWN)
 		return;
 	/* A failure to connect is logged when the attempts end. */
-	if (!state->parting && !state->resumes && state->port &&
-	    (state->greeted || !state->outbound)) {
+	if (!state->closing && !state->resumes && state->transport &&
+	    (state->hello_sent || !state->outbound)) {
 		if (error != -FI_ECONNRESET)
 			log_end(channel, fi_strerror(-error));
-		else if (state->answered)
+		else if (state->hello_received)
 			log_end(channel,
 				"lost; the peer died, or exited without closing its endpoint");
 		else
@@ -63,7 +64,7 @@ void link_channel_down(struct channel *channel, int error)
 
 void channel_drop(struct channel *channel, int error)
 {
-	channel->state.parting = true;
+	channel->state.closing = true;
 	link_channel_down(channel, error);
 }
 
@@ -90,14 +91,14 @@ static void run_task(struct task *task)
 
 	if (state->phase == PHASE_DOWN) {
 		if (state->error == -FI_EPROTO && !state->outbound && !state->peer)
-			mixed_job_note_stranger(state->port);
+			mixed_job_note_stranger(state->transport);
 		if (!rail_lingers(channel))
 			channel_close(channel, state->error);
 		return;
 	}
 	transmit_pump(channel);
 	session_run(channel);
-	if (state->retiring && !state->parting && list_empty(&state->ops))
+	if (state->retiring && !state->closing && list_empty(&state->ops))
 		handshake_say_goodbye(channel, GOODBYE_RETIRED, NULL, 0);
 }
 
@@ -106,19 +107,19 @@ static void handshake_expired(struct timer *timer)
 	struct channel *channel = container_of(timer, struct channel, state.timer);
 	struct worker *worker = channel->link->worker;
 
-	if (channel->state.parting)
+	if (channel->state.closing)
 		link_channel_down(channel, -FI_ETIMEDOUT);
-	else if (worker->behind && channel->state.last_looks++ < LAST_LOOKS)
+	else if (worker->behind && channel->state.overdue_passes++ < LAST_LOOKS)
 		timer_start(worker, timer, MILLISECOND);
 	else
 		channel_refuse(channel, -FI_ETIMEDOUT, "dropped: no Weft handshake came in time");
 }
 
-void channel_enrol(struct channel *channel, struct port *port)
+void channel_attach(struct channel *channel, struct transport *transport)
 {
 	struct channel_state *state = &channel->state;
 
-	state->port = port;
+	state->transport = transport;
 	state->acked_flags = FI_DELIVERY_COMPLETE | (channel->arrives ? 0 : FI_TRANSMIT_COMPLETE) |
 			     (channel->needs_sender ? FI_SEND : 0);
 	list_init(&state->controls);
@@ -126,54 +127,55 @@ void channel_enrol(struct channel *channel, struct port *port)
 	list_init(&state->unacked);
 	list_init(&state->ops);
 	list_init(&state->transfers);
-	list_init(&state->offers);
+	list_init(&state->unmatched_rts);
 	list_init(&state->peer_entry);
 	task_init(&state->task, run_task);
 	timer_init(&state->timer, handshake_expired);
-	list_append(&port->channels, &state->port_entry);
-	if (port->settings->eager_size_set)
-		channel->eager_size = min_size(port->settings->eager_size, EAGER_LIMIT);
+	list_append(&transport->channels, &state->transport_entry);
+	if (transport->settings->eager_size_set)
+		channel->eager_size = min_size(transport->settings->eager_size, EAGER_LIMIT);
 	else if (stripe_suits(channel, channel->eager_size))
 		channel->eager_size = STRIPE_SIZE - 1;
 	if (state->phase == PHASE_DOWN)
 		channel_schedule(channel);
 }
 
-void channel_withdraw(struct channel *channel)
+void channel_detach(struct channel *channel)
 {
 	task_cancel(&channel->state.task);
 	timer_stop(&channel->state.timer);
-	list_remove(&channel->state.port_entry);
-	channel->state.port = NULL;
+	list_remove(&channel->state.transport_entry);
+	channel->state.transport = NULL;
 }
 
 void link_channel_accepted(struct channel *channel)
 {
-	struct port *port = channel->link->port;
-	const struct settings *settings = port->settings;
+	struct transport *transport = channel->link->transport;
+	const struct settings *settings = transport->settings;
 
-	channel_enrol(channel, port);
-	timer_start(port->worker, &channel->state.timer,
+	channel_attach(channel, transport);
+	timer_start(transport->worker, &channel->state.timer,
 		    max_size(min_size(settings->connect_timeout, settings->peer_timeout),
-			     HANDSHAKE_PATIENCE_MIN));
+			     HANDSHAKE_TIMEOUT_MIN));
 }
 
 int channel_open(struct link *link, const void *address, struct channel **channel)
 {
-	int error = parking_may_connect(link->port) ? link->ops->connect(link, address, channel)
-						    : -EMFILE;
+	int error = parking_may_connect(link->transport)
+			    ? link->ops->connect(link, address, channel)
+			    : -EMFILE;
 
 	if (error)
 		return error;
 	(*channel)->state.outbound = true;
-	link->port->unanswered++;
-	channel_enrol(*channel, link->port);
+	link->transport->unanswered++;
+	channel_attach(*channel, link->transport);
 	return 0;
 }
 
 int channel_connect(struct peer *peer, struct channel **channel)
 {
-	int error = channel_open(peer->port->link, peer->name, channel);
+	int error = channel_open(peer->transport->link, peer->name, channel);
 
 	if (error)
 		return error;
@@ -193,14 +195,14 @@ void channel_note_answer(struct channel *channel)
 	struct channel_state *state = &channel->state;
 
 	timer_stop(&state->timer);
-	state->port->unanswered -= state->outbound && !state->answered;
-	state->answered = true;
+	state->transport->unanswered -= state->outbound && !state->hello_received;
+	state->hello_received = true;
 }
 
 void link_channel_writable(struct channel *channel)
 {
 	channel->state.blocked = false;
-	if (!channel->state.port)
+	if (!channel->state.transport)
 		return;
 	transmit_pump(channel);
 	if (unlikely(channel->state.resumes))
@@ -216,8 +218,8 @@ static void close_link_side(struct channel *channel, struct channel *remains)
 	struct channel_state *from = &channel->state, *to = &remains->state;
 
 	*remains = *channel;
-	channel_enrol(remains, from->port);
-	channel_withdraw(channel);
+	channel_attach(remains, from->transport);
+	channel_detach(channel);
 	list_remove(&from->peer_entry);
 	list_splice(&to->ops, &from->ops);
 	list_splice(&to->controls, &from->controls);
@@ -243,7 +245,7 @@ static void requeue_requests(struct channel_state *state)
 
 void channel_close(struct channel *channel, int error)
 {
-	struct port *port = channel->state.port;
+	struct transport *transport = channel->state.transport;
 	struct peer *peer = channel->state.peer;
 	bool was_current = peer && peer->channel == channel;
 	struct channel remains;
@@ -253,35 +255,35 @@ void channel_close(struct channel *channel, int error)
 		channel->state.error = error;
 	channel->state.phase = PHASE_DOWN;
 	if (was_current)
-		peer->channel = peer->express = NULL;
+		peer->channel = peer->fast_channel = NULL;
 	if (peer && peer->successor == channel)
 		peer->successor = NULL;
 	/* A peer that leaves in the middle of a message has not left in good order. */
-	if (peer && (channel->state.inflow || channel->state.offer_count))
+	if (peer && (channel->state.incoming_op || channel->state.rts_count))
 		peer->left = false;
-	port->unanswered -= channel->state.outbound && !channel->state.answered;
+	transport->unanswered -= channel->state.outbound && !channel->state.hello_received;
 	loss_note(channel);
 	session_close(channel);
 	identity_release(channel);
-	rail_unbundle(channel);
-	message_lose_offers(channel);
-	port_count_traffic(port, channel);
+	rail_leave_set(channel);
+	message_lose_rts(channel);
+	transport_count_traffic(transport, channel);
 	close_link_side(channel, &remains);
 
 	list_for_each_safe(&state->transfers, struct transfer, transfer, entry) {
 		free(transfer->copy);
-		pool_put(&port->ops.transfers, transfer);
+		pool_put(&transport->ops.transfers, transfer);
 	}
 	if (peer)
 		peer->refusal = state->refusal;
-	if (state->renewed && !port->closing)
+	if (state->renewed && !transport->closing)
 		requeue_requests(state);
 	while (!list_empty(&state->ops))
 		op_end(list_first(&state->ops, struct op, channel_entry), state->error);
 	free(state->spill.iov_base);
-	channel_withdraw(&remains);
-	if (port->role->ended)
-		port->role->ended(port, state);
+	channel_detach(&remains);
+	if (transport->role->ended)
+		transport->role->ended(transport, state);
 	if (peer) {
 		peer_lose_channel(peer, was_current, state);
 		peer->refusal = NULL;

@@ -2,7 +2,7 @@
 #ifndef WEFT_PROTOCOL_CHANNEL_H
 #define WEFT_PROTOCOL_CHANNEL_H
 
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
 enum phase {
 	PHASE_NEW,  /* only the peer's handshake is acceptable */
@@ -12,17 +12,17 @@ enum phase {
 	PHASE_DOWN,    /* frames are dropped, and it closes at the end of the pass */
 };
 
-/* Opens the peer's current channel. The caller then greets on it. */
+/* Opens the peer's current channel. The caller then sends its HELLO on it. */
 int channel_connect(struct peer *peer, struct channel **channel);
 
-/* Opens a channel on one of the port's links, which belongs to no peer yet. */
+/* Opens a channel on one of the transport's links, which belongs to no peer yet. */
 int channel_open(struct link *link, const void *address, struct channel **channel);
 
-/* Makes a channel, new or adopted, one of the port's. */
-void channel_enrol(struct channel *channel, struct port *port);
+/* Makes a channel, new or adopted, one of the transport's. */
+void channel_attach(struct channel *channel, struct transport *transport);
 
 /* Undoes that for a channel that has no peer. */
-void channel_withdraw(struct channel *channel);
+void channel_detach(struct channel *channel);
 
 /* Closes it now and fails its operations. Not from an upcall. */
 void channel_close(struct channel *channel, int error);

@@ -1,5 +1,5 @@
 /*
- * Choosing a protocol. A message goes whole, as a stream, or as an offer. Writes and atomics always
+ * Choosing a protocol. A message goes whole, as a stream, or as an RTS. Writes and atomics always
  * wait for the target's acknowledgement, since that is how its refusal would come.
  */
 #include "protocol/compose.h"
@@ -21,11 +21,11 @@ static bool link_wants_whole(const struct op *op)
 	struct channel *channel = op->peer->channel;
 
 	return channel && op->length > channel->eager_size && channel->ops->suits_whole &&
-	       !op->port->settings->eager_size_set && list_empty(&op->peer->backlog) &&
+	       !op->transport->settings->eager_size_set && list_empty(&op->peer->backlog) &&
 	       channel->ops->suits_whole(channel, op->length);
 }
 
-bool compose_will_offer(const struct op *op, const struct channel *channel)
+bool compose_uses_rendezvous(const struct op *op, const struct channel *channel)
 {
 	bool eager =
 		op->length <= channel->eager_size || op->suits_whole || (op->flags & FI_INJECT);
@@ -42,11 +42,11 @@ static int compose_message(struct op *op)
 	op->wants_ack =
 		compose_wants_ack(op->flags, channel) &&
 		(!channel->confirms || (op->flags & (FI_DELIVERY_COMPLETE | FI_TRANSMIT_COMPLETE)));
-	if (compose_will_offer(op, channel)) {
-		op->control |= OP_OFFER;
-		if (expect_reply(op, EXPECT_CLEAR | EXPECT_DONE))
+	if (compose_uses_rendezvous(op, channel)) {
+		op->control |= OP_RTS;
+		if (expect_reply(op, EXPECT_CTS | EXPECT_DONE))
 			return -FI_ENOMEM;
-		rendezvous_append_offer(op, rendezvous_expose(op, false, &key) ? &key : NULL);
+		rendezvous_append_rts(op, rendezvous_register(op, false, &key) ? &key : NULL);
 	} else if (op->length <= channel->frame_size) {
 		op->control |= OP_MESSAGE;
 		op->whole = true;
@@ -68,11 +68,11 @@ static int compose_write(struct op *op)
 	op->wants_ack = true;
 	if (op->head_size + op->length <= CHANNEL_SEND_MIN) {
 		op->whole = true;
-	} else if (rendezvous_expose(op, false, &key) || stripe_suits(op->channel, op->length)) {
+	} else if (rendezvous_register(op, false, &key) || stripe_suits(op->channel, op->length)) {
 		op->gate = GATE_BARRIER;
-		if (expect_reply(op, EXPECT_CLEAR | EXPECT_DONE))
+		if (expect_reply(op, EXPECT_CTS | EXPECT_DONE))
 			return -FI_ENOMEM;
-		rendezvous_append_offer(op, &key);
+		rendezvous_append_rts(op, &key);
 	} else {
 		op->body_opcode = OP_MORE;
 	}
@@ -90,8 +90,8 @@ static int compose_read(struct op *op)
 	if (op->length <= READ_COPY_LIMIT)
 		return 0;
 	op->gate = GATE_LONG_READ;
-	if (rendezvous_expose(op, true, &key))
-		rendezvous_append_offer(op, &key);
+	if (rendezvous_register(op, true, &key))
+		rendezvous_append_rts(op, &key);
 	return 0;
 }
 

@@ -8,7 +8,7 @@
 int compose_prepare(struct op *op, const struct request *request);
 
 /* Whether the payload would stay here until the peer asks for it. */
-bool compose_will_offer(const struct op *op, const struct channel *channel);
+bool compose_uses_rendezvous(const struct op *op, const struct channel *channel);
 
 /* Whether a message with these flags is complete only when the peer has acknowledged it. */
 static inline bool compose_wants_ack(uint64_t flags, const struct channel *channel)

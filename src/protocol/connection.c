@@ -8,73 +8,77 @@
 #include "protocol/context.h"
 #include "protocol/handshake.h"
 
-static struct fid *fid_of(const struct port *port)
+static struct fid *fid_of(const struct transport *transport)
 {
-	return &port->owner->handle.fid.fid;
+	return &transport->owner->handle.fid.fid;
 }
 
 static void establish(struct channel *channel, const void *private_data, size_t size)
 {
-	struct port *port = channel->state.port;
+	struct transport *transport = channel->state.transport;
 
 	channel->state.phase = PHASE_OPEN;
 	channel->state.peer->was_up = true;
 	peer_update(channel->state.peer);
-	port->view.limit = 1;
-	eq_write_connection(port->owner->eq, FI_CONNECTED, fid_of(port), NULL, private_data, size);
+	transport->view.limit = 1;
+	eq_write_connection(transport->owner->eq, FI_CONNECTED, fid_of(transport), NULL,
+			    private_data, size);
 }
 
-static void greeted(struct channel *channel, const struct greeting *greeting)
+static void on_hello(struct channel *channel, const struct peer_hello *peer_hello)
 {
-	establish(channel, greeting->private_data, greeting->private_size);
+	establish(channel, peer_hello->private_data, peer_hello->private_size);
 }
 
-static void report_failure(struct port *port, int error, const void *private_data, size_t size)
+static void report_failure(struct transport *transport, int error, const void *private_data,
+			   size_t size)
 {
-	eq_write_error(port->owner->eq, &(struct fi_eq_err_entry){ .fid = fid_of(port),
-								   .context = fid_of(port)->context,
-								   .err = -error,
-								   .prov_errno = -error,
-								   .err_data = (void *)private_data,
-								   .err_data_size = size });
+	eq_write_error(transport->owner->eq,
+		       &(struct fi_eq_err_entry){ .fid = fid_of(transport),
+						  .context = fid_of(transport)->context,
+						  .err = -error,
+						  .prov_errno = -error,
+						  .err_data = (void *)private_data,
+						  .err_data_size = size });
 }
 
 static void rejected(struct channel *channel, const void *private_data, size_t size)
 {
-	report_failure(channel->state.port, -FI_ECONNREFUSED, private_data, size);
+	report_failure(channel->state.transport, -FI_ECONNREFUSED, private_data, size);
 	channel->state.rejected = true;
 }
 
-static void ended(struct port *port, const struct channel_state *state)
+static void ended(struct transport *transport, const struct channel_state *state)
 {
-	if (port->closing)
+	if (transport->closing)
 		return;
-	port->view.limit = 0;
-	if (state->answered)
-		eq_write_connection(port->owner->eq, FI_SHUTDOWN, fid_of(port), NULL, NULL, 0);
+	transport->view.limit = 0;
+	if (state->hello_received)
+		eq_write_connection(transport->owner->eq, FI_SHUTDOWN, fid_of(transport), NULL,
+				    NULL, 0);
 	else if (!state->rejected)
-		report_failure(port, state->error, NULL, 0);
+		report_failure(transport, state->error, NULL, 0);
 }
 
-static const struct port_role role = { FI_EP_MSG, greeted, rejected, ended };
+static const struct transport_role role = { FI_EP_MSG, on_hello, rejected, ended };
 
 /* Enables the endpoint for its one connection, and enters its worker. */
 static int begin(struct endpoint *endpoint, const void *name, size_t size)
 {
-	struct station *station = station_of(endpoint);
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
 	struct peer *peer;
 	int error;
 
-	if (station->used)
+	if (ep->used)
 		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EISCONN,
 			      "an endpoint can connect or accept only once\n");
 	error = endpoint_enable(endpoint);
 	if (error)
 		return error;
 	worker_enter(endpoint->worker);
-	peer = port_get_peer(&station->port, name, size);
-	error = peer ? port_set_partner(&station->port, peer) : -FI_ENOMEM;
-	station->used = !error;
+	peer = transport_get_peer(&ep->transport, name, size);
+	error = peer ? transport_set_partner(&ep->transport, peer) : -FI_ENOMEM;
+	ep->used = !error;
 	if (error)
 		worker_leave(endpoint->worker);
 	return error;
@@ -84,12 +88,12 @@ static int connected_connect(struct fid_ep *fid, const void *address, const void
 			     size_t size)
 {
 	struct endpoint *endpoint = handle_of(fid)->endpoint;
-	struct port *port = &station_of(endpoint)->port;
+	struct transport *transport = &protocol_endpoint_of(endpoint)->transport;
 	const void *wanted = address ? address : endpoint->info->dest_addr;
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
 	struct channel *channel;
-	int result = wanted ? port->transport->addresses->canonical(endpoint->info->addr_format,
-								    wanted, name)
+	int result = wanted ? transport->class->addresses->canonical(endpoint->info->addr_format,
+								     wanted, name)
 			    : -FI_EINVAL;
 
 	if (result < 0)
@@ -98,11 +102,11 @@ static int connected_connect(struct fid_ep *fid, const void *address, const void
 	result = begin(endpoint, name, (size_t)result);
 	if (result)
 		return result;
-	result = channel_connect(port->routes[0], &channel);
+	result = channel_connect(transport->routes[0], &channel);
 	if (result)
-		report_failure(port, result, NULL, 0);
+		report_failure(transport, result, NULL, 0);
 	else
-		handshake_greet(channel, private_data, size);
+		handshake_send_hello(channel, private_data, size);
 	worker_leave(endpoint->worker);
 	return 0;
 }
@@ -110,9 +114,9 @@ static int connected_connect(struct fid_ep *fid, const void *address, const void
 static int connected_accept(struct fid_ep *fid, const void *private_data, size_t size)
 {
 	struct endpoint *endpoint = handle_of(fid)->endpoint;
-	struct station *station = station_of(endpoint);
-	struct connection_request *request = station->request;
-	struct port *port = &station->port;
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
+	struct connection_request *request = ep->request;
+	struct transport *transport = &ep->transport;
 	struct channel *channel;
 	int error;
 
@@ -120,7 +124,8 @@ static int connected_accept(struct fid_ep *fid, const void *private_data, size_t
 		return refuse(
 			endpoint->provider, FI_LOG_EP_CTRL, -FI_EOPBADSTATE,
 			"fi_accept needs an endpoint opened with the info of an FI_CONNREQ\n");
-	if (port->has_key && !secrets_equal(port->key, request->key, sizeof(port->key)))
+	if (transport->has_key &&
+	    !secrets_equal(transport->key, request->key, sizeof(transport->key)))
 		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EACCES,
 			      "the peer has not proved this endpoint's auth key; open the passive "
 			      "endpoint with the same key\n");
@@ -128,13 +133,13 @@ static int connected_accept(struct fid_ep *fid, const void *private_data, size_t
 	if (error)
 		return error;
 	error = request_handle_claim(&request->handle)
-			? connection_request_take(request, port, &channel)
+			? connection_request_take(request, transport, &channel)
 			: -FI_EOPBADSTATE;
 	if (!error) {
 		request_handle_answered(&request->handle);
-		peer_add_channel(port->routes[0], channel);
-		port->routes[0]->channel = channel;
-		handshake_greet(channel, private_data, size);
+		peer_add_channel(transport->routes[0], channel);
+		transport->routes[0]->channel = channel;
+		handshake_send_hello(channel, private_data, size);
 		if (channel->state.phase != PHASE_DOWN)
 			establish(channel, NULL, 0);
 	}
@@ -145,47 +150,47 @@ static int connected_accept(struct fid_ep *fid, const void *private_data, size_t
 static int connected_shutdown(struct fid_ep *fid, uint64_t flags)
 {
 	struct endpoint *endpoint = handle_of(fid)->endpoint;
-	struct station *station = station_of(endpoint);
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
 
-	if (flags || !station->used)
+	if (flags || !ep->used)
 		return refuse(endpoint->provider, FI_LOG_EP_CTRL,
 			      flags ? -FI_EBADFLAGS : -FI_ENOTCONN,
 			      "fi_shutdown takes a connected endpoint, and no flags\n");
 	worker_enter(endpoint->worker);
-	port_disconnect(&station->port);
+	transport_disconnect(&ep->transport);
 	/* The peer may be shutting down too and waiting, like this side, to hear that it is over.
 	 */
-	if (station->port.view.limit)
-		eq_write_connection(endpoint->eq, FI_SHUTDOWN, fid_of(&station->port), NULL, NULL,
+	if (ep->transport.view.limit)
+		eq_write_connection(endpoint->eq, FI_SHUTDOWN, fid_of(&ep->transport), NULL, NULL,
 				    0);
-	station->port.view.limit = 0;
+	ep->transport.view.limit = 0;
 	worker_leave(endpoint->worker);
 	return 0;
 }
 
 static int connected_get_peer(struct fid_ep *fid, void *name, size_t *size)
 {
-	const struct station *station = station_of(handle_of(fid)->endpoint);
+	const struct protocol_endpoint *ep = protocol_endpoint_of(handle_of(fid)->endpoint);
 
-	if (!station->used)
+	if (!ep->used)
 		return -FI_ENOTCONN;
-	return endpoint_copy_name(station->port.routes[0]->name, station->port.routes[0]->name_size,
+	return endpoint_copy_name(ep->transport.routes[0]->name, ep->transport.routes[0]->name_size,
 				  name, size);
 }
 
 static void destroy(struct endpoint *endpoint)
 {
-	struct connection_request *request = station_of(endpoint)->request;
+	struct connection_request *request = protocol_endpoint_of(endpoint)->request;
 
 	if (request)
 		request_handle_return(&request->handle);
-	station_destroy(endpoint);
+	protocol_endpoint_destroy(endpoint);
 }
 
 static struct fi_ops_cm cm_ops = {
 	.size = sizeof(cm_ops),
-	.setname = station_set_name,
-	.getname = station_get_name,
+	.setname = protocol_endpoint_set_name,
+	.getname = protocol_endpoint_get_name,
 	.getpeer = connected_get_peer,
 	.connect = connected_connect,
 	.accept = connected_accept,
@@ -198,26 +203,26 @@ static struct fi_ops_cm cm_ops = {
 int connected_open(struct domain *domain, struct fi_info *info, struct fid_ep **result,
 		   void *context)
 {
-	static const struct endpoint_class class = { .enable = station_enable,
-						     .disable = station_disable,
+	static const struct endpoint_class class = { .enable = protocol_endpoint_enable,
+						     .disable = protocol_endpoint_disable,
 						     .destroy = destroy,
 						     .cancel = context_cancel,
-						     .bind = station_bind,
+						     .bind = protocol_endpoint_bind,
 						     .cm_data_size = PRIVATE_DATA_LIMIT };
 	struct connection_request *request = connection_request_of(info->handle);
-	struct station *station;
+	struct protocol_endpoint *ep;
 	struct fid_ep *fid;
-	int error = station_open(domain, info, &class, &role, FI_CLASS_EP, &fid, context);
+	int error = protocol_endpoint_open(domain, info, &class, &role, FI_CLASS_EP, &fid, context);
 
 	if (error)
 		return error;
 	fid->cm = &cm_ops;
-	station = station_of(handle_of(fid)->endpoint);
+	ep = protocol_endpoint_of(handle_of(fid)->endpoint);
 	if (request) {
-		station->request = request_handle_borrow(&request->handle) ? request : NULL;
-		station->port.config.name = NULL;
+		ep->request = request_handle_borrow(&request->handle) ? request : NULL;
+		ep->transport.config.name = NULL;
 	} else if (info->handle && info->handle->fclass == FI_CLASS_PEP) {
-		error = passive_yield_name(info->handle, &station->port);
+		error = passive_yield_name(info->handle, &ep->transport);
 	}
 	if (error)
 		fi_close(&fid->fid);

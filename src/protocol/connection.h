@@ -3,7 +3,7 @@
 #define WEFT_PROTOCOL_CONNECTION_H
 
 #include "object/request_handle.h"
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
 /* The handle of FI_CONNREQ. Its channel belongs to no link until it is accepted or rejected. */
 struct connection_request {
@@ -25,11 +25,11 @@ int passive_open(struct fabric *fabric, struct fi_info *info, struct fid_pep **r
 /* NULL for a handle that is not one of these. */
 struct connection_request *connection_request_of(struct fid *handle);
 
-/* For a claimed request. Its channel becomes the port's, or is closed if that fails. */
-int connection_request_take(struct connection_request *request, struct port *port,
+/* For a claimed request. Its channel becomes the transport's, or is closed if that fails. */
+int connection_request_take(struct connection_request *request, struct transport *transport,
 			    struct channel **channel);
 
-/* Closes a passive endpoint's link, and gives its address to another port. */
-int passive_yield_name(struct fid *passive, struct port *heir);
+/* Closes a passive endpoint's link, and gives its address to another transport. */
+int passive_yield_name(struct fid *passive, struct transport *heir);
 
 #endif

@@ -1,4 +1,4 @@
-/* Contexts in general, and stations: the endpoints that own a port. */
+/* Contexts in general, and endpoints: the endpoints that own a transport. */
 #include "protocol/context.h"
 
 #include <stdlib.h>
@@ -80,11 +80,12 @@ struct endpoint *context_reporter(struct context *context)
 {
 	struct shared_receiver *shared = container_of(context, struct shared_receiver, context);
 
-	if (context->port || context->endpoint.rx_cq)
+	if (context->transport || context->endpoint.rx_cq)
 		return &context->endpoint;
-	if (list_empty(&shared->stations))
+	if (list_empty(&shared->endpoints))
 		return NULL;
-	return &list_first(&shared->stations, struct station, shared_entry)->context.endpoint;
+	return &list_first(&shared->endpoints, struct protocol_endpoint, shared_entry)
+			->context.endpoint;
 }
 
 /*
@@ -109,110 +110,110 @@ void context_cancel(struct endpoint *endpoint, void *user_context)
 	    receive_cancel(context_reporter(context), context->queue, user_context))
 		return;
 	if (trigger_cancel(context, user_context) ||
-	    (context->port && cancel_operation(context->port, endpoint, user_context)))
+	    (context->transport && cancel_operation(context->transport, endpoint, user_context)))
 		return;
 	cancel_unread_failure(context_reporter(context), user_context);
 }
 
-int station_bind(struct endpoint *endpoint, struct fid *fid, uint64_t flags)
+int protocol_endpoint_bind(struct endpoint *endpoint, struct fid *fid, uint64_t flags)
 {
-	struct station *station = station_of(endpoint);
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
 	struct shared_receiver *shared =
 		container_of(fid, struct shared_receiver, context.endpoint.handle.fid.fid);
 
-	if (fid->fclass != FI_CLASS_SRX_CTX || station->shared || endpoint->worker ||
+	if (fid->fclass != FI_CLASS_SRX_CTX || ep->shared || endpoint->worker ||
 	    endpoint->handle.fid.fid.fclass != FI_CLASS_EP ||
 	    shared->context.endpoint.domain != endpoint->domain)
 		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "cannot bind: an endpoint takes CQs, counters, an AV, an EQ and one "
 			      "shared context of each direction, all of its own domain\n");
 	shared->context.endpoint.references++;
-	station->shared = shared;
-	station->context.queue = station->port.receivers[0].queue = &shared->queue;
-	station->port.twins = &shared->twins;
+	ep->shared = shared;
+	ep->context.queue = ep->transport.receivers[0].queue = &shared->queue;
+	ep->transport.shared_peers = &shared->shared_peers;
 	if (shared->queue.foreign)
-		keep_direction(&station->context, FI_SEND);
+		keep_direction(&ep->context, FI_SEND);
 	endpoint->worker = shared->context.endpoint.worker;
 	worker_hold(endpoint->worker);
 	return 0;
 }
 
-static int join_shared(struct station *station)
+static int join_shared(struct protocol_endpoint *ep)
 {
-	struct endpoint *endpoint = &station->context.endpoint;
-	struct context *shared = &station->shared->context;
+	struct endpoint *endpoint = &ep->context.endpoint;
+	struct context *shared = &ep->shared->context;
 
 	if (endpoint->av && shared->endpoint.av && endpoint->av != shared->endpoint.av)
 		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "endpoints that share a receive context must share their AV\n");
-	list_append(&station->shared->stations, &station->shared_entry);
+	list_append(&ep->shared->endpoints, &ep->shared_entry);
 	return 0;
 }
 
-int station_enable(struct endpoint *endpoint)
+int protocol_endpoint_enable(struct endpoint *endpoint)
 {
-	struct station *station = station_of(endpoint);
-	struct port *port = &station->port;
-	int error = station->shared ? join_shared(station) : 0;
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
+	struct transport *transport = &ep->transport;
+	int error = ep->shared ? join_shared(ep) : 0;
 
 	if (error)
 		return error;
-	if (port->role->type == FI_EP_RDM)
-		port->av = endpoint->av;
-	if (station->context.queue)
-		port->receivers[0].endpoint = endpoint;
-	error = port_start(port, endpoint->worker);
+	if (transport->role->type == FI_EP_RDM)
+		transport->av = endpoint->av;
+	if (ep->context.queue)
+		transport->receivers[0].endpoint = endpoint;
+	error = transport_start(transport, endpoint->worker);
 	if (error)
-		list_remove(&station->shared_entry);
+		list_remove(&ep->shared_entry);
 	return error;
 }
 
-void station_disable(struct endpoint *endpoint)
+void protocol_endpoint_disable(struct endpoint *endpoint)
 {
-	struct station *station = station_of(endpoint);
-	struct port *port = &station->port;
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
+	struct transport *transport = &ep->transport;
 
-	trigger_forget(&station->context);
-	list_remove(&station->shared_entry);
+	trigger_forget(&ep->context);
+	list_remove(&ep->shared_entry);
 	/* A shared buffer outlives the endpoint, so it must be reported if a message had it. */
-	port->stopping = !station->shared;
-	for (size_t i = 0; i < port->receiver_count; i++)
-		queue_drop_receives(&station->queues[i]);
-	port_disconnect(port);
-	for (size_t i = 0; i < port->receiver_count; i++)
-		message_drop_all(port->receivers[i].queue, port);
-	port_stop(port);
+	transport->stopping = !ep->shared;
+	for (size_t i = 0; i < transport->receiver_count; i++)
+		queue_drop_receives(&ep->queues[i]);
+	transport_disconnect(transport);
+	for (size_t i = 0; i < transport->receiver_count; i++)
+		message_drop_all(transport->receivers[i].queue, transport);
+	transport_stop(transport);
 }
 
-void station_destroy(struct endpoint *endpoint)
+void protocol_endpoint_destroy(struct endpoint *endpoint)
 {
-	struct station *station = station_of(endpoint);
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
 
-	if (station->shared)
-		station->shared->context.endpoint.references--;
-	for (size_t i = 0; i < station->port.receiver_count; i++)
-		queue_destroy(&station->queues[i]);
-	free(station->queues);
-	free(station->port.receivers);
-	free(station->taken);
-	port_destroy(&station->port);
-	free(station);
+	if (ep->shared)
+		ep->shared->context.endpoint.references--;
+	for (size_t i = 0; i < ep->transport.receiver_count; i++)
+		queue_destroy(&ep->queues[i]);
+	free(ep->queues);
+	free(ep->transport.receivers);
+	free(ep->taken);
+	transport_destroy(&ep->transport);
+	free(ep);
 }
 
-int station_set_name(fid_t fid, void *name, size_t size)
+int protocol_endpoint_set_name(fid_t fid, void *name, size_t size)
 {
-	return port_set_name(context_of((struct fid_ep *)fid)->port, name, size);
+	return transport_set_name(context_of((struct fid_ep *)fid)->transport, name, size);
 }
 
-int station_get_name(fid_t fid, void *name, size_t *size)
+int protocol_endpoint_get_name(fid_t fid, void *name, size_t *size)
 {
-	return port_get_name(context_of((struct fid_ep *)fid)->port, name, size);
+	return transport_get_name(context_of((struct fid_ep *)fid)->transport, name, size);
 }
 
 struct fi_ops_cm connectionless_cm_ops = {
 	.size = sizeof(connectionless_cm_ops),
-	.setname = station_set_name,
-	.getname = station_get_name,
+	.setname = protocol_endpoint_set_name,
+	.getname = protocol_endpoint_get_name,
 	UNSUPPORTED(fi_ops_cm, getpeer),
 	UNSUPPORTED(fi_ops_cm, connect),
 	UNSUPPORTED(fi_ops_cm, listen),
@@ -222,52 +223,51 @@ struct fi_ops_cm connectionless_cm_ops = {
 	UNSUPPORTED(fi_ops_cm, join),
 };
 
-static int add_receivers(struct station *station, size_t count)
+static int add_receivers(struct protocol_endpoint *ep, size_t count)
 {
-	struct port *port = &station->port;
+	struct transport *transport = &ep->transport;
 
-	station->queues = calloc(count, sizeof(*station->queues));
-	port->receivers = calloc(count, sizeof(*port->receivers));
-	if (!station->queues || !port->receivers)
+	ep->queues = calloc(count, sizeof(*ep->queues));
+	transport->receivers = calloc(count, sizeof(*transport->receivers));
+	if (!ep->queues || !transport->receivers)
 		return -FI_ENOMEM;
-	port->receiver_count = count;
+	transport->receiver_count = count;
 	for (size_t i = 0; i < count; i++) {
-		queue_init(&station->queues[i]);
-		port->receivers[i].queue = &station->queues[i];
+		queue_init(&ep->queues[i]);
+		transport->receivers[i].queue = &ep->queues[i];
 	}
 	return 0;
 }
 
-int station_open(struct domain *domain, const struct fi_info *info,
-		 const struct endpoint_class *class, const struct port_role *role, size_t fid_class,
-		 struct fid_ep **result, void *context)
+int protocol_endpoint_open(struct domain *domain, const struct fi_info *info,
+			   const struct endpoint_class *class, const struct transport_role *role,
+			   size_t fid_class, struct fid_ep **result, void *context)
 {
-	struct station *station = calloc(1, sizeof(*station));
+	struct protocol_endpoint *ep = calloc(1, sizeof(*ep));
 	bool scalable = fid_class == FI_CLASS_SEP;
 	struct endpoint *endpoint;
 	int error;
 
-	if (!station)
+	if (!ep)
 		return -FI_ENOMEM;
-	endpoint = &station->context.endpoint;
-	error = context_init(&station->context, class, domain, info, fid_class,
+	endpoint = &ep->context.endpoint;
+	error = context_init(&ep->context, class, domain, info, fid_class,
 			     scalable ? 0 : FI_SEND | FI_RECV, context);
 	if (error) {
-		free(station);
+		free(ep);
 		return error;
 	}
-	list_init(&station->shared_entry);
-	station->context.port = &station->port;
+	list_init(&ep->shared_entry);
+	ep->context.transport = &ep->transport;
 	endpoint->handle.fid.cm = &connectionless_cm_ops;
-	error = port_init(&station->port, role, domain->fabric, endpoint, endpoint->info);
+	error = transport_init(&ep->transport, role, domain->fabric, endpoint, endpoint->info);
 	if (!error)
-		error = add_receivers(station,
-				      scalable ? max_size(info->ep_attr->rx_ctx_cnt, 1) : 1);
+		error = add_receivers(ep, scalable ? max_size(info->ep_attr->rx_ctx_cnt, 1) : 1);
 	if (error) {
 		fi_close(&endpoint->handle.fid.fid);
 		return error;
 	}
-	station->context.queue = scalable ? NULL : station->queues;
+	ep->context.queue = scalable ? NULL : ep->queues;
 	*result = &endpoint->handle.fid;
 	return 0;
 }
@@ -275,12 +275,12 @@ int station_open(struct domain *domain, const struct fi_info *info,
 int connectionless_open(struct domain *domain, struct fi_info *info, struct fid_ep **result,
 			void *context)
 {
-	static const struct endpoint_class class = { .enable = station_enable,
-						     .disable = station_disable,
-						     .destroy = station_destroy,
+	static const struct endpoint_class class = { .enable = protocol_endpoint_enable,
+						     .disable = protocol_endpoint_disable,
+						     .destroy = protocol_endpoint_destroy,
 						     .cancel = context_cancel,
-						     .bind = station_bind };
+						     .bind = protocol_endpoint_bind };
 
-	return station_open(domain, info, &class, &connectionless_role, FI_CLASS_EP, result,
-			    context);
+	return protocol_endpoint_open(domain, info, &class, &connectionless_role, FI_CLASS_EP,
+				      result, context);
 }

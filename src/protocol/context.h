@@ -1,6 +1,7 @@
 /*
  * The objects that take data calls: endpoints, the contexts of scalable endpoints, and shared
- * receive contexts. They differ only in whose port they send through and whose queue they post to.
+ * receive contexts. They differ only in whose transport they send through and whose queue they post
+ * to.
  */
 #ifndef WEFT_PROTOCOL_CONTEXT_H
 #define WEFT_PROTOCOL_CONTEXT_H
@@ -11,18 +12,18 @@
 
 struct context {
 	struct endpoint endpoint;
-	struct port *port;	    /* NULL for a shared receive context */
-	struct queue *queue;	    /* NULL where it cannot receive */
-	bool directed[QUEUE_KINDS]; /* a receive's source address counts */
-	bool wants_pass;	    /* a peer's allowance has run out */
+	struct transport *transport; /* NULL for a shared receive context */
+	struct queue *queue;	     /* NULL where it cannot receive */
+	bool directed[QUEUE_KINDS];  /* a receive's source address counts */
+	bool wants_pass;	     /* a peer's poll budget has run out */
 	struct fi_ops_msg own_msg_calls;
 	struct fi_ops_tagged own_tagged_calls;
 };
 
 /* An endpoint with an address of its own: ordinary or scalable. */
-struct station {
+struct protocol_endpoint {
 	struct context context;
-	struct port port;
+	struct transport transport;
 	struct queue *queues; /* one for each receiver */
 	struct shared_receiver *shared;
 	struct list shared_entry;
@@ -34,8 +35,8 @@ struct station {
 struct shared_receiver {
 	struct context context;
 	struct queue queue;
-	struct directory twins;
-	struct list stations; /* those that are enabled */
+	struct directory shared_peers;
+	struct list endpoints; /* those that are enabled */
 };
 
 static inline struct context *context_of(struct fid_ep *fid)
@@ -43,9 +44,9 @@ static inline struct context *context_of(struct fid_ep *fid)
 	return container_of(handle_of(fid)->endpoint, struct context, endpoint);
 }
 
-static inline struct station *station_of(struct endpoint *endpoint)
+static inline struct protocol_endpoint *protocol_endpoint_of(struct endpoint *endpoint)
 {
-	return container_of(endpoint, struct station, context.endpoint);
+	return container_of(endpoint, struct protocol_endpoint, context.endpoint);
 }
 
 /* Prepares a zeroed context that takes the calls of these directions, FI_SEND and FI_RECV. */
@@ -58,19 +59,19 @@ struct endpoint *context_reporter(struct context *context);
 
 void context_cancel(struct endpoint *endpoint, void *user_context);
 
-/* The class of stations, for the kinds of endpoint that build on it. */
-int station_enable(struct endpoint *endpoint);
-void station_disable(struct endpoint *endpoint);
-void station_destroy(struct endpoint *endpoint);
-int station_bind(struct endpoint *endpoint, struct fid *fid, uint64_t flags);
-int station_set_name(fid_t fid, void *name, size_t size);
-int station_get_name(fid_t fid, void *name, size_t *size);
+/* The class of endpoints, for the kinds of endpoint that build on it. */
+int protocol_endpoint_enable(struct endpoint *endpoint);
+void protocol_endpoint_disable(struct endpoint *endpoint);
+void protocol_endpoint_destroy(struct endpoint *endpoint);
+int protocol_endpoint_bind(struct endpoint *endpoint, struct fid *fid, uint64_t flags);
+int protocol_endpoint_set_name(fid_t fid, void *name, size_t size);
+int protocol_endpoint_get_name(fid_t fid, void *name, size_t *size);
 
 extern struct fi_ops_cm connectionless_cm_ops;
 
-int station_open(struct domain *domain, const struct fi_info *info,
-		 const struct endpoint_class *class, const struct port_role *role, size_t fid_class,
-		 struct fid_ep **result, void *context);
+int protocol_endpoint_open(struct domain *domain, const struct fi_info *info,
+			   const struct endpoint_class *class, const struct transport_role *role,
+			   size_t fid_class, struct fid_ep **result, void *context);
 
 int connectionless_open(struct domain *domain, struct fi_info *info, struct fid_ep **result,
 			void *context);
@@ -79,7 +80,8 @@ int scalable_open(struct domain *domain, struct fi_info *info, struct fid_ep **r
 int shared_receiver_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **result,
 			 void *context);
 
-/* A new reference to the peer at this address of a shared receive context, or to its twin. */
+/* A new reference to the peer at this address of a shared receive context, or to its shared-receive
+ * peer. */
 int context_shared_source(struct context *context, fi_addr_t address, struct peer **peer);
 
 #endif

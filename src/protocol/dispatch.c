@@ -48,8 +48,8 @@ static void (*const handlers[FRAME_OPCODE_MASK + 1])(struct channel *, struct fr
 	[OP_THROTTLE] = on_throttle,
 	[OP_MESSAGE] = message_on_whole,
 	[OP_LONG_MESSAGE] = message_on_long,
-	[OP_OFFER] = message_on_offer,
-	[OP_CLEAR] = rendezvous_on_clear,
+	[OP_RTS] = message_on_rts,
+	[OP_CTS] = rendezvous_on_cts,
 	[OP_DONE] = rendezvous_on_done,
 	[OP_WRITE] = target_on_write,
 	[OP_READ] = target_on_read,
@@ -68,7 +68,7 @@ static bool is_answer(uint64_t control)
 {
 	enum opcode opcode = frame_opcode(control);
 
-	return opcode == OP_CLEAR || opcode == OP_DONE || opcode == OP_GOODBYE;
+	return opcode == OP_CTS || opcode == OP_DONE || opcode == OP_GOODBYE;
 }
 
 /* Checks all that the header alone can tell, and takes its acknowledgements. */
@@ -84,7 +84,7 @@ static bool admit(struct channel *channel, uint64_t control, uint64_t tag, uint6
 		channel_violation(channel, "data before its connection was accepted");
 	else if (state->phase != PHASE_OPEN)
 		return state->phase == PHASE_HELD && handshake_admits(channel, control, tag, data);
-	else if (frame_context(control) >= state->port->receiver_count)
+	else if (frame_context(control) >= state->transport->receiver_count)
 		channel_violation(channel,
 				  "a frame for a receive context that this endpoint lacks");
 	else if (frame_queue(control) >= QUEUE_KINDS)
@@ -97,9 +97,9 @@ static bool admit(struct channel *channel, uint64_t control, uint64_t tag, uint6
 static void acknowledge(struct channel *channel, uint64_t control)
 {
 	struct channel_state *state = &channel->state;
-	const char *why = state->verdict;
+	const char *why = state->frame_refusal;
 
-	state->verdict = NULL;
+	state->frame_refusal = NULL;
 	if (!(control & FRAME_WANTS_ACK) || state->phase != PHASE_OPEN)
 		return;
 	if (why)
@@ -131,7 +131,7 @@ static struct op *payload_owner(struct channel *channel, const struct frame *fra
 	if (frame_opcode(frame->control) == OP_PIECE)
 		return stripe_receive(channel, frame);
 	if (frame_opcode(frame->control) == OP_MORE)
-		op = channel->state.inflow;
+		op = channel->state.incoming_op;
 	else
 		op = op_find(channel, frame->tag, EXPECT_DATA);
 	if (op && frame->data == op->moved && frame->length <= op->length - op->moved)
@@ -209,8 +209,8 @@ void link_receive_end(struct channel *channel)
 	state->sink_op = NULL;
 	op->moved += frame.length;
 	if (op->moved == op->length) {
-		if (op == state->inflow)
-			state->inflow = NULL;
+		if (op == state->incoming_op)
+			state->incoming_op = NULL;
 		op->expects = 0;
 		op_release(op);
 	}

@@ -1,6 +1,7 @@
 /*
- * The list of started ports, and the destructor that serves them. By then main() may have returned
- * and the program's buffers may be gone, so nothing is received and no new operation is sent.
+ * The list of started transports, and the destructor that serves them. By then main() may have
+ * returned and the program's buffers may be gone, so nothing is received and no new operation is
+ * sent.
  */
 #include "protocol/exit.h"
 
@@ -13,32 +14,34 @@
 static struct {
 	pthread_once_t once;
 	pthread_mutex_t mutex;
-	struct list ports;
-} process = { PTHREAD_ONCE_INIT, PTHREAD_MUTEX_INITIALIZER, { &process.ports, &process.ports } };
+	struct list transports;
+} process = { PTHREAD_ONCE_INIT,
+	      PTHREAD_MUTEX_INITIALIZER,
+	      { &process.transports, &process.transports } };
 
-static void forget_ports(void)
+static void forget_transports(void)
 {
 	pthread_mutex_init(&process.mutex, NULL);
-	list_init(&process.ports);
+	list_init(&process.transports);
 }
 
 static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, forget_ports);
+	pthread_atfork(NULL, NULL, forget_transports);
 }
 
-void exit_enlist(struct port *port)
+void exit_enlist(struct transport *transport)
 {
 	pthread_once(&process.once, watch_forks);
 	pthread_mutex_lock(&process.mutex);
-	list_append(&process.ports, &port->process_entry);
+	list_append(&process.transports, &transport->process_entry);
 	pthread_mutex_unlock(&process.mutex);
 }
 
-void exit_delist(struct port *port)
+void exit_delist(struct transport *transport)
 {
 	pthread_mutex_lock(&process.mutex);
-	list_remove(&port->process_entry);
+	list_remove(&transport->process_entry);
 	pthread_mutex_unlock(&process.mutex);
 }
 
@@ -47,9 +50,9 @@ static bool leads_here(const struct channel *channel)
 {
 	const struct peer *peer = channel->state.peer;
 
-	list_for_each(&process.ports, struct port, port, process_entry) {
-		if (port->link->name_size == peer->name_size &&
-		    !memcmp(port->link->name, peer->name, peer->name_size))
+	list_for_each(&process.transports, struct transport, transport, process_entry) {
+		if (transport->link->name_size == peer->name_size &&
+		    !memcmp(transport->link->name, peer->name, peer->name_size))
 			return true;
 	}
 	return false;
@@ -60,9 +63,9 @@ static bool is_awaited(struct channel *channel)
 	return channel_owes_delivery(channel) && !leads_here(channel);
 }
 
-static bool owes_delivery(const struct port *port)
+static bool owes_delivery(const struct transport *transport)
 {
-	list_for_each(&port->channels, struct channel, channel, state.port_entry) {
+	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
 		if (is_awaited(channel))
 			return true;
 	}
@@ -87,10 +90,10 @@ static void leave_channel(struct channel *channel)
 	rendezvous_unload_injects(channel);
 }
 
-void exit_stop_using_memory(struct port *port)
+void exit_stop_using_memory(struct transport *transport)
 {
-	port->exiting = port->stopping = true;
-	list_for_each(&port->directory.peers, struct peer, peer, entry) {
+	transport->exiting = transport->stopping = true;
+	list_for_each(&transport->directory.peers, struct peer, peer, entry) {
 		list_for_each_safe(&peer->backlog, struct op, op, entry) {
 			/* Its last reference would free the peer under this loop. */
 			if (op->stage <= STAGE_FIRST && !(op->flags & REQUEST_SILENT) &&
@@ -98,21 +101,21 @@ void exit_stop_using_memory(struct port *port)
 				op_discard(op);
 		}
 	}
-	list_for_each(&port->channels, struct channel, channel, state.port_entry)
+	list_for_each(&transport->channels, struct channel, channel, state.transport_entry)
 		leave_channel(channel);
 }
 
-static void deliver(struct port *port)
+static void deliver(struct transport *transport)
 {
-	struct worker *worker = port->worker;
-	uint64_t deadline = clock_now() + port->settings->delivery_linger;
+	struct worker *worker = transport->worker;
+	uint64_t deadline = clock_now() + transport->settings->delivery_linger;
 
-	list_for_each(&process.ports, struct port, other, process_entry) {
+	list_for_each(&process.transports, struct transport, other, process_entry) {
 		if (other->worker == worker && !other->exiting)
 			exit_stop_using_memory(other);
 	}
 	worker_run_tasks(worker);
-	while (owes_delivery(port) && clock_now() < deadline) {
+	while (owes_delivery(transport) && clock_now() < deadline) {
 		if (!worker_progress_fully(worker))
 			nanosleep(&(struct timespec){ 0, PAUSE }, NULL);
 	}
@@ -132,12 +135,12 @@ __attribute__((destructor)) static void deliver_at_exit(void)
 {
 	if (pthread_mutex_trylock(&process.mutex))
 		return;
-	list_for_each(&process.ports, struct port, port, process_entry) {
-		if (port->worker->clock != clock_now || !try_to_enter(port->worker))
+	list_for_each(&process.transports, struct transport, transport, process_entry) {
+		if (transport->worker->clock != clock_now || !try_to_enter(transport->worker))
 			continue;
-		if (owes_delivery(port))
-			deliver(port);
-		lock_release(&port->worker->lock);
+		if (owes_delivery(transport))
+			deliver(transport);
+		lock_release(&transport->worker->lock);
 	}
 	pthread_mutex_unlock(&process.mutex);
 }

@@ -6,13 +6,13 @@
 #ifndef WEFT_PROTOCOL_EXIT_H
 #define WEFT_PROTOCOL_EXIT_H
 
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
-/* For a port that has started, and one that stops. */
-void exit_enlist(struct port *port);
-void exit_delist(struct port *port);
+/* For a transport that has started, and one that stops. */
+void exit_enlist(struct transport *transport);
+void exit_delist(struct transport *transport);
 
-/* The first step of that wait: from here on the port leaves the program's memory alone. */
-void exit_stop_using_memory(struct port *port);
+/* The first step of that wait: from here on the transport leaves the program's memory alone. */
+void exit_stop_using_memory(struct transport *transport);
 
 #endif

@@ -27,21 +27,21 @@ static const struct {
 				 "dropped: one endpoint is FI_EP_MSG and the other FI_EP_RDM" },
 };
 
-void handshake_greet(struct channel *channel, const void *private_data, size_t size)
+void handshake_send_hello(struct channel *channel, const void *private_data, size_t size)
 {
-	const struct port *port = channel->state.port;
+	const struct transport *transport = channel->state.transport;
 	const struct peer *peer = channel->state.peer;
-	const struct link *link = port->link;
-	struct wire_hello hello = { .incarnation = htole64(port->incarnation),
+	const struct link *link = transport->link;
+	struct wire_hello hello = { .incarnation = htole64(transport->incarnation),
 				    .lost_to = htole64(peer ? peer->lost_to : 0),
 				    .lost_from = htole64(peer ? peer->lost_from : 0),
-				    .alias_count = (uint8_t)port->alias_count,
+				    .alias_count = (uint8_t)transport->alias_count,
 				    .name_size = htole16((uint16_t)link->name_size),
-				    .endpoint_type = htole16((uint16_t)port->role->type) };
+				    .endpoint_type = htole16((uint16_t)transport->role->type) };
 	struct iovec parts[] = {
 		{ &hello, sizeof(hello) },
 		{ (void *)link->name, link->name_size },
-		{ port->aliases, port->alias_count * link->name_size },
+		{ transport->aliases, transport->alias_count * link->name_size },
 		{ (void *)private_data, private_data ? min_size(size, PRIVATE_DATA_LIMIT) : 0 },
 	};
 	char payload[HELLO_LIMIT];
@@ -58,7 +58,7 @@ void handshake_greet(struct channel *channel, const void *private_data, size_t s
 void handshake_say_goodbye(struct channel *channel, enum goodbye reason, const void *private_data,
 			   size_t size)
 {
-	channel->state.parting = true;
+	channel->state.closing = true;
 	channel->state.blocked = false;
 	transmit_control(channel, OP_GOODBYE, WIRE_MAGIC, reason, private_data,
 			 private_data ? min_size(size, PRIVATE_DATA_LIMIT) : 0);
@@ -96,31 +96,32 @@ bool handshake_admits(struct channel *channel, uint64_t control, uint64_t tag, u
 }
 
 /* Takes an address of this size off the frame, in its canonical form. */
-static bool take_address(const struct port *port, struct frame *frame, size_t size, void *result)
+static bool take_address(const struct transport *transport, struct frame *frame, size_t size,
+			 void *result)
 {
 	_Alignas(8) uint8_t claimed[ADDRESS_MAX + 1] = { 0 }, address[ADDRESS_MAX];
 
 	if (!size || size > ADDRESS_MAX || !frame_take(frame, claimed, size) ||
-	    port->transport->addresses->canonical(port->config.info->addr_format, claimed,
-						  address) != (int)size)
+	    transport->class->addresses->canonical(transport->config.info->addr_format, claimed,
+						   address) != (int)size)
 		return false;
 	memcpy(result, address, size);
 	return true;
 }
 
 /* Takes the name and the aliases. */
-static bool take_addresses(const struct port *port, struct frame *frame,
+static bool take_addresses(const struct transport *transport, struct frame *frame,
 			   const struct wire_hello *hello, void *name, char *aliases)
 {
 	size_t size = le16toh(hello->name_size);
 
 	if (hello->alias_count && (hello->alias_count > ALIAS_LIMIT || size > FI_NAME_MAX ||
-				   !port->transport->addresses->hosts))
+				   !transport->class->addresses->hosts))
 		return false;
-	if (!take_address(port, frame, size, name))
+	if (!take_address(transport, frame, size, name))
 		return false;
 	for (size_t i = 0; i < hello->alias_count; i++) {
-		if (!take_address(port, frame, size, aliases + i * size))
+		if (!take_address(transport, frame, size, aliases + i * size))
 			return false;
 	}
 	return true;
@@ -129,43 +130,43 @@ static bool take_addresses(const struct port *port, struct frame *frame,
 void handshake_on_hello(struct channel *channel, struct frame *frame)
 {
 	struct channel_state *state = &channel->state;
-	const struct port *port = state->port;
+	const struct transport *transport = state->transport;
 	_Alignas(8) char name[ADDRESS_MAX], aliases[ALIAS_LIMIT * FI_NAME_MAX];
 	char private_data[PRIVATE_DATA_LIMIT];
-	struct greeting greeting = { .name = name,
-				     .aliases = aliases,
-				     .private_data = private_data };
+	struct peer_hello peer_hello = { .name = name,
+					 .aliases = aliases,
+					 .private_data = private_data };
 	struct wire_hello hello;
 
 	if (state->phase != PHASE_NEW || state->resumes ||
 	    !frame_take(frame, &hello, sizeof(hello)) ||
-	    !take_addresses(port, frame, &hello, name, aliases) ||
+	    !take_addresses(transport, frame, &hello, name, aliases) ||
 	    frame->length > sizeof(private_data)) {
 		channel_violation(channel, "a malformed handshake");
-	} else if (le16toh(hello.endpoint_type) != port->role->type) {
+	} else if (le16toh(hello.endpoint_type) != transport->role->type) {
 		handshake_turn_away(channel, GOODBYE_WRONG_TYPE);
 	} else if (!state->outbound && session_is_known(channel, &hello.token)) {
 		channel_drop(channel, -FI_ECONNRESET);
 	} else {
-		greeting.name_size = le16toh(hello.name_size);
-		greeting.alias_count = hello.alias_count;
-		greeting.source_port = le16toh(hello.source_port);
-		greeting.private_size = frame->length;
+		peer_hello.name_size = le16toh(hello.name_size);
+		peer_hello.alias_count = hello.alias_count;
+		peer_hello.source_port = le16toh(hello.source_port);
+		peer_hello.private_size = frame->length;
 		frame_take(frame, private_data, frame->length);
-		greeting.token = hello.token;
-		greeting.lost_to = le64toh(hello.lost_to);
-		greeting.lost_from = le64toh(hello.lost_from);
-		greeting.flags = hello.flags;
+		peer_hello.token = hello.token;
+		peer_hello.lost_to = le64toh(hello.lost_to);
+		peer_hello.lost_from = le64toh(hello.lost_from);
+		peer_hello.flags = hello.flags;
 		state->incarnation = le64toh(hello.incarnation);
 		channel_note_answer(channel);
-		port->role->greeted(channel, &greeting);
+		transport->role->on_hello(channel, &peer_hello);
 	}
 }
 
 void handshake_on_goodbye(struct channel *channel, struct frame *frame)
 {
 	struct channel_state *state = &channel->state;
-	const struct port_role *role = state->port->role;
+	const struct transport_role *role = state->transport->role;
 	uint64_t reason = frame->data;
 
 	if (reason < GOODBYES && refusals[reason].why) {
@@ -180,57 +181,57 @@ void handshake_on_goodbye(struct channel *channel, struct frame *frame)
 		session_on_refusal(channel, frame);
 		return;
 	}
-	if (reason == GOODBYE_REJECTED && role->rejected && !state->answered)
+	if (reason == GOODBYE_REJECTED && role->rejected && !state->hello_received)
 		role->rejected(channel, frame->payload,
 			       min_size(frame->length, PRIVATE_DATA_LIMIT));
 	/* An old incarnation's goodbye says nothing of one that has taken its place. */
 	if (reason == GOODBYE_CLOSED && state->peer &&
-	    (!state->peer->channel || !state->peer->channel->state.answered ||
+	    (!state->peer->channel || !state->peer->channel->state.hello_received ||
 	     state->peer->channel->state.incarnation == state->incarnation))
 		state->peer->left = true;
 	channel_drop(channel, reason == GOODBYE_REJECTED ? -FI_ECONNREFUSED : -FI_ECONNRESET);
 }
 
-static void note_host(struct port *port, const struct peer *peer)
+static void note_host(struct transport *transport, const struct peer *peer)
 {
-	const struct host_ops *hosts = port->transport->addresses->hosts;
+	const struct host_ops *hosts = transport->class->addresses->hosts;
 
-	if (hosts && !hosts->same_host(peer->name, port->link->name))
-		port->has_met_other_host = true;
+	if (hosts && !hosts->same_host(peer->name, transport->link->name))
+		transport->has_met_other_host = true;
 }
 
-static void connectionless_greeted(struct channel *channel, const struct greeting *greeting)
+static void connectionless_on_hello(struct channel *channel, const struct peer_hello *peer_hello)
 {
 	struct channel_state *state = &channel->state;
 	struct origin origin;
 	struct peer *peer;
 
-	if (rail_greeted(channel, greeting))
+	if (rail_on_hello(channel, peer_hello))
 		return;
-	if (!identity_establish(channel, greeting, &origin)) {
+	if (!identity_establish(channel, peer_hello, &origin)) {
 		link_channel_down(channel, -FI_ENOMEM);
 		return;
 	}
 	peer = state->peer;
-	note_host(state->port, peer);
-	state->phase = state->port->exiting ? PHASE_LEAVING : PHASE_OPEN;
+	note_host(state->transport, peer);
+	state->phase = state->transport->exiting ? PHASE_LEAVING : PHASE_OPEN;
 	peer->was_up = true;
 	peer->identity->died = peer->left = peer->inject_waits = false;
 	peer->inject_error = 0;
 	peer->retry.attempts = 0;
 	if (!state->outbound) {
-		session_open(channel, &greeting->token, origin.address, origin.size);
-		handshake_greet(channel, NULL, 0);
-		peer_choose_channel(peer, channel, greeting);
-	} else if (greeting->flags & HELLO_ONE_WAY) {
+		session_open(channel, &peer_hello->token, origin.address, origin.size);
+		handshake_send_hello(channel, NULL, 0);
+		peer_choose_channel(peer, channel, peer_hello);
+	} else if (peer_hello->flags & HELLO_ONE_WAY) {
 		session_forbid_parking(channel);
 	}
-	loss_report(channel, greeting);
+	loss_report(channel, peer_hello);
 	/* The peer may have forgotten them, or be the successor of the one that knew them. */
 	list_for_each(&peer->channels, struct channel, other, state.peer_entry)
 		session_wake(other);
 	peer_update(peer);
 }
 
-const struct port_role connectionless_role = { .type = FI_EP_RDM,
-					       .greeted = connectionless_greeted };
+const struct transport_role connectionless_role = { .type = FI_EP_RDM,
+						    .on_hello = connectionless_on_hello };

@@ -2,16 +2,16 @@
 #ifndef WEFT_PROTOCOL_HANDSHAKE_H
 #define WEFT_PROTOCOL_HANDSHAKE_H
 
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
 #define HELLO_LIMIT                                                                                \
 	(sizeof(struct wire_hello) + ADDRESS_MAX + ALIAS_LIMIT * FI_NAME_MAX + PRIVATE_DATA_LIMIT)
 
 /* The role of connectionless endpoints. */
-extern const struct port_role connectionless_role;
+extern const struct transport_role connectionless_role;
 
 /* Private data past PRIVATE_DATA_LIMIT is cut off, as the manual asks. */
-void handshake_greet(struct channel *channel, const void *private_data, size_t size);
+void handshake_send_hello(struct channel *channel, const void *private_data, size_t size);
 void handshake_say_goodbye(struct channel *channel, enum goodbye reason, const void *private_data,
 			   size_t size);
 

@@ -12,30 +12,31 @@ struct claims {
 	struct peer *peers[1 + ALIAS_LIMIT];
 };
 
-static const struct host_ops *hosts_of(const struct port *port)
+static const struct host_ops *hosts_of(const struct transport *transport)
 {
-	return port->transport->addresses->hosts;
+	return transport->class->addresses->hosts;
 }
 
-void identity_start(struct port *port)
+void identity_start(struct transport *transport)
 {
-	const struct link *link = port->link;
+	const struct link *link = transport->link;
 	_Alignas(8) uint8_t aliases[ALIAS_LIMIT * FI_NAME_MAX];
 	size_t count;
 
-	if (!hosts_of(port) || !port->av || !port->config.name)
+	if (!hosts_of(transport) || !transport->av || !transport->config.name)
 		return;
-	count = hosts_of(port)->list_aliases(port->transport->provider, port->config.name,
-					     link->name, aliases, ALIAS_LIMIT);
-	port->aliases = count ? malloc(count * link->name_size) : NULL;
-	port->alias_count = port->aliases ? count : 0;
-	copy_bytes(port->aliases, aliases, port->alias_count * link->name_size);
+	count = hosts_of(transport)->list_aliases(transport->class->provider,
+						  transport->config.name, link->name, aliases,
+						  ALIAS_LIMIT);
+	transport->aliases = count ? malloc(count * link->name_size) : NULL;
+	transport->alias_count = transport->aliases ? count : 0;
+	copy_bytes(transport->aliases, aliases, transport->alias_count * link->name_size);
 }
 
 static bool has_live_session(const struct peer *peer)
 {
 	list_for_each(&peer->channels, struct channel, channel, state.peer_entry) {
-		if (channel->state.answered && channel->state.phase != PHASE_DOWN)
+		if (channel->state.hello_received && channel->state.phase != PHASE_DOWN)
 			return true;
 	}
 	return false;
@@ -77,7 +78,7 @@ static void bind_to(struct peer *alias, struct peer *primary)
 	if (alias->primary == primary)
 		return;
 	if (!alias->primary || !has_live_session(alias->primary))
-		receive_redirect(alias->port, alias->identity,
+		receive_redirect(alias->transport, alias->identity,
 				 primary ? primary->identity : alias->own_identity);
 	set_primary(alias, primary);
 }
@@ -92,7 +93,7 @@ static void renew(struct peer *peer, uint64_t incarnation)
 
 		/* Receives go back to the address by which the program has named their source. */
 		if (known)
-			receive_redirect(peer->port, peer->identity, known->own_identity);
+			receive_redirect(peer->transport, peer->identity, known->own_identity);
 		while (!list_empty(&peer->aliases))
 			set_primary(list_first(&peer->aliases, struct peer, alias_entry), NULL);
 	}
@@ -105,7 +106,7 @@ static void forward_backlog(struct peer *alias, struct peer *primary)
 {
 	struct channel *attempt = alias->channel;
 
-	if (attempt && attempt->state.greeted)
+	if (attempt && attempt->state.hello_sent)
 		return;
 	if (attempt) {
 		alias->channel = NULL;
@@ -129,7 +130,8 @@ static void contest(struct peer *alias)
 {
 	char name[ADDRESS_MAX];
 
-	log_info(alias->port->provider, FI_LOG_EP_CTRL, "two live endpoints claim the address %s\n",
+	log_info(alias->transport->provider, FI_LOG_EP_CTRL,
+		 "two live endpoints claim the address %s\n",
 		 peer_describe(alias, name, sizeof(name)));
 	alias->contested = true;
 	bind_to(alias, NULL);
@@ -140,15 +142,15 @@ static bool claim(struct channel *channel, const void *name, size_t size, bool f
 {
 	struct channel_state *state = &channel->state;
 	struct peer *peer = state->peer, *primary = peer->primary ? peer->primary : peer;
-	const struct link *link = state->port->link;
+	const struct link *link = state->transport->link;
 	struct peer *alias;
 
 	if (size == link->name_size && !memcmp(name, link->name, size) &&
-	    state->incarnation != state->port->incarnation)
+	    state->incarnation != state->transport->incarnation)
 		return true;
 	if (!state->claims && !(state->claims = calloc(1, sizeof(*state->claims))))
 		return false;
-	alias = port_get_peer(state->port, name, size);
+	alias = transport_get_peer(state->transport, name, size);
 	if (!alias)
 		return false;
 	state->claims->peers[state->claims->count++] = alias;
@@ -181,9 +183,9 @@ void identity_release(struct channel *channel)
 
 		if (--alias->claimants == 0)
 			alias->contested = false;
-		if (alias->primary && !channel->state.port->closing) {
+		if (alias->primary && !channel->state.transport->closing) {
 			alias->was_up = true;
-			port_remember(alias);
+			transport_remember(alias);
 		}
 		peer_release(alias);
 	}
@@ -192,33 +194,33 @@ void identity_release(struct channel *channel)
 
 /* Naming */
 
-static const void *alias_at(const struct greeting *greeting, size_t index)
+static const void *alias_at(const struct peer_hello *peer_hello, size_t index)
 {
-	return (const char *)greeting->aliases + index * greeting->name_size;
+	return (const char *)peer_hello->aliases + index * peer_hello->name_size;
 }
 
-static bool lists_host(const struct host_ops *hosts, const struct greeting *greeting,
+static bool lists_host(const struct host_ops *hosts, const struct peer_hello *peer_hello,
 		       const void *address)
 {
-	for (size_t i = 0; i < greeting->alias_count; i++) {
-		if (hosts->same_host(alias_at(greeting, i), address))
+	for (size_t i = 0; i < peer_hello->alias_count; i++) {
+		if (hosts->same_host(alias_at(peer_hello, i), address))
 			return true;
 	}
-	return hosts->same_host(greeting->name, address);
+	return hosts->same_host(peer_hello->name, address);
 }
 
 /* Loopback and a container's bridge have the same addresses on every host. */
-static bool claim_aliases(struct channel *channel, const struct greeting *greeting,
+static bool claim_aliases(struct channel *channel, const struct peer_hello *peer_hello,
 			  const void *seen)
 {
-	const struct host_ops *hosts = hosts_of(channel->state.port);
-	bool is_neighbour = greeting->alias_count && hosts->is_local(seen);
+	const struct host_ops *hosts = hosts_of(channel->state.transport);
+	bool is_neighbour = peer_hello->alias_count && hosts->is_local(seen);
 
-	for (size_t i = 0; i < greeting->alias_count; i++) {
-		const void *alias = alias_at(greeting, i);
+	for (size_t i = 0; i < peer_hello->alias_count; i++) {
+		const void *alias = alias_at(peer_hello, i);
 
 		if ((is_neighbour || !hosts->is_local(alias)) &&
-		    !claim(channel, alias, greeting->name_size,
+		    !claim(channel, alias, peer_hello->name_size,
 			   !channel->state.outbound && hosts->same_host(alias, seen)))
 			return false;
 	}
@@ -227,7 +229,7 @@ static bool claim_aliases(struct channel *channel, const struct greeting *greeti
 
 static bool give_peer(struct channel *channel, const void *name, size_t size)
 {
-	struct peer *peer = port_get_peer(channel->state.port, name, size);
+	struct peer *peer = transport_get_peer(channel->state.transport, name, size);
 
 	if (!peer)
 		return false;
@@ -243,29 +245,30 @@ static bool note_incarnation(struct channel *channel)
 	struct peer *peer = channel->state.peer;
 	const struct channel *current = peer->channel;
 
-	if (current && current != channel && current->state.answered &&
+	if (current && current != channel && current->state.hello_received &&
 	    current->state.incarnation > channel->state.incarnation)
 		return false;
 	renew(peer, channel->state.incarnation);
 	return true;
 }
 
-static bool establish_opened(struct channel *channel, const struct greeting *greeting)
+static bool establish_opened(struct channel *channel, const struct peer_hello *peer_hello)
 {
-	const struct host_ops *hosts = hosts_of(channel->state.port);
+	const struct host_ops *hosts = hosts_of(channel->state.transport);
 	struct peer *dialled = channel->state.peer, *named;
 	bool direct;
 
 	if (!note_incarnation(channel) || !hosts)
 		return true;
-	direct = lists_host(hosts, greeting, dialled->name) &&
-		 hosts->port(greeting->name) == hosts->port(dialled->name);
+	direct = lists_host(hosts, peer_hello, dialled->name) &&
+		 hosts->port(peer_hello->name) == hosts->port(dialled->name);
 	if (!direct)
-		return claim(channel, greeting->name, greeting->name_size, true);
-	if (hosts->same_host(greeting->name, dialled->name))
-		return claim_aliases(channel, greeting, dialled->name);
+		return claim(channel, peer_hello->name, peer_hello->name_size, true);
+	if (hosts->same_host(peer_hello->name, dialled->name))
+		return claim_aliases(channel, peer_hello, dialled->name);
 	/* We have dialled an alias. Its primary is the name under which it would connect to us. */
-	named = port_get_peer(channel->state.port, greeting->name, greeting->name_size);
+	named = transport_get_peer(channel->state.transport, peer_hello->name,
+				   peer_hello->name_size);
 	if (!named)
 		return false;
 	if (!has_live_session(named) || named->incarnation == dialled->incarnation) {
@@ -276,48 +279,49 @@ static bool establish_opened(struct channel *channel, const struct greeting *gre
 			bind_to(dialled, named->primary ? named->primary : named);
 	}
 	peer_release(named);
-	return claim_aliases(channel, greeting, dialled->name);
+	return claim_aliases(channel, peer_hello, dialled->name);
 }
 
 static bool is_taken(const struct channel *channel, const void *name, size_t size)
 {
-	const struct peer *peer = directory_find(&channel->state.port->directory, name, size);
+	const struct peer *peer = directory_find(&channel->state.transport->directory, name, size);
 
 	return peer && peer->incarnation != channel->state.incarnation && has_live_session(peer);
 }
 
-static bool establish_accepted(struct channel *channel, const struct greeting *greeting,
+static bool establish_accepted(struct channel *channel, const struct peer_hello *peer_hello,
 			       struct origin *origin)
 {
-	const struct host_ops *hosts = hosts_of(channel->state.port);
+	const struct host_ops *hosts = hosts_of(channel->state.transport);
 	_Alignas(8) uint8_t seen[ADDRESS_MAX];
-	size_t size = greeting->name_size;
+	size_t size = peer_hello->name_size;
 
-	memcpy(seen, greeting->name, size);
+	memcpy(seen, peer_hello->name, size);
 	if (hosts && channel->ops->remote_address)
 		size = channel->ops->remote_address(channel, seen);
 	memcpy(origin->address, seen, size);
 	origin->size = size;
 	if (hosts)
-		hosts->set_port(origin->address, hosts->port(greeting->name));
-	if (!hosts || (lists_host(hosts, greeting, seen) &&
-		       (!greeting->source_port || greeting->source_port == hosts->port(seen)))) {
-		return give_peer(channel, greeting->name, greeting->name_size) &&
-		       (!note_incarnation(channel) || claim_aliases(channel, greeting, seen));
+		hosts->set_port(origin->address, hosts->port(peer_hello->name));
+	if (!hosts ||
+	    (lists_host(hosts, peer_hello, seen) &&
+	     (!peer_hello->source_port || peer_hello->source_port == hosts->port(seen)))) {
+		return give_peer(channel, peer_hello->name, peer_hello->name_size) &&
+		       (!note_incarnation(channel) || claim_aliases(channel, peer_hello, seen));
 	}
 	origin->size = 0;
 	if (!give_peer(channel, is_taken(channel, origin->address, size) ? seen : origin->address,
 		       size))
 		return false;
 	return !note_incarnation(channel) ||
-	       claim(channel, greeting->name, greeting->name_size, true);
+	       claim(channel, peer_hello->name, peer_hello->name_size, true);
 }
 
-bool identity_establish(struct channel *channel, const struct greeting *greeting,
+bool identity_establish(struct channel *channel, const struct peer_hello *peer_hello,
 			struct origin *origin)
 {
-	return channel->state.outbound ? establish_opened(channel, greeting)
-				       : establish_accepted(channel, greeting, origin);
+	return channel->state.outbound ? establish_opened(channel, peer_hello)
+				       : establish_accepted(channel, peer_hello, origin);
 }
 
 /* The AV */
@@ -325,7 +329,7 @@ bool identity_establish(struct channel *channel, const struct greeting *greeting
 const struct peer *identity_in_av(const struct peer *peer)
 {
 	const struct peer *primary = peer->primary ? peer->primary : peer;
-	struct av *av = peer->port->av;
+	struct av *av = peer->transport->av;
 
 	if (av_index(av, peer->name, peer->name_size) != AV_TABLE_NONE)
 		return peer;
@@ -340,7 +344,7 @@ const struct peer *identity_in_av(const struct peer *peer)
 
 bool identity_is_firewalled(const struct peer *peer)
 {
-	struct av *av = peer->port->av;
+	struct av *av = peer->transport->av;
 
 	if (!av || !av_has_firewalled(av))
 		return false;
@@ -353,7 +357,7 @@ bool identity_is_firewalled(const struct peer *peer)
 
 int identity_forbids_connecting(const struct peer *peer)
 {
-	struct fi_provider *provider = peer->port->provider;
+	struct fi_provider *provider = peer->transport->provider;
 	char name[ADDRESS_MAX];
 
 	if (peer->contested && peer->forwards)

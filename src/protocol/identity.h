@@ -14,10 +14,10 @@
 #ifndef WEFT_PROTOCOL_IDENTITY_H
 #define WEFT_PROTOCOL_IDENTITY_H
 
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
-/* Finds the port's own aliases, once it has its link. */
-void identity_start(struct port *port);
+/* Finds the transport's own aliases, once it has its link. */
+void identity_start(struct transport *transport);
 
 /* Where an accepted channel comes from, as far as its session is concerned. */
 struct origin {
@@ -29,7 +29,7 @@ struct origin {
  * A handshake has come. Gives an accepted channel its peer and fills in `origin`, and for any
  * channel binds the aliases. Returns false without memory.
  */
-bool identity_establish(struct channel *channel, const struct greeting *greeting,
+bool identity_establish(struct channel *channel, const struct peer_hello *peer_hello,
 			struct origin *origin);
 
 /* For a channel that is about to close. */

@@ -21,7 +21,7 @@
 
 #include "base/iov.h"
 #include "object/settings.h"
-#include "object/transport.h"
+#include "object/transport_class.h"
 #include "object/worker.h"
 #include "protocol/frame.h"
 
@@ -40,12 +40,12 @@
 /* Ends an attempt to connect: the host is up, and the endpoint is too busy or behind a filter. */
 #define LINK_NO_ANSWER (-FI_EINPROGRESS)
 
-struct bundle;
+struct rail_set;
 struct channel;
 struct claims;
 struct op;
 struct peer;
-struct port;
+struct transport;
 struct session;
 
 /* A frame whose payload stays in the sender's memory. */
@@ -67,13 +67,13 @@ struct transfer {
 	void *copy; /* has replaced the memory of an operation that was cancelled */
 };
 
-/* What a peer needs to reach exposed memory. It crosses the wire, converted by the engine. */
+/* What a peer needs to reach registered memory. It crosses the wire, converted by the engine. */
 struct bulk_key {
 	uint64_t address;
 	uint64_t key;
 };
 
-/* A copy between local memory and the start of what a peer has exposed, with no frames. */
+/* A copy between local memory and the start of what a peer has registered, with no frames. */
 struct bulk {
 	struct iovec iov[IOV_LIMIT];
 	size_t count;
@@ -149,18 +149,18 @@ struct channel_ops {
 	void (*cut)(struct channel *channel);
 
 	/*
-	 * Optional, for transfers of bulk_size bytes or more. expose lets the peer read, or write,
-	 * a buffer until conceal. get and put return 0 when done, LINK_PENDING until
-	 * link_bulk_done(), or a negative error if nothing was started; frames sent after a put has
-	 * ended arrive after its data. After any refusal the engine sends frames instead. A link
-	 * may have get without put.
+	 * Optional, for transfers of bulk_size bytes or more. register_buffer lets the peer read,
+	 * or write, a buffer until deregister_buffer. get and put return 0 when done, LINK_PENDING
+	 * until link_bulk_done(), or a negative error if nothing was started; frames sent after a
+	 * put has ended arrive after its data. After any refusal the engine sends frames instead. A
+	 * link may have get without put.
 	 */
-	int (*expose)(struct channel *channel, const struct iovec *buffer, bool writable,
-		      struct bulk_key *key, void **handle);
-	void (*conceal)(struct link *link, void *handle);
+	int (*register_buffer)(struct channel *channel, const struct iovec *buffer, bool writable,
+			       struct bulk_key *key, void **handle);
+	void (*deregister_buffer)(struct link *link, void *handle);
 	/*
-	 * Optional, before conceal, for a buffer that the peer has not finished with. If it returns
-	 * true, the peer reads the buffer no more, and its unfinished get ends in
+	 * Optional, before deregister_buffer, for a buffer that the peer has not finished with. If
+	 * it returns true, the peer reads the buffer no more, and its unfinished get ends in
 	 * link_bulk_declined().
 	 */
 	bool (*revoke)(struct channel *channel, void *handle);
@@ -194,49 +194,50 @@ struct wrong_keys {
 /* The engine's own part of a channel. */
 struct channel_state {
 	struct peer *peer;
-	struct port *port;
+	struct transport *transport;
 	struct traffic traffic;
 	uint64_t acked_flags; /* a message with any of these waits for its acknowledgement */
 	uint8_t phase;
 	bool outbound;
-	bool greeted;	 /* our handshake has been handed to the link */
-	bool answered;	 /* and theirs has come */
-	bool blocked;	 /* the link owes a writable upcall */
-	bool throttled;	 /* the peer has asked us to keep payloads until they are matched */
-	bool throttling; /* we have asked the same of it */
-	bool retiring;	 /* another channel has taken over; this one ends when it is idle */
-	bool parting;	 /* its end is announced; a link with fixed buffers keeps room for that */
+	bool hello_sent;     /* our handshake has been handed to the link */
+	bool hello_received; /* and theirs has come */
+	bool blocked;	     /* the link owes a writable upcall */
+	bool throttled;	     /* the peer has asked us to keep payloads until they are matched */
+	bool throttling;     /* we have asked the same of it */
+	bool retiring;	     /* another channel has taken over; this one ends when it is idle */
+	bool closing; /* its end is announced; a link with fixed buffers keeps room for that */
 	bool streams_first;
 	bool rejected;
 	bool renewed; /* the peer has seen none of its requests, which go to the next channel */
-	bool tells_of_loss; /* our handshake does; see loss.h */
-	bool disowned;	    /* a live endpoint at the peer's address has refused to resume it */
-	uint8_t proof;	    /* how far the proof of the auth key has come */
+	bool tells_of_loss;  /* our handshake does; see loss.h */
+	bool resume_refused; /* a live endpoint at the peer's address has refused to resume it */
+	uint8_t proof;	     /* how far the proof of the auth key has come */
 	uint8_t nonces[2][PROOF_NONCE_SIZE]; /* the opener's and the acceptor's */
 	struct claims *claims;		     /* the aliases that it holds */
 	struct session *session;	     /* if it can outlive its connection */
 	struct session *resumes; /* if it was opened only to give that one a connection */
 	uint64_t swept_traffic;	 /* operations, at the last search for idle channels */
 	uint8_t park_tries;	 /* since it was last found busy */
-	uint8_t last_looks;	 /* passes since its handshake became overdue */
+	uint8_t overdue_passes;	 /* passes since its handshake became overdue */
 	struct connection_request *request; /* while it is about to be announced */
 	int error;
 	const char *refusal; /* explains `error`, if the handshake was refused by either side */
-	const char *verdict; /* why the frame in hand was refused, for its acknowledgement */
+	const char *frame_refusal; /* why the frame in hand was refused, for its acknowledgement */
 	uint64_t incarnation;
 	size_t acks_owed;
-	size_t overdraft; /* bytes that the peer has sent unmatched since it was throttled */
-	size_t offer_count;
-	size_t reply_bytes;    /* of the results of reads in `controls` */
-	struct list controls;  /* small replies that the link has not taken yet */
-	struct list streams;   /* replies that carry a payload */
-	struct list unacked;   /* in the order of their acknowledgements */
-	struct list ops;       /* everything that fails if the channel does */
-	struct list transfers; /* lent to the link */
-	struct list offers;    /* unmatched messages whose payload is still at the peer */
-	struct op *inflow;     /* takes the peer's continuation frames */
-	struct bundle *bundle; /* of a rail, or of a channel that may have some */
-	size_t pieces;	       /* of striped payloads, on their way */
+	size_t bytes_past_throttle; /* bytes that the peer has sent unmatched since it was throttled
+				     */
+	size_t rts_count;
+	size_t reply_bytes;	   /* of the results of reads in `controls` */
+	struct list controls;	   /* small replies that the link has not taken yet */
+	struct list streams;	   /* replies that carry a payload */
+	struct list unacked;	   /* in the order of their acknowledgements */
+	struct list ops;	   /* everything that fails if the channel does */
+	struct list transfers;	   /* lent to the link */
+	struct list unmatched_rts; /* unmatched messages whose payload is still at the peer */
+	struct op *incoming_op;	   /* takes the peer's continuation frames */
+	struct rail_set *rail_set; /* of a rail, or of a channel that may have some */
+	size_t pieces;		   /* of striped payloads, on their way */
 	struct wrong_keys wrong_keys;
 	struct sink sink;
 	struct op *sink_op;
@@ -244,7 +245,7 @@ struct channel_state {
 	struct iovec spill; /* collects a frame that must be read whole */
 	struct task task;
 	struct timer timer;
-	struct list port_entry;
+	struct list transport_entry;
 	struct list peer_entry;
 };
 
@@ -255,7 +256,7 @@ struct channel {
 	size_t send_size;   /* at least CHANNEL_SEND_MIN */
 	size_t frame_size;  /* from CHANNEL_FRAME_MIN to FRAME_LENGTH_MAX */
 	size_t eager_size;  /* longer messages wait for their receive, but see suits_whole */
-	size_t bulk_size;   /* unused without ops->expose; may be raised at any time */
+	size_t bulk_size;   /* unused without ops->register_buffer; may be raised at any time */
 	size_t gather_size; /* optional: a burst goes this far before the engine makes a pass */
 	bool arrives;	    /* a frame that was accepted is with the peer: FI_TRANSMIT_COMPLETE */
 	/* A frame that was accepted may still be lost if this process exits. */
@@ -287,7 +288,7 @@ struct link_config {
 };
 
 struct link_ops {
-	/* `worker` and `port` have been set: begin to accept and to poll. */
+	/* `worker` and `transport` have been set: begin to accept and to poll. */
 	int (*start)(struct link *link);
 	/*
 	 * Starts to connect to a canonical address, without blocking. A failure, returned here or
@@ -327,7 +328,7 @@ struct link {
 
 	/* A link made of other links copies these two into them. */
 	struct worker *worker;
-	struct port *port;
+	struct transport *transport;
 };
 
 /* A peer has connected. Nothing about it is trusted until the engine has had its handshake. */

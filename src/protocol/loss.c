@@ -18,11 +18,11 @@ static void report(struct endpoint *endpoint, const struct peer *peer, uint64_t 
 
 static void tell_receivers(const struct peer *peer, int error, const char *why)
 {
-	const struct port *port = peer->port;
+	const struct transport *transport = peer->transport;
 
-	for (size_t i = 0; i < port->receiver_count; i++) {
-		if (port->receivers[i].endpoint)
-			report(port->receivers[i].endpoint, peer, FI_RECV, error, why);
+	for (size_t i = 0; i < transport->receiver_count; i++) {
+		if (transport->receivers[i].endpoint)
+			report(transport->receivers[i].endpoint, peer, FI_RECV, error, why);
 	}
 }
 
@@ -30,7 +30,7 @@ static void tell_sender(struct peer *peer, int error)
 {
 	static const char why[] =
 		"the connection was lost, and completed sends may not have arrived";
-	struct endpoint *owner = peer->port->owner;
+	struct endpoint *owner = peer->transport->owner;
 
 	if (peer->knows_of_loss)
 		return;
@@ -62,13 +62,14 @@ void loss_note(struct channel *channel)
 	const struct channel_state *state = &channel->state;
 	struct peer *peer = state->peer;
 
-	if (!peer || !state->answered || state->parting || state->port->closing || !state->port->av)
+	if (!peer || !state->hello_received || state->closing || state->transport->closing ||
+	    !state->transport->av)
 		return;
 	peer->knows_of_loss = !state->traffic.sent || fails_requests(channel);
 	if (is_our_doing(state->error))
 		peer->lost_from = state->incarnation;
 	if (!(state->traffic.sent || state->tells_of_loss) ||
-	    (state->greeted && channel_has_delivered(channel)))
+	    (state->hello_sent && channel_has_delivered(channel)))
 		return;
 	peer->lost_to = state->incarnation;
 	/* A peer that seems to have died may have had everything; only its return can tell. */
@@ -94,12 +95,12 @@ void loss_follow_up(struct peer *peer, const struct channel_state *ended)
 {
 	struct channel *next = peer->channel;
 
-	if (!peer->lost_to || peer->port->closing)
+	if (!peer->lost_to || peer->transport->closing)
 		return;
-	if (!next && ended->disowned) {
+	if (!next && ended->resume_refused) {
 		/* The handshake will show whether it is the same incarnation. */
 		peer_connect(peer);
-	} else if (next && next->state.answered && next->state.incarnation == peer->lost_to) {
+	} else if (next && next->state.hello_received && next->state.incarnation == peer->lost_to) {
 		peer->lost_to = 0;
 		transmit_control(next, OP_LOSS, 0, 0, NULL, 0);
 		tell_sender(peer, -FI_ECONNRESET);
@@ -111,14 +112,14 @@ void loss_on_notice(struct channel *channel, struct frame *frame)
 	tell_receivers(channel->state.peer, -FI_ECONNRESET, MAY_BE_MISSING);
 }
 
-void loss_report(struct channel *channel, const struct greeting *greeting)
+void loss_report(struct channel *channel, const struct peer_hello *peer_hello)
 {
 	struct peer *peer = channel->state.peer;
-	uint64_t ours = peer->port->incarnation, incarnation = channel->state.incarnation;
+	uint64_t ours = peer->transport->incarnation, incarnation = channel->state.incarnation;
 
-	if (greeting->lost_to == ours || (peer->lost_from && peer->lost_from == incarnation))
+	if (peer_hello->lost_to == ours || (peer->lost_from && peer->lost_from == incarnation))
 		tell_receivers(peer, -FI_ECONNRESET, MAY_BE_MISSING);
-	if (greeting->lost_from == ours || (peer->lost_to && peer->lost_to == incarnation))
+	if (peer_hello->lost_from == ours || (peer->lost_to && peer->lost_to == incarnation))
 		tell_sender(peer, -FI_ECONNRESET);
 	/* An acceptor's handshake has yet to arrive. */
 	channel->state.tells_of_loss = !channel->state.outbound && peer->lost_to == incarnation;

@@ -10,7 +10,7 @@
 #ifndef WEFT_PROTOCOL_LOSS_H
 #define WEFT_PROTOCOL_LOSS_H
 
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
 /* For a channel that is about to close, while it still has its link and its operations. */
 void loss_note(struct channel *channel);
@@ -26,6 +26,6 @@ void loss_follow_up(struct peer *peer, const struct channel_state *ended);
 void loss_on_notice(struct channel *channel, struct frame *frame);
 
 /* Both handshakes of a new channel have been composed. */
-void loss_report(struct channel *channel, const struct greeting *greeting);
+void loss_report(struct channel *channel, const struct peer_hello *peer_hello);
 
 #endif

@@ -13,15 +13,15 @@
 /* More than any endpoint may have outstanding. */
 #define OFFER_COUNT_LIMIT ((size_t)1 << 21)
 
-struct kept_offer {
-	struct offer offer;
+struct kept_rts {
+	struct rts rts;
 	struct list entry;
-	struct hash_node node; /* in port->offers */
+	struct hash_node node; /* in transport->RTSs */
 };
 
-static struct kept_offer *kept_offer(struct message *message)
+static struct kept_rts *kept_rts(struct message *message)
 {
-	return (struct kept_offer *)message->bytes;
+	return (struct kept_rts *)message->bytes;
 }
 
 static struct matcher *matcher_of(const struct envelope *envelope)
@@ -45,12 +45,14 @@ static struct envelope open_envelope(struct channel *channel, const struct frame
 				     size_t length)
 {
 	count_arrival(channel, length);
-	return (struct envelope){ &channel->state.port->receivers[frame_context(frame->control)],
-				  channel->state.peer,
-				  completion_flags(frame->control),
-				  frame->tag,
-				  frame->data,
-				  length };
+	return (struct envelope){
+		&channel->state.transport->receivers[frame_context(frame->control)],
+		channel->state.peer,
+		completion_flags(frame->control),
+		frame->tag,
+		frame->data,
+		length
+	};
 }
 
 static struct foreign_matcher *foreign_matcher_of(const struct envelope *envelope)
@@ -91,25 +93,26 @@ static size_t cost(const struct message *message)
 static void charge(struct channel *channel, size_t bytes)
 {
 	struct channel_state *state = &channel->state;
-	struct port *port = state->port;
+	struct transport *transport = state->transport;
 
-	port->held_bytes += bytes;
+	transport->held_bytes += bytes;
 	if (state->throttling) {
-		state->overdraft += bytes;
-	} else if (port->held_bytes > port->settings->unexpected_size) {
-		port->throttling = state->throttling = true;
-		state->overdraft = 0;
+		state->bytes_past_throttle += bytes;
+	} else if (transport->held_bytes > transport->settings->unexpected_size) {
+		transport->throttling = state->throttling = true;
+		state->bytes_past_throttle = 0;
 		transmit_control(channel, OP_THROTTLE, 0, true, NULL, 0);
 	}
 }
 
-static void refund(struct port *port, size_t bytes)
+static void refund(struct transport *transport, size_t bytes)
 {
-	port->held_bytes -= bytes;
-	if (likely(!port->throttling) || port->held_bytes > port->settings->unexpected_size / 2)
+	transport->held_bytes -= bytes;
+	if (likely(!transport->throttling) ||
+	    transport->held_bytes > transport->settings->unexpected_size / 2)
 		return;
-	port->throttling = false;
-	list_for_each(&port->channels, struct channel, channel, state.port_entry) {
+	transport->throttling = false;
+	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
 		if (channel->state.throttling)
 			transmit_control(channel, OP_THROTTLE, 0, false, NULL, 0);
 		channel->state.throttling = false;
@@ -119,12 +122,13 @@ static void refund(struct port *port, size_t bytes)
 static struct message *new_message(struct channel *channel, const struct envelope *envelope,
 				   enum message_state state)
 {
-	bool has_payload = state != MESSAGE_OFFERED;
-	size_t size = has_payload ? envelope->length : sizeof(struct kept_offer);
+	bool has_payload = state != MESSAGE_RENDEZVOUS;
+	size_t size = has_payload ? envelope->length : sizeof(struct kept_rts);
 	struct message *message;
 
-	if (has_payload ? channel->state.throttling && channel->state.overdraft > OVERDRAFT_LIMIT
-			: channel->state.offer_count >= OFFER_COUNT_LIMIT) {
+	if (has_payload ? channel->state.throttling &&
+				  channel->state.bytes_past_throttle > OVERDRAFT_LIMIT
+			: channel->state.rts_count >= OFFER_COUNT_LIMIT) {
 		channel_violation(channel, "more unmatched messages than it is allowed");
 		return NULL;
 	}
@@ -142,8 +146,9 @@ static struct message *new_message(struct channel *channel, const struct envelop
 	matcher_hold(matcher_of(envelope), &message->waiting);
 	if (has_payload)
 		charge(channel, cost(message));
-	if (unlikely(channel->state.port->profile))
-		profile_notify(channel->state.port->profile, FI_EVENT_UNEXP_MSG_RECVD, envelope);
+	if (unlikely(channel->state.transport->profile))
+		profile_notify(channel->state.transport->profile, FI_EVENT_UNEXP_MSG_RECVD,
+			       envelope);
 	return message;
 }
 
@@ -159,11 +164,11 @@ static struct message *keep(struct channel *channel, const struct envelope *enve
 	return message;
 }
 
-static void unlist_offer(struct message *message)
+static void unlist_rts(struct message *message)
 {
-	list_remove(&kept_offer(message)->entry);
-	hash_remove(&message->channel->state.port->offers, &kept_offer(message)->node);
-	message->channel->state.offer_count--;
+	list_remove(&kept_rts(message)->entry);
+	hash_remove(&message->channel->state.transport->unmatched_rts, &kept_rts(message)->node);
+	message->channel->state.rts_count--;
 }
 
 static void message_free(struct message *message)
@@ -176,11 +181,11 @@ static void message_free(struct message *message)
 	} else {
 		matcher_unhold(matcher_of(&message->envelope), &message->waiting);
 	}
-	if (message->state == MESSAGE_OFFERED)
-		unlist_offer(message);
+	if (message->state == MESSAGE_RENDEZVOUS)
+		unlist_rts(message);
 	else if (message->state == MESSAGE_UNLOADED)
 		free(message->payload);
-	refund(peer->port, cost(message));
+	refund(peer->transport, cost(message));
 	free(message);
 	peer_release(identity);
 	peer_release(peer);
@@ -194,16 +199,16 @@ static void lose(struct message *message, int error)
 		message_free(message);
 		return;
 	}
-	if (message->state == MESSAGE_OFFERED)
-		unlist_offer(message);
+	if (message->state == MESSAGE_RENDEZVOUS)
+		unlist_rts(message);
 	message->state = MESSAGE_LOST;
 	message->error = error;
 }
 
-void message_lose_offers(struct channel *channel)
+void message_lose_rts(struct channel *channel)
 {
-	list_for_each_safe(&channel->state.offers, struct kept_offer, offer, entry)
-		lose(container_of(offer, struct message, bytes), channel->state.error);
+	list_for_each_safe(&channel->state.unmatched_rts, struct kept_rts, rts, entry)
+		lose(container_of(rts, struct message, bytes), channel->state.error);
 }
 
 void message_on_whole(struct channel *channel, struct frame *frame)
@@ -241,10 +246,10 @@ static inline bool takes_plainly(const struct receive *receive, size_t length)
 static out_of_line void deliver_plainly(struct channel *channel, uint64_t control, uint64_t tag,
 					uint64_t data, const void *payload)
 {
-	struct port *port = channel->state.port;
+	struct transport *transport = channel->state.transport;
 	struct peer *peer = channel->state.peer;
-	struct endpoint *endpoint = port->receivers->endpoint;
-	struct matcher *matcher = &port->receivers->queue->matchers[frame_queue(control)];
+	struct endpoint *endpoint = transport->receivers->endpoint;
+	struct matcher *matcher = &transport->receivers->queue->matchers[frame_queue(control)];
 	struct receive *receive =
 		(struct receive *)matcher_find_posted(matcher, tag, peer->identity);
 	size_t length = frame_length(control);
@@ -258,11 +263,12 @@ static out_of_line void deliver_plainly(struct channel *channel, uint64_t contro
 	}
 	buffer = receive->iov[0].iov_base;
 	copy_bytes(buffer, payload, length);
-	endpoint_complete(
-		endpoint, COUNT_RECV, receive->flags | endpoint->rx_always,
-		(struct completion){
-			{ receive->context, completion_flags(control), length, buffer, data, tag },
-			endpoint->caps & FI_SOURCE ? port_source(port, peer) : FI_ADDR_NOTAVAIL });
+	endpoint_complete(endpoint, COUNT_RECV, receive->flags | endpoint->rx_always,
+			  (struct completion){ { receive->context, completion_flags(control),
+						 length, buffer, data, tag },
+					       endpoint->caps & FI_SOURCE
+						       ? transport_source(transport, peer)
+						       : FI_ADDR_NOTAVAIL });
 	count_arrival(channel, length);
 	matcher_unpost(matcher, &receive->posted);
 	receive_free(receive);
@@ -278,7 +284,7 @@ static inline bool reports_quickly(const struct endpoint *endpoint, const struct
 void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 		     const void *payload)
 {
-	const struct receiver *receiver = channel->state.port->receivers;
+	const struct receive_context *receiver = channel->state.transport->receivers;
 	struct matcher *matcher = &receiver->queue->matchers[QUEUE_TAGGED];
 	struct receive *receive = list_first(&matcher->posted, struct receive, posted.entry);
 	const struct endpoint *endpoint = receiver->endpoint;
@@ -368,15 +374,15 @@ void message_on_long(struct channel *channel, struct frame *frame)
 {
 	uint64_t length;
 
-	if (channel->state.inflow || !frame_take(frame, &length, sizeof(length)) ||
+	if (channel->state.incoming_op || !frame_take(frame, &length, sizeof(length)) ||
 	    le64toh(length) - 1 >= EAGER_LIMIT)
 		channel_violation(channel, "a malformed message");
 	else
-		channel->state.inflow = message_begin(channel, frame, le64toh(length));
+		channel->state.incoming_op = message_begin(channel, frame, le64toh(length));
 }
 
-static void take_up(struct channel *channel, const struct envelope *envelope,
-		    const struct offer *offer, struct receive *receive)
+static void take_up(struct channel *channel, const struct envelope *envelope, const struct rts *rts,
+		    struct receive *receive)
 {
 	struct op *op = new_arrival(channel, envelope);
 
@@ -386,25 +392,25 @@ static void take_up(struct channel *channel, const struct envelope *envelope,
 	}
 	aim(op, receive);
 	op->length = min_size(envelope->length, receive->length);
-	rendezvous_pull(op, offer);
+	rendezvous_pull(op, rts);
 }
 
-static uint64_t offer_hash(const struct channel *channel, uint64_t id)
+static uint64_t rts_hash(const struct channel *channel, uint64_t id)
 {
 	return hash_word(hash_word((uintptr_t)channel) + id);
 }
 
 /* NULL if it has been matched, and then the sender hears of that instead. */
-static struct message *find_offer(const struct channel *channel, uint64_t id)
+static struct message *find_rts(const struct channel *channel, uint64_t id)
 {
-	const struct hash *offers = &channel->state.port->offers;
+	const struct hash *unmatched_rts = &channel->state.transport->unmatched_rts;
 
-	for (struct hash_node *node = hash_chain(offers, offer_hash(channel, id)); node;
+	for (struct hash_node *node = hash_chain(unmatched_rts, rts_hash(channel, id)); node;
 	     node = node->next) {
-		struct kept_offer *kept = container_of(node, struct kept_offer, node);
+		struct kept_rts *kept = container_of(node, struct kept_rts, node);
 		struct message *message = container_of(kept, struct message, bytes);
 
-		if (message->channel == channel && kept->offer.id == id)
+		if (message->channel == channel && kept->rts.id == id)
 			return message;
 	}
 	return NULL;
@@ -412,7 +418,7 @@ static struct message *find_offer(const struct channel *channel, uint64_t id)
 
 void message_on_recall(struct channel *channel, struct frame *frame)
 {
-	struct message *message = find_offer(channel, frame->tag);
+	struct message *message = find_rts(channel, frame->tag);
 
 	if (!message)
 		return;
@@ -422,7 +428,7 @@ void message_on_recall(struct channel *channel, struct frame *frame)
 
 void message_on_unload(struct channel *channel, struct frame *frame)
 {
-	struct message *message = find_offer(channel, frame->tag);
+	struct message *message = find_rts(channel, frame->tag);
 	void *payload;
 
 	if (!message)
@@ -431,45 +437,45 @@ void message_on_unload(struct channel *channel, struct frame *frame)
 		channel_violation(channel, "data that nothing asked for");
 		return;
 	}
-	/* Without memory the offer stands, and the peer waits for its receive. */
+	/* Without memory the RTS stands, and the peer waits for its receive. */
 	payload = malloc(frame->length + 1);
 	if (!payload)
 		return;
 	copy_bytes(payload, frame->payload, frame->length);
-	unlist_offer(message);
+	unlist_rts(message);
 	message->state = MESSAGE_UNLOADED;
 	message->payload = payload;
 	rendezvous_say_done(channel, frame->tag, 0, NULL);
 }
 
-void message_on_offer(struct channel *channel, struct frame *frame)
+void message_on_rts(struct channel *channel, struct frame *frame)
 {
 	struct envelope envelope;
 	struct message *message;
 	struct receive *receive;
-	struct offer offer;
+	struct rts rts;
 	size_t length;
 
-	if (!rendezvous_take_offer(frame, &offer, &length)) {
-		channel_violation(channel, "a malformed offer");
+	if (!rendezvous_take_rts(frame, &rts, &length)) {
+		channel_violation(channel, "a malformed rendezvous request");
 		return;
 	}
 	envelope = open_envelope(channel, frame, length);
 	if (!match(channel, &envelope, &receive))
 		return;
 	if (receive) {
-		take_up(channel, &envelope, &offer, receive);
+		take_up(channel, &envelope, &rts, receive);
 		return;
 	}
-	message = keep(channel, &envelope, MESSAGE_OFFERED);
+	message = keep(channel, &envelope, MESSAGE_RENDEZVOUS);
 	if (!message)
 		return;
 	message->channel = channel;
-	kept_offer(message)->offer = offer;
-	list_append(&channel->state.offers, &kept_offer(message)->entry);
-	hash_insert(&channel->state.port->offers, &kept_offer(message)->node,
-		    offer_hash(channel, offer.id));
-	channel->state.offer_count++;
+	kept_rts(message)->rts = rts;
+	list_append(&channel->state.unmatched_rts, &kept_rts(message)->entry);
+	hash_insert(&channel->state.transport->unmatched_rts, &kept_rts(message)->node,
+		    rts_hash(channel, rts.id));
+	channel->state.rts_count++;
 }
 
 static out_of_line void free_and_notify(struct message *message)
@@ -478,13 +484,13 @@ static out_of_line void free_and_notify(struct message *message)
 
 	peer_hold(envelope.peer);
 	message_free(message);
-	profile_notify(envelope.peer->port->profile, FI_EVENT_UNEXP_MSG_MATCHED, &envelope);
+	profile_notify(envelope.peer->transport->profile, FI_EVENT_UNEXP_MSG_MATCHED, &envelope);
 	peer_release(envelope.peer);
 }
 
 static void free_matched(struct message *message)
 {
-	if (unlikely(message->envelope.peer->port->profile))
+	if (unlikely(message->envelope.peer->transport->profile))
 		free_and_notify(message);
 	else
 		message_free(message);
@@ -514,8 +520,8 @@ void message_receive(struct message *message, struct receive *receive)
 			    bytes_arrived(message->op));
 		aim(message->op, receive);
 		break;
-	case MESSAGE_OFFERED:
-		take_up(message->channel, envelope, &kept_offer(message)->offer, receive);
+	case MESSAGE_RENDEZVOUS:
+		take_up(message->channel, envelope, &kept_rts(message)->rts, receive);
 		break;
 	default:
 		receive_finish(receive, envelope, message->error);
@@ -527,8 +533,8 @@ void message_discard(struct message *message)
 {
 	if (message->state == MESSAGE_ARRIVING)
 		aim(message->op, NULL);
-	else if (message->state == MESSAGE_OFFERED)
-		rendezvous_say_done(message->channel, kept_offer(message)->offer.id, 0, NULL);
+	else if (message->state == MESSAGE_RENDEZVOUS)
+		rendezvous_say_done(message->channel, kept_rts(message)->rts.id, 0, NULL);
 	free_matched(message);
 }
 
@@ -552,17 +558,17 @@ struct message *message_find_claimed(struct queue *queue, void *context)
 	return node ? container_of(node, struct message, claim) : NULL;
 }
 
-static void drop_listed(struct list *list, const struct port *port)
+static void drop_listed(struct list *list, const struct transport *transport)
 {
 	list_for_each_safe(list, struct message, message, waiting.entry) {
-		if (message->envelope.peer->port == port)
+		if (message->envelope.peer->transport == transport)
 			message_free(message);
 	}
 }
 
-void message_drop_all(struct queue *queue, const struct port *port)
+void message_drop_all(struct queue *queue, const struct transport *transport)
 {
 	for (int kind = 0; kind < QUEUE_KINDS; kind++)
-		drop_listed(&queue->matchers[kind].waiting, port);
-	drop_listed(&queue->claimed, port);
+		drop_listed(&queue->matchers[kind].waiting, transport);
+	drop_listed(&queue->claimed, transport);
 }

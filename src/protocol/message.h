@@ -2,7 +2,7 @@
  * Messages as they arrive: matched to a receive, or kept until one is posted.
  *
  * The engine never stops reading a channel, since the message that is wanted may be the next. It
- * bounds payloads instead: past its budget a port asks senders to make offers.
+ * bounds payloads instead: past its budget a transport asks senders to make RTSs.
  */
 #ifndef WEFT_PROTOCOL_MESSAGE_H
 #define WEFT_PROTOCOL_MESSAGE_H
@@ -13,7 +13,7 @@
 enum message_state {
 	MESSAGE_HERE,
 	MESSAGE_ARRIVING,
-	MESSAGE_OFFERED,
+	MESSAGE_RENDEZVOUS,
 	MESSAGE_UNLOADED, /* offered, and then sent unasked by a peer that is closing */
 	MESSAGE_LOST,	  /* claimed, and then its channel went down */
 };
@@ -32,14 +32,14 @@ struct message {
 		int error;		 /* once lost */
 	};
 	struct hash_node claim;	  /* its hash is the claim's context, mixed without loss */
-	_Alignas(8) char bytes[]; /* the payload, or a struct kept_offer */
+	_Alignas(8) char bytes[]; /* the payload, or a struct kept_rts */
 };
 
 void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 		     const void *payload);
 void message_on_whole(struct channel *channel, struct frame *frame);
 void message_on_long(struct channel *channel, struct frame *frame);
-void message_on_offer(struct channel *channel, struct frame *frame);
+void message_on_rts(struct channel *channel, struct frame *frame);
 void message_on_recall(struct channel *channel, struct frame *frame);
 void message_on_unload(struct channel *channel, struct frame *frame);
 
@@ -61,10 +61,10 @@ struct message *message_find_claimed(struct queue *queue, void *context);
 void message_receive(struct message *message, struct receive *receive);
 void message_discard(struct message *message);
 
-/* The channel is closing, so its offers can no longer be taken up. */
-void message_lose_offers(struct channel *channel);
+/* The channel is closing, so its RTSs can no longer be taken up. */
+void message_lose_rts(struct channel *channel);
 
-/* Frees what a port that is closing has left in a queue. */
-void message_drop_all(struct queue *queue, const struct port *port);
+/* Frees what a transport that is closing has left in a queue. */
+void message_drop_all(struct queue *queue, const struct transport *transport);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "base/launch.h"
 #include "protocol/channel.h"
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
 /* Another libfabric retries many times a second. A longer pause begins a new series. */
 #define LONGEST_PAUSE (2 * SECOND)
@@ -15,25 +15,25 @@
 	"install Weft at the same path on every host"
 
 /* One peer for each stranger, so that strangers cannot multiply our work. */
-static void call_next_peer(struct port *port)
+static void call_next_peer(struct transport *transport)
 {
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
-	size_t index = port->strangers.next_index++, context;
+	size_t index = transport->strangers.next_index++, context;
 	struct peer *peer;
 
-	if (!av_address(port->av, index, name))
-		port->strangers.next_index = 0;
-	else if (!port_route(port, index, &peer, &context) && !peer->was_up &&
+	if (!av_address(transport->av, index, name))
+		transport->strangers.next_index = 0;
+	else if (!transport_route(transport, index, &peer, &context) && !peer->was_up &&
 		 !peer->identity->died)
 		peer_connect(peer);
 }
 
-void mixed_job_note_stranger(struct port *port)
+void mixed_job_note_stranger(struct transport *transport)
 {
-	struct strangers *strangers = &port->strangers;
-	uint64_t now = port->worker->clock();
+	struct strangers *strangers = &transport->strangers;
+	uint64_t now = transport->worker->clock();
 
-	if (!port->av || port->closing || port->exiting || !launch_is_mpi_rank())
+	if (!transport->av || transport->closing || transport->exiting || !launch_is_mpi_rank())
 		return;
 	if (!strangers->count || now - strangers->last_at > LONGEST_PAUSE) {
 		strangers->first_at = now;
@@ -41,10 +41,10 @@ void mixed_job_note_stranger(struct port *port)
 	}
 	strangers->last_at = now;
 	if (++strangers->count >= SERIES_TO_CALL_PEERS)
-		call_next_peer(port);
+		call_next_peer(transport);
 	/* A spawned child is not in the AV until it has been heard. */
-	if (!port->has_key && strangers->count >= SERIES_TO_GIVE_UP &&
-	    now - strangers->first_at >= port->settings->connect_timeout) {
+	if (!transport->has_key && strangers->count >= SERIES_TO_GIVE_UP &&
+	    now - strangers->first_at >= transport->settings->connect_timeout) {
 		launch_tell("a process that is not on Weft keeps trying to connect; " CURE);
 		launch_end_job();
 	}
@@ -52,10 +52,10 @@ void mixed_job_note_stranger(struct port *port)
 
 void mixed_job_note_failure(const struct peer *peer, int error)
 {
-	const struct port *port = peer->port;
+	const struct transport *transport = peer->transport;
 	char address[ADDRESS_MAX];
 
-	if (!port->av || port->exiting || peer->was_up || peer->identity->died ||
+	if (!transport->av || transport->exiting || peer->was_up || peer->identity->died ||
 	    !launch_is_mpi_rank())
 		return;
 	peer_describe(peer, address, sizeof(address));

@@ -11,9 +11,9 @@
 #include <stdint.h>
 
 struct peer;
-struct port;
+struct transport;
 
-/* A port's latest series of connections that did not speak our protocol. */
+/* A transport's latest series of connections that did not speak our protocol. */
 struct strangers {
 	uint64_t first_at;
 	uint64_t last_at;
@@ -22,7 +22,7 @@ struct strangers {
 };
 
 /* A connection to us has been refused before its handshake. Not for use inside a link's upcall. */
-void mixed_job_note_stranger(struct port *port);
+void mixed_job_note_stranger(struct transport *transport);
 
 /* The attempts to connect to a peer have ended with this error. */
 void mixed_job_note_failure(const struct peer *peer, int error);

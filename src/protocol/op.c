@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "protocol/channel.h"
-#include "protocol/port.h"
 #include "protocol/transmit.h"
+#include "protocol/transport.h"
 
 #define INDEX_BITS 24
 #define INDEX_MASK ((UINT32_C(1) << INDEX_BITS) - 1)
@@ -28,9 +28,9 @@ void op_table_destroy(struct op_table *table)
 	free(table->slots);
 }
 
-struct op *op_new(struct port *port, void (*done)(struct op *))
+struct op *op_new(struct transport *transport, void (*done)(struct op *))
 {
-	struct op *op = pool_get(&port->ops.pool);
+	struct op *op = pool_get(&transport->ops.pool);
 	char *bytes = (char *)op;
 
 	if (!op)
@@ -42,7 +42,7 @@ struct op *op_new(struct port *port, void (*done)(struct op *))
 	}
 	list_init(&op->entry);
 	list_init(&op->channel_entry);
-	op->port = port;
+	op->transport = transport;
 	op->done = done;
 	op->holds = 1;
 	return op;
@@ -56,7 +56,7 @@ void op_attach(struct op *op, struct channel *channel)
 
 struct op *op_new_reply(struct channel *channel, void (*done)(struct op *))
 {
-	struct op *op = op_new(channel->state.port, done);
+	struct op *op = op_new(channel->state.transport, done);
 
 	if (op)
 		op_attach(op, channel);
@@ -67,7 +67,7 @@ struct op *op_new_reply(struct channel *channel, void (*done)(struct op *))
 
 void op_list(struct op *op)
 {
-	list_append(&op->port->ops.unindexed, &op->listing.ring);
+	list_append(&op->transport->ops.unindexed, &op->listing.ring);
 	op->listed = LISTED;
 }
 
@@ -76,7 +76,7 @@ void op_unlist(struct op *op)
 	if (op->listed == LISTED)
 		list_unlink(&op->listing.ring);
 	else if (op->listed == LISTED_BY_CONTEXT)
-		multimap_remove(&op->port->ops.by_context, &op->listing);
+		multimap_remove(&op->transport->ops.by_context, &op->listing);
 	op->listed = UNLISTED;
 }
 
@@ -106,7 +106,7 @@ static int add_slots(struct op_table *table)
 
 int op_assign_id(struct op *op)
 {
-	struct op_table *table = &op->port->ops;
+	struct op_table *table = &op->transport->ops;
 	uint32_t index = table->first_free;
 	struct op_slot *slot;
 
@@ -124,7 +124,7 @@ int op_assign_id(struct op *op)
 
 struct op *op_find(struct channel *channel, uint64_t id, unsigned int reply)
 {
-	const struct op_table *table = &channel->state.port->ops;
+	const struct op_table *table = &channel->state.transport->ops;
 	size_t index = id & INDEX_MASK;
 	struct op *op = index < table->slot_count ? table->slots[index].op : NULL;
 
@@ -153,8 +153,8 @@ static void detach(struct op *op)
 
 	list_remove(&op->entry);
 	list_remove(&op->channel_entry);
-	if (op->exposed)
-		channel->ops->conceal(channel->link, op->exposure);
+	if (op->registered)
+		channel->ops->deregister_buffer(channel->link, op->registration);
 	if (op->gate != GATE_NONE)
 		open_gate(op);
 	if (channel && unlikely(channel->state.retiring))
@@ -163,7 +163,7 @@ static void detach(struct op *op)
 
 static void dispose(struct op *op)
 {
-	struct op_table *table = &op->port->ops;
+	struct op_table *table = &op->transport->ops;
 
 	if (op->id) {
 		table->slots[op->id & INDEX_MASK].op = NULL;
@@ -191,7 +191,7 @@ void op_requeue(struct op *op)
 	op->stage = STAGE_WAITING;
 	op->gate = GATE_NONE;
 	op->expects = op->body_opcode = 0;
-	op->whole = op->suits_whole = op->wants_ack = op->exposed = false;
+	op->whole = op->suits_whole = op->wants_ack = op->registered = false;
 	op->moved = 0;
 	/* Undoes op->compose. Only the ranges of RMA, and an atomic's operands, were there before.
 	 */

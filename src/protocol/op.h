@@ -12,13 +12,13 @@
 #include "protocol/link.h"
 #include "protocol/wire.h"
 
-#define OP_HEAD_SIZE (IOV_LIMIT * sizeof(struct wire_range) + sizeof(struct wire_offer))
+#define OP_HEAD_SIZE (IOV_LIMIT * sizeof(struct wire_range) + sizeof(struct wire_rts))
 
 /* The longest explanation of an error. */
 #define WHY_LIMIT 208
 
 /* The replies that an operation accepts. */
-#define EXPECT_CLEAR (1 << 0)
+#define EXPECT_CTS (1 << 0)
 #define EXPECT_DATA (1 << 1)
 #define EXPECT_DONE (1 << 2)
 
@@ -46,7 +46,7 @@ enum listing {
 
 /* What a completion says of a message. */
 struct envelope {
-	struct receiver *receiver;
+	struct receive_context *receiver;
 	struct peer *peer;
 	uint64_t flags;
 	uint64_t tag;
@@ -57,7 +57,7 @@ struct envelope {
 struct op {
 	struct list entry; /* on a backlog or a queue of replies, and later among the unacked */
 	struct list channel_entry;
-	struct port *port;
+	struct transport *transport;
 	struct peer *peer;	 /* a reference, for requests */
 	struct channel *channel; /* once started */
 	/* For requests: fits the first frame to the channel. Returns 0 or a negative error. */
@@ -74,7 +74,7 @@ struct op {
 	bool whole;	     /* the payload goes in the first frame, behind the head */
 	bool suits_whole;    /* said the link, of a message over its eager size */
 	bool wants_ack;
-	bool exposed;
+	bool registered;
 	bool in_bulk; /* the link has its bulk copy */
 	bool striped;
 	uint8_t listed;
@@ -82,7 +82,7 @@ struct op {
 			 */
 	uint64_t id;	/* 0 until it needs one */
 	uint64_t remote_id;
-	void *exposure;
+	void *registration;
 	void *buffer; /* freed with it */
 	char *why;    /* the peer's words for the error */
 
@@ -138,7 +138,7 @@ void op_table_init(struct op_table *table);
 void op_table_destroy(struct op_table *table);
 
 /* With one hold. NULL without memory. */
-struct op *op_new(struct port *port, void (*done)(struct op *));
+struct op *op_new(struct transport *transport, void (*done)(struct op *));
 
 /* An operation on behalf of a peer's frame. Without memory the channel fails, and it is NULL. */
 struct op *op_new_reply(struct channel *channel, void (*done)(struct op *));

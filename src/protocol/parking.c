@@ -17,15 +17,15 @@
 /* A link may find a channel busy that the engine finds idle. It is asked this many times. */
 #define PARK_TRIES 20
 
-static void sweep_within(struct port *port, uint64_t delay)
+static void sweep_within(struct transport *transport, uint64_t delay)
 {
-	if (!timer_running(&port->sweep) ||
-	    port->sweep.deadline > port->worker->clock() + delay + 1)
-		timer_start(port->worker, &port->sweep, delay);
+	if (!timer_running(&transport->sweep) ||
+	    transport->sweep.deadline > transport->worker->clock() + delay + 1)
+		timer_start(transport->worker, &transport->sweep, delay);
 }
 
 /* Returns true if the channel is worth another look soon. */
-static bool try_to_park(struct port *port, struct channel *channel)
+static bool try_to_park(struct transport *transport, struct channel *channel)
 {
 	struct channel_state *state = &channel->state;
 	/* One more, so that a channel is never idle at its first sweep. */
@@ -33,7 +33,7 @@ static bool try_to_park(struct port *port, struct channel *channel)
 	bool unwanted = state->peer && state->peer->removed;
 
 	if (!channel->ops->park || state->phase != PHASE_OPEN || !session_may_park(channel) ||
-	    !(unwanted || port->descriptors_wanted))
+	    !(unwanted || transport->descriptors_wanted))
 		return false;
 	if (traffic != state->swept_traffic) {
 		state->swept_traffic = traffic;
@@ -41,7 +41,7 @@ static bool try_to_park(struct port *port, struct channel *channel)
 		return true;
 	}
 	if (channel->ops->park(channel)) {
-		port->descriptors_wanted -= port->descriptors_wanted != 0;
+		transport->descriptors_wanted -= transport->descriptors_wanted != 0;
 		state->park_tries = PARK_TRIES;
 	} else if (state->park_tries < PARK_TRIES) {
 		state->park_tries++;
@@ -49,45 +49,47 @@ static bool try_to_park(struct port *port, struct channel *channel)
 	return state->park_tries < PARK_TRIES;
 }
 
-static void visit(struct port *port, struct channel *channel, uint64_t now, uint64_t *delay)
+static void visit(struct transport *transport, struct channel *channel, uint64_t now,
+		  uint64_t *delay)
 {
 	if (session_watch_parked(channel, now))
 		*delay = min_size(*delay, WATCH_PERIOD);
-	else if (try_to_park(port, channel))
+	else if (try_to_park(transport, channel))
 		*delay = SWEEP_PERIOD;
 }
 
 static void sweep(struct timer *timer)
 {
-	struct port *port = container_of(timer, struct port, sweep);
-	uint64_t now = port->worker->clock(), delay = NEVER;
+	struct transport *transport = container_of(timer, struct transport, sweep);
+	uint64_t now = transport->worker->clock(), delay = NEVER;
 
-	list_for_each(&port->channels, struct channel, channel, state.port_entry) {
-		visit(port, channel, now, &delay);
-		if (!channel->state.bundle)
+	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
+		visit(transport, channel, now, &delay);
+		if (!channel->state.rail_set)
 			continue;
-		list_for_each(&channel->state.bundle->rails, struct channel, rail, state.peer_entry)
-			visit(port, rail, now, &delay);
+		list_for_each(&channel->state.rail_set->rails, struct channel, rail,
+			      state.peer_entry)
+			visit(transport, rail, now, &delay);
 	}
 	if (delay != SWEEP_PERIOD)
-		port->descriptors_wanted = 0;
+		transport->descriptors_wanted = 0;
 	if (delay != NEVER)
-		sweep_within(port, delay);
+		sweep_within(transport, delay);
 }
 
-void parking_init(struct port *port)
+void parking_init(struct transport *transport)
 {
-	timer_init(&port->sweep, sweep);
+	timer_init(&transport->sweep, sweep);
 }
 
-void parking_sweep_soon(struct port *port)
+void parking_sweep_soon(struct transport *transport)
 {
-	sweep_within(port, SWEEP_PERIOD);
+	sweep_within(transport, SWEEP_PERIOD);
 }
 
-void parking_watch(struct port *port)
+void parking_watch(struct transport *transport)
 {
-	sweep_within(port, WATCH_PERIOD);
+	sweep_within(transport, WATCH_PERIOD);
 }
 
 static size_t descriptor_limit(void)
@@ -100,32 +102,33 @@ static size_t descriptor_limit(void)
 /* The kernel hands out the lowest free number, so a high one means a table that is nearly full. */
 void link_note_descriptor(struct link *link, int fd)
 {
-	struct port *port = link->port;
+	struct transport *transport = link->transport;
 	size_t limit = descriptor_limit(), reserve = limit / RESERVE_SHARE;
 
-	if (!port->av || (fd < 0 ? fd != -EMFILE && fd != -ENFILE : (size_t)fd < limit - reserve))
+	if (!transport->av ||
+	    (fd < 0 ? fd != -EMFILE && fd != -ENFILE : (size_t)fd < limit - reserve))
 		return;
-	port->short_of_descriptors = true;
+	transport->short_of_descriptors = true;
 	/* Without one that could be parked, waiting for descriptors would be in vain. */
-	if (fd < 0 && list_empty(&port->channels))
+	if (fd < 0 && list_empty(&transport->channels))
 		return;
-	port->descriptors_wanted = 2 * reserve + 1;
-	sweep_within(port, SWEEP_PERIOD);
+	transport->descriptors_wanted = 2 * reserve + 1;
+	sweep_within(transport, SWEEP_PERIOD);
 }
 
 /* If every process spent its last descriptors on connecting, none could accept another's. */
-bool parking_may_connect(struct port *port)
+bool parking_may_connect(struct transport *transport)
 {
 	size_t limit;
 	int fd;
 
-	if (!port->short_of_descriptors || !port->unanswered)
+	if (!transport->short_of_descriptors || !transport->unanswered)
 		return true;
 	limit = descriptor_limit();
-	fd = fcntl(port->worker->epoll_fd, F_DUPFD_CLOEXEC, 0);
+	fd = fcntl(transport->worker->epoll_fd, F_DUPFD_CLOEXEC, 0);
 	if (fd < 0)
 		return false;
 	close(fd);
-	port->short_of_descriptors = (size_t)fd >= limit - limit / RESERVE_SHARE;
+	transport->short_of_descriptors = (size_t)fd >= limit - limit / RESERVE_SHARE;
 	return (size_t)fd < limit - limit / RESERVE_SHARE / 2;
 }

@@ -6,17 +6,17 @@
 #ifndef WEFT_PROTOCOL_PARKING_H
 #define WEFT_PROTOCOL_PARKING_H
 
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
-void parking_init(struct port *port);
+void parking_init(struct transport *transport);
 
 /* A peer has been removed from the AV. */
-void parking_sweep_soon(struct port *port);
+void parking_sweep_soon(struct transport *transport);
 
 /* A session has been parked, and its peer's death must not go unseen. */
-void parking_watch(struct port *port);
+void parking_watch(struct transport *transport);
 
 /* False while the descriptors that are left are needed for accepting. */
-bool parking_may_connect(struct port *port);
+bool parking_may_connect(struct transport *transport);
 
 #endif

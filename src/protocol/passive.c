@@ -1,4 +1,4 @@
-/* Passive endpoints: a port of their own, which turns handshakes into FI_CONNREQ. */
+/* Passive endpoints: a transport of their own, which turns handshakes into FI_CONNREQ. */
 #include <stdlib.h>
 
 #include "object/info.h"
@@ -10,7 +10,7 @@
 
 struct passive {
 	struct listener listener;
-	struct port port;
+	struct transport transport;
 };
 
 static struct passive *passive_of(struct fid *fid)
@@ -33,17 +33,17 @@ struct connection_request *connection_request_of(struct fid *fid)
 	return handle ? container_of(handle, struct connection_request, handle) : NULL;
 }
 
-int connection_request_take(struct connection_request *request, struct port *port,
+int connection_request_take(struct connection_request *request, struct transport *transport,
 			    struct channel **channel)
 {
-	int error = port->link->ops->adopt(port->link, request->channel);
+	int error = transport->link->ops->adopt(transport->link, request->channel);
 
 	if (error) {
 		turn_away(&request->handle);
 		return error;
 	}
 	*channel = request->channel;
-	channel_enrol(*channel, port);
+	channel_attach(*channel, transport);
 	return 0;
 }
 
@@ -60,8 +60,8 @@ static void announce(struct task *task)
 {
 	struct connection_request *request = container_of(task, struct connection_request, task);
 	struct channel *channel = request->channel;
-	struct passive *passive = container_of(channel->state.port, struct passive, port);
-	const struct link *link = passive->port.link;
+	struct passive *passive = container_of(channel->state.transport, struct passive, transport);
+	const struct link *link = passive->transport.link;
 	struct fi_info *info = info_copy(passive->listener.info);
 
 	channel->state.request = NULL;
@@ -70,7 +70,7 @@ static void announce(struct task *task)
 		info_free(info);
 		return;
 	}
-	channel_withdraw(channel);
+	channel_detach(channel);
 	link->ops->release(channel);
 	if (info && set_address(&info->src_addr, &info->src_addrlen, link->name, link->name_size) &&
 	    set_address(&info->dest_addr, &info->dest_addrlen, request->name, request->name_size)) {
@@ -84,7 +84,7 @@ static void announce(struct task *task)
 	fi_close(&request->handle.fid);
 }
 
-static void greeted(struct channel *channel, const struct greeting *greeting)
+static void on_hello(struct channel *channel, const struct peer_hello *peer_hello)
 {
 	struct connection_request *request = malloc(sizeof(*request));
 
@@ -93,20 +93,20 @@ static void greeted(struct channel *channel, const struct greeting *greeting)
 		return;
 	}
 	*request = (struct connection_request){ .channel = channel,
-						.name_size = greeting->name_size,
-						.private_size = greeting->private_size };
+						.name_size = peer_hello->name_size,
+						.private_size = peer_hello->private_size };
 	request_handle_init(&request->handle, turn_away);
-	if (channel->state.port->has_key)
-		memcpy(request->key, channel->state.port->key, sizeof(request->key));
-	memcpy(request->name, greeting->name, greeting->name_size);
-	memcpy(request->private_data, greeting->private_data, greeting->private_size);
+	if (channel->state.transport->has_key)
+		memcpy(request->key, channel->state.transport->key, sizeof(request->key));
+	memcpy(request->name, peer_hello->name, peer_hello->name_size);
+	memcpy(request->private_data, peer_hello->private_data, peer_hello->private_size);
 	channel->state.phase = PHASE_HELD;
 	channel->state.request = request;
 	task_init(&request->task, announce);
 	task_schedule(channel->link->worker, &request->task);
 }
 
-static void ended(struct port *port, const struct channel_state *state)
+static void ended(struct transport *transport, const struct channel_state *state)
 {
 	if (state->request) {
 		task_cancel(&state->request->task);
@@ -114,24 +114,27 @@ static void ended(struct port *port, const struct channel_state *state)
 	}
 }
 
-static const struct port_role role = { .type = FI_EP_MSG, .greeted = greeted, .ended = ended };
+static const struct transport_role role = { .type = FI_EP_MSG,
+					    .on_hello = on_hello,
+					    .ended = ended };
 
 static int start(struct listener *listener, struct worker *worker)
 {
-	return port_start(&container_of(listener, struct passive, listener)->port, worker);
+	return transport_start(&container_of(listener, struct passive, listener)->transport,
+			       worker);
 }
 
 static void stop(struct listener *listener)
 {
-	struct port *port = &container_of(listener, struct passive, listener)->port;
+	struct transport *transport = &container_of(listener, struct passive, listener)->transport;
 
-	port_disconnect(port);
-	port_stop(port);
+	transport_disconnect(transport);
+	transport_stop(transport);
 }
 
 static void destroy(struct listener *listener)
 {
-	port_destroy(&container_of(listener, struct passive, listener)->port);
+	transport_destroy(&container_of(listener, struct passive, listener)->transport);
 }
 
 static int passive_reject(struct fid_pep *fid, fid_t handle, const void *private_data, size_t size)
@@ -148,13 +151,13 @@ static int passive_reject(struct fid_pep *fid, fid_t handle, const void *private
 	if (!request_handle_claim(&request->handle))
 		return fi_close(handle);
 	worker_enter(passive->listener.worker);
-	error = connection_request_take(request, &passive->port, &channel);
+	error = connection_request_take(request, &passive->transport, &channel);
 	request_handle_answered(&request->handle);
 	if (!error) {
 		/* The peer closes when it has read this. */
 		handshake_say_goodbye(channel, GOODBYE_REJECTED, private_data, size);
 		timer_start(passive->listener.worker, &channel->state.timer,
-			    passive->port.settings->linger);
+			    passive->transport.settings->linger);
 	}
 	worker_leave(passive->listener.worker);
 	return error;
@@ -162,26 +165,26 @@ static int passive_reject(struct fid_pep *fid, fid_t handle, const void *private
 
 static int passive_set_name(fid_t fid, void *name, size_t size)
 {
-	return port_set_name(&passive_of(fid)->port, name, size);
+	return transport_set_name(&passive_of(fid)->transport, name, size);
 }
 
 static int passive_get_name(fid_t fid, void *name, size_t *size)
 {
-	return port_get_name(&passive_of(fid)->port, name, size);
+	return transport_get_name(&passive_of(fid)->transport, name, size);
 }
 
-int passive_yield_name(struct fid *fid, struct port *heir)
+int passive_yield_name(struct fid *fid, struct transport *heir)
 {
 	struct passive *passive = passive_of(fid);
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
 	size_t size = sizeof(name);
-	int error = port_get_name(&passive->port, name, &size);
+	int error = transport_get_name(&passive->transport, name, &size);
 
 	if (error)
 		return error;
 	listener_stop(&passive->listener);
-	port_close_link(&passive->port);
-	return port_set_name(heir, name, size);
+	transport_close_link(&passive->transport);
+	return transport_set_name(heir, name, size);
 }
 
 static struct fi_ops_cm cm_ops = {
@@ -208,8 +211,8 @@ int passive_open(struct fabric *fabric, struct fi_info *info, struct fid_pep **r
 
 	if (!listener)
 		return -FI_ENOMEM;
-	error = port_init(&passive_of(&listener->fid.fid)->port, &role, fabric, NULL,
-			  listener->info);
+	error = transport_init(&passive_of(&listener->fid.fid)->transport, &role, fabric, NULL,
+			       listener->info);
 	if (error)
 		fi_close(&listener->fid.fid);
 	else

@@ -9,10 +9,10 @@
 #include "protocol/handshake.h"
 #include "protocol/identity.h"
 #include "protocol/loss.h"
-#include "protocol/port.h"
 #include "protocol/receive.h"
 #include "protocol/session.h"
 #include "protocol/transmit.h"
+#include "protocol/transport.h"
 
 static void retry_expired(struct timer *timer);
 
@@ -43,7 +43,7 @@ struct peer *directory_get(struct directory *directory, const void *name, size_t
 	peer = calloc(1, sizeof(*peer) + size);
 	if (!peer)
 		return NULL;
-	peer->allowance = PEER_ALLOWANCE;
+	peer->poll_budget = PEER_POLL_BUDGET;
 	peer->identity = peer->own_identity = peer;
 	list_init(&peer->aliases);
 	list_init(&peer->alias_entry);
@@ -76,20 +76,21 @@ void peer_free(struct peer *peer)
 
 const char *peer_describe(const struct peer *peer, char *text, size_t size)
 {
-	const struct port *port = peer->port;
+	const struct transport *transport = peer->transport;
 
-	port->transport->addresses->print(port->config.info->addr_format, peer->name, text, size);
+	transport->class->addresses->print(transport->config.info->addr_format, peer->name, text,
+					   size);
 	return text;
 }
 
 void peer_update(struct peer *peer)
 {
 	struct channel *channel = peer->channel;
-	bool clear = channel && channel->state.phase == PHASE_OPEN && channel->state.greeted &&
+	bool clear = channel && channel->state.phase == PHASE_OPEN && channel->state.hello_sent &&
 		     !channel->state.throttled && list_empty(&peer->backlog) && !peer->long_reads &&
 		     !peer->barriers;
 
-	peer->express = clear ? channel : NULL;
+	peer->fast_channel = clear ? channel : NULL;
 }
 
 void peer_fail_backlog(struct peer *peer, int error)
@@ -103,43 +104,43 @@ static void give_up(struct peer *peer, int error)
 	peer->retry.attempts = 0;
 	peer->inject_error = peer->inject_waits ? error : 0;
 	peer->inject_waits = false;
-	peer->lost_at = peer->port->worker->clock();
+	peer->lost_at = peer->transport->worker->clock();
 	peer_fail_backlog(peer, error);
 	if (peer->left) {
 		receive_fail_collective(peer, error);
 	} else {
-		port_remember(peer);
+		transport_remember(peer);
 		peer->identity->died = true;
 		receive_fail_directed(peer, error);
 	}
 }
 
-static const char *describe_port(const struct port *port, char *text, size_t size)
+static const char *describe_transport(const struct transport *transport, char *text, size_t size)
 {
-	port->transport->addresses->print(port->config.info->addr_format, port->link->name, text,
-					  size);
+	transport->class->addresses->print(transport->config.info->addr_format,
+					   transport->link->name, text, size);
 	return text;
 }
 
 /* Whether the likeliest cause of a failure is that the hosts do not share our network. */
-static bool may_be_on_wrong_network(const struct port *port, int error)
+static bool may_be_on_wrong_network(const struct transport *transport, int error)
 {
-	const struct host_ops *hosts = port->transport->addresses->hosts;
+	const struct host_ops *hosts = transport->class->addresses->hosts;
 
-	return hosts && !port->has_met_other_host &&
+	return hosts && !transport->has_met_other_host &&
 	       (error == -FI_ETIMEDOUT || error == -FI_EHOSTUNREACH || error == -FI_ENETUNREACH) &&
-	       hosts->is_guess(port->transport->provider, port->link->name);
+	       hosts->is_guess(transport->class->provider, transport->link->name);
 }
 
 /* Both the log and the operations' errors get our address, the cause and the cure. */
 static void fail_to_connect(struct peer *peer, int error, bool wrong_network)
 {
-	const struct port *port = peer->port;
+	const struct transport *transport = peer->transport;
 	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX], cure[128], why[WHY_LIMIT];
 	char provider[16] = "";
 
-	for (size_t i = 0; i + 1 < sizeof(provider) && port->transport->provider->name[i]; i++)
-		provider[i] = (char)toupper(port->transport->provider->name[i]);
+	for (size_t i = 0; i + 1 < sizeof(provider) && transport->class->provider->name[i]; i++)
+		provider[i] = (char)toupper(transport->class->provider->name[i]);
 	if (wrong_network)
 		snprintf(cure, sizeof(cure), "name a network that the hosts share in FI_%s_IFACE",
 			 provider);
@@ -149,9 +150,9 @@ static void fail_to_connect(struct peer *peer, int error, bool wrong_network)
 		snprintf(cure, sizeof(cure), "it belongs to another user");
 	else
 		snprintf(cure, sizeof(cure), "check that the peer is running and can be reached");
-	describe_port(port, ours, sizeof(ours));
-	log_warn(port->provider, FI_LOG_EP_CTRL, "cannot connect from %s to %s: %s; %s%s\n", ours,
-		 peer_describe(peer, theirs, sizeof(theirs)), fi_strerror(-error), cure,
+	describe_transport(transport, ours, sizeof(ours));
+	log_warn(transport->provider, FI_LOG_EP_CTRL, "cannot connect from %s to %s: %s; %s%s\n",
+		 ours, peer_describe(peer, theirs, sizeof(theirs)), fi_strerror(-error), cure,
 		 peer->refusal || error == -FI_EACCES
 			 ? ""
 			 : ", or give it longer with FI_WEFT_CONNECT_TIMEOUT_MS");
@@ -166,19 +167,20 @@ static void fail_to_connect(struct peer *peer, int error, bool wrong_network)
 /* The peer has seen no frame, so the backlog is intact. */
 static void attempt_failed(struct peer *peer, int error)
 {
-	struct port *port = peer->port;
+	struct transport *transport = peer->transport;
 	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX];
-	bool overdue = port->av && retry_is_overdue(&peer->retry, port);
+	bool overdue = transport->av && retry_is_overdue(&peer->retry, transport);
 
 	/* Silence usually gets the time of an outage, but a wrong network never ends. */
-	if (overdue && may_be_on_wrong_network(port, error)) {
+	if (overdue && may_be_on_wrong_network(transport, error)) {
 		fail_to_connect(peer, error, true);
-	} else if (!port->av || !retry_after(&peer->retry, port, error)) {
+	} else if (!transport->av || !retry_after(&peer->retry, transport, error)) {
 		fail_to_connect(peer, error == LINK_NO_ANSWER ? -FI_ETIMEDOUT : error,
-				may_be_on_wrong_network(port, error));
+				may_be_on_wrong_network(transport, error));
 	} else if (overdue && (error == LINK_NO_ANSWER || error == -FI_ETIMEDOUT)) {
-		log_warn(port->provider, FI_LOG_EP_CTRL, "still connecting from %s to %s: %s\n",
-			 describe_port(port, ours, sizeof(ours)),
+		log_warn(transport->provider, FI_LOG_EP_CTRL,
+			 "still connecting from %s to %s: %s\n",
+			 describe_transport(transport, ours, sizeof(ours)),
 			 peer_describe(peer, theirs, sizeof(theirs)),
 			 error == LINK_NO_ANSWER
 				 ? "its host is up; it is busy, or a firewall drops its port"
@@ -194,7 +196,7 @@ void peer_add_channel(struct peer *peer, struct channel *channel)
 
 void peer_connect(struct peer *peer)
 {
-	struct port *port = peer->port;
+	struct transport *transport = peer->transport;
 	struct channel *channel;
 	int error;
 
@@ -209,26 +211,26 @@ void peer_connect(struct peer *peer)
 		return;
 	}
 	if (!peer->retry.attempts) {
-		const struct settings *settings = port->settings;
+		const struct settings *settings = transport->settings;
 		bool known = peer->was_up || peer->identity->died;
 
-		retry_begin(
-			&peer->retry, port,
-			(struct patience){ .refusal = known ? 0 : settings->connect_timeout,
-					   .error = known ? 0 : settings->connect_timeout,
-					   .silence = known ? 0 : settings->silent_connect_timeout,
-					   .no_answer = settings->connect_timeout_set
-								? settings->connect_timeout
-								: NEVER });
+		retry_begin(&peer->retry, transport,
+			    (struct retry_timeouts){
+				    .refusal = known ? 0 : settings->connect_timeout,
+				    .error = known ? 0 : settings->connect_timeout,
+				    .silence = known ? 0 : settings->silent_connect_timeout,
+				    .no_answer = settings->connect_timeout_set
+							 ? settings->connect_timeout
+							 : NEVER });
 	}
-	retry_note_attempt(&peer->retry, port);
+	retry_note_attempt(&peer->retry, transport);
 	error = channel_connect(peer, &channel);
 	if (error) {
 		attempt_failed(peer, error);
 		return;
 	}
 	session_open(channel, NULL, peer->name, peer->name_size);
-	handshake_greet(channel, NULL, 0);
+	handshake_send_hello(channel, NULL, 0);
 }
 
 static void retry_expired(struct timer *timer)
@@ -255,7 +257,8 @@ static void use_channel(struct peer *peer, struct channel *channel)
 /* A hello can outlive its sender, and come after that of the next endpoint at its address. */
 static bool is_outdated(const struct channel *channel, const struct channel *current)
 {
-	return current->state.answered && channel->state.incarnation < current->state.incarnation;
+	return current->state.hello_received &&
+	       channel->state.incarnation < current->state.incarnation;
 }
 
 static int compose_flush(struct op *op)
@@ -286,7 +289,7 @@ static void flushed(struct op *op)
 /* Two channels would work, but one is faster: its replies carry the transport's own acks. */
 static void hand_over(struct peer *peer, struct channel *successor)
 {
-	struct op *op = peer->successor ? NULL : op_new(peer->port, flushed);
+	struct op *op = peer->successor ? NULL : op_new(peer->transport, flushed);
 
 	/* A flush that is under way serves the newest; an earlier one was a dead incarnation's. */
 	if (op || peer->successor)
@@ -295,7 +298,7 @@ static void hand_over(struct peer *peer, struct channel *successor)
 		return;
 	op->compose = compose_flush;
 	op->peer = peer_hold(peer);
-	peer->port->ops.requests++;
+	peer->transport->ops.requests++;
 	transmit_enqueue(op);
 }
 
@@ -305,26 +308,26 @@ static bool in_mid_operation(const struct peer *peer)
 }
 
 void peer_choose_channel(struct peer *peer, struct channel *channel,
-			 const struct greeting *greeting)
+			 const struct peer_hello *peer_hello)
 {
 	struct channel *current = peer->channel;
-	const struct link *link = peer->port->link;
+	const struct link *link = peer->transport->link;
 
 	if (current && is_outdated(channel, current))
 		return;
 	if (!current) {
 		use_channel(peer, channel);
-	} else if (current->state.outbound && !current->state.greeted) {
+	} else if (current->state.outbound && !current->state.hello_sent) {
 		use_channel(peer, channel);
 		channel_drop(current, -FI_ECANCELED);
 	} else if (!current->state.outbound ||
-		   (current->state.answered &&
+		   (current->state.hello_received &&
 		    current->state.incarnation != channel->state.incarnation)) {
 		/* The peer has lost the old one, which we keep until its last frames are in. */
 		if (!in_mid_operation(peer) && !loss_could_be_overtaken(current, channel))
 			use_channel(peer, channel);
-	} else if (memcmp(greeting->name, link->name,
-			  min_size(greeting->name_size, link->name_size)) < 0) {
+	} else if (memcmp(peer_hello->name, link->name,
+			  min_size(peer_hello->name_size, link->name_size)) < 0) {
 		/* The connections crossed. Both sides keep the one opened from the lower address.
 		 */
 		hand_over(peer, channel);
@@ -337,7 +340,7 @@ static struct channel *other_channel(const struct peer *peer)
 
 	list_for_each(&peer->channels, struct channel, channel, state.peer_entry) {
 		if (channel->state.phase == PHASE_OPEN && !channel->state.retiring &&
-		    !channel->state.parting)
+		    !channel->state.closing)
 			newest = channel;
 	}
 	return newest;
@@ -346,13 +349,13 @@ static struct channel *other_channel(const struct peer *peer)
 void peer_lose_channel(struct peer *peer, bool was_current, const struct channel_state *state)
 {
 	struct channel *other = was_current ? other_channel(peer) : NULL;
-	bool sent = state->greeted && !state->renewed;
+	bool sent = state->hello_sent && !state->renewed;
 	int error = state->error;
 
-	if (peer->port->closing)
+	if (peer->transport->closing)
 		return;
 	if (was_current && !sent && !other) {
-		if (state->renewed && state->answered)
+		if (state->renewed && state->hello_received)
 			peer_connect(peer);
 		else
 			attempt_failed(peer, error);

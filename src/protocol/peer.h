@@ -10,11 +10,11 @@
 #include "protocol/retry.h"
 
 /* After this much, or gather_size, a sender makes a pass, to hear of throttling and of death. */
-#define PEER_ALLOWANCE (256 * 1024)
+#define PEER_POLL_BUDGET (256 * 1024)
 /* What each message counts toward that, beyond its bytes. */
 #define MESSAGE_WEIGHT 64
 
-struct greeting;
+struct peer_hello;
 
 struct directory {
 	struct hash table;
@@ -23,8 +23,8 @@ struct directory {
 
 struct peer {
 	/* The channel, while a small message may go straight to it: nothing waits or holds back. */
-	struct channel *express;
-	int64_t allowance;
+	struct channel *fast_channel;
+	int64_t poll_budget;
 	/* What receives name as their source: own_identity, or that of its primary. */
 	struct peer *identity;
 	fi_addr_t source; /* for FI_SOURCE; FI_ADDR_NOTAVAIL is looked up again */
@@ -36,7 +36,7 @@ struct peer {
 	bool removed;	   /* its address has left the AV, and no route to it was made since */
 	bool inject_waits; /* an inject was turned away while connecting */
 	int inject_error;  /* for when it comes back */
-	struct port *port; /* NULL for a twin */
+	struct transport *transport; /* NULL for a shared-receive peer */
 	struct channel *channel;
 	struct channel *successor; /* takes over from `channel` once that has been flushed */
 	struct list channels;
@@ -59,7 +59,8 @@ struct peer {
 	bool knows_of_loss; /* the program has had an error since the last session ended */
 
 	/* See identity.h. An alias holds its primary. */
-	struct peer *own_identity; /* the peer, or its twin in a shared receive context */
+	struct peer *
+		own_identity; /* the peer, or its shared-receive peer in a shared receive context */
 	struct peer *primary;
 	struct list aliases;
 	struct list alias_entry;
@@ -100,14 +101,14 @@ static inline void peer_release(struct peer *peer)
 /* Starts to connect, unless there is a channel or an attempt is due. The caller holds the peer. */
 void peer_connect(struct peer *peer);
 
-/* Recomputes `express`. */
+/* Recomputes `fast_channel`. */
 void peer_update(struct peer *peer);
 
 void peer_add_channel(struct peer *peer, struct channel *channel);
 
 /* The peer's handshake has come on a channel that it opened. */
 void peer_choose_channel(struct peer *peer, struct channel *channel,
-			 const struct greeting *greeting);
+			 const struct peer_hello *peer_hello);
 
 /* A channel has closed, and its operations have failed or are back in the backlog. */
 void peer_lose_channel(struct peer *peer, bool was_current, const struct channel_state *state);

@@ -19,7 +19,7 @@ typedef int (*profile_callback)(struct fid_profile *, struct fi_profile_desc *, 
 
 struct profile {
 	struct fid_profile fid;
-	struct port *port;
+	struct transport *transport;
 	uint64_t base[SURVEY_TOTALS];	  /* the totals at the last reset */
 	uint64_t moment[SURVEY_COUNTERS]; /* what reads give while it is frozen */
 	bool frozen;
@@ -63,7 +63,7 @@ static struct profile *profile_of(struct fid_profile *fid)
 /* Returns the worker to leave, if any. Before the endpoint is enabled there is none. */
 static struct worker *enter(struct profile *profile)
 {
-	struct worker *worker = profile->port->worker;
+	struct worker *worker = profile->transport->worker;
 
 	if (!worker || pthread_equal(atomic_load(&profile->notifier), pthread_self()))
 		return NULL;
@@ -81,7 +81,7 @@ static void take_counters(struct profile *profile, uint64_t counters[SURVEY_COUN
 {
 	struct worker *worker = enter(profile);
 
-	survey_count(profile->port, counters);
+	survey_count(profile->transport, counters);
 	for (int i = 0; i < SURVEY_TOTALS; i++)
 		counters[i] -= profile->base[i];
 	leave(worker);
@@ -93,7 +93,7 @@ static void reset(struct fid_profile *fid, uint64_t flags)
 	struct worker *worker = enter(profile);
 	uint64_t counters[SURVEY_COUNTERS];
 
-	survey_count(profile->port, counters);
+	survey_count(profile->transport, counters);
 	memcpy(profile->base, counters, sizeof(profile->base));
 	leave(worker);
 }
@@ -144,8 +144,8 @@ static struct fi_cq_err_entry entry_for(const struct envelope *envelope)
 					 .len = envelope->length,
 					 .data = envelope->data,
 					 .tag = envelope->tag,
-					 .src_addr = port_source(envelope->peer->port,
-								 envelope->peer) };
+					 .src_addr = transport_source(envelope->peer->transport,
+								      envelope->peer) };
 }
 
 static void list_messages(const struct list *list, struct fi_cq_err_entry *entries, size_t room,
@@ -160,12 +160,12 @@ static void list_messages(const struct list *list, struct fi_cq_err_entry *entri
 
 static ssize_t read_queue(struct profile *profile, struct fi_cq_err_entry *entries, size_t *size)
 {
-	const struct port *port = profile->port;
+	const struct transport *transport = profile->transport;
 	struct worker *worker = enter(profile);
 	size_t room = *size / sizeof(*entries), count = 0;
 
-	for (size_t i = 0; i < port->receiver_count; i++) {
-		const struct queue *queue = port->receivers[i].queue;
+	for (size_t i = 0; i < transport->receiver_count; i++) {
+		const struct queue *queue = transport->receivers[i].queue;
 
 		for (int kind = 0; kind < QUEUE_KINDS; kind++)
 			list_messages(&queue->matchers[kind].waiting, entries, room, &count);
@@ -190,7 +190,7 @@ static ssize_t read_variable(struct fid_profile *fid, uint32_t id, void *data, s
 	if (id == FI_VAR_UNEXP_MSG_QUEUE)
 		return read_queue(profile, data, size);
 	if (index >= SURVEY_COUNTERS)
-		return refuse(profile->port->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+		return refuse(profile->transport->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "there is no variable %u; fi_profile_query_vars lists them\n", id);
 	room = *size;
 	*size = sizeof(*counters);
@@ -211,7 +211,7 @@ static int register_callback(struct fid_profile *fid, uint32_t event, profile_ca
 	struct worker *worker;
 
 	if (event >= EVENTS)
-		return refuse(profile->port->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+		return refuse(profile->transport->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "there is no event %u; fi_profile_query_events lists them\n", event);
 	worker = enter(profile);
 	profile->callbacks[event].call = call;
@@ -254,22 +254,23 @@ int profile_open(struct endpoint *endpoint, const char *name, uint64_t flags, vo
 						     .reg_callback = register_callback,
 						     .start_reads = start_reads,
 						     .end_reads = end_reads };
-	struct port *port = container_of(endpoint, struct context, endpoint)->port;
+	struct transport *transport = container_of(endpoint, struct context, endpoint)->transport;
 	struct profile *profile;
 
-	if (!port || !name || strcmp(name, "fi_profile_ops") != 0)
+	if (!transport || !name || strcmp(name, "fi_profile_ops") != 0)
 		return -FI_ENOSYS;
 	if (flags || !ops)
 		return flags ? -FI_EBADFLAGS : -FI_EINVAL;
-	if (port->worker)
-		worker_enter(port->worker);
-	if (!port->profile && (port->profile = calloc(1, sizeof(*profile)))) {
-		port->profile->fid = (struct fid_profile){ { FI_CLASS_PROFILE, context, &fid_ops },
-							   &profile_ops };
-		port->profile->port = port;
+	if (transport->worker)
+		worker_enter(transport->worker);
+	if (!transport->profile && (transport->profile = calloc(1, sizeof(*profile)))) {
+		transport->profile->fid =
+			(struct fid_profile){ { FI_CLASS_PROFILE, context, &fid_ops },
+					      &profile_ops };
+		transport->profile->transport = transport;
 	}
-	profile = port->profile;
-	leave(port->worker);
+	profile = transport->profile;
+	leave(transport->worker);
 	if (!profile)
 		return -FI_ENOMEM;
 	*ops = &profile->fid.ops;

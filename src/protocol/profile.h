@@ -8,7 +8,7 @@
 
 struct profile;
 
-/* fi_open_ops for a context. A port has one profile, which is freed with it. */
+/* fi_open_ops for a context. A transport has one profile, which is freed with it. */
 int profile_open(struct endpoint *endpoint, const char *name, uint64_t flags, void **ops,
 		 void *context);
 

@@ -22,7 +22,8 @@ static void compute(const struct channel *channel, enum role prover, uint8_t pro
 	struct iovec parts[] = { { (void *)word, strlen(word) },
 				 { (void *)state->nonces, sizeof(state->nonces) } };
 
-	hmac_sha256(state->port->key, sizeof(state->port->key), parts, ARRAY_SIZE(parts), proof);
+	hmac_sha256(state->transport->key, sizeof(state->transport->key), parts, ARRAY_SIZE(parts),
+		    proof);
 }
 
 /* The proof must be all that is left of the frame. If it is wrong, the channel has been refused. */
@@ -53,7 +54,7 @@ void proof_begin(struct channel *channel)
 static void answer_as_acceptor(struct channel *channel)
 {
 	struct channel_state *state = &channel->state;
-	const struct settings *settings = state->port->settings;
+	const struct settings *settings = state->transport->settings;
 	uint8_t payload[PROOF_NONCE_SIZE + PROOF_SIZE];
 
 	random_fill(state->nonces[ACCEPTOR], PROOF_NONCE_SIZE);
@@ -62,8 +63,8 @@ static void answer_as_acceptor(struct channel *channel)
 	state->proof = PROOF_CHALLENGED;
 	transmit_control(channel, OP_CHALLENGE, WIRE_MAGIC, WIRE_VERSION, payload, sizeof(payload));
 	/* The opener has to poll once more, and may be computing. */
-	timer_start(state->port->worker, &state->timer,
-		    max_size(settings->peer_timeout, HANDSHAKE_PATIENCE_MIN));
+	timer_start(state->transport->worker, &state->timer,
+		    max_size(settings->peer_timeout, HANDSHAKE_TIMEOUT_MIN));
 }
 
 static void answer_as_opener(struct channel *channel)
@@ -82,7 +83,7 @@ void proof_on_challenge(struct channel *channel, struct frame *frame)
 	struct channel_state *state = &channel->state;
 	enum role theirs = state->outbound ? ACCEPTOR : OPENER;
 
-	if (state->phase == PHASE_NEW && !state->port->has_key)
+	if (state->phase == PHASE_NEW && !state->transport->has_key)
 		handshake_turn_away(channel, GOODBYE_WRONG_KEY);
 	else if (state->phase != PHASE_NEW ||
 		 state->proof != (state->outbound ? PROOF_CHALLENGED : PROOF_NONE) ||

@@ -11,7 +11,7 @@
 #ifndef WEFT_PROTOCOL_PROOF_H
 #define WEFT_PROTOCOL_PROOF_H
 
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
 enum proof {
 	PROOF_NONE,
@@ -22,12 +22,13 @@ enum proof {
 /* Whether the peer has yet to prove the key. */
 static inline bool proof_is_due(const struct channel *channel)
 {
-	return channel->state.port->has_key && channel->state.proof != PROOF_DONE;
+	return channel->state.transport->has_key && channel->state.proof != PROOF_DONE;
 }
 
 static inline bool proof_holds_back(const struct channel *channel, uint64_t control)
 {
-	return !channel->state.greeted && proof_is_due(channel) && !frame_needs_no_proof(control);
+	return !channel->state.hello_sent && proof_is_due(channel) &&
+	       !frame_needs_no_proof(control);
 }
 
 /* Challenges the peer on a channel that we have opened, if there is a key. */

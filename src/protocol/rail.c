@@ -8,12 +8,12 @@
 #include "protocol/session.h"
 #include "protocol/transmit.h"
 
-/* How much later than its trunk a rail may learn that the peer has gone. */
-#define PATIENCE SECOND
+/* How much later than its main channel a rail may learn that the peer has gone. */
+#define RAIL_WAIT SECOND
 
-static void patience_expired(struct timer *timer)
+static void wait_expired(struct timer *timer)
 {
-	channel_schedule(container_of(timer, struct bundle, patience)->trunk);
+	channel_schedule(container_of(timer, struct rail_set, wait_timer)->main_channel);
 }
 
 void rail_announce(struct channel *channel)
@@ -21,139 +21,141 @@ void rail_announce(struct channel *channel)
 	const struct link *link = channel->link;
 	char names[LINK_RAIL_LIMIT * FI_NAME_MAX];
 	uint64_t ticket;
-	struct bundle *bundle = link->rail_count ? calloc(1, sizeof(*bundle)) : NULL;
+	struct rail_set *rail_set = link->rail_count ? calloc(1, sizeof(*rail_set)) : NULL;
 
-	/* Without memory, the trunk carries everything. */
-	if (!bundle)
+	/* Without memory, the main channel carries everything. */
+	if (!rail_set)
 		return;
-	bundle->trunk = channel;
+	rail_set->main_channel = channel;
 	random_fill(&ticket, sizeof(ticket));
-	hash_insert(&link->port->bundles, &bundle->node, ticket | UINT64_C(1) << 63);
-	list_init(&bundle->rails);
-	list_init(&bundle->transfers);
-	timer_init(&bundle->patience, patience_expired);
-	channel->state.bundle = bundle;
+	hash_insert(&link->transport->rail_sets, &rail_set->node, ticket | UINT64_C(1) << 63);
+	list_init(&rail_set->rails);
+	list_init(&rail_set->transfers);
+	timer_init(&rail_set->wait_timer, wait_expired);
+	channel->state.rail_set = rail_set;
 	for (size_t i = 0; i < link->rail_count; i++)
 		memcpy(names + i * link->name_size, link->rails[i]->name, link->name_size);
-	transmit_control(channel, OP_RAILS, bundle->node.hash, link->name_size, names,
+	transmit_control(channel, OP_RAILS, rail_set->node.hash, link->name_size, names,
 			 link->rail_count * link->name_size);
 }
 
 void rail_on_announcement(struct channel *channel, struct frame *frame)
 {
-	struct bundle *bundle = channel->state.bundle;
+	struct rail_set *rail_set = channel->state.rail_set;
 	size_t size = frame->data;
 
 	if (!frame->tag || !size || size > FI_NAME_MAX || frame->length % size ||
-	    (bundle && bundle->their_ticket)) {
+	    (rail_set && rail_set->their_ticket)) {
 		channel_violation(channel, "a malformed list of rails");
 		return;
 	}
-	if (!bundle || !frame->length)
+	if (!rail_set || !frame->length)
 		return;
-	bundle->their_ticket = frame->tag;
-	bundle->name_size = size;
-	bundle->names = malloc(frame->length);
-	if (bundle->names) {
-		memcpy(bundle->names, frame->payload, frame->length);
-		bundle->name_count =
-			min_size(frame->length / size, bundle->trunk->link->rail_count);
+	rail_set->their_ticket = frame->tag;
+	rail_set->name_size = size;
+	rail_set->names = malloc(frame->length);
+	if (rail_set->names) {
+		memcpy(rail_set->names, frame->payload, frame->length);
+		rail_set->name_count =
+			min_size(frame->length / size, rail_set->main_channel->link->rail_count);
 	}
 }
 
-/* From here on it is the trunk's, and neither the port nor the peer lists it. */
-static void attach(struct bundle *bundle, struct channel *rail)
+/* From here on it is the main channel's, and neither the transport nor the peer lists it. */
+static void attach(struct rail_set *rail_set, struct channel *rail)
 {
-	rail->state.bundle = bundle;
-	rail->state.peer = peer_hold(bundle->trunk->state.peer);
-	list_remove(&rail->state.port_entry);
-	list_append(&bundle->rails, &rail->state.peer_entry);
+	rail->state.rail_set = rail_set;
+	rail->state.peer = peer_hold(rail_set->main_channel->state.peer);
+	list_remove(&rail->state.transport_entry);
+	list_append(&rail_set->rails, &rail->state.peer_entry);
 }
 
 static void log_failure(const struct link *link, const struct peer *peer, int error)
 {
-	const struct port *port = link->port;
+	const struct transport *transport = link->transport;
 	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX];
 
-	port->transport->addresses->print(port->config.info->addr_format, link->name, ours,
-					  sizeof(ours));
-	log_warn(port->provider, FI_LOG_EP_CTRL,
+	transport->class->addresses->print(transport->config.info->addr_format, link->name, ours,
+					   sizeof(ours));
+	log_warn(transport->provider, FI_LOG_EP_CTRL,
 		 "going without the rail from %s to the peer %s: %s; check that both hosts name "
 		 "their interfaces in the same order\n",
 		 ours, peer_describe(peer, theirs, sizeof(theirs)), fi_strerror(-error));
 }
 
-static int dial(struct bundle *bundle, struct link *link, const char *announced)
+static int dial(struct rail_set *rail_set, struct link *link, const char *announced)
 {
 	_Alignas(8) uint8_t claimed[ADDRESS_MAX + 1] = { 0 }, name[ADDRESS_MAX];
-	uint64_t ticket = htole64(bundle->their_ticket);
-	struct port *port = link->port;
+	uint64_t ticket = htole64(rail_set->their_ticket);
+	struct transport *transport = link->transport;
 	struct channel *rail;
 	int result;
 
-	memcpy(claimed, announced, bundle->name_size);
-	result = port->transport->addresses->canonical(port->config.info->addr_format, claimed,
-						       name);
+	memcpy(claimed, announced, rail_set->name_size);
+	result = transport->class->addresses->canonical(transport->config.info->addr_format,
+							claimed, name);
 	if (result >= 0)
 		result = channel_open(link, name, &rail);
 	if (result)
 		return result;
-	attach(bundle, rail);
+	attach(rail_set, rail);
 	session_open(rail, NULL, name, (size_t)link->name_size);
-	handshake_greet(rail, &ticket, sizeof(ticket));
+	handshake_send_hello(rail, &ticket, sizeof(ticket));
 	return 0;
 }
 
-void rail_dial(struct bundle *bundle)
+void rail_dial(struct rail_set *rail_set)
 {
-	const struct channel *trunk = bundle->trunk;
+	const struct channel *main_channel = rail_set->main_channel;
 
-	for (size_t i = 0; i < bundle->name_count; i++) {
-		struct link *link = trunk->link->rails[i];
-		int error = dial(bundle, link, bundle->names + i * bundle->name_size);
+	for (size_t i = 0; i < rail_set->name_count; i++) {
+		struct link *link = main_channel->link->rails[i];
+		int error = dial(rail_set, link, rail_set->names + i * rail_set->name_size);
 
 		if (error)
-			log_failure(link, trunk->state.peer, error);
+			log_failure(link, main_channel->state.peer, error);
 	}
-	free(bundle->names);
-	bundle->names = NULL;
-	bundle->name_count = 0;
+	free(rail_set->names);
+	rail_set->names = NULL;
+	rail_set->name_count = 0;
 }
 
-static struct bundle *find_bundle(struct port *port, const struct greeting *greeting)
+static struct rail_set *find_rail_set(struct transport *transport,
+				      const struct peer_hello *peer_hello)
 {
 	struct hash_node *node;
 	uint64_t ticket;
 
-	memcpy(&ticket, greeting->private_data, sizeof(ticket));
+	memcpy(&ticket, peer_hello->private_data, sizeof(ticket));
 	ticket = le64toh(ticket);
-	for (node = hash_chain(&port->bundles, ticket); node && node->hash != ticket;)
+	for (node = hash_chain(&transport->rail_sets, ticket); node && node->hash != ticket;)
 		node = node->next;
-	return node ? container_of(node, struct bundle, node) : NULL;
+	return node ? container_of(node, struct rail_set, node) : NULL;
 }
 
-static void accept_rail(struct channel *rail, const struct greeting *greeting)
+static void accept_rail(struct channel *rail, const struct peer_hello *peer_hello)
 {
-	struct bundle *bundle = find_bundle(rail->state.port, greeting);
+	struct rail_set *rail_set = find_rail_set(rail->state.transport, peer_hello);
 
-	if (!bundle || bundle->trunk->state.incarnation != rail->state.incarnation ||
-	    bundle->accepted == bundle->trunk->link->rail_count || rail->link->rail_count) {
+	if (!rail_set || rail_set->main_channel->state.incarnation != rail->state.incarnation ||
+	    rail_set->accepted == rail_set->main_channel->link->rail_count ||
+	    rail->link->rail_count) {
 		channel_refuse(rail, -FI_ECONNRESET, "dropped: it is the rail of no connection");
 		return;
 	}
-	bundle->accepted++;
-	attach(bundle, rail);
+	rail_set->accepted++;
+	attach(rail_set, rail);
 	rail->state.phase = PHASE_OPEN;
-	session_open(rail, &greeting->token, NULL, 0);
-	handshake_greet(rail, NULL, 0);
+	session_open(rail, &peer_hello->token, NULL, 0);
+	handshake_send_hello(rail, NULL, 0);
 }
 
-bool rail_greeted(struct channel *channel, const struct greeting *greeting)
+bool rail_on_hello(struct channel *channel, const struct peer_hello *peer_hello)
 {
 	struct channel_state *state = &channel->state;
 
-	if (!state->outbound && greeting->private_size == sizeof(uint64_t))
-		accept_rail(channel, greeting);
+	if (!state->outbound && peer_hello->private_size == sizeof(uint64_t))
+		accept_rail(channel, peer_hello);
 	else if (is_rail(channel))
 		state->phase = PHASE_OPEN;
 	else
@@ -161,59 +163,62 @@ bool rail_greeted(struct channel *channel, const struct greeting *greeting)
 	return true;
 }
 
-/* A peer may leave as soon as it has everything, and its trunk's end can pass the last acks. */
+/* A peer may leave as soon as it has everything, and its main channel's end can pass the last acks.
+ */
 bool rail_lingers(struct channel *channel)
 {
-	struct bundle *bundle = channel->state.bundle;
+	struct rail_set *rail_set = channel->state.rail_set;
 	bool busy = false;
 
-	if (!bundle || bundle->trunk != channel || channel->state.error != -FI_ECONNRESET)
+	if (!rail_set || rail_set->main_channel != channel ||
+	    channel->state.error != -FI_ECONNRESET)
 		return false;
-	list_for_each(&bundle->rails, struct channel, rail, state.peer_entry)
+	list_for_each(&rail_set->rails, struct channel, rail, state.peer_entry)
 		busy = busy || rail->state.pieces;
-	if (busy && !bundle->has_waited) {
-		bundle->has_waited = true;
-		timer_start(channel->link->worker, &bundle->patience, PATIENCE);
+	if (busy && !rail_set->has_waited) {
+		rail_set->has_waited = true;
+		timer_start(channel->link->worker, &rail_set->wait_timer, RAIL_WAIT);
 	}
-	return busy && timer_running(&bundle->patience);
+	return busy && timer_running(&rail_set->wait_timer);
 }
 
-static void lose_rail(struct bundle *bundle, struct channel *rail)
+static void lose_rail(struct rail_set *rail_set, struct channel *rail)
 {
 	struct channel_state *state = &rail->state;
-	struct channel *trunk = bundle->trunk;
+	struct channel *main_channel = rail_set->main_channel;
 
 	list_remove(&state->peer_entry);
-	if (trunk->state.phase == PHASE_DOWN)
-		channel_schedule(trunk);
+	if (main_channel->state.phase == PHASE_DOWN)
+		channel_schedule(main_channel);
 	else if (state->pieces)
-		link_channel_down(trunk, state->error);
-	else if (!state->answered)
+		link_channel_down(main_channel, state->error);
+	else if (!state->hello_received)
 		log_failure(rail->link, state->peer, state->error);
 }
 
-void rail_unbundle(struct channel *channel)
+void rail_leave_set(struct channel *channel)
 {
-	struct bundle *bundle = channel->state.bundle;
+	struct rail_set *rail_set = channel->state.rail_set;
 
-	if (!bundle)
+	if (!rail_set)
 		return;
-	channel->state.bundle = NULL;
-	if (bundle->trunk != channel) {
-		lose_rail(bundle, channel);
+	channel->state.rail_set = NULL;
+	if (rail_set->main_channel != channel) {
+		lose_rail(rail_set, channel);
 		return;
 	}
-	while (!list_empty(&bundle->transfers))
-		list_remove(bundle->transfers.next);
-	while (!list_empty(&bundle->rails)) {
-		struct channel *rail = list_first(&bundle->rails, struct channel, state.peer_entry);
+	while (!list_empty(&rail_set->transfers))
+		list_remove(rail_set->transfers.next);
+	while (!list_empty(&rail_set->rails)) {
+		struct channel *rail =
+			list_first(&rail_set->rails, struct channel, state.peer_entry);
 
-		if (rail->state.greeted)
+		if (rail->state.hello_sent)
 			handshake_say_goodbye(rail, GOODBYE_RETIRED, NULL, 0);
 		channel_close(rail, channel->state.error);
 	}
-	timer_stop(&bundle->patience);
-	hash_remove(&channel->state.port->bundles, &bundle->node);
-	free(bundle->names);
-	free(bundle);
+	timer_stop(&rail_set->wait_timer);
+	hash_remove(&channel->state.transport->rail_sets, &rail_set->node);
+	free(rail_set->names);
+	free(rail_set);
 }

@@ -103,29 +103,29 @@ void queue_drop_receives(struct queue *queue)
 
 void receive_fail_directed(struct peer *peer, int error)
 {
-	const struct port *port = peer->port;
+	const struct transport *transport = peer->transport;
 	/* All the receives of a connected endpoint are for its one peer, unless they are shared. */
-	bool all = port->role->type == FI_EP_MSG && !port->twins && peer->was_up;
+	bool all = transport->role->type == FI_EP_MSG && !transport->shared_peers && peer->was_up;
 
-	for (size_t i = 0; i < port->receiver_count; i++)
-		end_posted(port->receivers[i].endpoint, port->receivers[i].queue,
+	for (size_t i = 0; i < transport->receiver_count; i++)
+		end_posted(transport->receivers[i].endpoint, transport->receivers[i].queue,
 			   all ? NULL : peer->identity, error);
 }
 
 void receive_fail_collective(struct peer *peer, int error)
 {
-	const struct receiver *receiver = peer->port->receivers;
+	const struct receive_context *receiver = peer->transport->receivers;
 
 	end_matching(receiver->endpoint, &receiver->queue->matchers[QUEUE_COLLECTIVE],
 		     peer->identity, error);
 }
 
-void receive_redirect(const struct port *port, struct peer *from, struct peer *to)
+void receive_redirect(const struct transport *transport, struct peer *from, struct peer *to)
 {
-	for (size_t i = 0; from != to && i < port->receiver_count; i++) {
+	for (size_t i = 0; from != to && i < transport->receiver_count; i++) {
 		for (int kind = 0; kind < QUEUE_KINDS; kind++) {
 			size_t count = matcher_change_source(
-				&port->receivers[i].queue->matchers[kind], from, to);
+				&transport->receivers[i].queue->matchers[kind], from, to);
 
 			/* The caller holds `from` too. */
 			to->references += count;
@@ -176,11 +176,13 @@ struct receive *receive_take(struct receive *receive, struct matcher *matcher, s
 static void name_source(const struct endpoint *endpoint, struct peer *peer,
 			struct fi_cq_err_entry *result)
 {
-	struct port *port = peer->port;
+	struct transport *transport = peer->transport;
 
-	result->src_addr = endpoint->caps & FI_SOURCE ? port_source(port, peer) : FI_ADDR_NOTAVAIL;
+	result->src_addr =
+		endpoint->caps & FI_SOURCE ? transport_source(transport, peer) : FI_ADDR_NOTAVAIL;
 	if (result->src_addr == FI_ADDR_NOTAVAIL && (endpoint->caps & FI_SOURCE_ERR) &&
-	    !result->err && !(result->flags & FI_COLLECTIVE) && port->av && !identity_in_av(peer)) {
+	    !result->err && !(result->flags & FI_COLLECTIVE) && transport->av &&
+	    !identity_in_av(peer)) {
 		result->err = FI_EADDRNOTAVAIL;
 		result->err_data = peer->name;
 		result->err_data_size = peer->name_size;
@@ -190,7 +192,7 @@ static void name_source(const struct endpoint *endpoint, struct peer *peer,
 void receive_finish(struct receive *receive, const struct envelope *envelope, int error)
 {
 	struct endpoint *endpoint =
-		envelope->peer->port->stopping ? NULL : envelope->receiver->endpoint;
+		envelope->peer->transport->stopping ? NULL : envelope->receiver->endpoint;
 	struct receive *buffer = receive->flags & PIECE ? receive->buffer : NULL;
 	bool last_piece = buffer && --buffer->pieces == 0 && !is_posted(buffer);
 	size_t placed = error ? 0 : min_size(envelope->length, receive->length);
@@ -239,7 +241,8 @@ static void report_look(struct endpoint *endpoint, const struct request *request
 		if (envelope->receiver->endpoint)
 			endpoint = envelope->receiver->endpoint;
 		if (endpoint->caps & FI_SOURCE)
-			result.src_addr = port_source(envelope->peer->port, envelope->peer);
+			result.src_addr =
+				transport_source(envelope->peer->transport, envelope->peer);
 		if (endpoint->rx_cq)
 			cq_write(endpoint->rx_cq, endpoint->worker,
 				 (struct completion){ { request->context, envelope->flags,

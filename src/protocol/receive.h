@@ -3,7 +3,7 @@
 #define WEFT_PROTOCOL_RECEIVE_H
 
 #include "protocol/match.h"
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
 struct request;
 
@@ -72,7 +72,7 @@ bool receive_cancel(struct endpoint *endpoint, struct queue *queue, void *contex
 void receive_fail_directed(struct peer *peer, int error);
 
 /* Has the receives that are directed at one identity take the messages of another instead. */
-void receive_redirect(const struct port *port, struct peer *from, struct peer *to);
+void receive_redirect(const struct transport *transport, struct peer *from, struct peer *to);
 
 /* Fails the receives of collectives that name the peer, which a peer's successor cannot satisfy. */
 void receive_fail_collective(struct peer *peer, int error);

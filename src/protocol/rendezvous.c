@@ -5,47 +5,48 @@
 #include "protocol/request.h"
 #include "protocol/transmit.h"
 
-bool rendezvous_expose(struct op *op, bool writable, struct bulk_key *key)
+bool rendezvous_register(struct op *op, bool writable, struct bulk_key *key)
 {
 	struct channel *channel = op->channel;
 	const struct channel_ops *ops = channel->ops;
 	struct iovec buffer;
 
 	/* An inject's payload may yet move, into a copy. */
-	if (!ops->expose || (writable && !ops->put) || op->length < channel->bulk_size ||
+	if (!ops->register_buffer || (writable && !ops->put) || op->length < channel->bulk_size ||
 	    op->count != 1 || !op->length || (op->flags & FI_INJECT))
 		return false;
 	/* A cancelled write could put into the region whatever its buffer holds next. */
 	if (channel->revokes_late && (op->flags & FI_WRITE))
 		return false;
 	buffer = (struct iovec){ op->iov->iov_base, op->length };
-	op->exposed = ops->expose(channel, &buffer, writable, key, &op->exposure) == 0;
-	return op->exposed;
+	op->registered =
+		ops->register_buffer(channel, &buffer, writable, key, &op->registration) == 0;
+	return op->registered;
 }
 
-void rendezvous_append_offer(struct op *op, const struct bulk_key *key)
+void rendezvous_append_rts(struct op *op, const struct bulk_key *key)
 {
-	struct wire_offer offer = { .length = htole64(op->length), .id = htole64(op->id) };
+	struct wire_rts rts = { .length = htole64(op->length), .id = htole64(op->id) };
 
 	if (key) {
-		offer.address = htole64(key->address);
-		offer.key = htole64(key->key);
+		rts.address = htole64(key->address);
+		rts.key = htole64(key->key);
 		op->control |= FRAME_BULK;
 	}
-	memcpy((char *)op->own_head + op->head_size, &offer, sizeof(offer));
+	memcpy((char *)op->own_head + op->head_size, &rts, sizeof(rts));
 	op->head = op->own_head;
-	op->head_size += sizeof(offer);
+	op->head_size += sizeof(rts);
 }
 
-bool rendezvous_take_offer(struct frame *frame, struct offer *offer, size_t *length)
+bool rendezvous_take_rts(struct frame *frame, struct rts *rts, size_t *length)
 {
-	struct wire_offer wire;
+	struct wire_rts wire;
 
 	if (!frame_take(frame, &wire, sizeof(wire)))
 		return false;
-	*offer = (struct offer){ le64toh(wire.id),
-				 { le64toh(wire.address), le64toh(wire.key) },
-				 frame->control & FRAME_BULK };
+	*rts = (struct rts){ le64toh(wire.id),
+			     { le64toh(wire.address), le64toh(wire.key) },
+			     frame->control & FRAME_BULK };
 	*length = le64toh(wire.length);
 	return true;
 }
@@ -66,21 +67,21 @@ void link_bulk_done(struct channel *channel, struct bulk *bulk, int error)
 }
 
 /* Returns true if the copy has been started, or no copy is needed. */
-static bool copy_in_bulk(struct op *op, const struct offer *offer,
+static bool copy_in_bulk(struct op *op, const struct rts *rts,
 			 int (*copy)(struct channel *, struct bulk *))
 {
 	struct channel *channel = op->channel;
 	int result = 0;
 
 	op->stage = STAGE_SENT;
-	op->remote_id = offer->id;
+	op->remote_id = rts->id;
 	if (op->length) {
-		if (!offer->has_key || !copy || op->count > IOV_LIMIT ||
+		if (!rts->has_key || !copy || op->count > IOV_LIMIT ||
 		    channel->state.phase == PHASE_DOWN)
 			return false;
 		op->bulk.count = iov_slice(op->bulk.iov, op->iov, op->count, 0, op->length);
 		op->bulk.length = op->length;
-		op->bulk.remote = offer->key;
+		op->bulk.remote = rts->key;
 		result = copy(channel, &op->bulk);
 		op->in_bulk = result == LINK_PENDING;
 	}
@@ -100,25 +101,25 @@ void link_bulk_declined(struct channel *channel, struct bulk *bulk)
 		return;
 	}
 	op->expects = EXPECT_DATA;
-	transmit_control(channel, OP_CLEAR, op->remote_id, op->id, &length, sizeof(length));
+	transmit_control(channel, OP_CTS, op->remote_id, op->id, &length, sizeof(length));
 }
 
-void rendezvous_pull(struct op *op, const struct offer *offer)
+void rendezvous_pull(struct op *op, const struct rts *rts)
 {
-	if (!copy_in_bulk(op, offer, op->channel->ops->get))
+	if (!copy_in_bulk(op, rts, op->channel->ops->get))
 		link_bulk_declined(op->channel, &op->bulk);
 }
 
-void rendezvous_push(struct op *op, const struct offer *offer)
+void rendezvous_push(struct op *op, const struct rts *rts)
 {
-	if (!copy_in_bulk(op, offer, op->channel->ops->put))
-		transmit_stream(op, offer->id);
+	if (!copy_in_bulk(op, rts, op->channel->ops->put))
+		transmit_stream(op, rts->id);
 }
 
 static bool is_held_inject(const struct op *op)
 {
 	return (op->flags & REQUEST_SILENT) &&
-	       ((op->expects & EXPECT_CLEAR) || op->stage == STAGE_BODY);
+	       ((op->expects & EXPECT_CTS) || op->stage == STAGE_BODY);
 }
 
 void rendezvous_unload_injects(struct channel *channel)
@@ -139,14 +140,14 @@ bool rendezvous_holds_injects(const struct channel *channel)
 	return false;
 }
 
-void rendezvous_on_clear(struct channel *channel, struct frame *frame)
+void rendezvous_on_cts(struct channel *channel, struct frame *frame)
 {
-	struct op *op = op_find(channel, frame->tag, EXPECT_CLEAR);
+	struct op *op = op_find(channel, frame->tag, EXPECT_CTS);
 	uint64_t length;
 
 	if (!op || !frame_take(frame, &length, sizeof(length)) ||
 	    le64toh(length) - 1 >= op->length) {
-		channel_violation(channel, "a request for data that was not offered");
+		channel_violation(channel, "a clear-to-send without a rendezvous request");
 		return;
 	}
 	op->length = le64toh(length);

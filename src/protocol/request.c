@@ -140,12 +140,12 @@ int request_check(const struct context *context, struct request *request)
 
 static void count_error(struct endpoint *endpoint, int error)
 {
-	struct port *port = container_of(endpoint, struct context, endpoint)->port;
+	struct transport *transport = container_of(endpoint, struct context, endpoint)->transport;
 
 	/* The application asked for the one, and the other only announces a new peer. */
-	if (port && error != FI_ECANCELED && error != FI_EADDRNOTAVAIL) {
-		port->errors++;
-		port->last_error = error;
+	if (transport && error != FI_ECANCELED && error != FI_EADDRNOTAVAIL) {
+		transport->errors++;
+		transport->last_error = error;
 	}
 }
 
@@ -214,7 +214,7 @@ static int turn_inject_away(struct peer *peer)
 	if (!peer->channel && !peer->inject_error) {
 		peer->inject_waits = true;
 		peer_connect(peer);
-	} else if (peer->channel && !peer->channel->state.answered) {
+	} else if (peer->channel && !peer->channel->state.hello_received) {
 		peer->inject_waits = true;
 	}
 	error = peer->inject_error;
@@ -234,7 +234,7 @@ static int transmit(struct op *op)
 		error = silent && !session_has_arrived(peer->channel) ? turn_inject_away(peer) : 0;
 	/* What goes out ahead of the peer's answer may have to be sent again. */
 	if (!error && peer->channel &&
-	    (!peer->channel->state.answered || compose_will_offer(op, peer->channel)))
+	    (!peer->channel->state.hello_received || compose_uses_rendezvous(op, peer->channel)))
 		error = keep_payload(op);
 	if (!error && transmit_try(op))
 		return 0;
@@ -250,11 +250,11 @@ static int transmit(struct op *op)
 static struct op *new_request(struct context *context, struct peer *peer, uint64_t flags,
 			      void *user_context, size_t length)
 {
-	struct op *op = op_new(context->port, request_done);
+	struct op *op = op_new(context->transport, request_done);
 
 	if (!op)
 		return NULL;
-	context->port->ops.requests++;
+	context->transport->ops.requests++;
 	op->peer = peer_hold(peer);
 	op->endpoint = &context->endpoint;
 	op->context = user_context;
@@ -277,39 +277,40 @@ void request_await_ack(struct context *context, struct channel *channel, uint64_
 	transmit_await_ack(op, channel);
 }
 
-/* Charges the operation to its peer. An allowance that has run out is renewed. */
-static bool exhausts_allowance(const struct op *op)
+/* Charges the operation to its peer. An poll budget that has run out is renewed. */
+static bool exhausts_poll_budget(const struct op *op)
 {
 	struct peer *peer = op->peer;
 	const struct channel *channel = peer->channel;
-	size_t full = max_size(PEER_ALLOWANCE, channel ? channel->gather_size : 0);
+	size_t full = max_size(PEER_POLL_BUDGET, channel ? channel->gather_size : 0);
 
-	peer->allowance -= MESSAGE_WEIGHT;
-	if (!channel || !compose_will_offer(op, channel))
-		peer->allowance -= (int64_t)min_size(op->size, full);
-	if (peer->allowance >= 0)
+	peer->poll_budget -= MESSAGE_WEIGHT;
+	if (!channel || !compose_uses_rendezvous(op, channel))
+		peer->poll_budget -= (int64_t)min_size(op->size, full);
+	if (peer->poll_budget >= 0)
 		return false;
-	peer->allowance = (int64_t)full;
+	peer->poll_budget = (int64_t)full;
 	/* A pass that comes so seldom must not miss the news. */
-	if (full > PEER_ALLOWANCE)
-		worker_ask_epoll_next(op->port->worker);
+	if (full > PEER_POLL_BUDGET)
+		worker_ask_epoll_next(op->transport->worker);
 	return true;
 }
 
 static int start_transmit(struct context *context, const struct request *request)
 {
-	struct port *port = context->port;
+	struct transport *transport = context->transport;
 	size_t receive_context;
 	struct peer *peer;
 	struct op *op;
-	int error = port_route(port, request->address, &peer, &receive_context);
+	int error = transport_route(transport, request->address, &peer, &receive_context);
 
 	if (!error && unlikely(!peer->channel))
 		error = identity_forbids_connecting(peer);
 	if (error)
 		return error;
 	/* A collective has few at a time, and cannot try again. */
-	if (port->ops.requests >= port->request_limit && !(request->flags & FI_COLLECTIVE))
+	if (transport->ops.requests >= transport->request_limit &&
+	    !(request->flags & FI_COLLECTIVE))
 		return -FI_EAGAIN;
 	op = new_request(context, peer, request->flags, request->context, request->length);
 	if (!op)
@@ -322,7 +323,7 @@ static int start_transmit(struct context *context, const struct request *request
 		op_discard(op);
 		return error;
 	}
-	context->wants_pass = exhausts_allowance(op);
+	context->wants_pass = exhausts_poll_budget(op);
 	return transmit(op);
 }
 
@@ -338,8 +339,10 @@ static int start_receive(struct context *context, const struct request *request)
 	/* A claim is known by its context alone: Open MPI passes any address with it. */
 	if (request->address != FI_ADDR_UNSPEC && !claiming &&
 	    context->directed[queue_kind_of(request->flags)]) {
-		error = context->port ? port_route(context->port, request->address, &peer, &ignored)
-				      : context_shared_source(context, request->address, &peer);
+		error = context->transport
+				? transport_route(context->transport, request->address, &peer,
+						  &ignored)
+				: context_shared_source(context, request->address, &peer);
 		if (error)
 			return error;
 		pattern.source = peer->identity;
@@ -347,9 +350,9 @@ static int start_receive(struct context *context, const struct request *request)
 	error = receive_start(reporter ? reporter : &context->endpoint, context->queue, request,
 			      pattern);
 	/* A dead peer may have come back. If it has not, trying it fails the receive. */
-	if (peer && peer->port && peer->identity->died && !(request->flags & FI_PEEK))
+	if (peer && peer->transport && peer->identity->died && !(request->flags & FI_PEEK))
 		peer_connect(peer);
-	if (peer && !context->port)
+	if (peer && !context->transport)
 		peer_release(peer);
 	return error;
 }
@@ -377,7 +380,7 @@ ssize_t request_submit(struct context *context, struct request *request)
 	int error = 0;
 
 	/* A shared receive context needs no fi_enable. */
-	if (unlikely(!context->endpoint.enabled) && !context->port)
+	if (unlikely(!context->endpoint.enabled) && !context->transport)
 		error = endpoint_enable(&context->endpoint);
 	if (!error)
 		error = request_check(context, request);

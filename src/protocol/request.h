@@ -66,9 +66,9 @@ int request_start(struct context *context, const struct request *request);
 /* Checks and starts a request, or holds it for its trigger, from outside the worker. */
 ssize_t request_submit(struct context *context, struct request *request);
 
-static inline bool request_has_room(const struct port *port)
+static inline bool request_has_room(const struct transport *transport)
 {
-	return port->ops.pool.free && port->ops.requests < port->request_limit;
+	return transport->ops.pool.free && transport->ops.requests < transport->request_limit;
 }
 
 /*

@@ -7,7 +7,7 @@
 
 #include <errno.h>
 
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
 #define FIRST_DELAY (MILLISECOND / 2)
 #define DOUBLINGS 7
@@ -18,24 +18,25 @@
 /* An attempt that took longer than this was waiting for our next poll. */
 #define LONGEST_ATTEMPT (10 * SECOND)
 
-void retry_begin(struct retry *retry, const struct port *port, struct patience patience)
+void retry_begin(struct retry *retry, const struct transport *transport,
+		 struct retry_timeouts timeouts)
 {
-	retry->patience = patience;
-	retry->begun_at = port->worker->clock();
+	retry->timeouts = timeouts;
+	retry->begun_at = transport->worker->clock();
 	retry->attempts = retry->late_attempts = 0;
 	retry->overdue = false;
 }
 
-void retry_note_attempt(struct retry *retry, const struct port *port)
+void retry_note_attempt(struct retry *retry, const struct transport *transport)
 {
-	retry->attempt_at = port->worker->clock();
+	retry->attempt_at = transport->worker->clock();
 	retry->attempts++;
 }
 
-static bool is_earned(struct retry *retry, const struct port *port, int error)
+static bool is_earned(struct retry *retry, const struct transport *transport, int error)
 {
-	const struct patience *patience = &retry->patience;
-	uint64_t now = port->worker->clock();
+	const struct retry_timeouts *timeouts = &retry->timeouts;
+	uint64_t now = transport->worker->clock();
 	uint64_t begun = retry->attempt_at - retry->begun_at, ended = now - retry->begun_at;
 	uint64_t judged = now - retry->attempt_at > LONGEST_ATTEMPT ? begun : ended;
 
@@ -45,42 +46,42 @@ static bool is_earned(struct retry *retry, const struct port *port, int error)
 	case -FI_EFIREWALLADDR:
 		return false;
 	case -FI_ECONNREFUSED:
-		return begun < patience->refusal;
+		return begun < timeouts->refusal;
 	case -FI_ETIMEDOUT:
-		return judged < patience->silence;
+		return judged < timeouts->silence;
 	case -FI_EBUSY:
 		return true;
 	case LINK_NO_ANSWER:
-		return judged < patience->no_answer;
+		return judged < timeouts->no_answer;
 	case -FI_ECONNRESET:
-		return ended < patience->error ||
-		       (now - retry->attempt_at >= HANDSHAKE_PATIENCE_MIN &&
+		return ended < timeouts->error ||
+		       (now - retry->attempt_at >= HANDSHAKE_TIMEOUT_MIN &&
 			retry->late_attempts++ < LATE_ATTEMPTS) ||
 		       retry->attempts < RESET_ATTEMPTS;
 	case -EMFILE:
 	case -ENFILE:
 		/* The shortage is ours, and ends when other channels are answered or parked. */
-		if (port->unanswered || port->descriptors_wanted)
+		if (transport->unanswered || transport->descriptors_wanted)
 			retry->begun_at = now;
-		return retry->begun_at == now || ended < port->settings->connect_timeout;
+		return retry->begun_at == now || ended < transport->settings->connect_timeout;
 	default:
-		return judged < patience->error;
+		return judged < timeouts->error;
 	}
 }
 
-bool retry_after(struct retry *retry, struct port *port, int error)
+bool retry_after(struct retry *retry, struct transport *transport, int error)
 {
-	if (!retry->attempts || !is_earned(retry, port, error))
+	if (!retry->attempts || !is_earned(retry, transport, error))
 		return false;
-	timer_start(port->worker, &retry->timer,
+	timer_start(transport->worker, &retry->timer,
 		    FIRST_DELAY << min_size(retry->attempts, DOUBLINGS));
 	return true;
 }
 
-bool retry_is_overdue(struct retry *retry, const struct port *port)
+bool retry_is_overdue(struct retry *retry, const struct transport *transport)
 {
 	if (retry->overdue ||
-	    port->worker->clock() - retry->begun_at < port->settings->connect_timeout)
+	    transport->worker->clock() - retry->begun_at < transport->settings->connect_timeout)
 		return false;
 	retry->overdue = true;
 	return true;

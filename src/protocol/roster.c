@@ -1,4 +1,4 @@
-/* A fabric's roster, which exists while it has ports, and the answers to its bell. */
+/* A fabric's roster, which exists while it has transports, and the answers to its bell. */
 #include "protocol/roster.h"
 
 #include <fcntl.h>
@@ -12,12 +12,12 @@
 #include <unistd.h>
 
 #include "base/descriptor.h"
-#include "protocol/port.h"
 #include "protocol/survey.h"
+#include "protocol/transport.h"
 
-static struct fabric *fabric_of(const struct port *port)
+static struct fabric *fabric_of(const struct transport *transport)
 {
-	return port->config.domain->fabric;
+	return transport->config.domain->fabric;
 }
 
 static void roster_free(struct roster *roster)
@@ -79,11 +79,11 @@ static bool may_grow(int fd, size_t size)
 	       (rlim_t)status.st_size + size <= limit.rlim_cur;
 }
 
-static void answer(const struct roster *roster, const struct port *port)
+static void answer(const struct roster *roster, const struct transport *transport)
 {
 	struct survey survey;
 
-	if (survey_take(NULL, port, &survey)) {
+	if (survey_take(NULL, transport, &survey)) {
 		struct survey_endpoint *head = &survey.endpoint;
 		struct iovec parts[] = {
 			{ head, sizeof(*head) },
@@ -100,67 +100,68 @@ static void answer(const struct roster *roster, const struct port *port)
 
 static void bell_rang(struct watch *watch, uint32_t events)
 {
-	struct port *listener = container_of(watch, struct port, seat.bell);
+	struct transport *listener = container_of(watch, struct transport, seat.bell);
 	struct fabric *fabric = fabric_of(listener);
 
 	lock_take(&fabric->roster_lock);
-	list_for_each(&fabric->roster->seats, struct port, port, seat.entry) {
-		if (port->worker == listener->worker)
-			answer(fabric->roster, port);
+	list_for_each(&fabric->roster->seats, struct transport, transport, seat.entry) {
+		if (transport->worker == listener->worker)
+			answer(fabric->roster, transport);
 	}
 	lock_release(&fabric->roster_lock);
 }
 
-/* Fails, harmlessly, if another port of the worker is listening. */
-static void listen_for_bell(struct port *port)
+/* Fails, harmlessly, if another transport of the worker is listening. */
+static void listen_for_bell(struct transport *transport)
 {
-	port->seat.bell = (struct watch){ .fd = port->seat.roster->bell[0], .ready = bell_rang };
-	worker_watch(port->worker, &port->seat.bell, EPOLLIN | EPOLLET);
+	transport->seat.bell =
+		(struct watch){ .fd = transport->seat.roster->bell[0], .ready = bell_rang };
+	worker_watch(transport->worker, &transport->seat.bell, EPOLLIN | EPOLLET);
 }
 
-void roster_join(struct port *port)
+void roster_join(struct transport *transport)
 {
-	struct fabric *fabric = fabric_of(port);
+	struct fabric *fabric = fabric_of(transport);
 	int error;
 
 	lock_take(&fabric->roster_lock);
 	error = fabric->roster ? 0 : roster_create(&fabric->roster);
 	if (!error) {
-		port->seat.roster = fabric->roster;
-		list_append(&fabric->roster->seats, &port->seat.entry);
+		transport->seat.roster = fabric->roster;
+		list_append(&fabric->roster->seats, &transport->seat.entry);
 		fabric->roster->count++;
-		listen_for_bell(port);
+		listen_for_bell(transport);
 	}
 	lock_release(&fabric->roster_lock);
 	if (error)
-		log_info(port->provider, FI_LOG_EP_CTRL, "fi_top will not see this endpoint: %s\n",
-			 fi_strerror(-error));
+		log_info(transport->provider, FI_LOG_EP_CTRL,
+			 "fi_top will not see this endpoint: %s\n", fi_strerror(-error));
 }
 
-static void pass_bell_on(struct roster *roster, struct port *port)
+static void pass_bell_on(struct roster *roster, struct transport *transport)
 {
-	worker_watch(port->worker, &port->seat.bell, 0);
-	list_for_each(&roster->seats, struct port, heir, seat.entry) {
-		if (heir->worker == port->worker) {
+	worker_watch(transport->worker, &transport->seat.bell, 0);
+	list_for_each(&roster->seats, struct transport, heir, seat.entry) {
+		if (heir->worker == transport->worker) {
 			listen_for_bell(heir);
 			return;
 		}
 	}
 }
 
-void roster_leave(struct port *port)
+void roster_leave(struct transport *transport)
 {
-	struct roster *roster = port->seat.roster;
+	struct roster *roster = transport->seat.roster;
 	struct fabric *fabric;
 
 	if (!roster)
 		return;
-	fabric = fabric_of(port);
+	fabric = fabric_of(transport);
 	lock_take(&fabric->roster_lock);
-	list_remove(&port->seat.entry);
-	port->seat.roster = NULL;
-	if (port->seat.bell.events)
-		pass_bell_on(roster, port);
+	list_remove(&transport->seat.entry);
+	transport->seat.roster = NULL;
+	if (transport->seat.bell.events)
+		pass_bell_on(roster, transport);
 	if (--roster->count == 0) {
 		roster_free(roster);
 		fabric->roster = NULL;

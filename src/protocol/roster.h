@@ -1,11 +1,11 @@
 /*
- * A roster lets fi_top find a fabric's ports, with no thread, signal or file. It has two parts
+ * A roster lets fi_top find a fabric's transports, with no thread, signal or file. It has two parts
  * that only the process's own user can reach, through /proc/PID/fd:
  *
  * - A memfd, whose name says where the roster is. A tool that may read the process's memory needs
  *   no more, and the process takes no part.
  * - A pipe, the bell, for a tool that may not. Each worker that hears a byte written there appends
- *   surveys of its ports to the memfd. The tool empties both, and holds a flock on the memfd
+ *   surveys of its transports to the memfd. The tool empties both, and holds a flock on the memfd
  *   meanwhile. The bell is edge-triggered and never read here, so that every worker hears it.
  */
 #ifndef WEFT_PROTOCOL_ROSTER_H
@@ -31,13 +31,13 @@ struct roster {
 struct seat {
 	struct list entry;
 	struct roster *roster; /* NULL while it is on none */
-	struct watch bell;     /* in use for one of each worker's ports */
+	struct watch bell;     /* in use for one of each worker's transports */
 };
 
-struct port;
+struct transport;
 
-/* Inside the port's worker. A port that cannot join is only hidden from fi_top. */
-void roster_join(struct port *port);
-void roster_leave(struct port *port);
+/* Inside the transport's worker. A transport that cannot join is only hidden from fi_top. */
+void roster_join(struct transport *transport);
+void roster_leave(struct transport *transport);
 
 #endif

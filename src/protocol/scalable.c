@@ -1,4 +1,5 @@
-/* Scalable endpoints: one port and one worker, behind contexts with their own queues and CQs. */
+/* Scalable endpoints: one transport and one worker, behind contexts with their own queues and CQs.
+ */
 #include <stdlib.h>
 
 #include "protocol/cancel.h"
@@ -8,8 +9,8 @@
 
 struct member {
 	struct context context;
-	struct station *station;
-	struct receiver *receiver; /* NULL if it transmits */
+	struct protocol_endpoint *ep;
+	struct receive_context *receiver; /* NULL if it transmits */
 	bool *taken;
 };
 
@@ -20,7 +21,7 @@ static struct member *member_of(struct endpoint *endpoint)
 
 static int member_prepare(struct endpoint *endpoint)
 {
-	return endpoint_enable(&member_of(endpoint)->station->context.endpoint);
+	return endpoint_enable(&member_of(endpoint)->ep->context.endpoint);
 }
 
 static int member_enable(struct endpoint *endpoint)
@@ -41,8 +42,8 @@ static void member_disable(struct endpoint *endpoint)
 		queue_drop_receives(member->context.queue);
 		member->receiver->endpoint = NULL;
 	}
-	port_drain(member->context.port, endpoint);
-	cancel_all(member->context.port, endpoint);
+	transport_drain(member->context.transport, endpoint);
+	cancel_all(member->context.transport, endpoint);
 }
 
 static void member_destroy(struct endpoint *endpoint)
@@ -50,7 +51,7 @@ static void member_destroy(struct endpoint *endpoint)
 	struct member *member = member_of(endpoint);
 
 	*member->taken = false;
-	member->station->context.endpoint.references--;
+	member->ep->context.endpoint.references--;
 	free(member);
 }
 
@@ -62,9 +63,9 @@ static int open_member(struct endpoint *scalable, size_t fid_class, int index, u
 						     .disable = member_disable,
 						     .destroy = member_destroy,
 						     .cancel = context_cancel };
-	struct station *station = station_of(scalable);
+	struct protocol_endpoint *ep = protocol_endpoint_of(scalable);
 	bool receives = fid_class == FI_CLASS_RX_CTX;
-	size_t receivers = station->port.receiver_count;
+	size_t receivers = ep->transport.receiver_count;
 	size_t count = receives ? receivers : max_size(scalable->info->ep_attr->tx_ctx_cnt, 1);
 	struct endpoint *endpoint;
 	struct member *member;
@@ -75,7 +76,7 @@ static int open_member(struct endpoint *scalable, size_t fid_class, int index, u
 		return refuse(scalable->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "there is no context %d: the endpoint was opened with %zu\n", index,
 			      count);
-	taken = &station->taken[(receives ? 0 : receivers) + (size_t)index];
+	taken = &ep->taken[(receives ? 0 : receivers) + (size_t)index];
 	if (*taken)
 		return refuse(scalable->provider, FI_LOG_EP_CTRL, -FI_EBUSY,
 			      "context %d is open already\n", index);
@@ -91,9 +92,9 @@ static int open_member(struct endpoint *scalable, size_t fid_class, int index, u
 	*taken = true;
 	scalable->references++;
 	member->taken = taken;
-	member->station = station;
-	member->receiver = receives ? &station->port.receivers[index] : NULL;
-	member->context.port = &station->port;
+	member->ep = ep;
+	member->receiver = receives ? &ep->transport.receivers[index] : NULL;
+	member->context.transport = &ep->transport;
 	member->context.queue = receives ? member->receiver->queue : NULL;
 	endpoint = &member->context.endpoint;
 	endpoint->handle.tx_flags = endpoint->handle.rx_flags = op_flags;
@@ -108,12 +109,12 @@ static int open_member(struct endpoint *scalable, size_t fid_class, int index, u
 int scalable_open(struct domain *domain, struct fi_info *info, struct fid_ep **result,
 		  void *context)
 {
-	static const struct endpoint_class class = { .enable = station_enable,
-						     .disable = station_disable,
-						     .destroy = station_destroy,
+	static const struct endpoint_class class = { .enable = protocol_endpoint_enable,
+						     .disable = protocol_endpoint_disable,
+						     .destroy = protocol_endpoint_destroy,
 						     .cancel = context_cancel,
 						     .open_context = open_member };
-	struct station *station;
+	struct protocol_endpoint *ep;
 	struct fid_ep *fid;
 	int error;
 
@@ -122,15 +123,14 @@ int scalable_open(struct domain *domain, struct fi_info *info, struct fid_ep **r
 		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "a scalable endpoint has at most %d contexts in each direction\n",
 			      FRAME_CONTEXTS);
-	error = station_open(domain, info, &class, &connectionless_role, FI_CLASS_SEP, &fid,
-			     context);
+	error = protocol_endpoint_open(domain, info, &class, &connectionless_role, FI_CLASS_SEP,
+				       &fid, context);
 	if (error)
 		return error;
-	station = station_of(handle_of(fid)->endpoint);
-	station->taken =
-		calloc(station->port.receiver_count + info->ep_attr->tx_ctx_cnt + 1, sizeof(bool));
-	error = station->taken ? domain_get_worker(domain, &station->context.endpoint.worker)
-			       : -FI_ENOMEM;
+	ep = protocol_endpoint_of(handle_of(fid)->endpoint);
+	ep->taken =
+		calloc(ep->transport.receiver_count + info->ep_attr->tx_ctx_cnt + 1, sizeof(bool));
+	error = ep->taken ? domain_get_worker(domain, &ep->context.endpoint.worker) : -FI_ENOMEM;
 	if (error)
 		fi_close(&fid->fid);
 	else

@@ -47,12 +47,12 @@ struct session {
  * again if we do not know its token, so we must not forget having carried them out, nor carry out
  * later what we have said we never saw.
  */
-struct graveyard {
+struct ended_sessions {
 	size_t count;
-	struct grave {
+	struct ended {
 		uint64_t hash;
 		enum goodbye answer;
-	} graves[GRAVES];
+	} entries[GRAVES];
 };
 
 static uint64_t hash_of(const struct token *token)
@@ -60,31 +60,32 @@ static uint64_t hash_of(const struct token *token)
 	return hash_bytes(token, sizeof(*token));
 }
 
-static void bury(struct port *port, const struct token *token, enum goodbye answer)
+static void bury(struct transport *transport, const struct token *token, enum goodbye answer)
 {
-	struct graveyard *yard = port->graveyard;
+	struct ended_sessions *yard = transport->ended_sessions;
 
-	if (!yard && !(yard = port->graveyard = calloc(1, sizeof(*yard))))
+	if (!yard && !(yard = transport->ended_sessions = calloc(1, sizeof(*yard))))
 		return;
-	yard->graves[yard->count++ % GRAVES] = (struct grave){ hash_of(token), answer };
+	yard->entries[yard->count++ % GRAVES] = (struct ended){ hash_of(token), answer };
 }
 
-static const struct grave *find_grave(const struct port *port, const struct token *token)
+static const struct ended *find_ended(const struct transport *transport, const struct token *token)
 {
-	const struct graveyard *yard = port->graveyard;
+	const struct ended_sessions *yard = transport->ended_sessions;
 	uint64_t hash = hash_of(token);
 
 	for (size_t i = 0; yard && i < min_size(yard->count, GRAVES); i++) {
-		if (yard->graves[i].hash == hash)
-			return &yard->graves[i];
+		if (yard->entries[i].hash == hash)
+			return &yard->entries[i];
 	}
 	return NULL;
 }
 
-/* A port that talks to itself has both ends of the session. */
-static struct session *find(const struct port *port, const struct token *token, bool opener)
+/* A transport that talks to itself has both ends of the session. */
+static struct session *find(const struct transport *transport, const struct token *token,
+			    bool opener)
 {
-	for (struct hash_node *node = hash_chain(&port->sessions, hash_of(token)); node;
+	for (struct hash_node *node = hash_chain(&transport->sessions, hash_of(token)); node;
 	     node = node->next) {
 		struct session *session = container_of(node, struct session, node);
 
@@ -95,9 +96,9 @@ static struct session *find(const struct port *port, const struct token *token, 
 	return NULL;
 }
 
-static struct port *port_of(const struct session *session)
+static struct transport *transport_of(const struct session *session)
 {
-	return session->channel->state.port;
+	return session->channel->state.transport;
 }
 
 /* Asked each time, since the program may insert the peer with FI_FIREWALL_ADDR at any moment. */
@@ -121,10 +122,10 @@ static void retry_expired(struct timer *timer)
 void session_open(struct channel *channel, const struct token *token, const void *address,
 		  size_t size)
 {
-	struct port *port = channel->state.port;
+	struct transport *transport = channel->state.transport;
 	struct session *session;
 
-	if (!channel->ops->resume || !port->av)
+	if (!channel->ops->resume || !transport->av)
 		return;
 	session = malloc(sizeof(*session) + size);
 	if (!session) {
@@ -138,7 +139,7 @@ void session_open(struct channel *channel, const struct token *token, const void
 	else
 		random_fill(&session->token, sizeof(session->token));
 	timer_init(&session->retry.timer, retry_expired);
-	hash_insert(&port->sessions, &session->node, hash_of(&session->token));
+	hash_insert(&transport->sessions, &session->node, hash_of(&session->token));
 	channel->state.session = session;
 }
 
@@ -154,20 +155,20 @@ void session_describe(const struct channel *channel, struct wire_hello *hello)
 
 bool session_is_known(const struct channel *channel, const struct token *token)
 {
-	const struct port *port = channel->state.port;
+	const struct transport *transport = channel->state.transport;
 
-	return channel->ops->resume && port->av &&
-	       (find(port, token, false) || find_grave(port, token));
+	return channel->ops->resume && transport->av &&
+	       (find(transport, token, false) || find_ended(transport, token));
 }
 
 bool session_has_arrived(struct channel *channel)
 {
 	struct session *session = channel->state.session;
 
-	if (!session || channel->state.answered)
+	if (!session || channel->state.hello_received)
 		return true;
 	if (!session->has_arrived)
-		session->has_arrived = channel->state.greeted && channel->ops->drained(channel);
+		session->has_arrived = channel->state.hello_sent && channel->ops->drained(channel);
 	return session->has_arrived;
 }
 
@@ -188,30 +189,31 @@ static void drop_attempt(struct session *session)
 /* After the link has waited out the peer timeout, one attempt is all that is left. */
 static void begin_attempts(struct session *session, enum attachment attachment, bool timed_out)
 {
-	struct port *port = port_of(session);
-	uint64_t timeout = port->settings->peer_timeout;
+	struct transport *transport = transport_of(session);
+	uint64_t timeout = transport->settings->peer_timeout;
 	/* The last attempt takes a while too. */
 	uint64_t time = timed_out ? 0 : timeout - timeout / 8;
 	/* A host that is up while an established connection is silent has a firewall in the way. */
-	bool filtered = timed_out && session->channel->state.answered;
+	bool filtered = timed_out && session->channel->state.hello_received;
 
 	drop_attempt(session);
 	session->attachment = attachment;
-	retry_begin(&session->retry, port,
-		    (struct patience){
+	retry_begin(&session->retry, transport,
+		    (struct retry_timeouts){
 			    .silence = time, .no_answer = filtered ? 0 : NEVER, .error = time });
 	if (can_connect(session))
 		channel_schedule(session->channel);
 	else
-		timer_start(port->worker, &session->retry.timer, timed_out ? timeout / 16 : time);
+		timer_start(transport->worker, &session->retry.timer,
+			    timed_out ? timeout / 16 : time);
 }
 
 static void rest(struct session *session)
 {
 	drop_attempt(session);
 	session->attachment = PARKED;
-	session->probed_at = port_of(session)->worker->clock();
-	parking_watch(port_of(session));
+	session->probed_at = transport_of(session)->worker->clock();
+	parking_watch(transport_of(session));
 }
 
 static void attempt_failed(struct session *session, int error)
@@ -220,7 +222,7 @@ static void attempt_failed(struct session *session, int error)
 
 	if (session->attachment == PROBING && error == LINK_NO_ANSWER)
 		rest(session);
-	else if (!retry_after(&session->retry, port_of(session), error))
+	else if (!retry_after(&session->retry, transport_of(session), error))
 		/* Nobody is at the address now, or somebody else is. */
 		link_channel_down(session->channel, answered ? -FI_ECONNRESET : -FI_ETIMEDOUT);
 }
@@ -233,7 +235,7 @@ static void send_resume(struct session *session, struct channel *fresh)
 		.position = htole64(channel->ops->position(channel)),
 		.generation = htole32(session->generation),
 		.flags = htole32((channel->state.outbound ? RESUME_FROM_OPENER : 0) |
-				 (channel->state.answered ? 0 : RESUME_UNANSWERED)),
+				 (channel->state.hello_received ? 0 : RESUME_UNANSWERED)),
 	};
 
 	proof_begin(fresh);
@@ -245,7 +247,7 @@ static void make_attempt(struct session *session)
 	struct channel *fresh;
 	int error;
 
-	retry_note_attempt(&session->retry, port_of(session));
+	retry_note_attempt(&session->retry, transport_of(session));
 	error = channel_open(session->channel->link, session->address, &fresh);
 	if (error) {
 		attempt_failed(session, error);
@@ -281,16 +283,16 @@ void session_close(struct channel *channel)
 	state->session = state->resumes = NULL;
 	if (resumed) {
 		resumed->attempt = NULL;
-		if (!state->port->closing)
+		if (!state->transport->closing)
 			attempt_failed(resumed, state->error);
 	}
 	if (!session)
 		return;
-	if (!state->outbound && !state->parting && !state->port->closing &&
-	    !(state->greeted && channel_has_delivered(channel)))
-		bury(state->port, &session->token, GOODBYE_ENDED);
+	if (!state->outbound && !state->closing && !state->transport->closing &&
+	    !(state->hello_sent && channel_has_delivered(channel)))
+		bury(state->transport, &session->token, GOODBYE_ENDED);
 	drop_attempt(session);
-	hash_remove(&state->port->sessions, &session->node);
+	hash_remove(&state->transport->sessions, &session->node);
 	free(session);
 }
 
@@ -309,15 +311,16 @@ void link_channel_interrupted(struct channel *channel, int error)
 	if (state->phase == PHASE_DOWN)
 		return;
 	/* An orderly end is the only sign of a death that a side gets if it cannot call back. */
-	if (!session || (state->parting && (!state->retiring || goodbye_has_arrived(channel))) ||
-	    (state->outbound && !state->greeted) ||
+	if (!session || (state->closing && (!state->retiring || goodbye_has_arrived(channel))) ||
+	    (state->outbound && !state->hello_sent) ||
 	    (error == -FI_ESHUTDOWN && !can_connect(session))) {
 		link_channel_down(channel, orderly ? -FI_ECONNRESET : error);
 		return;
 	}
 	session->was_parked = !error && channel->ops->drained(channel);
 	session->probe_pause = 0;
-	/* Without calling back, a parked peer's death would go unseen. A rail ends with its trunk.
+	/* Without calling back, a parked peer's death would go unseen. A rail ends with its main
+	 * channel.
 	 */
 	if (session->was_parked && (can_connect(session) || is_rail(channel)) && !state->blocked &&
 	    list_empty(&state->transfers))
@@ -374,7 +377,8 @@ bool session_watch_parked(struct channel *channel, uint64_t now)
 	if (!is_parked(session))
 		return false;
 	if (list_empty(&channel->state.ops) && !is_awaited(channel->state.peer))
-		pause = max_size(session->probe_pause, port_of(session)->settings->peer_timeout);
+		pause = max_size(session->probe_pause,
+				 transport_of(session)->settings->peer_timeout);
 	if (!can_connect(session) || session->attachment == PROBING ||
 	    now - session->probed_at < pause)
 		return true;
@@ -391,7 +395,7 @@ static void take_connection(struct session *session, struct channel *fresh,
 			    const struct wire_resume *resume)
 {
 	struct channel *channel = session->channel;
-	int error = fresh->state.greeted
+	int error = fresh->state.hello_sent
 			    ? channel->ops->resume(channel, fresh, le64toh(resume->position))
 			    : -FI_ECONNRESET;
 
@@ -413,18 +417,18 @@ static void refuse_resume(struct channel *fresh, enum goodbye reason, uint32_t g
 
 static void refuse_stranger(struct channel *fresh, const struct wire_resume *resume)
 {
-	struct port *port = fresh->state.port;
-	const struct grave *grave = find_grave(port, &resume->token);
+	struct transport *transport = fresh->state.transport;
+	const struct ended *ended = find_ended(transport, &resume->token);
 
-	refuse_resume(fresh, grave ? grave->answer : GOODBYE_UNKNOWN, 0);
-	if (!grave && (le32toh(resume->flags) & RESUME_UNANSWERED))
-		bury(port, &resume->token, GOODBYE_UNKNOWN);
+	refuse_resume(fresh, ended ? ended->answer : GOODBYE_UNKNOWN, 0);
+	if (!ended && (le32toh(resume->flags) & RESUME_UNANSWERED))
+		bury(transport, &resume->token, GOODBYE_UNKNOWN);
 }
 
 static void accept_resume(struct channel *fresh, const struct wire_resume *resume)
 {
 	bool from_opener = le32toh(resume->flags) & RESUME_FROM_OPENER;
-	struct session *session = find(fresh->state.port, &resume->token, !from_opener);
+	struct session *session = find(fresh->state.transport, &resume->token, !from_opener);
 	struct channel *channel = session ? session->channel : NULL;
 
 	if (!channel || channel->ops != fresh->ops) {
@@ -432,7 +436,7 @@ static void accept_resume(struct channel *fresh, const struct wire_resume *resum
 	} else if (channel->state.phase == PHASE_DOWN) {
 		refuse_resume(fresh, GOODBYE_ENDED, 0);
 	} else if (le32toh(resume->generation) < session->generation ||
-		   (!from_opener && session->attempt && session->attempt->state.greeted)) {
+		   (!from_opener && session->attempt && session->attempt->state.hello_sent)) {
 		/* It is late, or it has crossed ours, and then the opener's attempt wins. */
 		refuse_resume(fresh, GOODBYE_TRY_AGAIN, session->generation);
 	} else if (session->attachment == ATTACHED) {
@@ -470,7 +474,7 @@ static bool may_renew(const struct session *session)
 
 	if (state->peer->channel != session->channel)
 		return false;
-	if (!state->answered)
+	if (!state->hello_received)
 		return true;
 	list_for_each(&state->ops, struct op, op, channel_entry) {
 		if (op->stage != STAGE_FIRST)
@@ -489,14 +493,14 @@ void session_on_refusal(struct channel *channel, struct frame *frame)
 	    frame_take(frame, &generation, sizeof(generation))) {
 		session->generation = le32toh(generation);
 		begin_attempts(session, INTERRUPTED, false);
-		timer_start(port_of(session)->worker, &session->retry.timer, MILLISECOND);
+		timer_start(transport_of(session)->worker, &session->retry.timer, MILLISECOND);
 		return;
 	}
 	drop_attempt(session);
 	if (old->state.phase == PHASE_DOWN)
 		return;
 	old->state.renewed = frame->data == GOODBYE_UNKNOWN && may_renew(session);
-	old->state.disowned = true;
+	old->state.resume_refused = true;
 	if (old->state.renewed)
 		channel_drop(old, -FI_ECONNRESET);
 	else

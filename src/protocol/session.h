@@ -11,7 +11,7 @@
 #ifndef WEFT_PROTOCOL_SESSION_H
 #define WEFT_PROTOCOL_SESSION_H
 
-#include "protocol/port.h"
+#include "protocol/transport.h"
 
 /*
  * Before our handshake. `token` is the peer's, or NULL if we are the opener. `address` is where to

@@ -1,6 +1,7 @@
 /*
  * Shared receive contexts. The endpoints that share one share its worker and its queue. Each of
- * them has its own peers, so a directed receive names a twin that stands for all of that address.
+ * them has its own peers, so a directed receive names a shared-receive peer that stands for all of
+ * that address.
  */
 #include <stdlib.h>
 
@@ -19,12 +20,14 @@ int context_shared_source(struct context *context, fi_addr_t address, struct pee
 	uint8_t name[ADDRESS_MAX];
 	size_t size = 0;
 
-	/* A route keeps the twin, and so the news of its death, and gives a port to try it from. */
-	if (!list_empty(&shared->stations)) {
-		struct port *port =
-			&list_first(&shared->stations, struct station, shared_entry)->port;
+	/* A route keeps the shared-receive peer, and so the news of its death, and gives a
+	 * transport to try it from. */
+	if (!list_empty(&shared->endpoints)) {
+		struct transport *transport =
+			&list_first(&shared->endpoints, struct protocol_endpoint, shared_entry)
+				 ->transport;
 		size_t ignored;
-		int error = port_route(port, address, peer, &ignored);
+		int error = transport_route(transport, address, peer, &ignored);
 
 		if (!error)
 			peer_hold(*peer);
@@ -36,7 +39,7 @@ int context_shared_source(struct context *context, fi_addr_t address, struct pee
 		return refuse(
 			context->endpoint.provider, FI_LOG_EP_DATA, -FI_EINVAL,
 			"the source is not in the AV of an enabled endpoint of this context\n");
-	*peer = directory_get(&shared->twins, name, size);
+	*peer = directory_get(&shared->shared_peers, name, size);
 	return *peer ? 0 : -FI_ENOMEM;
 }
 
@@ -56,7 +59,7 @@ static void shared_destroy(struct endpoint *endpoint)
 
 	queue_drop_receives(&shared->queue);
 	queue_destroy(&shared->queue);
-	hash_destroy(&shared->twins.table);
+	hash_destroy(&shared->shared_peers.table);
 	free(shared);
 }
 
@@ -92,8 +95,8 @@ int shared_receiver_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr,
 		return error;
 	}
 	queue_init(&shared->queue);
-	directory_init(&shared->twins);
-	list_init(&shared->stations);
+	directory_init(&shared->shared_peers);
+	list_init(&shared->endpoints);
 	shared->context.queue = &shared->queue;
 	endpoint = &shared->context.endpoint;
 	error = domain_get_worker(domain, &endpoint->worker);

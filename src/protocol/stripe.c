@@ -8,7 +8,7 @@
 /* Unacknowledged on one channel: 2 MiB, which is 160 microseconds at 100 Gbit/s. */
 #define PIECE_WINDOW 8
 
-static void deal(struct bundle *bundle);
+static void deal(struct rail_set *rail_set);
 
 static void piece_done(struct op *piece)
 {
@@ -19,12 +19,12 @@ static void piece_done(struct op *piece)
 	if (piece->error)
 		op_note_error(whole, piece->error, NULL, 0);
 	op_release(whole);
-	if (!state->bundle)
+	if (!state->rail_set)
 		return;
-	if (state->bundle->trunk->state.phase == PHASE_DOWN)
-		channel_schedule(state->bundle->trunk);
+	if (state->rail_set->main_channel->state.phase == PHASE_DOWN)
+		channel_schedule(state->rail_set->main_channel);
 	else
-		deal(state->bundle);
+		deal(state->rail_set);
 }
 
 /* Its caller moves the whole on. NULL if the channel has failed. */
@@ -49,11 +49,11 @@ static struct op *new_piece(struct channel *channel, struct op *whole, size_t of
 }
 
 /* The channel with the fewest pieces on their way out, or NULL if all have their fill. */
-static struct channel *least_loaded(struct bundle *bundle)
+static struct channel *least_loaded(struct rail_set *rail_set)
 {
-	struct channel *best = bundle->trunk;
+	struct channel *best = rail_set->main_channel;
 
-	list_for_each(&bundle->rails, struct channel, rail, state.peer_entry) {
+	list_for_each(&rail_set->rails, struct channel, rail, state.peer_entry) {
 		if (rail->state.outbound && rail->state.phase == PHASE_OPEN &&
 		    rail->state.pieces < best->state.pieces)
 			best = rail;
@@ -61,17 +61,17 @@ static struct channel *least_loaded(struct bundle *bundle)
 	return best->state.pieces < PIECE_WINDOW ? best : NULL;
 }
 
-static void deal(struct bundle *bundle)
+static void deal(struct rail_set *rail_set)
 {
 	struct channel *channel;
 
-	while (!list_empty(&bundle->transfers) && (channel = least_loaded(bundle))) {
-		struct op *whole = list_first(&bundle->transfers, struct op, entry);
+	while (!list_empty(&rail_set->transfers) && (channel = least_loaded(rail_set))) {
+		struct op *whole = list_first(&rail_set->transfers, struct op, entry);
 		struct op *piece = new_piece(channel, whole, whole->moved,
 					     min_size(whole->length - whole->moved, PIECE_SIZE));
 
 		if (!piece) {
-			link_channel_down(bundle->trunk, -FI_ENOMEM);
+			link_channel_down(rail_set->main_channel, -FI_ENOMEM);
 			return;
 		}
 		piece->stage = STAGE_BODY;
@@ -90,26 +90,27 @@ static void deal(struct bundle *bundle)
 
 bool stripe_send(struct op *op)
 {
-	struct bundle *bundle = op->channel->state.bundle;
+	struct rail_set *rail_set = op->channel->state.rail_set;
 
-	if (!bundle || bundle->trunk != op->channel || op->length < STRIPE_SIZE)
+	if (!rail_set || rail_set->main_channel != op->channel || op->length < STRIPE_SIZE)
 		return false;
-	rail_dial(bundle);
-	if (list_empty(&bundle->rails))
+	rail_dial(rail_set);
+	if (list_empty(&rail_set->rails))
 		return false;
 	op->striped = true;
-	list_append(&bundle->transfers, &op->entry);
-	deal(bundle);
+	list_append(&rail_set->transfers, &op->entry);
+	deal(rail_set);
 	return true;
 }
 
 struct op *stripe_receive(struct channel *channel, const struct frame *frame)
 {
-	struct bundle *bundle = channel->state.bundle;
-	struct op *whole = bundle ? op_find(bundle->trunk, frame->tag, EXPECT_DATA) : NULL;
+	struct rail_set *rail_set = channel->state.rail_set;
+	struct op *whole =
+		rail_set ? op_find(rail_set->main_channel, frame->tag, EXPECT_DATA) : NULL;
 	struct op *piece;
 
-	if (!whole || whole == bundle->trunk->state.sink_op ||
+	if (!whole || whole == rail_set->main_channel->state.sink_op ||
 	    frame->length > whole->length - whole->moved ||
 	    frame->data > whole->length - frame->length) {
 		channel_violation(channel, "data that nothing asked for");

@@ -1,7 +1,7 @@
 /*
- * Spreading one payload over a trunk and its rails. It goes as pieces, each an operation of the
- * channel that carries it and a hold on the whole. A channel gets its next piece when an earlier
- * one is acknowledged, so each takes a share in proportion to its speed.
+ * Spreading one payload over a main channel and its rails. It goes as pieces, each an operation of
+ * the channel that carries it and a hold on the whole. A channel gets its next piece when an
+ * earlier one is acknowledged, so each takes a share in proportion to its speed.
  */
 #ifndef WEFT_PROTOCOL_STRIPE_H
 #define WEFT_PROTOCOL_STRIPE_H

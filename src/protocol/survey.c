@@ -1,4 +1,4 @@
-/* Walking a port. Pointers belong to the process that is read, and only PEEK follows them. */
+/* Walking a transport. Pointers belong to the process that is read, and only PEEK follows them. */
 #include "protocol/survey.h"
 
 #include <stdlib.h>
@@ -33,12 +33,12 @@ const struct survey_label survey_labels[SURVEY_COUNTERS] = {
 /* clang-format off */
 static const uint32_t layout[] = {
 	1, AT(roster, self), AT(roster, seats), AT(roster, count),
-	AT(port, seat.entry), AT(port, seat.roster), AT(port, routes), AT(port, route_count),
-	AT(port, receivers), AT(port, receiver_count), AT(port, worker), AT(port, ops.requests),
-	AT(port, held_bytes), AT(port, role), AT(port, owner), AT(port, av), AT(port, channels),
-	AT(port, directory.peers), AT(port, directory.table.count), AT(port, link),
-	AT(port, provider), AT(port, incarnation), AT(port, traffic), AT(port, errors),
-	AT(port, last_error), AT(port_role, type), AT(receiver, queue), AT(traffic, bytes_received),
+	AT(transport, seat.entry), AT(transport, seat.roster), AT(transport, routes), AT(transport, route_count),
+	AT(transport, receivers), AT(transport, receiver_count), AT(transport, worker), AT(transport, ops.requests),
+	AT(transport, held_bytes), AT(transport, role), AT(transport, owner), AT(transport, av), AT(transport, channels),
+	AT(transport, directory.peers), AT(transport, directory.table.count), AT(transport, link),
+	AT(transport, provider), AT(transport, incarnation), AT(transport, traffic), AT(transport, errors),
+	AT(transport, last_error), AT(transport_role, type), AT(receive_context, queue), AT(traffic, bytes_received),
 	AT(endpoint, info), AT(endpoint, tx_cq), AT(endpoint, rx_cq),
 	AT(cq, head), AT(cq, tail), AT(cq, aside_count), AT(worker, passes), AT(worker, sleepers),
 	AT(link, kind), AT(link, name), AT(link, name_size),
@@ -46,8 +46,8 @@ static const uint32_t layout[] = {
 	AT(peer, backlog), AT(peer, started), AT(peer, retry.attempts), AT(peer, entry),
 	AT(peer, name_size), AT(peer, name),
 	AT(channel, link), AT(channel, state.traffic), AT(channel, state.phase),
-	AT(channel, state.answered), AT(channel, state.blocked), AT(channel, state.throttled),
-	AT(channel, state.ops), AT(channel, state.port_entry), AT(channel, state.peer_entry),
+	AT(channel, state.hello_received), AT(channel, state.blocked), AT(channel, state.throttled),
+	AT(channel, state.ops), AT(channel, state.transport_entry), AT(channel, state.peer_entry),
 	AT(op, entry), AT(op, channel_entry), AT(op, peer), AT(op, channel), AT(op, stage),
 	AT(op, expects), AT(op, wants_ack), AT(op, endpoint), AT(op, context), AT(op, flags),
 	AT(op, size), AT(op, tag), AT(op, envelope), AT(op, receive),
@@ -171,10 +171,11 @@ static int compare_routes(const void *one, const void *other)
 }
 
 /* A peer does not know its fi_addr_t unless a completion has needed that. */
-static void collect_routes(struct walk *walk, const struct port *port)
+static void collect_routes(struct walk *walk, const struct transport *transport)
 {
-	size_t count = PEEK(port, av) ? min_size(PEEK(port, route_count), ROUTE_LIMIT) : 0;
-	struct peer *const *routes = PEEK(port, routes);
+	size_t count =
+		PEEK(transport, av) ? min_size(PEEK(transport, route_count), ROUTE_LIMIT) : 0;
+	struct peer *const *routes = PEEK(transport, routes);
 
 	for (size_t first = 0; first < count; first += ROUTE_BATCH) {
 		size_t length = min_size(count - first, ROUTE_BATCH);
@@ -259,9 +260,9 @@ static void add_envelope(struct walk *walk, enum survey_role role, struct envelo
 
 static void add_message(struct walk *walk, const struct message *message)
 {
-	const char *state = PEEK_FLAG(message, claimed)		      ? "claimed"
-			    : PEEK(message, state) == MESSAGE_OFFERED ? "data is at the sender"
-								      : "waits for a receive";
+	const char *state = PEEK_FLAG(message, claimed)			 ? "claimed"
+			    : PEEK(message, state) == MESSAGE_RENDEZVOUS ? "data is at the sender"
+									 : "waits for a receive";
 
 	add_envelope(walk, SURVEY_MESSAGE, PEEK(message, envelope), NULL, state);
 }
@@ -272,7 +273,7 @@ static const char *transmit_state(struct walk *walk, const struct op *op)
 
 	if (stage != STAGE_SENT)
 		return stage == STAGE_WAITING ? "queued" : "being sent";
-	if ((expects & EXPECT_CLEAR) && (PEEK(op, flags) & FI_SEND))
+	if ((expects & EXPECT_CTS) && (PEEK(op, flags) & FI_SEND))
 		return "waits for the peer's receive";
 	return expects || PEEK_FLAG(op, wants_ack) ? "waits for the peer's reply" : "being sent";
 }
@@ -340,7 +341,7 @@ static void add_peer(struct walk *walk, const struct peer *peer)
 		peek_text(walk, found->path, PEEK(link, kind), sizeof(found->path));
 	walk_list(FIELD(peer, channels), CHANNELS_PER_PEER, struct channel, channel,
 		  state.peer_entry) {
-		answered |= PEEK_FLAG(channel, state.answered);
+		answered |= PEEK_FLAG(channel, state.hello_received);
 		add_traffic(found->traffic, PEEK(channel, state.traffic));
 		walk_list(FIELD(channel, state.ops), SURVEY_OLDEST, struct op, op, channel_entry)
 			add_op(walk, op);
@@ -353,11 +354,12 @@ static void add_peer(struct walk *walk, const struct peer *peer)
 	}
 }
 
-static const struct queue *queue_at(struct walk *walk, const struct port *port, size_t index)
+static const struct queue *queue_at(struct walk *walk, const struct transport *transport,
+				    size_t index)
 {
-	const struct receiver *receivers = PEEK(port, receivers);
+	const struct receive_context *receivers = PEEK(transport, receivers);
 
-	if (!receivers || index >= min_size(PEEK(port, receiver_count), FRAME_CONTEXTS))
+	if (!receivers || index >= min_size(PEEK(transport, receiver_count), FRAME_CONTEXTS))
 		return NULL;
 	receivers = displace(receivers, index * sizeof(*receivers));
 	return PEEK(receivers, queue);
@@ -397,10 +399,10 @@ static uint64_t count_completions(struct walk *walk, const struct cq *cq)
 	       peek_atomic(walk, FIELD(cq, aside_count));
 }
 
-static bool count(struct walk *walk, const struct port *port, uint64_t *counters)
+static bool count(struct walk *walk, const struct transport *transport, uint64_t *counters)
 {
-	const struct endpoint *owner = PEEK(port, owner);
-	const struct worker *worker = PEEK(port, worker);
+	const struct endpoint *owner = PEEK(transport, owner);
+	const struct worker *worker = PEEK(transport, worker);
 	const struct cq *tx_cq, *rx_cq;
 	const struct queue *queue;
 
@@ -409,49 +411,51 @@ static bool count(struct walk *walk, const struct port *port, uint64_t *counters
 		return false;
 	tx_cq = PEEK(owner, tx_cq);
 	rx_cq = PEEK(owner, rx_cq);
-	add_traffic(counters, PEEK(port, traffic));
-	walk_list(FIELD(port, channels), CHANNEL_LIMIT, struct channel, channel, state.port_entry) {
+	add_traffic(counters, PEEK(transport, traffic));
+	walk_list(FIELD(transport, channels), CHANNEL_LIMIT, struct channel, channel,
+		  state.transport_entry) {
 		add_traffic(counters, PEEK(channel, state.traffic));
 		counters[SURVEY_CONNECTIONS] += PEEK(channel, state.phase) == PHASE_OPEN;
 	}
-	for (size_t i = 0; (queue = queue_at(walk, port, i)); i++) {
+	for (size_t i = 0; (queue = queue_at(walk, transport, i)); i++) {
 		counters[SURVEY_UNEXPECTED] += PEEK(queue, claims.count);
 		for (int kind = 0; kind < QUEUE_KINDS; kind++) {
 			counters[SURVEY_POSTED] += PEEK(queue, matchers[kind].posted_count);
 			counters[SURVEY_UNEXPECTED] += PEEK(queue, matchers[kind].waiting_count);
 		}
 	}
-	counters[SURVEY_ERRORS] = PEEK(port, errors);
+	counters[SURVEY_ERRORS] = PEEK(transport, errors);
 	counters[SURVEY_POLLS] = PEEK(worker, passes);
-	counters[SURVEY_TRANSMITS] = PEEK(port, ops.requests);
-	counters[SURVEY_UNEXPECTED_BYTES] = PEEK(port, held_bytes);
-	counters[SURVEY_PEERS] = PEEK(port, directory.table.count);
+	counters[SURVEY_TRANSMITS] = PEEK(transport, ops.requests);
+	counters[SURVEY_UNEXPECTED_BYTES] = PEEK(transport, held_bytes);
+	counters[SURVEY_PEERS] = PEEK(transport, directory.table.count);
 	counters[SURVEY_COMPLETIONS] = count_completions(walk, tx_cq) +
 				       (rx_cq == tx_cq ? 0 : count_completions(walk, rx_cq));
 	return true;
 }
 
-void survey_count(const struct port *port, uint64_t counters[SURVEY_COUNTERS])
+void survey_count(const struct transport *transport, uint64_t counters[SURVEY_COUNTERS])
 {
-	count(&(struct walk){ 0 }, port, counters);
+	count(&(struct walk){ 0 }, transport, counters);
 }
 
-static bool identify(struct walk *walk, const struct port *port, struct survey_endpoint *found)
+static bool identify(struct walk *walk, const struct transport *transport,
+		     struct survey_endpoint *found)
 {
-	const struct endpoint *owner = PEEK(port, owner);
-	const struct worker *worker = PEEK(port, worker);
-	const struct link *link = PEEK(port, link);
-	const struct port_role *role = PEEK(port, role);
-	const struct fi_provider *provider = PEEK(port, provider);
+	const struct endpoint *owner = PEEK(transport, owner);
+	const struct worker *worker = PEEK(transport, worker);
+	const struct link *link = PEEK(transport, link);
+	const struct transport_role *role = PEEK(transport, role);
+	const struct fi_provider *provider = PEEK(transport, provider);
 	const struct fi_info *info = owner ? PEEK(owner, info) : NULL;
 	const struct fi_domain_attr *domain = info ? PEEK(info, domain_attr) : NULL;
 
 	if (!worker || !link || !role || !provider || !info)
 		return false;
-	found->identity = PEEK(port, incarnation);
+	found->identity = PEEK(transport, incarnation);
 	found->type = PEEK(role, type);
 	found->address_format = PEEK(info, addr_format);
-	found->last_error = (uint32_t)PEEK(port, last_error);
+	found->last_error = (uint32_t)PEEK(transport, last_error);
 	found->sleepers = PEEK(worker, sleepers);
 	found->address.index = FI_ADDR_NOTAVAIL;
 	found->address.size = min_size(PEEK(link, name_size), ADDRESS_MAX);
@@ -462,24 +466,26 @@ static bool identify(struct walk *walk, const struct port *port, struct survey_e
 	return !walk->partial;
 }
 
-bool survey_take(struct survey_reader *reader, const struct port *port, struct survey *survey)
+bool survey_take(struct survey_reader *reader, const struct transport *transport,
+		 struct survey *survey)
 {
 	struct walk *walk = &(struct walk){ .reader = reader, .survey = survey };
 	const struct queue *queue;
 
 	*survey = (struct survey){ .endpoint.version = SURVEY_VERSION };
-	if (!identify(walk, port, &survey->endpoint) ||
-	    !count(walk, port, survey->endpoint.counters))
+	if (!identify(walk, transport, &survey->endpoint) ||
+	    !count(walk, transport, survey->endpoint.counters))
 		return false;
-	collect_routes(walk, port);
-	for (size_t i = 0; (queue = queue_at(walk, port, i)); i++)
+	collect_routes(walk, transport);
+	for (size_t i = 0; (queue = queue_at(walk, transport, i)); i++)
 		add_queue(walk, queue);
-	walk_list(FIELD(port, directory.peers), SURVEY_PEER_LIMIT, struct peer, peer, entry)
+	walk_list(FIELD(transport, directory.peers), SURVEY_PEER_LIMIT, struct peer, peer, entry)
 		add_peer(walk, peer);
 	free(walk->routes);
 	survey->partial = walk->partial;
 	/* If it has closed meanwhile, what was read may have been anything. */
-	return PEEK(port, seat.roster) && PEEK(port, incarnation) == survey->endpoint.identity;
+	return PEEK(transport, seat.roster) &&
+	       PEEK(transport, incarnation) == survey->endpoint.identity;
 }
 
 void survey_free(struct survey *survey)
@@ -488,17 +494,18 @@ void survey_free(struct survey *survey)
 	free(survey->operations);
 }
 
-ssize_t survey_ports(struct survey_reader *reader, const struct roster *roster,
-		     const struct port **ports, size_t room)
+ssize_t survey_transports(struct survey_reader *reader, const struct roster *roster,
+			  const struct transport **transports, size_t room)
 {
 	struct walk *walk = &(struct walk){ .reader = reader };
 	size_t found = 0;
 
 	if (!roster || PEEK(roster, self) != roster)
 		return -1;
-	walk_list(FIELD(roster, seats), SURVEY_ENDPOINT_LIMIT, struct port, port, seat.entry) {
+	walk_list(FIELD(roster, seats), SURVEY_ENDPOINT_LIMIT, struct transport, transport,
+		  seat.entry) {
 		if (found < room)
-			ports[found] = port;
+			transports[found] = transport;
 		found++;
 	}
 	return (ssize_t)found;

@@ -1,16 +1,17 @@
 /*
- * A survey describes a port at one moment: its counters, its peers and its oldest operations.
+ * A survey describes a transport at one moment: its counters, its peers and its oldest operations.
  *
- * Nothing is kept up to date for it. It is made on demand, by walking the port's own structures
- * through a reader: inside the worker with plain copies, or by fi_top from another process while
- * they change. So the walk trusts nothing that it reads, and every list in it has a bound.
+ * Nothing is kept up to date for it. It is made on demand, by walking the transport's own
+ * structures through a reader: inside the worker with plain copies, or by fi_top from another
+ * process while they change. So the walk trusts nothing that it reads, and every list in it has a
+ * bound.
  *
  * The records pass between builds on one host. Any change to them needs a new SURVEY_VERSION.
  */
 #ifndef WEFT_PROTOCOL_SURVEY_H
 #define WEFT_PROTOCOL_SURVEY_H
 
-#include "object/transport.h"
+#include "object/transport_class.h"
 
 #define SURVEY_VERSION 1
 #define SURVEY_OLDEST 32 /* operations from each queue, and from each peer */
@@ -111,21 +112,23 @@ struct survey_reader {
 	bool (*read)(struct survey_reader *reader, void *to, const void *from, size_t size);
 };
 
-struct port;
+struct transport;
 struct roster;
 
 /* Another process can be walked only if its engine gives the same number. */
 uint64_t survey_layout(void);
 
-/* Returns false if the port cannot be read at all. Free the survey in either case. */
-bool survey_take(struct survey_reader *reader, const struct port *port, struct survey *survey);
+/* Returns false if the transport cannot be read at all. Free the survey in either case. */
+bool survey_take(struct survey_reader *reader, const struct transport *transport,
+		 struct survey *survey);
 void survey_free(struct survey *survey);
 
-/* The counters alone, of a port in this process. */
-void survey_count(const struct port *port, uint64_t counters[SURVEY_COUNTERS]);
+/* The counters alone, of a transport in this process. */
+void survey_count(const struct transport *transport, uint64_t counters[SURVEY_COUNTERS]);
 
-/* Lists up to `room` of a roster's ports. Returns how many it has, or -1 if it cannot be read. */
-ssize_t survey_ports(struct survey_reader *reader, const struct roster *roster,
-		     const struct port **ports, size_t room);
+/* Lists up to `room` of a roster's transports. Returns how many it has, or -1 if it cannot be read.
+ */
+ssize_t survey_transports(struct survey_reader *reader, const struct roster *roster,
+			  const struct transport **transports, size_t room);
 
 #endif

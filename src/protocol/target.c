@@ -21,7 +21,7 @@
 #define WRONG_KEY_PERIOD (60 * SECOND)
 
 struct access {
-	struct receiver *receiver;
+	struct receive_context *receiver;
 	uint64_t flags; /* of its completion */
 	uint64_t data;
 	size_t length;
@@ -38,10 +38,11 @@ static void unpin(struct access *access)
 		mr_unpin(access->regions[--access->region_count]);
 }
 
-static void add_range(struct port *port, struct access *access, const struct fi_rma_iov *range,
-		      uint64_t rights)
+static void add_range(struct transport *transport, struct access *access,
+		      const struct fi_rma_iov *range, uint64_t rights)
 {
-	struct mr *mr = mr_pin(port->owner->domain, port->owner, range, rights, &access->refusal);
+	struct mr *mr =
+		mr_pin(transport->owner->domain, transport->owner, range, rights, &access->refusal);
 
 	if (mr) {
 		access->regions[access->region_count++] = mr;
@@ -49,7 +50,7 @@ static void add_range(struct port *port, struct access *access, const struct fi_
 					   range->addr - mr->base, range->len);
 		return;
 	}
-	log_warn(port->provider, FI_LOG_MR,
+	log_warn(transport->provider, FI_LOG_MR,
 		 "refused a peer's access to %zu bytes at %#" PRIx64 " with key %#" PRIx64 ": %s\n",
 		 range->len, range->addr, range->key, access->refusal);
 	unpin(access);
@@ -60,7 +61,7 @@ static void add_range(struct port *port, struct access *access, const struct fi_
 static bool guesses_keys(struct channel *channel, uint64_t key)
 {
 	struct wrong_keys *wrong = &channel->state.wrong_keys;
-	uint64_t now = channel->state.port->worker->clock();
+	uint64_t now = channel->state.transport->worker->clock();
 
 	if (now >= wrong->count_until) {
 		wrong->count = 0;
@@ -75,12 +76,12 @@ static bool guesses_keys(struct channel *channel, uint64_t key)
 static bool open_access(struct channel *channel, struct frame *frame, uint64_t flags,
 			uint64_t rights, struct access *access)
 {
-	struct port *port = channel->state.port;
+	struct transport *transport = channel->state.transport;
 	size_t count = frame->tag & ACCESS_RANGES_MASK;
 	struct wire_range wire[IOV_LIMIT];
 	bool valid = count <= IOV_LIMIT && frame_take(frame, wire, count * sizeof(wire[0]));
 
-	access->receiver = &port->receivers[frame_context(frame->control)];
+	access->receiver = &transport->receivers[frame_context(frame->control)];
 	access->flags = flags | (frame->control & FRAME_CQ_DATA ? FI_REMOTE_CQ_DATA : 0);
 	access->data = frame->data;
 	access->refusal = NULL;
@@ -96,7 +97,7 @@ static bool open_access(struct channel *channel, struct frame *frame, uint64_t f
 		struct fi_rma_iov range = { le64toh(wire[i].address), le64toh(wire[i].length),
 					    le64toh(wire[i].key) };
 
-		add_range(port, access, &range, rights);
+		add_range(transport, access, &range, rights);
 		if (access->refusal == mr_unknown_key && guesses_keys(channel, range.key)) {
 			channel_violation(channel, "too many wrong memory keys");
 			return false;
@@ -124,12 +125,12 @@ static void count_in_regions(const struct access *access, struct worker *worker)
 /* `wrote` covers fetching atomics too, which the endpoint's counters take for reads. */
 static void close_access(struct channel *channel, struct access *access, bool done, bool wrote)
 {
-	struct port *port = channel->state.port;
+	struct transport *transport = channel->state.transport;
 	struct endpoint *endpoint = access->receiver->endpoint;
 	bool has_data = access->flags & FI_REMOTE_CQ_DATA;
 
 	if (done && !access->refusal && wrote)
-		count_in_regions(access, port->worker);
+		count_in_regions(access, transport->worker);
 	unpin(access);
 	if (!done || access->refusal || !endpoint)
 		return;
@@ -138,7 +139,7 @@ static void close_access(struct channel *channel, struct access *access, bool do
 		has_data ? FI_COMPLETION : 0,
 		(struct completion){ { NULL, access->flags, access->length, NULL, access->data, 0 },
 				     has_data && (endpoint->caps & FI_SOURCE)
-					     ? port_source(port, channel->state.peer)
+					     ? transport_source(transport, channel->state.peer)
 					     : FI_ADDR_NOTAVAIL });
 }
 
@@ -154,7 +155,7 @@ static void long_access_done(struct op *op)
 
 	close_access(op->channel, access, !op->error, access->flags & FI_REMOTE_WRITE);
 	if (access->refusal)
-		op->channel->state.verdict = access->refusal;
+		op->channel->state.frame_refusal = access->refusal;
 }
 
 /* An operation that keeps the access open. NULL if the channel has failed. */
@@ -178,18 +179,19 @@ static struct op *prolong(struct channel *channel, struct access *access)
 	return op;
 }
 
-static void take_offered_write(struct channel *channel, struct frame *frame, struct access *access)
+static void take_rendezvous_write(struct channel *channel, struct frame *frame,
+				  struct access *access)
 {
-	struct offer offer;
+	struct rts rts;
 	size_t length;
 	struct op *op;
 
-	if (!rendezvous_take_offer(frame, &offer, &length) || length != access->length)
+	if (!rendezvous_take_rts(frame, &rts, &length) || length != access->length)
 		drop_access(channel, access, "a malformed write");
 	else if (access->refusal)
-		rendezvous_say_done(channel, offer.id, -FI_EACCES, access->refusal);
+		rendezvous_say_done(channel, rts.id, -FI_EACCES, access->refusal);
 	else if ((op = prolong(channel, access)))
-		rendezvous_pull(op, &offer);
+		rendezvous_pull(op, &rts);
 }
 
 void target_on_write(struct channel *channel, struct frame *frame)
@@ -199,15 +201,15 @@ void target_on_write(struct channel *channel, struct frame *frame)
 	if (!open_access(channel, frame, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE, &access))
 		return;
 	if (frame->control & FRAME_BULK) {
-		take_offered_write(channel, frame, &access);
+		take_rendezvous_write(channel, frame, &access);
 	} else if (frame->length == access.length) {
 		iov_scatter(access.iov, access.count, 0, frame->payload, frame->length);
-		channel->state.verdict = access.refusal;
+		channel->state.frame_refusal = access.refusal;
 		close_access(channel, &access, true, true);
-	} else if (frame->length || channel->state.inflow) {
+	} else if (frame->length || channel->state.incoming_op) {
 		drop_access(channel, &access, "a malformed write");
 	} else {
-		channel->state.inflow = prolong(channel, &access);
+		channel->state.incoming_op = prolong(channel, &access);
 	}
 }
 
@@ -223,7 +225,7 @@ static void reply(struct channel *channel, uint64_t id, const struct access *acc
 
 void target_on_read(struct channel *channel, struct frame *frame)
 {
-	struct offer offer = { .id = frame->tag >> ACCESS_ID_SHIFT };
+	struct rts rts = { .id = frame->tag >> ACCESS_ID_SHIFT };
 	char result[READ_COPY_LIMIT];
 	struct access access;
 	size_t length;
@@ -235,14 +237,14 @@ void target_on_read(struct channel *channel, struct frame *frame)
 	if (access.refusal || access.length <= READ_COPY_LIMIT) {
 		if (access.count != 1)
 			iov_gather(result, access.iov, access.count, 0, sizeof(result));
-		reply(channel, offer.id, &access,
+		reply(channel, rts.id, &access,
 		      access.count == 1 ? access.iov[0].iov_base : result);
 		close_access(channel, &access, true, false);
 	} else if ((frame->control & FRAME_BULK) &&
-		   (!rendezvous_take_offer(frame, &offer, &length) || length != access.length)) {
+		   (!rendezvous_take_rts(frame, &rts, &length) || length != access.length)) {
 		drop_access(channel, &access, "a malformed read");
 	} else if ((op = prolong(channel, &access))) {
-		rendezvous_push(op, &offer);
+		rendezvous_push(op, &rts);
 	}
 }
 
@@ -283,6 +285,6 @@ void target_on_atomic(struct channel *channel, struct frame *frame)
 	if (fetches)
 		reply(channel, frame->tag >> ACCESS_ID_SHIFT, &access, result);
 	else
-		channel->state.verdict = access.refusal;
+		channel->state.frame_refusal = access.refusal;
 	close_access(channel, &access, true, writes);
 }

@@ -47,7 +47,7 @@ static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t dat
 		     const struct iovec *iov, size_t count, size_t length)
 {
 	struct channel *channel = op->channel;
-	struct pool *transfers = &op->port->ops.transfers;
+	struct pool *transfers = &op->transport->ops.transfers;
 	struct transfer *transfer;
 	int result;
 
@@ -92,7 +92,7 @@ void link_transfer_done(struct channel *channel, struct transfer *transfer)
 	if (unlikely(transfer->copy))
 		free(transfer->copy);
 	op->lent--;
-	pool_put(&op->port->ops.transfers, transfer);
+	pool_put(&op->transport->ops.transfers, transfer);
 	op_release(op);
 }
 
@@ -174,7 +174,7 @@ static bool held_at_gate(const struct peer *peer, const struct op *op)
 {
 	bool only_reads = (op->flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ);
 	bool may_pass_reads =
-		only_reads || ((op->flags & FI_SEND) && !(op->port->order & FI_ORDER_SAR));
+		only_reads || ((op->flags & FI_SEND) && !(op->transport->order & FI_ORDER_SAR));
 
 	return peer->barriers || (peer->long_reads && !may_pass_reads) ||
 	       ((op->flags & FI_FENCE) && peer->started) ||
@@ -199,7 +199,7 @@ static void start(struct op *op, struct channel *channel)
 	op->gate = GATE_FENCES;
 	error = op->compose(op);
 	/* Until the peer has answered, it may yet turn us away. */
-	op->wants_ack = op->wants_ack || !channel->state.answered;
+	op->wants_ack = op->wants_ack || !channel->state.hello_received;
 	op->reply_weight = reply_weight(op);
 	peer->reply_weight += op->reply_weight;
 	peer->started++;
@@ -225,7 +225,7 @@ static bool can_send(const struct channel *channel)
 
 static void note_control_sent(struct channel *channel, uint64_t control)
 {
-	channel->state.greeted |= !frame_needs_no_proof(control);
+	channel->state.hello_sent |= !frame_needs_no_proof(control);
 }
 
 static bool send_control(struct channel *channel)
@@ -276,7 +276,7 @@ void transmit_pump(struct channel *channel)
 		continue;
 	if (state->acks_owed && can_send(channel))
 		transmit_control(channel, OP_ACK | FRAME_MAY_WAIT | FRAME_CONTINUES, 0, 0, NULL, 0);
-	while (busy && state->greeted) {
+	while (busy && state->hello_sent) {
 		/* Whichever is not served first when the link fills up is served first next time.
 		 */
 		state->streams_first = !state->streams_first;
@@ -293,12 +293,12 @@ bool transmit_try(struct op *op)
 	struct peer *peer = op->peer;
 	struct channel *channel = peer->channel;
 
-	if (!channel || !channel->state.greeted || !can_send(channel) ||
+	if (!channel || !channel->state.hello_sent || !can_send(channel) ||
 	    !list_empty(&peer->backlog) || held_at_gate(peer, op))
 		return false;
 	start(op, channel);
 	if (op->gate != GATE_FENCES)
-		peer->express = NULL;
+		peer->fast_channel = NULL;
 	if (op->body_opcode) {
 		transmit_enqueue(op);
 		return true;
@@ -311,7 +311,7 @@ void transmit_enqueue(struct op *op)
 	struct peer *peer = peer_hold(op->peer);
 
 	list_append(&peer->backlog, &op->entry);
-	peer->express = NULL;
+	peer->fast_channel = NULL;
 	peer_connect(peer);
 	if (peer->channel && !peer->channel->state.blocked)
 		transmit_pump(peer->channel);
@@ -330,7 +330,7 @@ void transmit_control(struct channel *channel, uint64_t control, uint64_t tag, u
 	control |= (uint64_t)state->acks_owed << FRAME_ACKS_SHIFT;
 	state->acks_owed = 0;
 	/* The proof passes the handshake, which waits for it. */
-	passes = !state->greeted && frame_needs_no_proof(control) && proof_is_due(channel);
+	passes = !state->hello_sent && frame_needs_no_proof(control) && proof_is_due(channel);
 	if ((passes || list_empty(&state->controls)) && !state->blocked &&
 	    size <= channel->send_size && !proof_holds_back(channel, control) &&
 	    !send_copy(channel, control, tag, data, payload, size)) {

@@ -18,18 +18,18 @@
  * THROTTLE      -           1 or 0   -
  * MESSAGE       tag         CQ data  the message
  * LONG_MESSAGE  tag         CQ data  its length; MORE frames follow
- * OFFER         tag         CQ data  wire_offer; answered by CLEAR or DONE once matched
+ * RTS           tag         CQ data  wire_rts; answered by CTS or DONE once matched
  * MORE          -           offset   the next bytes of the last LONG_MESSAGE or WRITE
- * CLEAR         sender's id our id   how many bytes to send as DATA
+ * CTS           sender's id our id   how many bytes to send as DATA
  * DATA          id          offset   bytes for the operation with that id
- * DONE          id          errno    why, as text; ends an offer, read or fetch without DATA
- * WRITE         access      CQ data  wire_ranges, then the bytes, a wire_offer or MORE frames
- * READ          access      -        wire_ranges, and a wire_offer with FRAME_BULK
+ * DONE          id          errno    why, as text; ends an RTS, read or fetch without DATA
+ * WRITE         access      CQ data  wire_ranges, then the bytes, a wire_rts or MORE frames
+ * READ          access      -        wire_ranges, and a wire_rts with FRAME_BULK
  * ATOMIC        access      CQ data  wire_ranges, operands, values to compare
  * RAILS         ticket      size     rails' names, each of that size; a rail's HELLO has the ticket
  * PIECE         id          offset   like DATA, but in any order and on any rail
- * RECALL        id          -        the sender has cancelled that offer; DONE if it is unmatched
- * UNLOAD        id          -        the payload of that offer, unasked; DONE if it is unmatched
+ * RECALL        id          -        the sender has cancelled that RTS; DONE if it is unmatched
+ * UNLOAD        id          -        the payload of that RTS, unasked; DONE if it is unmatched
  * ABORT         id or 0     -        stands for the rest of that operation's DATA, or of MORE
  * LOSS          -           -        an older session of the sender has ended with frames missing
  */
@@ -41,9 +41,9 @@ enum opcode {
 	OP_THROTTLE,
 	OP_MESSAGE,
 	OP_LONG_MESSAGE,
-	OP_OFFER,
+	OP_RTS,
 	OP_MORE,
-	OP_CLEAR,
+	OP_CTS,
 	OP_DATA,
 	OP_DONE,
 	OP_WRITE,
@@ -73,7 +73,7 @@ enum queue_kind {
 #define FRAME_QUEUE_SHIFT 5
 #define FRAME_QUEUE_MASK (UINT64_C(3) << FRAME_QUEUE_SHIFT)
 #define FRAME_CQ_DATA (UINT64_C(1) << 7)
-#define FRAME_BULK (UINT64_C(1) << 9) /* its wire_offer has a key */
+#define FRAME_BULK (UINT64_C(1) << 9) /* its wire_rts has a key */
 #define FRAME_CONTEXT_MASK ((uint64_t)(FRAME_CONTEXTS - 1) << FRAME_CONTEXT_SHIFT)
 #define FRAME_ACKS_MASK ((uint64_t)FRAME_ACKS_MAX << FRAME_ACKS_SHIFT)
 
@@ -96,7 +96,8 @@ enum goodbye {
 #define PRIVATE_DATA_LIMIT 256
 /* Reads up to this size are copied as they arrive, so no later write can change their result. */
 #define READ_COPY_LIMIT 4096
-/* Longer messages are always offered, since a receiver must find room for any that is not. */
+/* Longer messages are always sent by rendezvous, since a receiver must find room for any that is
+ * not. */
 #define EAGER_LIMIT ((size_t)64 << 20)
 /* Bytes of operand in one atomic operation. */
 #define ATOMIC_LIMIT ((size_t)16 * 1024)
@@ -139,7 +140,7 @@ struct wire_resume {
 	uint32_t flags;
 };
 
-struct wire_offer {
+struct wire_rts {
 	uint64_t length;
 	uint64_t id;
 	uint64_t address;
@@ -153,7 +154,7 @@ struct wire_range {
 };
 
 _Static_assert(sizeof(struct wire_hello) == 48 && sizeof(struct wire_resume) == 32 &&
-		       sizeof(struct wire_offer) == 32 && sizeof(struct wire_range) == 24,
+		       sizeof(struct wire_rts) == 32 && sizeof(struct wire_range) == 24,
 	       "wire structs have no padding");
 
 /* The access word: bits 0-3 ranges, 4-11 datatype, 12-19 operation, 20-23 form, 24-63 id. */

@@ -81,7 +81,7 @@ static bool add_view(struct process *process, struct survey *survey, bool asked)
 }
 
 static void walk_port(struct process *process, struct survey_reader *reader,
-		      const struct port *port)
+		      const struct transport *port)
 {
 	for (int attempt = 1; attempt <= WALK_ATTEMPTS; attempt++) {
 		struct survey survey;
@@ -101,13 +101,13 @@ static const char *walk_roster(struct process *process, const struct source *sou
 	struct remote_reader remote = { { read_remote }, process->pid, 0 };
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in the other process */
 	const struct roster *roster = (const struct roster *)(uintptr_t)source->address;
-	const struct port **ports;
+	const struct transport **ports;
 	ssize_t count;
 
 	if (source->layout != survey_layout())
 		return "It runs another build of the library, whose own fi_top could read it";
-	ports = allocate(SURVEY_ENDPOINT_LIMIT, sizeof(const struct port *));
-	count = survey_ports(&remote.reader, roster, ports, SURVEY_ENDPOINT_LIMIT);
+	ports = allocate(SURVEY_ENDPOINT_LIMIT, sizeof(const struct transport *));
+	count = survey_transports(&remote.reader, roster, ports, SURVEY_ENDPOINT_LIMIT);
 	for (ssize_t i = 0; i < count; i++)
 		walk_port(process, &remote.reader, ports[i]);
 	free(ports);

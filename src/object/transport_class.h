@@ -1,10 +1,10 @@
 /*
  * What a provider gives the engine. A provider is its discovery (fi_provider.getinfo, built on
- * offer.h and hints.h) and one constant `struct transport`, which its fi_provider.fabric passes to
- * engine_open_fabric() in extension/engine.h.
+ * offer.h and hints.h) and one constant `struct transport_class`, which its fi_provider.fabric
+ * passes to engine_open_fabric() in extension/engine.h.
  */
-#ifndef WEFT_OBJECT_TRANSPORT_H
-#define WEFT_OBJECT_TRANSPORT_H
+#ifndef WEFT_OBJECT_TRANSPORT_CLASS_H
+#define WEFT_OBJECT_TRANSPORT_CLASS_H
 
 #include <rdma/fi_endpoint.h>
 #include <rdma/providers/fi_prov.h>
@@ -53,7 +53,7 @@ struct address_ops {
 	const struct host_ops *hosts; /* optional */
 };
 
-struct transport {
+struct transport_class {
 	struct fi_provider *provider;
 	const struct address_ops *addresses;
 
