@@ -9,7 +9,7 @@
 
 #include "../unit/simulated_host.h"
 #include "fuzz.h"
-#include "protocol/handshake.h"
+#include "protocol/session/handshake.h"
 #include "script.h"
 
 enum listener {

@@ -1,4 +1,4 @@
-/* The upcalls of protocol/link.h, which also check that the link keeps its side of that. */
+/* The upcalls of link/link.h, which also check that the link keeps its side of that. */
 #include "engine.h"
 
 #include <sched.h>

@@ -9,8 +9,8 @@
 
 #include "object/av_set.h"
 #include "object/eq.h"
-#include "protocol/context.h"
-#include "protocol/receive.h"
+#include "protocol/endpoint/context.h"
+#include "protocol/message/receive.h"
 #include "situation.h"
 
 #define MANY 200000

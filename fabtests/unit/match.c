@@ -7,7 +7,7 @@
 #include <cmocka.h>
 #include <inttypes.h>
 
-#include "protocol/match.h"
+#include "protocol/message/match.h"
 
 #define SEEDS 200
 #define STEPS 2000

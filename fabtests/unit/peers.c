@@ -1,5 +1,5 @@
 /* How the engine meets peers and loses them, over the simulated link. */
-#include "protocol/context.h"
+#include "protocol/endpoint/context.h"
 #include "situation.h"
 
 static void crossed_connections_keep_the_order_and_become_one(void **state)

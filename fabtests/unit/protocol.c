@@ -2,7 +2,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "protocol/context.h"
+#include "protocol/endpoint/context.h"
 #include "situation.h"
 
 static void frames_may_come_a_byte_at_a_time(void **state)

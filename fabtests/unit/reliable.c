@@ -11,7 +11,7 @@
 #include <rdma/fi_errno.h>
 
 #include "packet_network.h"
-#include "protocol/wire.h"
+#include "protocol/session/wire.h"
 
 static struct flow *accepted(int host, size_t index)
 {

@@ -1,7 +1,7 @@
 /* Sessions that lose their connections, over the simulated link. */
-#include "protocol/context.h"
-#include "protocol/exit.h"
-#include "protocol/transmit.h"
+#include "protocol/endpoint/context.h"
+#include "protocol/session/exit.h"
+#include "protocol/session/transmit.h"
 #include "situation.h"
 
 #define PAST_ALL_PATIENCE 200 /* seconds */

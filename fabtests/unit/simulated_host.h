@@ -10,7 +10,7 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
-#include "protocol/wire.h"
+#include "protocol/session/wire.h"
 #include "simulated_link.h"
 
 #define HOSTS 3
@@ -106,7 +106,8 @@ void raw_greet(enum fi_ep_type type, uint32_t name);
 void raw_greet_again(enum fi_ep_type type, uint32_t name);
 /* Asks to resume the session with cluster.raw_token. */
 void raw_resume(uint64_t position, uint32_t generation, uint32_t flags);
-/* The proof of `key` by "opener" or "acceptor", computed as protocol/proof.h describes it. */
+/* The proof of `key` by "opener" or "acceptor", computed as protocol/session/proof.h describes it.
+ */
 void raw_compute_proof(const char *key, const char *role,
 		       const uint8_t nonces[2 * PROOF_NONCE_SIZE], uint8_t proof[SHA256_SIZE]);
 

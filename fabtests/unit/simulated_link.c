@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "protocol/wire.h"
+#include "protocol/session/wire.h"
 
 #define HEADER_SIZE (3 * sizeof(uint64_t))
 

@@ -1,6 +1,6 @@
 /*
  * A transport in one thread, with a virtual clock. A connection is two byte streams, and a seeded
- * scheduler takes every liberty that protocol/link.h leaves to a link: it refuses frames, keeps
+ * scheduler takes every liberty that link/link.h leaves to a link: it refuses frames, keeps
  * transfers, pads, delivers in pieces, stalls, and puts off or declines bulk copies. It also checks
  * the engine's side of that contract. An address is a nonzero uint32_t, whose low byte is its host
  * and whose next two are its port.
@@ -8,7 +8,7 @@
 #ifndef WEFT_SIMULATED_LINK_H
 #define WEFT_SIMULATED_LINK_H
 
-#include "protocol/link.h"
+#include "link/link.h"
 
 /* Whoever connects here gets a raw end, which the test reads and writes itself. */
 #define SIM_RAW_ADDRESS 99

@@ -9,8 +9,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "protocol/context.h"
-#include "protocol/survey.h"
+#include "protocol/endpoint/context.h"
+#include "protocol/inspect/survey.h"
 #include "simulated_host.h"
 
 #define LONG ((size_t)150 * 1024)

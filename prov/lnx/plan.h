@@ -3,7 +3,7 @@
 #define WEFT_LNX_PLAN_H
 
 #include "inet/address.h"
-#include "protocol/link.h"
+#include "link/link.h"
 
 #define PLAN_NAME_SIZE 64
 #define PLAN_DOMAIN_LIMIT (1 + LINK_RAIL_LIMIT)

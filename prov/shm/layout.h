@@ -13,7 +13,7 @@
 #include <stdatomic.h>
 #include <sys/uio.h>
 
-#include "protocol/frame.h"
+#include "link/frame.h"
 
 #define SHM_VERSION 2
 

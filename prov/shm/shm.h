@@ -2,7 +2,7 @@
 #ifndef WEFT_SHM_SHM_H
 #define WEFT_SHM_SHM_H
 
-#include "protocol/link.h"
+#include "link/link.h"
 
 /* Defines the parameters that the link reads from this provider. */
 void shm_define_parameters(struct fi_provider *provider);

@@ -7,7 +7,7 @@
 #ifndef WEFT_TCP_OUTPUT_H
 #define WEFT_TCP_OUTPUT_H
 
-#include "protocol/link.h"
+#include "link/link.h"
 
 /* Bytes of our own, and then perhaps a payload that stays in the program's memory. */
 struct tcp_chunk {

@@ -2,7 +2,7 @@
 #ifndef WEFT_TCP_TCP_H
 #define WEFT_TCP_TCP_H
 
-#include "protocol/link.h"
+#include "link/link.h"
 
 /* Defines the parameters that the link, and inet_discover(), read from this provider. */
 void tcp_define_parameters(struct fi_provider *provider);

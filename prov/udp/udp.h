@@ -5,7 +5,7 @@
 #include <net/if.h>
 
 #include "inet/address.h"
-#include "protocol/link.h"
+#include "link/link.h"
 
 /* The most that IPv4 carries in one datagram; IPv6 allows a little more. */
 #define UDP_PAYLOAD_MAX 65507

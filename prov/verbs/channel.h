@@ -14,7 +14,7 @@
 #define WEFT_VERBS_CHANNEL_H
 
 #include "base/pool.h"
-#include "protocol/link.h"
+#include "link/link.h"
 #include "verbs/connection.h"
 #include "verbs/queue.h"
 

@@ -7,7 +7,7 @@
  */
 #include "verbs/channel.h"
 
-#include "protocol/wire.h"
+#include "protocol/session/wire.h"
 
 static void stall(struct verbs_channel *channel)
 {

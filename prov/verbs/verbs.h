@@ -6,7 +6,7 @@
 #define WEFT_VERBS_VERBS_H
 
 #include "inet/discovery.h"
-#include "protocol/link.h"
+#include "link/link.h"
 
 /* Call it from the entry point. It defines "iface" and the port range as well. */
 void verbs_define_parameters(struct fi_provider *provider);

@@ -12,10 +12,44 @@ import re
 import sys
 from typing import Callable, Iterator
 
-ENGINE = ["src/base", "src/object", "src/protocol", "src/reliable", "src/extension"]
+PROTOCOL = [
+    f"src/protocol/{group}"
+    for group in ["session", "transfer", "message", "rma", "inspect", "endpoint"]
+]
+ENGINE = [
+    "src/base",
+    "src/memory",
+    "src/object",
+    "src/link",
+    *PROTOCOL,
+    "src/reliable",
+    "src/extension",
+    "src/api",
+]
 STACK = ["include", *ENGINE, "prov"]
 MAY_INCLUDE = {layer: STACK[: height + 1] for height, layer in enumerate(STACK)}
 MAY_INCLUDE["src/core"] = ["include", "src/base", "src/core"]
+# Includes that still point upward. Add none.
+TOLERATED = {
+    ("src/extension/engine.c", "src/api/calls.h"),
+    ("src/protocol/endpoint/context.c", "src/api/calls.h"),
+    ("src/protocol/endpoint/trigger.h", "src/api/calls.h"),
+    ("src/protocol/inspect/profile.c", "src/protocol/endpoint/context.h"),
+    ("src/protocol/message/message.c", "src/protocol/inspect/profile.h"),
+    ("src/protocol/session/channel.c", "src/protocol/message/message.h"),
+    ("src/protocol/session/channel.c", "src/protocol/transfer/stripe.h"),
+    ("src/protocol/session/exit.c", "src/protocol/transfer/rendezvous.h"),
+    ("src/protocol/session/exit.c", "src/protocol/transfer/request.h"),
+    ("src/protocol/session/identity.c", "src/protocol/message/receive.h"),
+    ("src/protocol/session/loss.c", "src/protocol/transfer/request.h"),
+    ("src/protocol/session/peer.c", "src/protocol/message/receive.h"),
+    ("src/protocol/session/transmit.c", "src/protocol/transfer/request.h"),
+    ("src/protocol/session/transmit.c", "src/protocol/transfer/stripe.h"),
+    ("src/protocol/session/transport.c", "src/protocol/transfer/rendezvous.h"),
+    ("src/protocol/session/transport.h", "src/protocol/inspect/roster.h"),
+    ("src/protocol/transfer/request.c", "src/protocol/endpoint/trigger.h"),
+    ("src/protocol/transfer/request.h", "src/protocol/endpoint/context.h"),
+}
 SEARCH_PATH = ["include", "src", "prov", "."]
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]')
@@ -30,7 +64,9 @@ Exists = Callable[[str], bool]
 
 def layer_of(path: str) -> str:
     parts = path.split("/")
-    return "/".join(parts[:2]) if parts[0] == "src" else parts[0]
+    if parts[0] != "src":
+        return parts[0]
+    return "/".join(parts[: 3 if parts[1] == "protocol" else 2])
 
 
 def resolve(path: str, name: str, exists: Exists) -> str | None:
@@ -58,7 +94,7 @@ def faults(path: str, text: str, exists: Exists) -> Iterator[str]:
     for number, line in enumerate(without_comments(text).splitlines(), 1):
         include = INCLUDE.match(line)
         target = resolve(path, include[1], exists) if include else None
-        if target and layer_of(target) not in MAY_INCLUDE[layer]:
+        if target and layer_of(target) not in MAY_INCLUDE[layer] and (path, target) not in TOLERATED:
             allowed = ", ".join(MAY_INCLUDE[layer])
             yield f"{path}:{number}: includes {target}, but {layer} may use only {allowed}"
         call = CORE_CALL.search(COMMENT.sub("", line))
@@ -68,6 +104,7 @@ def faults(path: str, text: str, exists: Exists) -> Iterator[str]:
 
 def self_test() -> int:
     tree = {"src/base/list.h", "src/core/log.h", "src/object/cq.h", "prov/shm/ring.h"}
+    tree.add("src/protocol/rma/target.h")
     cases = [
         ("src/object/cq.c", '#include "base/list.h"\n#include <stdio.h>', 0),
         ("src/core/log.c", '#include "log.h"\n#include "base/list.h"', 0),
@@ -77,7 +114,10 @@ def self_test() -> int:
         ("fabtests/unit/log.c", '#include "core/log.h"', 0),
         ("src/base/list.c", '#include "object/cq.h"', 1),
         ("src/base/list.c", '# include "../object/cq.h"', 1),
-        ("src/protocol/send.c", "#include <shm/ring.h>", 1),
+        ("src/protocol/rma/send.c", "#include <shm/ring.h>", 1),
+        ("src/protocol/session/peer.c", '#include "protocol/rma/target.h"', 1),
+        ("src/protocol/endpoint/dispatch.c", '#include "protocol/rma/target.h"', 0),
+        ("src/protocol/ungrouped.c", "", 1),
         ("src/object/cq.c", '#include "core/log.h"', 1),
         ("prov/shm/ring.c", '#include "core/log.h"', 1),
         ("src/core/log.c", '#include "object/cq.h"', 1),

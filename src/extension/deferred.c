@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "protocol/trigger.h"
+#include "protocol/endpoint/trigger.h"
 
 struct deferred {
 	struct trigger trigger;

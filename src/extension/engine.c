@@ -1,6 +1,7 @@
 /* The tables of fabrics and domains, which tie all the engine's layers together. */
 #include "extension/engine.h"
 
+#include "api/calls.h"
 #include "extension/collective.h"
 #include "extension/deferred.h"
 #include "extension/foreign.h"
@@ -8,8 +9,7 @@
 #include "object/mr.h"
 #include "object/sets.h"
 #include "object/unsupported.h"
-#include "protocol/calls.h"
-#include "protocol/connection.h"
+#include "protocol/endpoint/connection.h"
 
 static struct domain *domain_of(struct fid_domain *fid)
 {

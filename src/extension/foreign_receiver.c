@@ -9,8 +9,8 @@
 #include <rdma/providers/fi_peer.h>
 
 #include "object/unsupported.h"
-#include "protocol/context.h"
-#include "protocol/message.h"
+#include "protocol/endpoint/context.h"
+#include "protocol/message/message.h"
 
 struct importer {
 	struct foreign_matcher matcher;

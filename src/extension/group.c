@@ -13,7 +13,7 @@
 #include "extension/tally.h"
 #include "object/error_data.h"
 #include "object/offer.h"
-#include "protocol/request.h"
+#include "protocol/transfer/request.h"
 
 #define ALARM 1
 /*

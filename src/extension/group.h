@@ -10,7 +10,7 @@
 
 #include "extension/lineup.h"
 #include "extension/plan.h"
-#include "protocol/context.h"
+#include "protocol/endpoint/context.h"
 
 /* One call of the application, or the join. */
 struct job {

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#include "protocol/request.h"
+#include "protocol/transfer/request.h"
 
 #define RENUMBERED (UINT64_C(1) << 63)
 

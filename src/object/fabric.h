@@ -19,7 +19,7 @@ struct fabric {
 	unsigned int generation; /* of descriptors: see fabric_inherited() */
 	atomic_uint references;
 	struct lock roster_lock;
-	struct roster *roster; /* see protocol/roster.h */
+	struct roster *roster; /* see protocol/inspect/roster.h */
 };
 
 struct domain {

@@ -57,7 +57,7 @@ struct transport_class {
 	struct fi_provider *provider;
 	const struct address_ops *addresses;
 
-	/* Makes the link of a reliable endpoint; see protocol/link.h. */
+	/* Makes the link of a reliable endpoint; see link/link.h. */
 	int (*open_link)(const struct link_config *config, struct link **link);
 
 	/* All that follows is optional. */

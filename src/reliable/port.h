@@ -9,7 +9,7 @@
 #ifndef WEFT_RELIABLE_PORT_H
 #define WEFT_RELIABLE_PORT_H
 
-#include "protocol/link.h"
+#include "link/link.h"
 
 #define PACKET_HEADER_SIZE 24
 #define PACKET_PAYLOAD_MIN 256

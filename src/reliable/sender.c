@@ -10,7 +10,7 @@
  */
 #include <rdma/fi_errno.h>
 
-#include "protocol/wire.h"
+#include "protocol/session/wire.h"
 #include "reliable/session.h"
 
 /* A frame up to this size is copied, and a longer one is borrowed until it is acknowledged. */

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "protocol/roster.h"
+#include "protocol/inspect/roster.h"
 #include "top.h"
 
 #define LINK_PREFIX "/memfd:" ROSTER_PREFIX

@@ -1,4 +1,4 @@
-/* Getting surveys from a roster, in the two ways that protocol/roster.h describes. */
+/* Getting surveys from a roster, in the two ways that protocol/inspect/roster.h describes. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

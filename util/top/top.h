@@ -4,7 +4,7 @@
 
 #include "../common/address.h"
 #include "../common/tool.h"
-#include "protocol/survey.h"
+#include "protocol/inspect/survey.h"
 
 struct peer_rates {
 	double of[SURVEY_TRAFFIC];

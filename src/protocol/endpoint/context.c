@@ -1,0 +1,286 @@
+/* Contexts in general, and endpoints: the endpoints that own a transport. */
+#include "protocol/endpoint/context.h"
+
+#include <stdlib.h>
+
+#include "api/calls.h"
+#include "object/offer.h"
+#include "object/unsupported.h"
+#include "protocol/endpoint/trigger.h"
+#include "protocol/inspect/profile.h"
+#include "protocol/message/message.h"
+#include "protocol/session/channel.h"
+#include "protocol/session/handshake.h"
+#include "protocol/transfer/cancel.h"
+
+_Static_assert(OFFER_IOV_LIMIT == IOV_LIMIT && OFFER_CONTEXT_LIMIT == FRAME_CONTEXTS &&
+		       OFFER_INJECT_SIZE + OP_HEAD_SIZE <= CHANNEL_SEND_MIN,
+	       "the offer is what the protocol can do");
+
+static ssize_t wrong_direction(void)
+{
+	return -FI_EOPNOTSUPP;
+}
+
+#define REFUSED(table, slot)                                                                       \
+	((table)->slot = (__typeof__((table)->slot))(void (*)(void))wrong_direction)
+
+/* A context of one direction has its own tables, in which the other direction's calls fail. */
+static void keep_direction(struct context *context, uint64_t direction)
+{
+	struct fid_ep *fid = &context->endpoint.handle.fid;
+	struct fi_ops_msg *msg = fid->msg = &context->own_msg_calls;
+	struct fi_ops_tagged *tagged = fid->tagged = &context->own_tagged_calls;
+
+	*msg = msg_calls;
+	*tagged = tagged_calls;
+	if (direction == FI_SEND) {
+		REFUSED(msg, recv), REFUSED(msg, recvv), REFUSED(msg, recvmsg);
+		REFUSED(tagged, recv), REFUSED(tagged, recvv), REFUSED(tagged, recvmsg);
+		return;
+	}
+	REFUSED(msg, send), REFUSED(msg, sendv), REFUSED(msg, sendmsg);
+	REFUSED(msg, inject), REFUSED(msg, senddata), REFUSED(msg, injectdata);
+	REFUSED(tagged, send), REFUSED(tagged, sendv), REFUSED(tagged, sendmsg);
+	REFUSED(tagged, inject), REFUSED(tagged, senddata), REFUSED(tagged, injectdata);
+}
+
+int context_init(struct context *context, const struct endpoint_class *class, struct domain *domain,
+		 const struct fi_info *info, size_t fid_class, uint64_t directions,
+		 void *user_context)
+{
+	struct endpoint *endpoint = &context->endpoint;
+	struct fid_ep *fid = &endpoint->handle.fid;
+	int error = endpoint_init(endpoint, class, domain, info, fid_class, user_context);
+	uint64_t directed = FI_DIRECTED_RECV | FI_EXACT_DIRECTED_RECV;
+
+	if (error)
+		return error;
+	endpoint->open_ops = profile_open;
+	if (directions == (FI_SEND | FI_RECV)) {
+		fid->msg = &msg_calls;
+		fid->tagged = &tagged_calls;
+	} else if (directions) {
+		keep_direction(context, directions);
+	}
+	if (directions & FI_SEND) {
+		fid->rma = &rma_calls;
+		fid->atomic = &atomic_calls;
+	}
+	endpoint_limit_sizes(endpoint, OFFER_INJECT_SIZE, SIZE_MAX);
+	if (info->ep_attr->type == FI_EP_MSG)
+		return 0;
+	context->directed[QUEUE_MSG] = endpoint->caps & directed;
+	context->directed[QUEUE_TAGGED] = endpoint->caps & (directed | FI_TAGGED_DIRECTED_RECV);
+	context->directed[QUEUE_COLLECTIVE] = true;
+	return 0;
+}
+
+struct endpoint *context_reporter(struct context *context)
+{
+	struct shared_receiver *shared = container_of(context, struct shared_receiver, context);
+
+	if (context->transport || context->endpoint.rx_cq)
+		return &context->endpoint;
+	if (list_empty(&shared->endpoints))
+		return NULL;
+	return &list_first(&shared->endpoints, struct protocol_endpoint, shared_entry)
+			->context.endpoint;
+}
+
+/*
+ * A peer's death fails its operations together. A program that reads the first entry and cancels
+ * the other operations may then take nothing but FI_ECANCELED as their end; Mercury does so.
+ */
+static void cancel_unread_failure(const struct endpoint *endpoint, const void *user_context)
+{
+	if (!endpoint || !user_context)
+		return;
+	if (endpoint->rx_cq && cq_cancel_error(endpoint->rx_cq, user_context))
+		return;
+	if (endpoint->tx_cq && endpoint->tx_cq != endpoint->rx_cq)
+		cq_cancel_error(endpoint->tx_cq, user_context);
+}
+
+void context_cancel(struct endpoint *endpoint, void *user_context)
+{
+	struct context *context = container_of(endpoint, struct context, endpoint);
+
+	if (context->queue &&
+	    receive_cancel(context_reporter(context), context->queue, user_context))
+		return;
+	if (trigger_cancel(context, user_context) ||
+	    (context->transport && cancel_operation(context->transport, endpoint, user_context)))
+		return;
+	cancel_unread_failure(context_reporter(context), user_context);
+}
+
+int protocol_endpoint_bind(struct endpoint *endpoint, struct fid *fid, uint64_t flags)
+{
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
+	struct shared_receiver *shared =
+		container_of(fid, struct shared_receiver, context.endpoint.handle.fid.fid);
+
+	if (fid->fclass != FI_CLASS_SRX_CTX || ep->shared || endpoint->worker ||
+	    endpoint->handle.fid.fid.fclass != FI_CLASS_EP ||
+	    shared->context.endpoint.domain != endpoint->domain)
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+			      "cannot bind: an endpoint takes CQs, counters, an AV, an EQ and one "
+			      "shared context of each direction, all of its own domain\n");
+	shared->context.endpoint.references++;
+	ep->shared = shared;
+	ep->context.queue = ep->transport.receivers[0].queue = &shared->queue;
+	ep->transport.shared_peers = &shared->shared_peers;
+	if (shared->queue.foreign)
+		keep_direction(&ep->context, FI_SEND);
+	endpoint->worker = shared->context.endpoint.worker;
+	worker_hold(endpoint->worker);
+	return 0;
+}
+
+static int join_shared(struct protocol_endpoint *ep)
+{
+	struct endpoint *endpoint = &ep->context.endpoint;
+	struct context *shared = &ep->shared->context;
+
+	if (endpoint->av && shared->endpoint.av && endpoint->av != shared->endpoint.av)
+		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+			      "endpoints that share a receive context must share their AV\n");
+	list_append(&ep->shared->endpoints, &ep->shared_entry);
+	return 0;
+}
+
+int protocol_endpoint_enable(struct endpoint *endpoint)
+{
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
+	struct transport *transport = &ep->transport;
+	int error = ep->shared ? join_shared(ep) : 0;
+
+	if (error)
+		return error;
+	if (transport->role->type == FI_EP_RDM)
+		transport->av = endpoint->av;
+	if (ep->context.queue)
+		transport->receivers[0].endpoint = endpoint;
+	error = transport_start(transport, endpoint->worker);
+	if (error)
+		list_remove(&ep->shared_entry);
+	return error;
+}
+
+void protocol_endpoint_disable(struct endpoint *endpoint)
+{
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
+	struct transport *transport = &ep->transport;
+
+	trigger_forget(&ep->context);
+	list_remove(&ep->shared_entry);
+	/* A shared buffer outlives the endpoint, so it must be reported if a message had it. */
+	transport->stopping = !ep->shared;
+	for (size_t i = 0; i < transport->receiver_count; i++)
+		queue_drop_receives(&ep->queues[i]);
+	transport_disconnect(transport);
+	for (size_t i = 0; i < transport->receiver_count; i++)
+		message_drop_all(transport->receivers[i].queue, transport);
+	transport_stop(transport);
+}
+
+void protocol_endpoint_destroy(struct endpoint *endpoint)
+{
+	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
+
+	if (ep->shared)
+		ep->shared->context.endpoint.references--;
+	for (size_t i = 0; i < ep->transport.receiver_count; i++)
+		queue_destroy(&ep->queues[i]);
+	free(ep->queues);
+	free(ep->transport.receivers);
+	free(ep->taken);
+	transport_destroy(&ep->transport);
+	free(ep);
+}
+
+int protocol_endpoint_set_name(fid_t fid, void *name, size_t size)
+{
+	return transport_set_name(context_of((struct fid_ep *)fid)->transport, name, size);
+}
+
+int protocol_endpoint_get_name(fid_t fid, void *name, size_t *size)
+{
+	return transport_get_name(context_of((struct fid_ep *)fid)->transport, name, size);
+}
+
+struct fi_ops_cm connectionless_cm_ops = {
+	.size = sizeof(connectionless_cm_ops),
+	.setname = protocol_endpoint_set_name,
+	.getname = protocol_endpoint_get_name,
+	UNSUPPORTED(fi_ops_cm, getpeer),
+	UNSUPPORTED(fi_ops_cm, connect),
+	UNSUPPORTED(fi_ops_cm, listen),
+	UNSUPPORTED(fi_ops_cm, accept),
+	UNSUPPORTED(fi_ops_cm, reject),
+	UNSUPPORTED(fi_ops_cm, shutdown),
+	UNSUPPORTED(fi_ops_cm, join),
+};
+
+static int add_receivers(struct protocol_endpoint *ep, size_t count)
+{
+	struct transport *transport = &ep->transport;
+
+	ep->queues = calloc(count, sizeof(*ep->queues));
+	transport->receivers = calloc(count, sizeof(*transport->receivers));
+	if (!ep->queues || !transport->receivers)
+		return -FI_ENOMEM;
+	transport->receiver_count = count;
+	for (size_t i = 0; i < count; i++) {
+		queue_init(&ep->queues[i]);
+		transport->receivers[i].queue = &ep->queues[i];
+	}
+	return 0;
+}
+
+int protocol_endpoint_open(struct domain *domain, const struct fi_info *info,
+			   const struct endpoint_class *class, const struct transport_role *role,
+			   size_t fid_class, struct fid_ep **result, void *context)
+{
+	struct protocol_endpoint *ep = calloc(1, sizeof(*ep));
+	bool scalable = fid_class == FI_CLASS_SEP;
+	struct endpoint *endpoint;
+	int error;
+
+	if (!ep)
+		return -FI_ENOMEM;
+	endpoint = &ep->context.endpoint;
+	error = context_init(&ep->context, class, domain, info, fid_class,
+			     scalable ? 0 : FI_SEND | FI_RECV, context);
+	if (error) {
+		free(ep);
+		return error;
+	}
+	list_init(&ep->shared_entry);
+	ep->context.transport = &ep->transport;
+	endpoint->handle.fid.cm = &connectionless_cm_ops;
+	error = transport_init(&ep->transport, role, domain->fabric, endpoint, endpoint->info);
+	if (!error)
+		error = add_receivers(ep, scalable ? max_size(info->ep_attr->rx_ctx_cnt, 1) : 1);
+	if (error) {
+		fi_close(&endpoint->handle.fid.fid);
+		return error;
+	}
+	ep->context.queue = scalable ? NULL : ep->queues;
+	*result = &endpoint->handle.fid;
+	return 0;
+}
+
+int connectionless_open(struct domain *domain, struct fi_info *info, struct fid_ep **result,
+			void *context)
+{
+	static const struct endpoint_class class = { .enable = protocol_endpoint_enable,
+						     .disable = protocol_endpoint_disable,
+						     .destroy = protocol_endpoint_destroy,
+						     .cancel = context_cancel,
+						     .bind = protocol_endpoint_bind };
+
+	return protocol_endpoint_open(domain, info, &class, &connectionless_role, FI_CLASS_EP,
+				      result, context);
+}

@@ -1,0 +1,87 @@
+/*
+ * The objects that take data calls: endpoints, the contexts of scalable endpoints, and shared
+ * receive contexts. They differ only in whose transport they send through and whose queue they post
+ * to.
+ */
+#ifndef WEFT_PROTOCOL_ENDPOINT_CONTEXT_H
+#define WEFT_PROTOCOL_ENDPOINT_CONTEXT_H
+
+#include <rdma/fi_tagged.h>
+
+#include "protocol/message/receive.h"
+
+struct context {
+	struct endpoint endpoint;
+	struct transport *transport; /* NULL for a shared receive context */
+	struct queue *queue;	     /* NULL where it cannot receive */
+	bool directed[QUEUE_KINDS];  /* a receive's source address counts */
+	bool wants_pass;	     /* a peer's poll budget has run out */
+	struct fi_ops_msg own_msg_calls;
+	struct fi_ops_tagged own_tagged_calls;
+};
+
+/* An endpoint with an address of its own: ordinary or scalable. */
+struct protocol_endpoint {
+	struct context context;
+	struct transport transport;
+	struct queue *queues; /* one for each receiver */
+	struct shared_receiver *shared;
+	struct list shared_entry;
+	bool *taken; /* a scalable endpoint's contexts: those that receive, then those that send */
+	struct connection_request *request; /* what a connected endpoint may accept */
+	bool used;			    /* a connected endpoint has connected or accepted */
+};
+
+struct shared_receiver {
+	struct context context;
+	struct queue queue;
+	struct directory shared_peers;
+	struct list endpoints; /* those that are enabled */
+};
+
+static inline struct context *context_of(struct fid_ep *fid)
+{
+	return container_of(handle_of(fid)->endpoint, struct context, endpoint);
+}
+
+static inline struct protocol_endpoint *protocol_endpoint_of(struct endpoint *endpoint)
+{
+	return container_of(endpoint, struct protocol_endpoint, context.endpoint);
+}
+
+/* Prepares a zeroed context that takes the calls of these directions, FI_SEND and FI_RECV. */
+int context_init(struct context *context, const struct endpoint_class *class, struct domain *domain,
+		 const struct fi_info *info, size_t fid_class, uint64_t directions,
+		 void *user_context);
+
+/* Where the completions go that no message is behind, such as a cancellation's. May be NULL. */
+struct endpoint *context_reporter(struct context *context);
+
+void context_cancel(struct endpoint *endpoint, void *user_context);
+
+/* The class of endpoints, for the kinds of endpoint that build on it. */
+int protocol_endpoint_enable(struct endpoint *endpoint);
+void protocol_endpoint_disable(struct endpoint *endpoint);
+void protocol_endpoint_destroy(struct endpoint *endpoint);
+int protocol_endpoint_bind(struct endpoint *endpoint, struct fid *fid, uint64_t flags);
+int protocol_endpoint_set_name(fid_t fid, void *name, size_t size);
+int protocol_endpoint_get_name(fid_t fid, void *name, size_t *size);
+
+extern struct fi_ops_cm connectionless_cm_ops;
+
+int protocol_endpoint_open(struct domain *domain, const struct fi_info *info,
+			   const struct endpoint_class *class, const struct transport_role *role,
+			   size_t fid_class, struct fid_ep **result, void *context);
+
+int connectionless_open(struct domain *domain, struct fi_info *info, struct fid_ep **result,
+			void *context);
+int scalable_open(struct domain *domain, struct fi_info *info, struct fid_ep **result,
+		  void *context);
+int shared_receiver_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **result,
+			 void *context);
+
+/* A new reference to the peer at this address of a shared receive context, or to its shared-receive
+ * peer. */
+int context_shared_source(struct context *context, fi_addr_t address, struct peer **peer);
+
+#endif

@@ -1,0 +1,109 @@
+/*
+ * Shared receive contexts. The endpoints that share one share its worker and its queue. Each of
+ * them has its own peers, so a directed receive names a shared-receive peer that stands for all of
+ * that address.
+ */
+#include <stdlib.h>
+
+#include "protocol/endpoint/context.h"
+#include "protocol/endpoint/trigger.h"
+
+static struct shared_receiver *shared_of(struct endpoint *endpoint)
+{
+	return container_of(endpoint, struct shared_receiver, context.endpoint);
+}
+
+int context_shared_source(struct context *context, fi_addr_t address, struct peer **peer)
+{
+	struct shared_receiver *shared = shared_of(&context->endpoint);
+	struct av *av = context->endpoint.av;
+	uint8_t name[ADDRESS_MAX];
+	size_t size = 0;
+
+	/* A route keeps the shared-receive peer, and so the news of its death, and gives a
+	 * transport to try it from. */
+	if (!list_empty(&shared->endpoints)) {
+		struct transport *transport =
+			&list_first(&shared->endpoints, struct protocol_endpoint, shared_entry)
+				 ->transport;
+		size_t ignored;
+		int error = transport_route(transport, address, peer, &ignored);
+
+		if (!error)
+			peer_hold(*peer);
+		return error;
+	}
+	if (av)
+		size = av_address(av, address & (UINT64_MAX >> av->context_bits), name);
+	if (!size)
+		return refuse(
+			context->endpoint.provider, FI_LOG_EP_DATA, -FI_EINVAL,
+			"the source is not in the AV of an enabled endpoint of this context\n");
+	*peer = directory_get(&shared->shared_peers, name, size);
+	return *peer ? 0 : -FI_ENOMEM;
+}
+
+static int shared_enable(struct endpoint *endpoint)
+{
+	return 0;
+}
+
+static void shared_disable(struct endpoint *endpoint)
+{
+	trigger_forget(&shared_of(endpoint)->context);
+}
+
+static void shared_destroy(struct endpoint *endpoint)
+{
+	struct shared_receiver *shared = shared_of(endpoint);
+
+	queue_drop_receives(&shared->queue);
+	queue_destroy(&shared->queue);
+	hash_destroy(&shared->shared_peers.table);
+	free(shared);
+}
+
+int shared_receiver_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr,
+			 struct fid_ep **result, void *context)
+{
+	static const struct endpoint_class class = { .enable = shared_enable,
+						     .disable = shared_disable,
+						     .destroy = shared_destroy,
+						     .cancel = context_cancel };
+	struct domain *domain = container_of(domain_fid, struct domain, fid);
+	struct fi_info info = *domain->info;
+	struct shared_receiver *shared;
+	struct endpoint *endpoint;
+	int error;
+
+	if (!result || !info.ep_attr)
+		return -FI_EINVAL;
+	if (!domain_has_link_for(domain, info.ep_attr->type))
+		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_ENOSYS,
+			      "this type of endpoint has no shared receive contexts\n");
+	if (attr) {
+		info.rx_attr = attr;
+		info.caps |= attr->caps;
+	}
+	shared = calloc(1, sizeof(*shared));
+	if (!shared)
+		return -FI_ENOMEM;
+	error = context_init(&shared->context, &class, domain, &info, FI_CLASS_SRX_CTX, FI_RECV,
+			     context);
+	if (error) {
+		free(shared);
+		return error;
+	}
+	queue_init(&shared->queue);
+	directory_init(&shared->shared_peers);
+	list_init(&shared->endpoints);
+	shared->context.queue = &shared->queue;
+	endpoint = &shared->context.endpoint;
+	error = domain_get_worker(domain, &endpoint->worker);
+	if (error) {
+		fi_close(&endpoint->handle.fid.fid);
+		return error;
+	}
+	*result = &endpoint->handle.fid;
+	return 0;
+}

@@ -1,0 +1,512 @@
+/* Walking a transport. Pointers belong to the process that is read, and only PEEK follows them. */
+#include "protocol/inspect/survey.h"
+
+#include <stdlib.h>
+
+#include "protocol/message/message.h"
+#include "protocol/session/channel.h"
+
+#define CHANNEL_LIMIT (4 * SURVEY_PEER_LIMIT)
+#define CHANNELS_PER_PEER 8
+#define ROUTE_LIMIT ((size_t)1 << 22)
+#define ROUTE_BATCH 256
+
+const struct survey_label survey_labels[SURVEY_COUNTERS] = {
+	[SURVEY_SENT] = { "sent", "Messages, RMA operations and atomics sent" },
+	[SURVEY_BYTES_SENT] = { "bytes_sent", "Their payload" },
+	[SURVEY_RECEIVED] = { "received", "Messages, RMA operations and atomics that arrived" },
+	[SURVEY_BYTES_RECEIVED] = { "bytes_received", "Their payload" },
+	[SURVEY_ERRORS] = { "errors", "Operations that failed, but for those cancelled" },
+	[SURVEY_POLLS] = { "polls", "Progress passes over the endpoint" },
+	[SURVEY_TRANSMITS] = { "pending_transmits", "Transmits accepted and not complete" },
+	[SURVEY_POSTED] = { "posted_receives", "Receives that wait for a message" },
+	[SURVEY_UNEXPECTED] = { "unexpected_messages", "Messages that wait for a receive" },
+	[SURVEY_UNEXPECTED_BYTES] = { "unexpected_bytes", "Memory that those messages hold" },
+	[SURVEY_COMPLETIONS] = { "unread_completions", "Entries in the endpoint's CQs" },
+	[SURVEY_PEERS] = { "peers", "Peers addressed or heard from" },
+	[SURVEY_CONNECTIONS] = { "connections", "Open connections" },
+};
+
+#define AT(type, member) offsetof(struct type, member), sizeof(struct type)
+
+/* Every field that this file reads. Count the first number up when one changes its meaning. */
+/* clang-format off */
+static const uint32_t layout[] = {
+	1, AT(roster, self), AT(roster, seats), AT(roster, count),
+	AT(transport, seat.entry), AT(transport, seat.roster), AT(transport, routes), AT(transport, route_count),
+	AT(transport, receivers), AT(transport, receiver_count), AT(transport, worker), AT(transport, ops.requests),
+	AT(transport, held_bytes), AT(transport, role), AT(transport, owner), AT(transport, av), AT(transport, channels),
+	AT(transport, directory.peers), AT(transport, directory.table.count), AT(transport, link),
+	AT(transport, provider), AT(transport, incarnation), AT(transport, traffic), AT(transport, errors),
+	AT(transport, last_error), AT(transport_role, type), AT(receive_context, queue), AT(traffic, bytes_received),
+	AT(endpoint, info), AT(endpoint, tx_cq), AT(endpoint, rx_cq),
+	AT(cq, head), AT(cq, tail), AT(cq, aside_count), AT(worker, passes), AT(worker, sleepers),
+	AT(link, kind), AT(link, name), AT(link, name_size),
+	AT(peer, source), AT(peer, died), AT(peer, left), AT(peer, channel), AT(peer, channels),
+	AT(peer, backlog), AT(peer, started), AT(peer, retry.attempts), AT(peer, entry),
+	AT(peer, name_size), AT(peer, name),
+	AT(channel, link), AT(channel, state.traffic), AT(channel, state.phase),
+	AT(channel, state.hello_received), AT(channel, state.blocked), AT(channel, state.throttled),
+	AT(channel, state.ops), AT(channel, state.transport_entry), AT(channel, state.peer_entry),
+	AT(op, entry), AT(op, channel_entry), AT(op, peer), AT(op, channel), AT(op, stage),
+	AT(op, expects), AT(op, wants_ack), AT(op, endpoint), AT(op, context), AT(op, flags),
+	AT(op, size), AT(op, tag), AT(op, envelope), AT(op, receive),
+	AT(queue, matchers), AT(queue, claims.count), AT(queue, claimed), AT(matcher, posted),
+	AT(matcher, waiting), AT(matcher, posted_count), AT(matcher, waiting_count),
+	AT(receive, posted.entry), AT(receive, posted.pattern), AT(pattern, ignore),
+	AT(pattern, source), AT(receive, context), AT(receive, flags), AT(receive, length),
+	AT(message, waiting.entry), AT(message, envelope), AT(message, state), AT(message, claimed),
+	AT(envelope, peer), AT(envelope, flags), AT(envelope, tag), AT(envelope, length),
+};
+/* clang-format on */
+
+uint64_t survey_layout(void)
+{
+	return hash_bytes(layout, sizeof(layout));
+}
+
+struct route {
+	uintptr_t peer;
+	uint64_t index;
+};
+
+struct walk {
+	struct survey_reader *reader;
+	struct survey *survey;
+	struct route *routes; /* sorted by peer */
+	size_t route_count;
+	bool partial;
+};
+
+/* What cannot be read is zero, so a walk carries on through NULL to its end. */
+static bool peek(struct walk *walk, void *to, const void *from, size_t size)
+{
+	if (!walk->reader) {
+		memcpy(to, from, size);
+		return true;
+	}
+	if (walk->reader->read(walk->reader, to, from, size))
+		return true;
+	memset(to, 0, size);
+	walk->partial = true;
+	return false;
+}
+
+/* A pointer from a freed object may be anything, and then even `&pointer->member` is undefined. */
+static const void *displace(const void *pointer, size_t bytes)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in the process that is read */
+	return (const void *)((uintptr_t)pointer + bytes);
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments name types and members */
+#define FIELD(object, member) displace(object, offsetof(__typeof__(*(object)), member))
+#define PEEK_AS(type, address)                                                                     \
+	__extension__({                                                                            \
+		type value_;                                                                       \
+		peek(walk, &value_, address, sizeof(type));                                        \
+		value_;                                                                            \
+	})
+/* A cast drops the qualifiers of a type. In gcc 8, the comma operator does not. */
+#define UNQUALIFIED(value) __typeof__((__typeof__(value))(value))
+#define PEEK(object, member) PEEK_AS(UNQUALIFIED((object)->member), FIELD(object, member))
+/* A flag's byte may be anything too. */
+#define PEEK_FLAG(object, member) (PEEK_AS(uint8_t, FIELD(object, member)) != 0)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static void peek_text(struct walk *walk, char *to, const char *from, size_t size)
+{
+	for (size_t i = 0; from && i < size - 1 && (to[i] = PEEK_AS(char, displace(from, i))); i++)
+		continue;
+}
+
+struct cursor {
+	const struct list *head;
+	const struct list *at;
+	size_t left;
+};
+
+/* The object that holds the next entry, or NULL at the end, the limit or a broken link. */
+static const void *advance(struct walk *walk, struct cursor *cursor, size_t offset)
+{
+	const struct list *next = PEEK(cursor->at, next);
+
+	if (next == cursor->head || !cursor->left--)
+		return NULL;
+	if (!next || PEEK(next, previous) != cursor->at) {
+		walk->partial = true;
+		return NULL;
+	}
+	cursor->at = next;
+	return displace(next, -offset);
+}
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments name a type and a variable */
+#define walk_list(list, limit, type, item, member)                                                 \
+	for (struct cursor cursor_##item = { list, list, limit }; cursor_##item.head;              \
+	     cursor_##item.head = NULL)                                                            \
+		for (const type *item;                                                             \
+		     (item = advance(walk, &cursor_##item, offsetof(type, member)));)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* Makes room for one more, cleared, in an array that doubles. NULL without memory. */
+static void *extend(struct walk *walk, void *array_pointer, size_t count, size_t size)
+{
+	char **array = array_pointer;
+	char *grown = count & (count - 1) ? *array : reallocarray(*array, 2 * count + 1, size);
+
+	if (!grown) {
+		walk->partial = true;
+		return NULL;
+	}
+	*array = grown;
+	return memset(grown + count * size, 0, size);
+}
+
+static int compare_routes(const void *one, const void *other)
+{
+	const struct route *a = one, *b = other;
+
+	return (a->peer > b->peer) - (a->peer < b->peer);
+}
+
+/* A peer does not know its fi_addr_t unless a completion has needed that. */
+static void collect_routes(struct walk *walk, const struct transport *transport)
+{
+	size_t count =
+		PEEK(transport, av) ? min_size(PEEK(transport, route_count), ROUTE_LIMIT) : 0;
+	struct peer *const *routes = PEEK(transport, routes);
+
+	for (size_t first = 0; first < count; first += ROUTE_BATCH) {
+		size_t length = min_size(count - first, ROUTE_BATCH);
+		uintptr_t batch[ROUTE_BATCH];
+
+		if (!peek(walk, batch, displace(routes, first * sizeof(*batch)),
+			  length * sizeof(*batch)))
+			break;
+		for (size_t i = 0; i < length; i++) {
+			struct route *route = batch[i] ? extend(walk, &walk->routes,
+								walk->route_count, sizeof(*route))
+						       : NULL;
+
+			if (route) {
+				*route = (struct route){ batch[i], first + i };
+				walk->route_count++;
+			}
+		}
+	}
+	if (walk->route_count)
+		qsort(walk->routes, walk->route_count, sizeof(*walk->routes), compare_routes);
+}
+
+static void name_peer(struct walk *walk, const struct peer *peer, struct survey_address *address)
+{
+	const struct route key = { (uintptr_t)peer, 0 }, *route = NULL;
+
+	address->index = FI_ADDR_NOTAVAIL;
+	if (!peer)
+		return;
+	if (walk->route_count)
+		route = bsearch(&key, walk->routes, walk->route_count, sizeof(key), compare_routes);
+	address->index = route ? route->index : PEEK(peer, source);
+	address->size = min_size(PEEK(peer, name_size), ADDRESS_MAX);
+	peek(walk, address->bytes, FIELD(peer, name), address->size);
+}
+
+static void add_operation(struct walk *walk, const struct peer *peer, const char *state,
+			  struct survey_operation found)
+{
+	struct survey *survey = walk->survey;
+	uint32_t *count = &survey->endpoint.operation_count;
+	struct survey_operation *operation;
+
+	if (*count == SURVEY_OPERATION_LIMIT)
+		return;
+	operation = extend(walk, &survey->operations, *count, sizeof(*operation));
+	if (!operation)
+		return;
+	++*count;
+	*operation = found;
+	operation->flags &= COMPLETION_FLAGS | FI_MULTI_RECV;
+	if (!(operation->flags & (FI_TAGGED | FI_COLLECTIVE)))
+		operation->tag = operation->ignore = 0;
+	memcpy(operation->state, state, min_size(strlen(state), sizeof(operation->state) - 1));
+	name_peer(walk, peer, &operation->peer);
+}
+
+static void add_receive(struct walk *walk, const struct receive *receive)
+{
+	struct pattern pattern = PEEK(receive, posted.pattern);
+
+	add_operation(walk, pattern.source, "waits for a message",
+		      (struct survey_operation){ .role = SURVEY_RECEIVE,
+						 .flags = PEEK(receive, flags),
+						 .tag = pattern.tag,
+						 .ignore = pattern.ignore,
+						 .length = PEEK(receive, length),
+						 .context = (uintptr_t)PEEK(receive, context) });
+}
+
+static void add_envelope(struct walk *walk, enum survey_role role, struct envelope envelope,
+			 const void *context, const char *state)
+{
+	add_operation(walk, envelope.peer, state,
+		      (struct survey_operation){ .role = role,
+						 .flags = envelope.flags,
+						 .tag = envelope.tag,
+						 .length = envelope.length,
+						 .context = (uintptr_t)context });
+}
+
+static void add_message(struct walk *walk, const struct message *message)
+{
+	const char *state = PEEK_FLAG(message, claimed)			 ? "claimed"
+			    : PEEK(message, state) == MESSAGE_RENDEZVOUS ? "data is at the sender"
+									 : "waits for a receive";
+
+	add_envelope(walk, SURVEY_MESSAGE, PEEK(message, envelope), NULL, state);
+}
+
+static const char *transmit_state(struct walk *walk, const struct op *op)
+{
+	uint8_t stage = PEEK(op, stage), expects = PEEK(op, expects);
+
+	if (stage != STAGE_SENT)
+		return stage == STAGE_WAITING ? "queued" : "being sent";
+	if ((expects & EXPECT_CTS) && (PEEK(op, flags) & FI_SEND))
+		return "waits for the peer's receive";
+	return expects || PEEK_FLAG(op, wants_ack) ? "waits for the peer's reply" : "being sent";
+}
+
+/* Of the operations that are no request, only the arrivals of messages have an endpoint. */
+static void add_op(struct walk *walk, const struct op *op)
+{
+	const struct peer *peer = PEEK(op, peer);
+	const struct receive *receive;
+
+	if (!PEEK(op, endpoint))
+		return;
+	if (peer) {
+		add_operation(walk, peer, transmit_state(walk, op),
+			      (struct survey_operation){ .role = SURVEY_TRANSMIT,
+							 .flags = PEEK(op, flags),
+							 .tag = PEEK(op, tag),
+							 .length = PEEK(op, size),
+							 .context = (uintptr_t)PEEK(op, context) });
+	} else if ((receive = PEEK(op, receive))) {
+		add_envelope(walk, SURVEY_RECEIVE, PEEK(op, envelope), PEEK(receive, context),
+			     "matched; waits for the data");
+	}
+}
+
+static const char *peer_state(struct walk *walk, const struct peer *peer,
+			      const struct channel *channel, bool answered)
+{
+	if (channel && answered) {
+		if (PEEK_FLAG(channel, state.blocked))
+			return "full";
+		return PEEK_FLAG(channel, state.throttled) ? "throttled" : "connected";
+	}
+	if (channel || PEEK(peer, retry.attempts))
+		return "connecting";
+	if (PEEK_FLAG(peer, died))
+		return "failed";
+	return PEEK_FLAG(peer, left) ? "closed" : "unused";
+}
+
+static void add_traffic(uint64_t *counters, struct traffic traffic)
+{
+	counters[SURVEY_SENT] += traffic.sent;
+	counters[SURVEY_BYTES_SENT] += traffic.bytes_sent;
+	counters[SURVEY_RECEIVED] += traffic.received;
+	counters[SURVEY_BYTES_RECEIVED] += traffic.bytes_received;
+}
+
+static void add_peer(struct walk *walk, const struct peer *peer)
+{
+	struct survey *survey = walk->survey;
+	struct survey_peer *found =
+		extend(walk, &survey->peers, survey->endpoint.peer_count, sizeof(*found));
+	const struct channel *current = PEEK(peer, channel);
+	const struct link *link = current ? PEEK(current, link) : NULL;
+	bool answered = false;
+	const char *state;
+
+	if (!found)
+		return;
+	survey->endpoint.peer_count++;
+	name_peer(walk, peer, &found->address);
+	found->in_flight = PEEK(peer, started);
+	if (link)
+		peek_text(walk, found->path, PEEK(link, kind), sizeof(found->path));
+	walk_list(FIELD(peer, channels), CHANNELS_PER_PEER, struct channel, channel,
+		  state.peer_entry) {
+		answered |= PEEK_FLAG(channel, state.hello_received);
+		add_traffic(found->traffic, PEEK(channel, state.traffic));
+		walk_list(FIELD(channel, state.ops), SURVEY_OLDEST, struct op, op, channel_entry)
+			add_op(walk, op);
+	}
+	state = peer_state(walk, peer, current, answered);
+	memcpy(found->state, state, strlen(state));
+	walk_list(FIELD(peer, backlog), SURVEY_OLDEST, struct op, op, entry) {
+		if (!PEEK(op, channel))
+			add_op(walk, op);
+	}
+}
+
+static const struct queue *queue_at(struct walk *walk, const struct transport *transport,
+				    size_t index)
+{
+	const struct receive_context *receivers = PEEK(transport, receivers);
+
+	if (!receivers || index >= min_size(PEEK(transport, receiver_count), FRAME_CONTEXTS))
+		return NULL;
+	receivers = displace(receivers, index * sizeof(*receivers));
+	return PEEK(receivers, queue);
+}
+
+static void add_queue(struct walk *walk, const struct queue *queue)
+{
+	for (int kind = 0; kind < QUEUE_KINDS; kind++) {
+		const struct matcher *matcher = FIELD(queue, matchers[kind]);
+
+		walk_list(FIELD(matcher, posted), SURVEY_OLDEST, struct receive, receive,
+			  posted.entry)
+			add_receive(walk, receive);
+		walk_list(FIELD(matcher, waiting), SURVEY_OLDEST, struct message, message,
+			  waiting.entry)
+			add_message(walk, message);
+	}
+	walk_list(FIELD(queue, claimed), SURVEY_OLDEST, struct message, message, waiting.entry)
+		add_message(walk, message);
+}
+
+/* Another worker may be writing these, so in this process they are loaded as what they are. */
+static size_t peek_atomic(struct walk *walk, const atomic_size_t *field)
+{
+	return walk->reader ? PEEK_AS(size_t, field)
+			    : atomic_load_explicit(field, memory_order_relaxed);
+}
+
+static uint64_t count_completions(struct walk *walk, const struct cq *cq)
+{
+	size_t head;
+
+	if (!cq)
+		return 0;
+	head = peek_atomic(walk, FIELD(cq, head));
+	return peek_atomic(walk, FIELD(cq, tail)) - head +
+	       peek_atomic(walk, FIELD(cq, aside_count));
+}
+
+static bool count(struct walk *walk, const struct transport *transport, uint64_t *counters)
+{
+	const struct endpoint *owner = PEEK(transport, owner);
+	const struct worker *worker = PEEK(transport, worker);
+	const struct cq *tx_cq, *rx_cq;
+	const struct queue *queue;
+
+	memset(counters, 0, SURVEY_COUNTERS * sizeof(*counters));
+	if (!owner || !worker)
+		return false;
+	tx_cq = PEEK(owner, tx_cq);
+	rx_cq = PEEK(owner, rx_cq);
+	add_traffic(counters, PEEK(transport, traffic));
+	walk_list(FIELD(transport, channels), CHANNEL_LIMIT, struct channel, channel,
+		  state.transport_entry) {
+		add_traffic(counters, PEEK(channel, state.traffic));
+		counters[SURVEY_CONNECTIONS] += PEEK(channel, state.phase) == PHASE_OPEN;
+	}
+	for (size_t i = 0; (queue = queue_at(walk, transport, i)); i++) {
+		counters[SURVEY_UNEXPECTED] += PEEK(queue, claims.count);
+		for (int kind = 0; kind < QUEUE_KINDS; kind++) {
+			counters[SURVEY_POSTED] += PEEK(queue, matchers[kind].posted_count);
+			counters[SURVEY_UNEXPECTED] += PEEK(queue, matchers[kind].waiting_count);
+		}
+	}
+	counters[SURVEY_ERRORS] = PEEK(transport, errors);
+	counters[SURVEY_POLLS] = PEEK(worker, passes);
+	counters[SURVEY_TRANSMITS] = PEEK(transport, ops.requests);
+	counters[SURVEY_UNEXPECTED_BYTES] = PEEK(transport, held_bytes);
+	counters[SURVEY_PEERS] = PEEK(transport, directory.table.count);
+	counters[SURVEY_COMPLETIONS] = count_completions(walk, tx_cq) +
+				       (rx_cq == tx_cq ? 0 : count_completions(walk, rx_cq));
+	return true;
+}
+
+void survey_count(const struct transport *transport, uint64_t counters[SURVEY_COUNTERS])
+{
+	count(&(struct walk){ 0 }, transport, counters);
+}
+
+static bool identify(struct walk *walk, const struct transport *transport,
+		     struct survey_endpoint *found)
+{
+	const struct endpoint *owner = PEEK(transport, owner);
+	const struct worker *worker = PEEK(transport, worker);
+	const struct link *link = PEEK(transport, link);
+	const struct transport_role *role = PEEK(transport, role);
+	const struct fi_provider *provider = PEEK(transport, provider);
+	const struct fi_info *info = owner ? PEEK(owner, info) : NULL;
+	const struct fi_domain_attr *domain = info ? PEEK(info, domain_attr) : NULL;
+
+	if (!worker || !link || !role || !provider || !info)
+		return false;
+	found->identity = PEEK(transport, incarnation);
+	found->type = PEEK(role, type);
+	found->address_format = PEEK(info, addr_format);
+	found->last_error = (uint32_t)PEEK(transport, last_error);
+	found->sleepers = PEEK(worker, sleepers);
+	found->address.index = FI_ADDR_NOTAVAIL;
+	found->address.size = min_size(PEEK(link, name_size), ADDRESS_MAX);
+	peek(walk, found->address.bytes, FIELD(link, name), found->address.size);
+	peek_text(walk, found->provider, PEEK(provider, name), sizeof(found->provider));
+	if (domain)
+		peek_text(walk, found->domain, PEEK(domain, name), sizeof(found->domain));
+	return !walk->partial;
+}
+
+bool survey_take(struct survey_reader *reader, const struct transport *transport,
+		 struct survey *survey)
+{
+	struct walk *walk = &(struct walk){ .reader = reader, .survey = survey };
+	const struct queue *queue;
+
+	*survey = (struct survey){ .endpoint.version = SURVEY_VERSION };
+	if (!identify(walk, transport, &survey->endpoint) ||
+	    !count(walk, transport, survey->endpoint.counters))
+		return false;
+	collect_routes(walk, transport);
+	for (size_t i = 0; (queue = queue_at(walk, transport, i)); i++)
+		add_queue(walk, queue);
+	walk_list(FIELD(transport, directory.peers), SURVEY_PEER_LIMIT, struct peer, peer, entry)
+		add_peer(walk, peer);
+	free(walk->routes);
+	survey->partial = walk->partial;
+	/* If it has closed meanwhile, what was read may have been anything. */
+	return PEEK(transport, seat.roster) &&
+	       PEEK(transport, incarnation) == survey->endpoint.identity;
+}
+
+void survey_free(struct survey *survey)
+{
+	free(survey->peers);
+	free(survey->operations);
+}
+
+ssize_t survey_transports(struct survey_reader *reader, const struct roster *roster,
+			  const struct transport **transports, size_t room)
+{
+	struct walk *walk = &(struct walk){ .reader = reader };
+	size_t found = 0;
+
+	if (!roster || PEEK(roster, self) != roster)
+		return -1;
+	walk_list(FIELD(roster, seats), SURVEY_ENDPOINT_LIMIT, struct transport, transport,
+		  seat.entry) {
+		if (found < room)
+			transports[found] = transport;
+		found++;
+	}
+	return (ssize_t)found;
+}

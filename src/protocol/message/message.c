@@ -1,0 +1,574 @@
+/* Matching what arrives, and keeping what is unexpected. */
+#include "protocol/message/message.h"
+
+#include <stdlib.h>
+
+#include "object/offer.h"
+#include "protocol/inspect/profile.h"
+#include "protocol/session/channel.h"
+#include "protocol/session/transmit.h"
+
+/* Far more than any link buffers: a peer that gets here is ignoring the throttle. */
+#define OVERDRAFT_LIMIT ((size_t)256 << 20)
+/* More than any endpoint may have outstanding. */
+#define OFFER_COUNT_LIMIT ((size_t)1 << 21)
+
+struct kept_rts {
+	struct rts rts;
+	struct list entry;
+	struct hash_node node; /* in transport->RTSs */
+};
+
+static struct kept_rts *kept_rts(struct message *message)
+{
+	return (struct kept_rts *)message->bytes;
+}
+
+static struct matcher *matcher_of(const struct envelope *envelope)
+{
+	return &envelope->receiver->queue->matchers[queue_kind_of(envelope->flags)];
+}
+
+static inline uint64_t completion_flags(uint64_t control)
+{
+	return FI_RECV | queue_flag(frame_queue(control)) |
+	       (control & FRAME_CQ_DATA ? FI_REMOTE_CQ_DATA : 0);
+}
+
+static inline void count_arrival(struct channel *channel, size_t length)
+{
+	channel->state.traffic.received++;
+	channel->state.traffic.bytes_received += length;
+}
+
+static struct envelope open_envelope(struct channel *channel, const struct frame *frame,
+				     size_t length)
+{
+	count_arrival(channel, length);
+	return (struct envelope){
+		&channel->state.transport->receivers[frame_context(frame->control)],
+		channel->state.peer,
+		completion_flags(frame->control),
+		frame->tag,
+		frame->data,
+		length
+	};
+}
+
+static struct foreign_matcher *foreign_matcher_of(const struct envelope *envelope)
+{
+	struct foreign_matcher *foreign = envelope->receiver->queue->foreign;
+
+	return unlikely(foreign) && !(envelope->flags & FI_COLLECTIVE) ? foreign : NULL;
+}
+
+/* Returns false if the channel has failed. *receive is NULL if nothing matches. */
+static bool match(struct channel *channel, const struct envelope *envelope,
+		  struct receive **receive)
+{
+	struct matcher *matcher = matcher_of(envelope);
+	struct posted *posted =
+		matcher_find_posted(matcher, envelope->tag, envelope->peer->identity);
+	struct foreign_matcher *foreign = foreign_matcher_of(envelope);
+	int error = 0;
+
+	*receive = NULL;
+	if (posted) {
+		*receive = receive_take(container_of(posted, struct receive, posted), matcher,
+					envelope->length);
+		error = *receive ? 0 : -FI_ENOMEM;
+	} else if (foreign) {
+		error = foreign->match(foreign, envelope, receive);
+	}
+	if (error)
+		link_channel_down(channel, error);
+	return !error;
+}
+
+static size_t cost(const struct message *message)
+{
+	return message->has_payload ? sizeof(*message) + message->envelope.length : 0;
+}
+
+static void charge(struct channel *channel, size_t bytes)
+{
+	struct channel_state *state = &channel->state;
+	struct transport *transport = state->transport;
+
+	transport->held_bytes += bytes;
+	if (state->throttling) {
+		state->bytes_past_throttle += bytes;
+	} else if (transport->held_bytes > transport->settings->unexpected_size) {
+		transport->throttling = state->throttling = true;
+		state->bytes_past_throttle = 0;
+		transmit_control(channel, OP_THROTTLE, 0, true, NULL, 0);
+	}
+}
+
+static void refund(struct transport *transport, size_t bytes)
+{
+	transport->held_bytes -= bytes;
+	if (likely(!transport->throttling) ||
+	    transport->held_bytes > transport->settings->unexpected_size / 2)
+		return;
+	transport->throttling = false;
+	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
+		if (channel->state.throttling)
+			transmit_control(channel, OP_THROTTLE, 0, false, NULL, 0);
+		channel->state.throttling = false;
+	}
+}
+
+static struct message *new_message(struct channel *channel, const struct envelope *envelope,
+				   enum message_state state)
+{
+	bool has_payload = state != MESSAGE_RENDEZVOUS;
+	size_t size = has_payload ? envelope->length : sizeof(struct kept_rts);
+	struct message *message;
+
+	if (has_payload ? channel->state.throttling &&
+				  channel->state.bytes_past_throttle > OVERDRAFT_LIMIT
+			: channel->state.rts_count >= OFFER_COUNT_LIMIT) {
+		channel_violation(channel, "more unmatched messages than it is allowed");
+		return NULL;
+	}
+	message = malloc(sizeof(*message) + size);
+	if (!message) {
+		link_channel_down(channel, -FI_ENOMEM);
+		return NULL;
+	}
+	message->waiting.tag = envelope->tag;
+	message->waiting.source = peer_hold(peer_hold(envelope->peer)->identity);
+	message->envelope = *envelope;
+	message->state = state;
+	message->claimed = false;
+	message->has_payload = has_payload;
+	matcher_hold(matcher_of(envelope), &message->waiting);
+	if (has_payload)
+		charge(channel, cost(message));
+	if (unlikely(channel->state.transport->profile))
+		profile_notify(channel->state.transport->profile, FI_EVENT_UNEXP_MSG_RECVD,
+			       envelope);
+	return message;
+}
+
+/* NULL if the channel has failed. */
+static struct message *keep(struct channel *channel, const struct envelope *envelope,
+			    enum message_state state)
+{
+	struct message *message = new_message(channel, envelope, state);
+	struct foreign_matcher *foreign = foreign_matcher_of(envelope);
+
+	if (foreign)
+		foreign->hold(foreign, message);
+	return message;
+}
+
+static void unlist_rts(struct message *message)
+{
+	list_remove(&kept_rts(message)->entry);
+	hash_remove(&message->channel->state.transport->unmatched_rts, &kept_rts(message)->node);
+	message->channel->state.rts_count--;
+}
+
+static void message_free(struct message *message)
+{
+	struct peer *peer = message->envelope.peer, *identity = message->waiting.source;
+
+	if (message->claimed) {
+		hash_remove(&message->envelope.receiver->queue->claims, &message->claim);
+		list_remove(&message->waiting.entry);
+	} else {
+		matcher_unhold(matcher_of(&message->envelope), &message->waiting);
+	}
+	if (message->state == MESSAGE_RENDEZVOUS)
+		unlist_rts(message);
+	else if (message->state == MESSAGE_UNLOADED)
+		free(message->payload);
+	refund(peer->transport, cost(message));
+	free(message);
+	peer_release(identity);
+	peer_release(peer);
+}
+
+/* A message that can never be complete is forgotten, unless the application has been promised it.
+ */
+static void lose(struct message *message, int error)
+{
+	if (!message->claimed) {
+		message_free(message);
+		return;
+	}
+	if (message->state == MESSAGE_RENDEZVOUS)
+		unlist_rts(message);
+	message->state = MESSAGE_LOST;
+	message->error = error;
+}
+
+void message_lose_rts(struct channel *channel)
+{
+	list_for_each_safe(&channel->state.unmatched_rts, struct kept_rts, rts, entry)
+		lose(container_of(rts, struct message, bytes), channel->state.error);
+}
+
+void message_on_whole(struct channel *channel, struct frame *frame)
+{
+	struct envelope envelope = open_envelope(channel, frame, frame->length);
+	struct message *message;
+	struct receive *receive;
+
+	if (!match(channel, &envelope, &receive))
+		return;
+	if (receive) {
+		iov_scatter(receive->iov, receive->count, 0, frame->payload, frame->length);
+		receive_finish(receive, &envelope, 0);
+		return;
+	}
+	message = keep(channel, &envelope, MESSAGE_HERE);
+	if (message)
+		copy_bytes(message->bytes, frame->payload, frame->length);
+}
+
+static out_of_line void deliver_slowly(struct channel *channel, uint64_t control, uint64_t tag,
+				       uint64_t data, const void *payload)
+{
+	message_on_whole(channel,
+			 &(struct frame){ control, tag, data, payload, frame_length(control) });
+}
+
+static inline bool takes_plainly(const struct receive *receive, size_t length)
+{
+	return !(receive->flags & (FI_MULTI_RECV | COMPLETE_BY_HOOK)) && receive->count &&
+	       receive->iov[0].iov_len >= length;
+}
+
+/* message_on_whole(), cut down to a plain receive that has room, in the first context. */
+static out_of_line void deliver_plainly(struct channel *channel, uint64_t control, uint64_t tag,
+					uint64_t data, const void *payload)
+{
+	struct transport *transport = channel->state.transport;
+	struct peer *peer = channel->state.peer;
+	struct endpoint *endpoint = transport->receivers->endpoint;
+	struct matcher *matcher = &transport->receivers->queue->matchers[frame_queue(control)];
+	struct receive *receive =
+		(struct receive *)matcher_find_posted(matcher, tag, peer->identity);
+	size_t length = frame_length(control);
+	void *buffer;
+
+	_Static_assert(offsetof(struct receive, posted) == 0, "NULL stays NULL");
+	if (unlikely(!receive || !takes_plainly(receive, length) ||
+		     (endpoint->caps & FI_SOURCE_ERR))) {
+		deliver_slowly(channel, control, tag, data, payload);
+		return;
+	}
+	buffer = receive->iov[0].iov_base;
+	copy_bytes(buffer, payload, length);
+	endpoint_complete(endpoint, COUNT_RECV, receive->flags | endpoint->rx_always,
+			  (struct completion){ { receive->context, completion_flags(control),
+						 length, buffer, data, tag },
+					       endpoint->caps & FI_SOURCE
+						       ? transport_source(transport, peer)
+						       : FI_ADDR_NOTAVAIL });
+	count_arrival(channel, length);
+	matcher_unpost(matcher, &receive->posted);
+	receive_free(receive);
+}
+
+static inline bool reports_quickly(const struct endpoint *endpoint, const struct receive *receive)
+{
+	return ((receive->flags | endpoint->rx_always) & FI_COMPLETION) && endpoint->plain_rx_cq &&
+	       cq_has_room(endpoint->plain_rx_cq);
+}
+
+/* Cut down again, to make no call at all: a few bytes for the oldest receive, and a CQ entry. */
+void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		     const void *payload)
+{
+	const struct receive_context *receiver = channel->state.transport->receivers;
+	struct matcher *matcher = &receiver->queue->matchers[QUEUE_TAGGED];
+	struct receive *receive = list_first(&matcher->posted, struct receive, posted.entry);
+	const struct endpoint *endpoint = receiver->endpoint;
+	size_t length = frame_length(control);
+	void *buffer;
+
+	if (unlikely(frame_queue(control) != QUEUE_TAGGED || length > COPY_INLINE_LIMIT ||
+		     !matcher->posted_count || receive->posted.sequence ||
+		     !pattern_matches(&receive->posted.pattern, tag,
+				      channel->state.peer->identity) ||
+		     !takes_plainly(receive, length) || !reports_quickly(endpoint, receive))) {
+		deliver_plainly(channel, control, tag, data, payload);
+		return;
+	}
+	count_arrival(channel, length);
+	matcher_unpost_unindexed(matcher, &receive->posted);
+	buffer = receive->iov[0].iov_base;
+	cq_write_quickly(endpoint->plain_rx_cq,
+			 (struct completion){ { receive->context, completion_flags(control), length,
+						buffer, data, tag },
+					      FI_ADDR_NOTAVAIL });
+	copy_inline(buffer, payload, length);
+	receive_free(receive);
+}
+
+static void arrived(struct op *op)
+{
+	if (op->receive)
+		receive_finish(op->receive, &op->envelope, op->error);
+	else if (op->message && op->error)
+		lose(op->message, op->error);
+	else if (op->message)
+		op->message->state = MESSAGE_HERE;
+}
+
+static struct op *new_arrival(struct channel *channel, const struct envelope *envelope)
+{
+	struct op *op = op_new_reply(channel, arrived);
+
+	if (op) {
+		op->stage = STAGE_SENT;
+		op->length = envelope->length;
+		op->envelope = *envelope;
+		op->receive = NULL;
+		op->message = NULL;
+	}
+	return op;
+}
+
+/* Sends the rest of the payload to a receive, or nowhere. */
+static void aim(struct op *op, struct receive *receive)
+{
+	struct channel_state *state = &op->channel->state;
+
+	op->message = NULL;
+	op->receive = receive;
+	op->endpoint = receive ? op->envelope.receiver->endpoint : NULL;
+	op->iov = receive ? receive->iov : NULL;
+	op->count = receive ? receive->count : 0;
+	if (state->sink_op == op) {
+		state->sink.iov = op->iov;
+		state->sink.count = op->count;
+	}
+}
+
+struct op *message_begin(struct channel *channel, const struct frame *frame, size_t length)
+{
+	struct envelope envelope = open_envelope(channel, frame, length);
+	struct op *op = new_arrival(channel, &envelope);
+	struct receive *receive;
+
+	if (!op || !match(channel, &envelope, &receive))
+		return NULL;
+	if (receive) {
+		aim(op, receive);
+		return op;
+	}
+	op->message = keep(channel, &envelope, MESSAGE_ARRIVING);
+	if (!op->message)
+		return NULL;
+	op->message->op = op;
+	op_set_payload(op, &(struct iovec){ op->message->bytes, length }, 1, length);
+	return op;
+}
+
+void message_on_long(struct channel *channel, struct frame *frame)
+{
+	uint64_t length;
+
+	if (channel->state.incoming_op || !frame_take(frame, &length, sizeof(length)) ||
+	    le64toh(length) - 1 >= EAGER_LIMIT)
+		channel_violation(channel, "a malformed message");
+	else
+		channel->state.incoming_op = message_begin(channel, frame, le64toh(length));
+}
+
+static void take_up(struct channel *channel, const struct envelope *envelope, const struct rts *rts,
+		    struct receive *receive)
+{
+	struct op *op = new_arrival(channel, envelope);
+
+	if (!op) {
+		receive_finish(receive, envelope, -FI_ENOMEM);
+		return;
+	}
+	aim(op, receive);
+	op->length = min_size(envelope->length, receive->length);
+	rendezvous_pull(op, rts);
+}
+
+static uint64_t rts_hash(const struct channel *channel, uint64_t id)
+{
+	return hash_word(hash_word((uintptr_t)channel) + id);
+}
+
+/* NULL if it has been matched, and then the sender hears of that instead. */
+static struct message *find_rts(const struct channel *channel, uint64_t id)
+{
+	const struct hash *unmatched_rts = &channel->state.transport->unmatched_rts;
+
+	for (struct hash_node *node = hash_chain(unmatched_rts, rts_hash(channel, id)); node;
+	     node = node->next) {
+		struct kept_rts *kept = container_of(node, struct kept_rts, node);
+		struct message *message = container_of(kept, struct message, bytes);
+
+		if (message->channel == channel && kept->rts.id == id)
+			return message;
+	}
+	return NULL;
+}
+
+void message_on_recall(struct channel *channel, struct frame *frame)
+{
+	struct message *message = find_rts(channel, frame->tag);
+
+	if (!message)
+		return;
+	lose(message, -FI_EREMOTEIO);
+	rendezvous_say_done(channel, frame->tag, -FI_ECANCELED, NULL);
+}
+
+void message_on_unload(struct channel *channel, struct frame *frame)
+{
+	struct message *message = find_rts(channel, frame->tag);
+	void *payload;
+
+	if (!message)
+		return;
+	if (frame->length != message->envelope.length || frame->length > OFFER_INJECT_SIZE) {
+		channel_violation(channel, "data that nothing asked for");
+		return;
+	}
+	/* Without memory the RTS stands, and the peer waits for its receive. */
+	payload = malloc(frame->length + 1);
+	if (!payload)
+		return;
+	copy_bytes(payload, frame->payload, frame->length);
+	unlist_rts(message);
+	message->state = MESSAGE_UNLOADED;
+	message->payload = payload;
+	rendezvous_say_done(channel, frame->tag, 0, NULL);
+}
+
+void message_on_rts(struct channel *channel, struct frame *frame)
+{
+	struct envelope envelope;
+	struct message *message;
+	struct receive *receive;
+	struct rts rts;
+	size_t length;
+
+	if (!rendezvous_take_rts(frame, &rts, &length)) {
+		channel_violation(channel, "a malformed rendezvous request");
+		return;
+	}
+	envelope = open_envelope(channel, frame, length);
+	if (!match(channel, &envelope, &receive))
+		return;
+	if (receive) {
+		take_up(channel, &envelope, &rts, receive);
+		return;
+	}
+	message = keep(channel, &envelope, MESSAGE_RENDEZVOUS);
+	if (!message)
+		return;
+	message->channel = channel;
+	kept_rts(message)->rts = rts;
+	list_append(&channel->state.unmatched_rts, &kept_rts(message)->entry);
+	hash_insert(&channel->state.transport->unmatched_rts, &kept_rts(message)->node,
+		    rts_hash(channel, rts.id));
+	channel->state.rts_count++;
+}
+
+static out_of_line void free_and_notify(struct message *message)
+{
+	struct envelope envelope = message->envelope;
+
+	peer_hold(envelope.peer);
+	message_free(message);
+	profile_notify(envelope.peer->transport->profile, FI_EVENT_UNEXP_MSG_MATCHED, &envelope);
+	peer_release(envelope.peer);
+}
+
+static void free_matched(struct message *message)
+{
+	if (unlikely(message->envelope.peer->transport->profile))
+		free_and_notify(message);
+	else
+		message_free(message);
+}
+
+static size_t bytes_arrived(const struct op *op)
+{
+	const struct channel_state *state = &op->channel->state;
+
+	return state->sink_op == op ? state->sink.offset : op->moved;
+}
+
+void message_receive(struct message *message, struct receive *receive)
+{
+	const struct envelope *envelope = &message->envelope;
+
+	switch (message->state) {
+	case MESSAGE_HERE:
+	case MESSAGE_UNLOADED:
+		iov_scatter(receive->iov, receive->count, 0,
+			    message->state == MESSAGE_HERE ? message->bytes : message->payload,
+			    envelope->length);
+		receive_finish(receive, envelope, 0);
+		break;
+	case MESSAGE_ARRIVING:
+		iov_scatter(receive->iov, receive->count, 0, message->bytes,
+			    bytes_arrived(message->op));
+		aim(message->op, receive);
+		break;
+	case MESSAGE_RENDEZVOUS:
+		take_up(message->channel, envelope, &kept_rts(message)->rts, receive);
+		break;
+	default:
+		receive_finish(receive, envelope, message->error);
+	}
+	free_matched(message);
+}
+
+void message_discard(struct message *message)
+{
+	if (message->state == MESSAGE_ARRIVING)
+		aim(message->op, NULL);
+	else if (message->state == MESSAGE_RENDEZVOUS)
+		rendezvous_say_done(message->channel, kept_rts(message)->rts.id, 0, NULL);
+	free_matched(message);
+}
+
+void message_claim(struct message *message, void *context)
+{
+	struct queue *queue = message->envelope.receiver->queue;
+
+	matcher_unhold(matcher_of(&message->envelope), &message->waiting);
+	message->claimed = true;
+	list_append(&queue->claimed, &message->waiting.entry);
+	hash_insert(&queue->claims, &message->claim, hash_word((uintptr_t)context));
+}
+
+struct message *message_find_claimed(struct queue *queue, void *context)
+{
+	uint64_t hash = hash_word((uintptr_t)context);
+	struct hash_node *node = hash_chain(&queue->claims, hash);
+
+	while (node && node->hash != hash)
+		node = node->next;
+	return node ? container_of(node, struct message, claim) : NULL;
+}
+
+static void drop_listed(struct list *list, const struct transport *transport)
+{
+	list_for_each_safe(list, struct message, message, waiting.entry) {
+		if (message->envelope.peer->transport == transport)
+			message_free(message);
+	}
+}
+
+void message_drop_all(struct queue *queue, const struct transport *transport)
+{
+	for (int kind = 0; kind < QUEUE_KINDS; kind++)
+		drop_listed(&queue->matchers[kind].waiting, transport);
+	drop_listed(&queue->claimed, transport);
+}

@@ -1,0 +1,116 @@
+/* Receive queues, and the receives that the application posts to them. */
+#ifndef WEFT_PROTOCOL_MESSAGE_RECEIVE_H
+#define WEFT_PROTOCOL_MESSAGE_RECEIVE_H
+
+#include "protocol/message/match.h"
+#include "protocol/session/transport.h"
+
+struct request;
+
+/* Another provider's receives, which take the place of a queue's untagged and tagged ones. */
+struct foreign_matcher {
+	/* Returns 0, with a receive that is not posted or with NULL; or a negative error. */
+	int (*match)(struct foreign_matcher *matcher, const struct envelope *envelope,
+		     struct receive **receive);
+	/* Follows a match that gave NULL. The message is NULL if it could not be kept. */
+	void (*hold)(struct foreign_matcher *matcher, struct message *message);
+	void (*destroy)(struct foreign_matcher *matcher);
+};
+
+/* The queues of one receive context, shared or not. */
+struct queue {
+	struct matcher matchers[QUEUE_KINDS];
+	struct pool receives;
+	/* Messages set aside by FI_CLAIM, by their claim's context. */
+	struct hash claims;
+	struct list claimed;
+	struct foreign_matcher *foreign;
+};
+
+struct receive {
+	struct posted posted; /* its source is a reference to a peer's identity */
+	void *context;
+	uint64_t flags;
+	size_t length; /* of a multi-receive buffer: what is left, at iov[0] */
+	size_t count;
+	struct iovec iov[IOV_LIMIT];
+	struct queue *queue;
+
+	/* A multi-receive buffer hands out pieces, and is released after the last has completed. */
+	struct receive *buffer; /* a piece's */
+	size_t pieces;
+	size_t least_free;
+	int release_error;
+};
+
+void queue_init(struct queue *queue);
+
+/* Drops the posted receives, without completions. */
+void queue_drop_receives(struct queue *queue);
+void queue_destroy(struct queue *queue);
+
+/* Posts, peeks or claims. The pattern's source is not yet a reference. */
+int receive_start(struct endpoint *endpoint, struct queue *queue, const struct request *request,
+		  struct pattern pattern);
+
+/* For a receive that is not multi-receive. */
+void receive_match_or_post(struct matcher *matcher, struct receive *receive);
+
+/*
+ * Takes a posted receive for a message of `length` bytes: itself, or a piece of it. NULL without
+ * memory.
+ */
+struct receive *receive_take(struct receive *receive, struct matcher *matcher, size_t length);
+
+/* Completes and frees what receive_take() gave. A message longer than it was truncated. */
+void receive_finish(struct receive *receive, const struct envelope *envelope, int error);
+
+/* Completions go to `endpoint`. Returns true if there was such a receive. */
+bool receive_cancel(struct endpoint *endpoint, struct queue *queue, void *context);
+
+/* Fails the receives that only this peer could have satisfied. */
+void receive_fail_directed(struct peer *peer, int error);
+
+/* Has the receives that are directed at one identity take the messages of another instead. */
+void receive_redirect(const struct transport *transport, struct peer *from, struct peer *to);
+
+/* Fails the receives of collectives that name the peer, which a peer's successor cannot satisfy. */
+void receive_fail_collective(struct peer *peer, int error);
+
+static inline uint64_t queue_flag(enum queue_kind kind)
+{
+	return kind == QUEUE_TAGGED ? FI_TAGGED : kind == QUEUE_MSG ? FI_MSG : FI_COLLECTIVE;
+}
+
+static inline enum queue_kind queue_kind_of(uint64_t flags)
+{
+	return flags & FI_TAGGED ? QUEUE_TAGGED : flags & FI_MSG ? QUEUE_MSG : QUEUE_COLLECTIVE;
+}
+
+static inline void receive_free(struct receive *receive)
+{
+	struct peer *source = receive->posted.pattern.source;
+
+	pool_put(&receive->queue->receives, receive);
+	if (source)
+		peer_release(source);
+}
+
+/* A receive that is not posted yet, and whose list and length are still to be set. */
+static inline struct receive *receive_new(struct queue *queue, struct pattern pattern,
+					  uint64_t flags, void *context)
+{
+	struct receive *receive = pool_get(&queue->receives);
+
+	if (unlikely(!receive))
+		return NULL;
+	if (pattern.source)
+		peer_hold(pattern.source);
+	receive->posted.pattern = pattern;
+	receive->context = context;
+	receive->flags = flags;
+	receive->queue = queue;
+	return receive;
+}
+
+#endif

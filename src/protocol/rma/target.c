@@ -1,0 +1,290 @@
+/*
+ * Serving a peer's RMA and atomics. Every range is checked before any byte moves, and its region
+ * stays pinned until the last has.
+ */
+#include "protocol/rma/target.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/arithmetic.h"
+#include "object/mr.h"
+#include "protocol/session/channel.h"
+#include "protocol/session/transmit.h"
+#include "protocol/transfer/rendezvous.h"
+
+/*
+ * A peer that tries more unknown keys than this in one period is dropped. An honest one meets them
+ * when regions close under its operations in flight: by default 1,024, mostly with the same key.
+ */
+#define WRONG_KEY_LIMIT 65536
+#define WRONG_KEY_PERIOD (60 * SECOND)
+
+struct access {
+	struct receive_context *receiver;
+	uint64_t flags; /* of its completion */
+	uint64_t data;
+	size_t length;
+	const char *refusal; /* if set, there is no memory to touch */
+	size_t region_count;
+	struct mr *regions[IOV_LIMIT];
+	size_t count;
+	struct iovec iov[IOV_LIMIT * IOV_LIMIT];
+};
+
+static void unpin(struct access *access)
+{
+	while (access->region_count)
+		mr_unpin(access->regions[--access->region_count]);
+}
+
+static void add_range(struct transport *transport, struct access *access,
+		      const struct fi_rma_iov *range, uint64_t rights)
+{
+	struct mr *mr =
+		mr_pin(transport->owner->domain, transport->owner, range, rights, &access->refusal);
+
+	if (mr) {
+		access->regions[access->region_count++] = mr;
+		access->count += iov_slice(access->iov + access->count, mr->iov, mr->count,
+					   range->addr - mr->base, range->len);
+		return;
+	}
+	log_warn(transport->provider, FI_LOG_MR,
+		 "refused a peer's access to %zu bytes at %#" PRIx64 " with key %#" PRIx64 ": %s\n",
+		 range->len, range->addr, range->key, access->refusal);
+	unpin(access);
+	access->count = 0;
+}
+
+/* Counts an unknown key. Trying the same one again tells a peer nothing, and is not counted. */
+static bool guesses_keys(struct channel *channel, uint64_t key)
+{
+	struct wrong_keys *wrong = &channel->state.wrong_keys;
+	uint64_t now = channel->state.transport->worker->clock();
+
+	if (now >= wrong->count_until) {
+		wrong->count = 0;
+		wrong->count_until = now + WRONG_KEY_PERIOD;
+	}
+	wrong->count += key != wrong->last_key;
+	wrong->last_key = key;
+	return wrong->count > WRONG_KEY_LIMIT;
+}
+
+/* Takes the ranges off the frame. Returns false if the channel has failed. */
+static bool open_access(struct channel *channel, struct frame *frame, uint64_t flags,
+			uint64_t rights, struct access *access)
+{
+	struct transport *transport = channel->state.transport;
+	size_t count = frame->tag & ACCESS_RANGES_MASK;
+	struct wire_range wire[IOV_LIMIT];
+	bool valid = count <= IOV_LIMIT && frame_take(frame, wire, count * sizeof(wire[0]));
+
+	access->receiver = &transport->receivers[frame_context(frame->control)];
+	access->flags = flags | (frame->control & FRAME_CQ_DATA ? FI_REMOTE_CQ_DATA : 0);
+	access->data = frame->data;
+	access->refusal = NULL;
+	access->length = access->region_count = access->count = 0;
+	for (size_t i = 0; valid && i < count; i++)
+		valid = !__builtin_add_overflow(access->length, le64toh(wire[i].length),
+						&access->length);
+	if (!valid) {
+		channel_violation(channel, "malformed ranges");
+		return false;
+	}
+	for (size_t i = 0; i < count && !access->refusal; i++) {
+		struct fi_rma_iov range = { le64toh(wire[i].address), le64toh(wire[i].length),
+					    le64toh(wire[i].key) };
+
+		add_range(transport, access, &range, rights);
+		if (access->refusal == mr_unknown_key && guesses_keys(channel, range.key)) {
+			channel_violation(channel, "too many wrong memory keys");
+			return false;
+		}
+	}
+	channel->state.traffic.received++;
+	channel->state.traffic.bytes_received += access->length;
+	return true;
+}
+
+static void count_in_regions(const struct access *access, struct worker *worker)
+{
+	for (size_t i = 0; i < access->region_count; i++) {
+		struct counter *counter = access->regions[i]->counter;
+
+		for (size_t earlier = 0; counter && earlier < i; earlier++) {
+			if (access->regions[earlier]->counter == counter)
+				counter = NULL;
+		}
+		if (counter)
+			counter_count(counter, worker, access->length, false);
+	}
+}
+
+/* `wrote` covers fetching atomics too, which the endpoint's counters take for reads. */
+static void close_access(struct channel *channel, struct access *access, bool done, bool wrote)
+{
+	struct transport *transport = channel->state.transport;
+	struct endpoint *endpoint = access->receiver->endpoint;
+	bool has_data = access->flags & FI_REMOTE_CQ_DATA;
+
+	if (done && !access->refusal && wrote)
+		count_in_regions(access, transport->worker);
+	unpin(access);
+	if (!done || access->refusal || !endpoint)
+		return;
+	endpoint_complete(
+		endpoint, access->flags & FI_REMOTE_READ ? COUNT_REMOTE_READ : COUNT_REMOTE_WRITE,
+		has_data ? FI_COMPLETION : 0,
+		(struct completion){ { NULL, access->flags, access->length, NULL, access->data, 0 },
+				     has_data && (endpoint->caps & FI_SOURCE)
+					     ? transport_source(transport, channel->state.peer)
+					     : FI_ADDR_NOTAVAIL });
+}
+
+static void drop_access(struct channel *channel, struct access *access, const char *what)
+{
+	unpin(access);
+	channel_violation(channel, what);
+}
+
+static void long_access_done(struct op *op)
+{
+	struct access *access = op->buffer;
+
+	close_access(op->channel, access, !op->error, access->flags & FI_REMOTE_WRITE);
+	if (access->refusal)
+		op->channel->state.frame_refusal = access->refusal;
+}
+
+/* An operation that keeps the access open. NULL if the channel has failed. */
+static struct op *prolong(struct channel *channel, struct access *access)
+{
+	struct access *kept = malloc(sizeof(*kept));
+	struct op *op = kept ? op_new_reply(channel, long_access_done) : NULL;
+
+	if (!op) {
+		free(kept);
+		unpin(access);
+		link_channel_down(channel, -FI_ENOMEM);
+		return NULL;
+	}
+	*kept = *access;
+	op->buffer = kept;
+	op->stage = STAGE_SENT;
+	op->iov = kept->iov;
+	op->count = kept->count;
+	op->length = kept->length;
+	return op;
+}
+
+static void take_rendezvous_write(struct channel *channel, struct frame *frame,
+				  struct access *access)
+{
+	struct rts rts;
+	size_t length;
+	struct op *op;
+
+	if (!rendezvous_take_rts(frame, &rts, &length) || length != access->length)
+		drop_access(channel, access, "a malformed write");
+	else if (access->refusal)
+		rendezvous_say_done(channel, rts.id, -FI_EACCES, access->refusal);
+	else if ((op = prolong(channel, access)))
+		rendezvous_pull(op, &rts);
+}
+
+void target_on_write(struct channel *channel, struct frame *frame)
+{
+	struct access access;
+
+	if (!open_access(channel, frame, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE, &access))
+		return;
+	if (frame->control & FRAME_BULK) {
+		take_rendezvous_write(channel, frame, &access);
+	} else if (frame->length == access.length) {
+		iov_scatter(access.iov, access.count, 0, frame->payload, frame->length);
+		channel->state.frame_refusal = access.refusal;
+		close_access(channel, &access, true, true);
+	} else if (frame->length || channel->state.incoming_op) {
+		drop_access(channel, &access, "a malformed write");
+	} else {
+		channel->state.incoming_op = prolong(channel, &access);
+	}
+}
+
+/* Ends a read or a fetch whose result is at hand. */
+static void reply(struct channel *channel, uint64_t id, const struct access *access,
+		  const void *result)
+{
+	if (access->refusal)
+		rendezvous_say_done(channel, id, -FI_EACCES, access->refusal);
+	else
+		transmit_control(channel, OP_DATA | FRAME_MAY_WAIT, id, 0, result, access->length);
+}
+
+void target_on_read(struct channel *channel, struct frame *frame)
+{
+	struct rts rts = { .id = frame->tag >> ACCESS_ID_SHIFT };
+	char result[READ_COPY_LIMIT];
+	struct access access;
+	size_t length;
+	struct op *op;
+
+	frame->control &= ~FRAME_CQ_DATA;
+	if (!open_access(channel, frame, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ, &access))
+		return;
+	if (access.refusal || access.length <= READ_COPY_LIMIT) {
+		if (access.count != 1)
+			iov_gather(result, access.iov, access.count, 0, sizeof(result));
+		reply(channel, rts.id, &access,
+		      access.count == 1 ? access.iov[0].iov_base : result);
+		close_access(channel, &access, true, false);
+	} else if ((frame->control & FRAME_BULK) &&
+		   (!rendezvous_take_rts(frame, &rts, &length) || length != access.length)) {
+		drop_access(channel, &access, "a malformed read");
+	} else if ((op = prolong(channel, &access))) {
+		rendezvous_push(op, &rts);
+	}
+}
+
+static void refuse_split_elements(struct access *access, size_t element)
+{
+	for (size_t i = 0; i < access->count; i++) {
+		if (access->iov[i].iov_len % element) {
+			access->refusal = "an element straddles two buffers of the region";
+			access->count = 0;
+		}
+	}
+}
+
+void target_on_atomic(struct channel *channel, struct frame *frame)
+{
+	enum fi_datatype datatype = (uint8_t)(frame->tag >> ACCESS_DATATYPE_SHIFT);
+	enum fi_op op = (uint8_t)(frame->tag >> ACCESS_OP_SHIFT);
+	enum arithmetic_form form = (frame->tag >> ACCESS_FORM_SHIFT) & 0xf;
+	bool fetches = form != ARITHMETIC_BASE, writes = op != FI_ATOMIC_READ;
+	size_t element = datatype_size(datatype), done = 0;
+	char result[ATOMIC_LIMIT];
+	struct access access;
+
+	if (!open_access(channel, frame, FI_ATOMIC | (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE),
+			 (fetches ? FI_REMOTE_READ : 0) | (writes ? FI_REMOTE_WRITE : 0), &access))
+		return;
+	if (!arithmetic_valid(form, datatype, op) || access.length > ATOMIC_LIMIT ||
+	    frame->length != access.length * (writes + (form == ARITHMETIC_COMPARE))) {
+		drop_access(channel, &access, "a malformed atomic");
+		return;
+	}
+	refuse_split_elements(&access, element);
+	for (size_t i = 0; i < access.count; done += access.iov[i++].iov_len)
+		arithmetic_atomic(
+			datatype, op, access.iov[i].iov_base, writes ? frame->payload + done : NULL,
+			form == ARITHMETIC_COMPARE ? frame->payload + access.length + done : NULL,
+			fetches ? result + done : NULL, access.iov[i].iov_len / element);
+	if (fetches)
+		reply(channel, frame->tag >> ACCESS_ID_SHIFT, &access, result);
+	else
+		channel->state.frame_refusal = access.refusal;
+	close_access(channel, &access, true, writes);
+}

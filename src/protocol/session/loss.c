@@ -1,0 +1,128 @@
+/* Remembering and reporting what an ended session may have lost. */
+#include "protocol/session/loss.h"
+
+#include "protocol/session/channel.h"
+#include "protocol/session/transmit.h"
+#include "protocol/transfer/request.h"
+
+#define MAY_BE_MISSING "an earlier connection was lost, and some messages may be missing"
+
+static void report(struct endpoint *endpoint, const struct peer *peer, uint64_t direction,
+		   int error, const char *why)
+{
+	request_report(endpoint, 0, peer, why,
+		       &(struct fi_cq_err_entry){ .flags = FI_MSG | direction,
+						  .err = -error,
+						  .src_addr = FI_ADDR_NOTAVAIL });
+}
+
+static void tell_receivers(const struct peer *peer, int error, const char *why)
+{
+	const struct transport *transport = peer->transport;
+
+	for (size_t i = 0; i < transport->receiver_count; i++) {
+		if (transport->receivers[i].endpoint)
+			report(transport->receivers[i].endpoint, peer, FI_RECV, error, why);
+	}
+}
+
+static void tell_sender(struct peer *peer, int error)
+{
+	static const char why[] =
+		"the connection was lost, and completed sends may not have arrived";
+	struct endpoint *owner = peer->transport->owner;
+
+	if (peer->knows_of_loss)
+		return;
+	peer->knows_of_loss = true;
+	/* A scalable endpoint has no queues of its own. */
+	if (owner->handle.fid.fid.fclass == FI_CLASS_SEP)
+		tell_receivers(peer, error, why);
+	else
+		report(owner, peer, FI_SEND, error, why);
+}
+
+/* Whether the channel was ended here, and not by the network or the peer. */
+static bool is_our_doing(int error)
+{
+	return error == -FI_EPROTO || error == -FI_ENOMEM || error == -FI_ECANCELED;
+}
+
+static bool fails_requests(const struct channel *channel)
+{
+	list_for_each(&channel->state.ops, struct op, op, channel_entry) {
+		if (op->peer && op->done)
+			return true;
+	}
+	return false;
+}
+
+void loss_note(struct channel *channel)
+{
+	const struct channel_state *state = &channel->state;
+	struct peer *peer = state->peer;
+
+	if (!peer || !state->hello_received || state->closing || state->transport->closing ||
+	    !state->transport->av)
+		return;
+	peer->knows_of_loss = !state->traffic.sent || fails_requests(channel);
+	if (is_our_doing(state->error))
+		peer->lost_from = state->incarnation;
+	if (!(state->traffic.sent || state->tells_of_loss) ||
+	    (state->hello_sent && channel_has_delivered(channel)))
+		return;
+	peer->lost_to = state->incarnation;
+	/* A peer that seems to have died may have had everything; only its return can tell. */
+	if (state->error != -FI_ECONNRESET)
+		tell_sender(peer, state->error);
+}
+
+void loss_note_close(struct channel *channel)
+{
+	const struct channel_state *state = &channel->state;
+
+	if (state->phase != PHASE_DOWN && state->traffic.sent && !channel_has_delivered(channel))
+		tell_sender(state->peer, -FI_ETIMEDOUT);
+}
+
+bool loss_could_be_overtaken(struct channel *current, const struct channel *next)
+{
+	return current->state.incarnation == next->state.incarnation &&
+	       current->state.traffic.sent && !channel_has_delivered(current);
+}
+
+void loss_follow_up(struct peer *peer, const struct channel_state *ended)
+{
+	struct channel *next = peer->channel;
+
+	if (!peer->lost_to || peer->transport->closing)
+		return;
+	if (!next && ended->resume_refused) {
+		/* The handshake will show whether it is the same incarnation. */
+		peer_connect(peer);
+	} else if (next && next->state.hello_received && next->state.incarnation == peer->lost_to) {
+		peer->lost_to = 0;
+		transmit_control(next, OP_LOSS, 0, 0, NULL, 0);
+		tell_sender(peer, -FI_ECONNRESET);
+	}
+}
+
+void loss_on_notice(struct channel *channel, struct frame *frame)
+{
+	tell_receivers(channel->state.peer, -FI_ECONNRESET, MAY_BE_MISSING);
+}
+
+void loss_report(struct channel *channel, const struct peer_hello *peer_hello)
+{
+	struct peer *peer = channel->state.peer;
+	uint64_t ours = peer->transport->incarnation, incarnation = channel->state.incarnation;
+
+	if (peer_hello->lost_to == ours || (peer->lost_from && peer->lost_from == incarnation))
+		tell_receivers(peer, -FI_ECONNRESET, MAY_BE_MISSING);
+	if (peer_hello->lost_from == ours || (peer->lost_to && peer->lost_to == incarnation))
+		tell_sender(peer, -FI_ECONNRESET);
+	/* An acceptor's handshake has yet to arrive. */
+	channel->state.tells_of_loss = !channel->state.outbound && peer->lost_to == incarnation;
+	peer->lost_to = peer->lost_from = 0;
+	peer->knows_of_loss = false;
+}

@@ -1,0 +1,509 @@
+/* Losing a connection, and finding a session a new one. */
+#include "protocol/session/session.h"
+
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "base/sha256.h"
+#include "protocol/session/channel.h"
+#include "protocol/session/handshake.h"
+#include "protocol/session/identity.h"
+#include "protocol/session/parking.h"
+#include "protocol/session/proof.h"
+#include "protocol/session/rail.h"
+#include "protocol/session/transmit.h"
+
+/* Between probes of a parked peer: while something waits for it, and at most otherwise. */
+#define PROBE_PAUSE SECOND
+#define PROBE_PAUSE_MOST (600 * SECOND)
+#define GRAVES 1024
+
+enum attachment {
+	ATTACHED,
+	INTERRUPTED, /* it needs a connection */
+	PARKED,
+	PROBING, /* parked, and connecting only to see that the peer is there */
+};
+
+struct session {
+	struct channel *channel;
+	struct channel *attempt; /* the fresh channel that we have opened */
+	struct hash_node node;
+	struct token token;
+	uint32_t generation;
+	uint8_t attachment;
+	bool was_parked; /* before this interruption, so nothing was on its way */
+	bool may_park;
+	bool has_arrived;
+	struct retry retry;
+	uint64_t probed_at;
+	uint64_t probe_pause;
+	size_t address_size; /* 0 if only the peer can connect */
+	_Alignas(8) uint8_t address[];
+};
+
+/*
+ * The last sessions whose openers may not have had our handshake. Such an opener sends its requests
+ * again if we do not know its token, so we must not forget having carried them out, nor carry out
+ * later what we have said we never saw.
+ */
+struct ended_sessions {
+	size_t count;
+	struct ended {
+		uint64_t hash;
+		enum goodbye answer;
+	} entries[GRAVES];
+};
+
+static uint64_t hash_of(const struct token *token)
+{
+	return hash_bytes(token, sizeof(*token));
+}
+
+static void bury(struct transport *transport, const struct token *token, enum goodbye answer)
+{
+	struct ended_sessions *yard = transport->ended_sessions;
+
+	if (!yard && !(yard = transport->ended_sessions = calloc(1, sizeof(*yard))))
+		return;
+	yard->entries[yard->count++ % GRAVES] = (struct ended){ hash_of(token), answer };
+}
+
+static const struct ended *find_ended(const struct transport *transport, const struct token *token)
+{
+	const struct ended_sessions *yard = transport->ended_sessions;
+	uint64_t hash = hash_of(token);
+
+	for (size_t i = 0; yard && i < min_size(yard->count, GRAVES); i++) {
+		if (yard->entries[i].hash == hash)
+			return &yard->entries[i];
+	}
+	return NULL;
+}
+
+/* A transport that talks to itself has both ends of the session. */
+static struct session *find(const struct transport *transport, const struct token *token,
+			    bool opener)
+{
+	for (struct hash_node *node = hash_chain(&transport->sessions, hash_of(token)); node;
+	     node = node->next) {
+		struct session *session = container_of(node, struct session, node);
+
+		if (session->channel->state.outbound == opener &&
+		    secrets_equal(&session->token, token, sizeof(*token)))
+			return session;
+	}
+	return NULL;
+}
+
+static struct transport *transport_of(const struct session *session)
+{
+	return session->channel->state.transport;
+}
+
+/* Asked each time, since the program may insert the peer with FI_FIREWALL_ADDR at any moment. */
+static bool can_connect(const struct session *session)
+{
+	const struct channel_state *state = &session->channel->state;
+
+	return session->address_size && (state->outbound || !identity_is_firewalled(state->peer));
+}
+
+static void retry_expired(struct timer *timer)
+{
+	struct session *session = container_of(timer, struct session, retry.timer);
+
+	if (can_connect(session))
+		channel_schedule(session->channel);
+	else
+		link_channel_down(session->channel, -FI_ETIMEDOUT);
+}
+
+void session_open(struct channel *channel, const struct token *token, const void *address,
+		  size_t size)
+{
+	struct transport *transport = channel->state.transport;
+	struct session *session;
+
+	if (!channel->ops->resume || !transport->av)
+		return;
+	session = malloc(sizeof(*session) + size);
+	if (!session) {
+		link_channel_down(channel, -FI_ENOMEM);
+		return;
+	}
+	*session = (struct session){ .channel = channel, .may_park = true, .address_size = size };
+	copy_bytes(session->address, address, size);
+	if (token)
+		session->token = *token;
+	else
+		random_fill(&session->token, sizeof(session->token));
+	timer_init(&session->retry.timer, retry_expired);
+	hash_insert(&transport->sessions, &session->node, hash_of(&session->token));
+	channel->state.session = session;
+}
+
+void session_describe(const struct channel *channel, struct wire_hello *hello)
+{
+	const struct session *session = channel->state.session;
+
+	if (session && channel->state.outbound)
+		hello->token = session->token;
+	else if (session && !can_connect(session))
+		hello->flags |= HELLO_ONE_WAY;
+}
+
+bool session_is_known(const struct channel *channel, const struct token *token)
+{
+	const struct transport *transport = channel->state.transport;
+
+	return channel->ops->resume && transport->av &&
+	       (find(transport, token, false) || find_ended(transport, token));
+}
+
+bool session_has_arrived(struct channel *channel)
+{
+	struct session *session = channel->state.session;
+
+	if (!session || channel->state.hello_received)
+		return true;
+	if (!session->has_arrived)
+		session->has_arrived = channel->state.hello_sent && channel->ops->drained(channel);
+	return session->has_arrived;
+}
+
+/* Attempts */
+
+static void drop_attempt(struct session *session)
+{
+	struct channel *attempt = session->attempt;
+
+	timer_stop(&session->retry.timer);
+	if (!attempt)
+		return;
+	session->attempt = NULL;
+	attempt->state.resumes = NULL;
+	channel_drop(attempt, -FI_ECANCELED);
+}
+
+/* After the link has waited out the peer timeout, one attempt is all that is left. */
+static void begin_attempts(struct session *session, enum attachment attachment, bool timed_out)
+{
+	struct transport *transport = transport_of(session);
+	uint64_t timeout = transport->settings->peer_timeout;
+	/* The last attempt takes a while too. */
+	uint64_t time = timed_out ? 0 : timeout - timeout / 8;
+	/* A host that is up while an established connection is silent has a firewall in the way. */
+	bool filtered = timed_out && session->channel->state.hello_received;
+
+	drop_attempt(session);
+	session->attachment = attachment;
+	retry_begin(&session->retry, transport,
+		    (struct retry_timeouts){
+			    .silence = time, .no_answer = filtered ? 0 : NEVER, .error = time });
+	if (can_connect(session))
+		channel_schedule(session->channel);
+	else
+		timer_start(transport->worker, &session->retry.timer,
+			    timed_out ? timeout / 16 : time);
+}
+
+static void rest(struct session *session)
+{
+	drop_attempt(session);
+	session->attachment = PARKED;
+	session->probed_at = transport_of(session)->worker->clock();
+	parking_watch(transport_of(session));
+}
+
+static void attempt_failed(struct session *session, int error)
+{
+	bool answered = error == -FI_ECONNREFUSED || error == -FI_EACCES || error == -FI_EPROTO;
+
+	if (session->attachment == PROBING && error == LINK_NO_ANSWER)
+		rest(session);
+	else if (!retry_after(&session->retry, transport_of(session), error))
+		/* Nobody is at the address now, or somebody else is. */
+		link_channel_down(session->channel, answered ? -FI_ECONNRESET : -FI_ETIMEDOUT);
+}
+
+static void send_resume(struct session *session, struct channel *fresh)
+{
+	struct channel *channel = session->channel;
+	struct wire_resume resume = {
+		.token = session->token,
+		.position = htole64(channel->ops->position(channel)),
+		.generation = htole32(session->generation),
+		.flags = htole32((channel->state.outbound ? RESUME_FROM_OPENER : 0) |
+				 (channel->state.hello_received ? 0 : RESUME_UNANSWERED)),
+	};
+
+	proof_begin(fresh);
+	transmit_control(fresh, OP_RESUME, WIRE_MAGIC, WIRE_VERSION, &resume, sizeof(resume));
+}
+
+static void make_attempt(struct session *session)
+{
+	struct channel *fresh;
+	int error;
+
+	retry_note_attempt(&session->retry, transport_of(session));
+	error = channel_open(session->channel->link, session->address, &fresh);
+	if (error) {
+		attempt_failed(session, error);
+		return;
+	}
+	session->attempt = fresh;
+	fresh->state.resumes = session;
+	if (session->attachment == PROBING)
+		handshake_say_goodbye(fresh, GOODBYE_PROBE, NULL, 0);
+	else
+		send_resume(session, fresh);
+	channel_schedule(fresh);
+}
+
+void session_run(struct channel *channel)
+{
+	struct session *session = channel->state.session, *resumed = channel->state.resumes;
+
+	/* The link has taken the probe's only frame, so it has connected. */
+	if (resumed && resumed->attachment == PROBING && list_empty(&channel->state.controls))
+		rest(resumed);
+	if (session && (session->attachment == INTERRUPTED || session->attachment == PROBING) &&
+	    !session->attempt && !timer_running(&session->retry.timer) && can_connect(session) &&
+	    channel->state.phase != PHASE_DOWN)
+		make_attempt(session);
+}
+
+void session_close(struct channel *channel)
+{
+	struct channel_state *state = &channel->state;
+	struct session *session = state->session, *resumed = state->resumes;
+
+	state->session = state->resumes = NULL;
+	if (resumed) {
+		resumed->attempt = NULL;
+		if (!state->transport->closing)
+			attempt_failed(resumed, state->error);
+	}
+	if (!session)
+		return;
+	if (!state->outbound && !state->closing && !state->transport->closing &&
+	    !(state->hello_sent && channel_has_delivered(channel)))
+		bury(state->transport, &session->token, GOODBYE_ENDED);
+	drop_attempt(session);
+	hash_remove(&state->transport->sessions, &session->node);
+	free(session);
+}
+
+/* A link that is being parked refuses the goodbye, and is then drained without having sent it. */
+static bool goodbye_has_arrived(struct channel *channel)
+{
+	return list_empty(&channel->state.controls) && channel->ops->drained(channel);
+}
+
+void link_channel_interrupted(struct channel *channel, int error)
+{
+	const struct channel_state *state = &channel->state;
+	struct session *session = state->session;
+	bool orderly = !error || error == -FI_ESHUTDOWN;
+
+	if (state->phase == PHASE_DOWN)
+		return;
+	/* An orderly end is the only sign of a death that a side gets if it cannot call back. */
+	if (!session || (state->closing && (!state->retiring || goodbye_has_arrived(channel))) ||
+	    (state->outbound && !state->hello_sent) ||
+	    (error == -FI_ESHUTDOWN && !can_connect(session))) {
+		link_channel_down(channel, orderly ? -FI_ECONNRESET : error);
+		return;
+	}
+	session->was_parked = !error && channel->ops->drained(channel);
+	session->probe_pause = 0;
+	/* Without calling back, a parked peer's death would go unseen. A rail ends with its main
+	 * channel.
+	 */
+	if (session->was_parked && (can_connect(session) || is_rail(channel)) && !state->blocked &&
+	    list_empty(&state->transfers))
+		rest(session);
+	else
+		begin_attempts(session, INTERRUPTED,
+			       !orderly && error != -FI_ECONNRESET && error != -FI_ECONNABORTED);
+}
+
+/* Parking */
+
+static bool is_parked(const struct session *session)
+{
+	return session && (session->attachment == PARKED || session->attachment == PROBING);
+}
+
+void session_wake(struct channel *channel)
+{
+	if (is_parked(channel->state.session))
+		begin_attempts(channel->state.session, INTERRUPTED, false);
+}
+
+void session_forbid_parking(struct channel *channel)
+{
+	if (channel->state.session)
+		channel->state.session->may_park = false;
+}
+
+bool session_may_park(const struct channel *channel)
+{
+	const struct session *session = channel->state.session;
+
+	return !session || (session->may_park && can_connect(session));
+}
+
+/*
+ * A peer's route and its channel refer to it, and each alias does twice. Any more may be a receive
+ * that is directed at it.
+ */
+static bool is_awaited(const struct peer *peer)
+{
+	size_t usual = peer->removed ? 1 : 2;
+
+	list_for_each(&peer->aliases, struct peer, alias, alias_entry)
+		usual += 2;
+	return peer->identity != peer || peer->references > usual;
+}
+
+bool session_watch_parked(struct channel *channel, uint64_t now)
+{
+	struct session *session = channel->state.session;
+	uint64_t pause = PROBE_PAUSE;
+
+	if (!is_parked(session))
+		return false;
+	if (list_empty(&channel->state.ops) && !is_awaited(channel->state.peer))
+		pause = max_size(session->probe_pause,
+				 transport_of(session)->settings->peer_timeout);
+	if (!can_connect(session) || session->attachment == PROBING ||
+	    now - session->probed_at < pause)
+		return true;
+	session->probe_pause = min_size(2 * pause, PROBE_PAUSE_MOST);
+	/* A probe would take the peer's successor for the peer, and operations would wait for ever.
+	 */
+	begin_attempts(session, list_empty(&channel->state.ops) ? PROBING : INTERRUPTED, false);
+	return true;
+}
+
+/* The handshake on a fresh channel */
+
+static void take_connection(struct session *session, struct channel *fresh,
+			    const struct wire_resume *resume)
+{
+	struct channel *channel = session->channel;
+	int error = fresh->state.hello_sent
+			    ? channel->ops->resume(channel, fresh, le64toh(resume->position))
+			    : -FI_ECONNRESET;
+
+	if (!error) {
+		drop_attempt(session);
+		session->attachment = ATTACHED;
+		session->was_parked = false;
+		session->generation = le32toh(resume->generation) + 1;
+	}
+	channel_drop(fresh, error ? error : -FI_ECANCELED);
+}
+
+static void refuse_resume(struct channel *fresh, enum goodbye reason, uint32_t generation)
+{
+	generation = htole32(generation);
+	handshake_say_goodbye(fresh, reason, &generation, sizeof(generation));
+	channel_drop(fresh, -FI_ECONNRESET);
+}
+
+static void refuse_stranger(struct channel *fresh, const struct wire_resume *resume)
+{
+	struct transport *transport = fresh->state.transport;
+	const struct ended *ended = find_ended(transport, &resume->token);
+
+	refuse_resume(fresh, ended ? ended->answer : GOODBYE_UNKNOWN, 0);
+	if (!ended && (le32toh(resume->flags) & RESUME_UNANSWERED))
+		bury(transport, &resume->token, GOODBYE_UNKNOWN);
+}
+
+static void accept_resume(struct channel *fresh, const struct wire_resume *resume)
+{
+	bool from_opener = le32toh(resume->flags) & RESUME_FROM_OPENER;
+	struct session *session = find(fresh->state.transport, &resume->token, !from_opener);
+	struct channel *channel = session ? session->channel : NULL;
+
+	if (!channel || channel->ops != fresh->ops) {
+		refuse_stranger(fresh, resume);
+	} else if (channel->state.phase == PHASE_DOWN) {
+		refuse_resume(fresh, GOODBYE_ENDED, 0);
+	} else if (le32toh(resume->generation) < session->generation ||
+		   (!from_opener && session->attempt && session->attempt->state.hello_sent)) {
+		/* It is late, or it has crossed ours, and then the opener's attempt wins. */
+		refuse_resume(fresh, GOODBYE_TRY_AGAIN, session->generation);
+	} else if (session->attachment == ATTACHED) {
+		/* The old connection must first be read to its end. */
+		channel->ops->cut(channel);
+		refuse_resume(fresh, GOODBYE_TRY_AGAIN, session->generation);
+	} else {
+		session->generation = le32toh(resume->generation);
+		send_resume(session, fresh);
+		take_connection(session, fresh, resume);
+	}
+}
+
+void session_on_resume(struct channel *channel, struct frame *frame)
+{
+	struct channel_state *state = &channel->state;
+	struct session *session = state->resumes;
+	struct wire_resume resume;
+
+	if (state->phase != PHASE_NEW || !frame_take(frame, &resume, sizeof(resume)) ||
+	    (state->outbound &&
+	     (!session || session->channel->state.phase == PHASE_DOWN ||
+	      !secrets_equal(&resume.token, &session->token, sizeof(resume.token)))))
+		channel_violation(channel, "a malformed handshake");
+	else if (state->outbound)
+		take_connection(session, channel, &resume);
+	else
+		accept_resume(channel, &resume);
+}
+
+/* Whether the requests that have started can be sent again, since the peer has seen none. */
+static bool may_renew(const struct session *session)
+{
+	const struct channel_state *state = &session->channel->state;
+
+	if (state->peer->channel != session->channel)
+		return false;
+	if (!state->hello_received)
+		return true;
+	list_for_each(&state->ops, struct op, op, channel_entry) {
+		if (op->stage != STAGE_FIRST)
+			return false;
+	}
+	return session->was_parked;
+}
+
+void session_on_refusal(struct channel *channel, struct frame *frame)
+{
+	struct session *session = channel->state.resumes;
+	struct channel *old = session->channel;
+	uint32_t generation;
+
+	if (frame->data == GOODBYE_TRY_AGAIN &&
+	    frame_take(frame, &generation, sizeof(generation))) {
+		session->generation = le32toh(generation);
+		begin_attempts(session, INTERRUPTED, false);
+		timer_start(transport_of(session)->worker, &session->retry.timer, MILLISECOND);
+		return;
+	}
+	drop_attempt(session);
+	if (old->state.phase == PHASE_DOWN)
+		return;
+	old->state.renewed = frame->data == GOODBYE_UNKNOWN && may_renew(session);
+	old->state.resume_refused = true;
+	if (old->state.renewed)
+		channel_drop(old, -FI_ECONNRESET);
+	else
+		channel_refuse(old, -FI_ECONNRESET,
+			       "lost; the peer has restarted, or has given us up");
+}

@@ -1,0 +1,387 @@
+/*
+ * A channel has three sources of frames: control replies, which go first; the peer's backlog of
+ * requests, strictly in order; and streams of reply data, which take turns with the backlog.
+ */
+#include "protocol/session/transmit.h"
+
+#include <stdlib.h>
+
+#include "protocol/session/channel.h"
+#include "protocol/session/proof.h"
+#include "protocol/session/session.h"
+#include "protocol/transfer/request.h"
+#include "protocol/transfer/stripe.h"
+
+/* A frame that was not taken, because the link is full or the channel has failed. */
+#define BLOCKED (-FI_EAGAIN)
+
+/* What a target spends on a read or a fetch that it cannot answer yet, beyond the result. */
+#define REPLY_OVERHEAD 1024
+#define REPLY_BYTES_LIMIT (4 * REPLY_WINDOW)
+
+static int block(struct channel *channel)
+{
+	channel->state.blocked = true;
+	session_wake(channel);
+	return BLOCKED;
+}
+
+static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		     const void *payload, size_t length)
+{
+	if (!channel->ops->send(channel, frame_with_length(control, length), tag, data, payload,
+				length))
+		return 0;
+	return block(channel);
+}
+
+/* True for a message that completes when the link gives its last transfer back. */
+static bool awaits_link(const struct op *op)
+{
+	return op->channel->confirms && (op->flags & (FI_SEND | REQUEST_SILENT)) == FI_SEND &&
+	       !op->wants_ack && !op->expects;
+}
+
+/* One frame with the payload that `iov` describes, by whichever call of the link suits it. */
+static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t data,
+		     const struct iovec *iov, size_t count, size_t length)
+{
+	struct channel *channel = op->channel;
+	struct pool *transfers = &op->transport->ops.transfers;
+	struct transfer *transfer;
+	int result;
+
+	if (count <= 1 && length <= channel->send_size && !awaits_link(op))
+		return send_copy(channel, control, tag, data, count ? iov->iov_base : NULL, length);
+	if (length <= CHANNEL_SEND_MIN && !awaits_link(op)) {
+		char gathered[CHANNEL_SEND_MIN];
+
+		iov_gather(gathered, iov, count, 0, length);
+		return send_copy(channel, control, tag, data, gathered, length);
+	}
+	transfer = pool_get(transfers);
+	if (!transfer) {
+		link_channel_down(channel, -FI_ENOMEM);
+		return BLOCKED;
+	}
+	transfer->control = frame_with_length(control, length);
+	transfer->tag = tag;
+	transfer->data = data;
+	transfer->count = iov_slice(transfer->iov, iov, count, 0, length);
+	result = channel->ops->post(channel, transfer);
+	if (result == LINK_PENDING) {
+		/* It has been copied, and the caller may free its buffer. */
+		if (channel->confirms && (op->flags & FI_INJECT))
+			transfer->count = 0;
+		transfer->op = op;
+		transfer->copy = NULL;
+		op->holds++;
+		op->lent++;
+		list_append(&channel->state.transfers, &transfer->entry);
+		return 0;
+	}
+	pool_put(transfers, transfer);
+	return result ? block(channel) : 0;
+}
+
+void link_transfer_done(struct channel *channel, struct transfer *transfer)
+{
+	struct op *op = transfer->op;
+
+	list_remove(&transfer->entry);
+	if (unlikely(transfer->copy))
+		free(transfer->copy);
+	op->lent--;
+	pool_put(&op->transport->ops.transfers, transfer);
+	op_release(op);
+}
+
+/* The hold for sending passes to the acknowledgement or the reply, if there is to be one. */
+static void all_sent(struct op *op)
+{
+	op->stage = STAGE_SENT;
+	list_remove(&op->entry);
+	if (op->expects)
+		return;
+	if (op->wants_ack)
+		list_append(&op->channel->state.unacked, &op->entry);
+	else
+		op_release(op);
+}
+
+static uint64_t frame_flags(const struct op *op, bool last)
+{
+	if (!last)
+		return FRAME_MAY_WAIT | FRAME_CONTINUES;
+	if (op->expects)
+		return 0;
+	return (op->wants_ack ? FRAME_WANTS_ACK : 0) |
+	       (op->flags & FI_COMPLETION ? FRAME_MAY_WAIT : 0);
+}
+
+static int send_first(struct op *op)
+{
+	struct iovec iov[1 + IOV_LIMIT] = { { (void *)op->head, op->head_size } };
+	size_t count = op->head_size != 0, length = op->head_size;
+	uint64_t flags = frame_flags(op, !op->body_opcode);
+
+	if (op->whole) {
+		for (size_t i = 0; i < op->count; i++)
+			iov[count++] = op->iov[i];
+		length += op->length;
+	}
+	if (send_list(op, op->control | flags, op->tag, op->data, iov, count, length))
+		return BLOCKED;
+	op->channel->state.traffic.sent += op->endpoint != NULL;
+	op->channel->state.traffic.bytes_sent += op->size;
+	if (op->body_opcode)
+		op->stage = STAGE_BODY;
+	else
+		all_sent(op);
+	return 0;
+}
+
+static int send_abort(struct op *op)
+{
+	if (send_copy(op->channel, OP_ABORT, op->body_opcode == OP_MORE ? 0 : op->remote_id, 0,
+		      NULL, 0))
+		return BLOCKED;
+	op->wants_ack = false;
+	all_sent(op);
+	return 0;
+}
+
+static int send_body(struct op *op)
+{
+	struct iovec iov[IOV_LIMIT];
+	size_t count = iov_slice(iov, op->iov, op->count, op->moved,
+				 min_size(op->length - op->moved, op->channel->frame_size));
+	size_t length = iov_length(iov, count);
+	bool last = op->moved + length == op->length;
+
+	if (unlikely(op->cancelled))
+		return send_abort(op);
+	if (send_list(op, op->body_opcode | frame_flags(op, last), op->remote_id, op->moved, iov,
+		      count, length))
+		return BLOCKED;
+	op->moved += length;
+	if (last)
+		all_sent(op);
+	return 0;
+}
+
+static bool held_at_gate(const struct peer *peer, const struct op *op)
+{
+	bool only_reads = (op->flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ);
+	bool may_pass_reads =
+		only_reads || ((op->flags & FI_SEND) && !(op->transport->order & FI_ORDER_SAR));
+
+	return peer->barriers || (peer->long_reads && !may_pass_reads) ||
+	       ((op->flags & FI_FENCE) && peer->started) ||
+	       ((op->flags & FI_READ) && peer->reply_weight >= REPLY_WINDOW);
+}
+
+/* The target copies a short result if it cannot send it at once, and borrows a long one. */
+static unsigned int reply_weight(const struct op *op)
+{
+	if (!(op->flags & FI_READ))
+		return 0;
+	return REPLY_OVERHEAD + (op->gate == GATE_LONG_READ ? 0 : (unsigned int)op->length);
+}
+
+static void start(struct op *op, struct channel *channel)
+{
+	struct peer *peer = op->peer;
+	int error;
+
+	op_attach(op, channel);
+	op->stage = STAGE_FIRST;
+	op->gate = GATE_FENCES;
+	error = op->compose(op);
+	/* Until the peer has answered, it may yet turn us away. */
+	op->wants_ack = op->wants_ack || !channel->state.hello_received;
+	op->reply_weight = reply_weight(op);
+	peer->reply_weight += op->reply_weight;
+	peer->started++;
+	peer->long_reads += op->gate == GATE_LONG_READ;
+	peer->barriers += op->gate == GATE_BARRIER;
+	if (error)
+		link_channel_down(channel, error);
+}
+
+void transmit_await_ack(struct op *op, struct channel *channel)
+{
+	op_attach(op, channel);
+	op->gate = GATE_FENCES;
+	op->wants_ack = true;
+	op->peer->started++;
+	all_sent(op);
+}
+
+static bool can_send(const struct channel *channel)
+{
+	return !channel->state.blocked && channel->state.phase != PHASE_DOWN;
+}
+
+static void note_control_sent(struct channel *channel, uint64_t control)
+{
+	channel->state.hello_sent |= !frame_needs_no_proof(control);
+}
+
+static bool send_control(struct channel *channel)
+{
+	struct op *op = list_first(&channel->state.controls, struct op, entry);
+	uint64_t control = op->control;
+	size_t size = frame_opcode(control) == OP_DATA ? op->head_size : 0;
+
+	if (proof_holds_back(channel, control) || send_first(op))
+		return false;
+	channel->state.reply_bytes -= size;
+	note_control_sent(channel, control);
+	return true;
+}
+
+/* These return true if a frame was sent. */
+
+static bool send_request(struct channel *channel)
+{
+	struct peer *peer = channel->state.peer;
+	struct op *op;
+
+	if (!peer || peer->channel != channel || list_empty(&peer->backlog) || !can_send(channel))
+		return false;
+	op = list_first(&peer->backlog, struct op, entry);
+	if (op->stage == STAGE_WAITING) {
+		if (held_at_gate(peer, op))
+			return false;
+		start(op, channel);
+	}
+	if (!can_send(channel) || (op->stage == STAGE_FIRST && op->body_opcode && send_first(op)))
+		return false;
+	return !(op->stage == STAGE_FIRST ? send_first(op) : send_body(op));
+}
+
+static bool send_stream(struct channel *channel)
+{
+	return !list_empty(&channel->state.streams) && can_send(channel) &&
+	       !send_body(list_first(&channel->state.streams, struct op, entry));
+}
+
+void transmit_pump(struct channel *channel)
+{
+	struct channel_state *state = &channel->state;
+	bool busy = true;
+
+	while (!list_empty(&state->controls) && can_send(channel) && send_control(channel))
+		continue;
+	if (state->acks_owed && can_send(channel))
+		transmit_control(channel, OP_ACK | FRAME_MAY_WAIT | FRAME_CONTINUES, 0, 0, NULL, 0);
+	while (busy && state->hello_sent) {
+		/* Whichever is not served first when the link fills up is served first next time.
+		 */
+		state->streams_first = !state->streams_first;
+		busy = state->streams_first && send_stream(channel);
+		busy = send_request(channel) || busy;
+		busy = (!state->streams_first && send_stream(channel)) || busy;
+	}
+	if (state->peer)
+		peer_update(state->peer);
+}
+
+bool transmit_try(struct op *op)
+{
+	struct peer *peer = op->peer;
+	struct channel *channel = peer->channel;
+
+	if (!channel || !channel->state.hello_sent || !can_send(channel) ||
+	    !list_empty(&peer->backlog) || held_at_gate(peer, op))
+		return false;
+	start(op, channel);
+	if (op->gate != GATE_FENCES)
+		peer->fast_channel = NULL;
+	if (op->body_opcode) {
+		transmit_enqueue(op);
+		return true;
+	}
+	return can_send(channel) && !send_first(op);
+}
+
+void transmit_enqueue(struct op *op)
+{
+	struct peer *peer = peer_hold(op->peer);
+
+	list_append(&peer->backlog, &op->entry);
+	peer->fast_channel = NULL;
+	peer_connect(peer);
+	if (peer->channel && !peer->channel->state.blocked)
+		transmit_pump(peer->channel);
+	peer_release(peer);
+}
+
+void transmit_control(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		      const void *payload, size_t size)
+{
+	struct channel_state *state = &channel->state;
+	struct op *op;
+	bool passes;
+
+	if (state->phase == PHASE_DOWN)
+		return;
+	control |= (uint64_t)state->acks_owed << FRAME_ACKS_SHIFT;
+	state->acks_owed = 0;
+	/* The proof passes the handshake, which waits for it. */
+	passes = !state->hello_sent && frame_needs_no_proof(control) && proof_is_due(channel);
+	if ((passes || list_empty(&state->controls)) && !state->blocked &&
+	    size <= channel->send_size && !proof_holds_back(channel, control) &&
+	    !send_copy(channel, control, tag, data, payload, size)) {
+		note_control_sent(channel, control);
+		return;
+	}
+	if (frame_opcode(control) == OP_DATA && (state->reply_bytes += size) > REPLY_BYTES_LIMIT) {
+		channel_violation(channel, "more reads than it may have outstanding");
+		return;
+	}
+	op = op_new_reply(channel, NULL);
+	if (!op)
+		return;
+	op->head = size <= sizeof(op->own_head) ? op->own_head : (op->buffer = malloc(size));
+	if (!op->head) {
+		link_channel_down(channel, -FI_ENOMEM);
+		return;
+	}
+	copy_bytes((void *)op->head, payload, size);
+	op->head_size = size;
+	op->control = control;
+	op->tag = tag;
+	op->data = data;
+	op->stage = STAGE_FIRST;
+	list_append(passes ? state->controls.next : &state->controls, &op->entry);
+	if (!state->blocked)
+		channel_schedule(channel);
+}
+
+void transmit_stream(struct op *op, uint64_t remote_id)
+{
+	op->stage = STAGE_BODY;
+	op->body_opcode = OP_DATA;
+	op->expects = 0;
+	op->remote_id = remote_id;
+	if (!op->cancelled && stripe_send(op))
+		return;
+	list_append(&op->channel->state.streams, &op->entry);
+	transmit_pump(op->channel);
+}
+
+void transmit_acknowledged(struct channel *channel, size_t count)
+{
+	struct list *unacked = &channel->state.unacked;
+
+	for (; count && !list_empty(unacked); count--) {
+		struct op *op = list_first(unacked, struct op, entry);
+
+		list_remove(&op->entry);
+		op_release(op);
+	}
+	if (count)
+		channel_violation(channel, "an acknowledgement of nothing");
+}

@@ -1,0 +1,31 @@
+/* Turning operations into frames, in order, as fast as the link takes them. */
+#ifndef WEFT_PROTOCOL_SESSION_TRANSMIT_H
+#define WEFT_PROTOCOL_SESSION_TRANSMIT_H
+
+#include "protocol/session/op.h"
+
+/*
+ * Sends a request at once, if nothing is ahead of it and the link takes its first frame; it then
+ * belongs to the engine. If false, it is still the caller's, to enqueue or to discard.
+ */
+bool transmit_try(struct op *op);
+
+/* Puts a request behind the peer's others, and connects if need be. */
+void transmit_enqueue(struct op *op);
+
+/* A reply, which is copied. It carries the acknowledgements owed, and passes all requests. */
+void transmit_control(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		      const void *payload, size_t size);
+
+/* Sends the operation's payload as DATA for the peer's `remote_id`, and then releases a hold. */
+void transmit_stream(struct op *op, uint64_t remote_id);
+
+void transmit_pump(struct channel *channel);
+
+/* The peer has carried out that many more of the frames that wanted an acknowledgement. */
+void transmit_acknowledged(struct channel *channel, size_t count);
+
+/* For a request whose only frame the caller has sent itself. */
+void transmit_await_ack(struct op *op, struct channel *channel);
+
+#endif

@@ -1,0 +1,196 @@
+/* Taking an operation's memory back from its channel and from the link. */
+#include "protocol/transfer/cancel.h"
+
+#include <stdlib.h>
+
+#include "protocol/session/channel.h"
+#include "protocol/session/rail.h"
+#include "protocol/session/transmit.h"
+#include "protocol/transfer/request.h"
+
+/* A striped payload moves as pieces, whose context is the whole. */
+static bool is_part_of(const struct op *part, const struct op *op)
+{
+	return part == op || (op->striped && !part->peer && part->context == op);
+}
+
+static bool copy_transfers(struct channel *channel, const struct op *op)
+{
+	list_for_each(&channel->state.transfers, struct transfer, transfer, entry) {
+		size_t length = frame_length(transfer->control);
+
+		if (!is_part_of(transfer->op, op) || transfer->copy ||
+		    (channel->confirms && length <= channel->send_size))
+			continue;
+		if (channel->lends_to_device || !(transfer->copy = malloc(length)))
+			return false;
+		iov_gather(transfer->copy, transfer->iov, transfer->count, 0, length);
+		transfer->iov[0] = (struct iovec){ transfer->copy, length };
+		transfer->count = 1;
+	}
+	return true;
+}
+
+/* Has the channel follow a change in the operation's list of buffers. */
+static bool let_go_on(struct channel *channel, const struct op *op)
+{
+	struct channel_state *state = &channel->state;
+
+	if (op->striped) {
+		list_for_each(&state->ops, struct op, piece, channel_entry) {
+			if (is_part_of(piece, op))
+				piece->count = op->count;
+		}
+	}
+	if (state->sink_op && is_part_of(state->sink_op, op))
+		state->sink.count = 0;
+	return (!op->lent && !op->striped) || copy_transfers(channel, op);
+}
+
+static bool revoke_registration(struct op *op)
+{
+	struct channel *channel = op->channel;
+
+	if ((op->flags & FI_READ) || !channel->ops->revoke ||
+	    !channel->ops->revoke(channel, op->registration))
+		return false;
+	channel->ops->deregister_buffer(channel->link, op->registration);
+	op->registered = false;
+	return true;
+}
+
+/* Pieces cannot be called off one by one, so a striped payload is sent to its end from a copy. */
+static bool copy_payload(struct op *op)
+{
+	op->buffer = malloc(op->length);
+	if (!op->buffer)
+		return false;
+	iov_gather(op->buffer, op->iov, op->count, 0, op->length);
+	op_set_payload(op, &(struct iovec){ op->buffer, op->length }, 1, op->length);
+	return true;
+}
+
+/* Returns false if the link will not let go before the channel closes. */
+static bool release_memory(struct op *op)
+{
+	struct rail_set *rail_set = op->channel->state.rail_set;
+	bool sends = op->peer && !(op->flags & FI_READ), released;
+
+	if (op->in_bulk || (op->registered && !revoke_registration(op)))
+		return false;
+	if (!(sends && op->striped))
+		op->count = 0;
+	else if (!copy_payload(op))
+		return false;
+	released = let_go_on(op->channel, op);
+	if (op->striped && rail_set) {
+		list_for_each(&rail_set->rails, struct channel, rail, state.peer_entry)
+			released = released && let_go_on(rail, op);
+	}
+	return released;
+}
+
+static void cancel(struct op *op)
+{
+	struct channel *channel = op->channel;
+
+	if (op->stage <= STAGE_FIRST) {
+		if (op->peer->channel)
+			channel_schedule(op->peer->channel);
+		op_end(op, -FI_ECANCELED);
+		return;
+	}
+	op_note_error(op, -FI_ECANCELED, NULL, 0);
+	if (!release_memory(op)) {
+		channel_refuse(channel, -FI_ECANCELED,
+			       "dropped, to take a cancelled transfer's memory back from the link");
+		channel_close(channel, -FI_ECANCELED);
+		return;
+	}
+	op_unlist(op);
+	op->cancelled = true;
+	if (op->done)
+		op->done(op);
+	op->done = NULL;
+	op->endpoint = NULL;
+	if (op->stage == STAGE_SENT && (op->expects & EXPECT_CTS))
+		transmit_control(channel, OP_RECALL, op->id, 0, NULL, 0);
+	channel_schedule(channel);
+}
+
+/* Operations are indexed only now, so that programs that never cancel pay little. */
+static void index_operations(struct op_table *table)
+{
+	while (!list_empty(&table->unindexed)) {
+		struct op *op = list_first(&table->unindexed, struct op, listing.ring);
+
+		list_unlink(&op->listing.ring);
+		multimap_add(&table->by_context, &op->listing, op->context);
+		op->listed = LISTED_BY_CONTEXT;
+	}
+}
+
+bool cancel_operation(struct transport *transport, const struct endpoint *endpoint,
+		      const void *context)
+{
+	index_operations(&transport->ops);
+	for (struct multimap_node *node = multimap_first(&transport->ops.by_context, context); node;
+	     node = multimap_next(node)) {
+		struct op *op = container_of(node, struct op, listing);
+
+		if (op->endpoint == endpoint) {
+			cancel(op);
+			return true;
+		}
+	}
+	return false;
+}
+
+static void gather(struct list *chosen, struct op *op, const struct endpoint *endpoint)
+{
+	if (op->endpoint != endpoint)
+		return;
+	/* An inject uses none of the program's memory, and is as good as sent. */
+	if (op->flags & REQUEST_SILENT) {
+		op->endpoint = NULL;
+		op->done = NULL;
+		return;
+	}
+	op_unlist(op);
+	list_append(chosen, &op->listing.ring);
+	op->listed = LISTED;
+}
+
+/* One cancellation may end other operations, which then leave the list by themselves. */
+void cancel_all(struct transport *transport, const struct endpoint *endpoint)
+{
+	struct list chosen;
+
+	list_init(&chosen);
+	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
+		list_for_each(&channel->state.ops, struct op, op, channel_entry)
+			gather(&chosen, op, endpoint);
+	}
+	list_for_each(&transport->directory.peers, struct peer, peer, entry) {
+		list_for_each(&peer->backlog, struct op, op, entry)
+			gather(&chosen, op, endpoint);
+	}
+	while (!list_empty(&chosen))
+		cancel(list_first(&chosen, struct op, listing.ring));
+}
+
+void cancel_on_abort(struct channel *channel, struct frame *frame)
+{
+	struct channel_state *state = &channel->state;
+	struct op *op = frame->tag ? op_find(channel, frame->tag, EXPECT_DATA) : state->incoming_op;
+
+	if (!op || op->striped) {
+		channel_violation(channel, "the end of a transfer that is not under way");
+		return;
+	}
+	if (op == state->incoming_op)
+		state->incoming_op = NULL;
+	op->expects = 0;
+	op_note_error(op, -FI_EREMOTEIO, NULL, 0);
+	op_release(op);
+}

@@ -1,0 +1,24 @@
+/*
+ * Cancelling sends, reads, writes and atomics, with no help from the peer. A receive that has been
+ * matched is cancelled only with its context, since its message is then lost.
+ *
+ * The program gets its completion and its memory at once. What the peer has already seen of the
+ * operation is ended by a RECALL or an ABORT frame, whenever the link has room for one; until then
+ * the operation lives on without memory. Frames that the link has already taken are sent from a
+ * copy, so a cancelled operation may still take effect, but never with other bytes than its own.
+ */
+#ifndef WEFT_PROTOCOL_TRANSFER_CANCEL_H
+#define WEFT_PROTOCOL_TRANSFER_CANCEL_H
+
+#include "protocol/session/transport.h"
+
+/* Cancels the endpoint's oldest operation with this context. Returns false if there is none. */
+bool cancel_operation(struct transport *transport, const struct endpoint *endpoint,
+		      const void *context);
+
+/* Cancels all that use the memory of one of the transport's contexts. */
+void cancel_all(struct transport *transport, const struct endpoint *endpoint);
+
+void cancel_on_abort(struct channel *channel, struct frame *frame);
+
+#endif

@@ -1,0 +1,170 @@
+/*
+ * Choosing a protocol. A message goes whole, as a stream, or as an RTS. Writes and atomics always
+ * wait for the target's acknowledgement, since that is how its refusal would come.
+ */
+#include "protocol/transfer/compose.h"
+
+#include <stdlib.h>
+
+#include "protocol/transfer/rendezvous.h"
+#include "protocol/transfer/stripe.h"
+
+static int expect_reply(struct op *op, unsigned int replies)
+{
+	op->expects = (uint8_t)replies;
+	return op_assign_id(op);
+}
+
+/* The link's answer holds for the moment, so it is not asked about a message that must queue. */
+static bool link_wants_whole(const struct op *op)
+{
+	struct channel *channel = op->peer->channel;
+
+	return channel && op->length > channel->eager_size && channel->ops->suits_whole &&
+	       !op->transport->settings->eager_size_set && list_empty(&op->peer->backlog) &&
+	       channel->ops->suits_whole(channel, op->length);
+}
+
+bool compose_uses_rendezvous(const struct op *op, const struct channel *channel)
+{
+	bool eager =
+		op->length <= channel->eager_size || op->suits_whole || (op->flags & FI_INJECT);
+
+	return (op->flags & FI_SEND) &&
+	       (!eager || channel->state.throttled || (op->flags & FI_MATCH_COMPLETE));
+}
+
+static int compose_message(struct op *op)
+{
+	struct channel *channel = op->channel;
+	struct bulk_key key;
+
+	op->wants_ack =
+		compose_wants_ack(op->flags, channel) &&
+		(!channel->confirms || (op->flags & (FI_DELIVERY_COMPLETE | FI_TRANSMIT_COMPLETE)));
+	if (compose_uses_rendezvous(op, channel)) {
+		op->control |= OP_RTS;
+		if (expect_reply(op, EXPECT_CTS | EXPECT_DONE))
+			return -FI_ENOMEM;
+		rendezvous_append_rts(op, rendezvous_register(op, false, &key) ? &key : NULL);
+	} else if (op->length <= channel->frame_size) {
+		op->control |= OP_MESSAGE;
+		op->whole = true;
+	} else {
+		op->control |= OP_LONG_MESSAGE;
+		op->own_head[0] = htole64(op->length);
+		op->head = op->own_head;
+		op->head_size = sizeof(op->own_head[0]);
+		op->body_opcode = OP_MORE;
+	}
+	return 0;
+}
+
+static int compose_write(struct op *op)
+{
+	struct bulk_key key = { 0 };
+
+	op->control |= OP_WRITE;
+	op->wants_ack = true;
+	if (op->head_size + op->length <= CHANNEL_SEND_MIN) {
+		op->whole = true;
+	} else if (rendezvous_register(op, false, &key) || stripe_suits(op->channel, op->length)) {
+		op->gate = GATE_BARRIER;
+		if (expect_reply(op, EXPECT_CTS | EXPECT_DONE))
+			return -FI_ENOMEM;
+		rendezvous_append_rts(op, &key);
+	} else {
+		op->body_opcode = OP_MORE;
+	}
+	return 0;
+}
+
+static int compose_read(struct op *op)
+{
+	struct bulk_key key;
+
+	op->control |= OP_READ;
+	if (expect_reply(op, EXPECT_DATA | EXPECT_DONE))
+		return -FI_ENOMEM;
+	op->tag |= op->id << ACCESS_ID_SHIFT;
+	if (op->length <= READ_COPY_LIMIT)
+		return 0;
+	op->gate = GATE_LONG_READ;
+	if (rendezvous_register(op, true, &key))
+		rendezvous_append_rts(op, &key);
+	return 0;
+}
+
+static int compose_atomic(struct op *op)
+{
+	op->control |= OP_ATOMIC;
+	op->wants_ack = true;
+	if (!(op->flags & FI_READ))
+		return 0;
+	if (expect_reply(op, EXPECT_DATA | EXPECT_DONE))
+		return -FI_ENOMEM;
+	op->tag |= op->id << ACCESS_ID_SHIFT;
+	return 0;
+}
+
+/* Starts the head with the remote ranges, cut to the request's length. */
+static void put_ranges(struct op *op, void *head, const struct request *request)
+{
+	const struct remote *remote = request->remote;
+	struct wire_range *ranges = head;
+	size_t left = request->length;
+
+	for (size_t i = 0; i < remote->range_count; i++) {
+		size_t length = min_size(remote->ranges[i].len, left);
+
+		ranges[i] = (struct wire_range){ htole64(remote->ranges[i].addr), htole64(length),
+						 htole64(remote->ranges[i].key) };
+		left -= length;
+	}
+	op->tag = remote->range_count;
+	op->head = head;
+	op->head_size = remote->range_count * sizeof(*ranges);
+}
+
+/* Operands are copied into the head, so the operation's payload is only what comes back. */
+static int prepare_atomic(struct op *op, const struct request *request)
+{
+	const struct remote *remote = request->remote;
+	size_t operand = remote->op == FI_ATOMIC_READ ? 0 : request->length;
+	size_t compare = remote->form == ARITHMETIC_COMPARE ? request->length : 0;
+	size_t size = remote->range_count * sizeof(struct wire_range) + operand + compare;
+	char *head =
+		size <= sizeof(op->own_head) ? (char *)op->own_head : (op->buffer = malloc(size));
+
+	if (!head)
+		return -FI_ENOMEM;
+	put_ranges(op, head, request);
+	iov_gather(head + op->head_size, request->iov, request->count, 0, operand);
+	iov_gather(head + op->head_size + operand, remote->compare, remote->compare_count, 0,
+		   compare);
+	op->head_size = size;
+	op->tag |= (uint64_t)remote->datatype << ACCESS_DATATYPE_SHIFT |
+		   (uint64_t)remote->op << ACCESS_OP_SHIFT |
+		   (uint64_t)remote->form << ACCESS_FORM_SHIFT;
+	if (remote->form != ARITHMETIC_BASE)
+		op_set_payload(op, remote->result, remote->result_count, request->length);
+	op->compose = compose_atomic;
+	return 0;
+}
+
+int compose_prepare(struct op *op, const struct request *request)
+{
+	if (request->flags & FI_ATOMIC)
+		return prepare_atomic(op, request);
+	op_set_payload(op, request->iov, request->count, request->length);
+	if (request->flags & FI_RMA) {
+		put_ranges(op, op->own_head, request);
+		op->compose = request->flags & FI_READ ? compose_read : compose_write;
+	} else {
+		op->control |= (uint64_t)queue_kind_of(request->flags) << FRAME_QUEUE_SHIFT;
+		op->tag = request->tag;
+		op->suits_whole = link_wants_whole(op);
+		op->compose = compose_message;
+	}
+	return 0;
+}

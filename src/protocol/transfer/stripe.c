@@ -1,0 +1,129 @@
+/* Cutting payloads into pieces, and putting them together. */
+#include "protocol/transfer/stripe.h"
+
+#include "protocol/session/channel.h"
+#include "protocol/session/rail.h"
+
+#define PIECE_SIZE (STRIPE_SIZE / 2)
+/* Unacknowledged on one channel: 2 MiB, which is 160 microseconds at 100 Gbit/s. */
+#define PIECE_WINDOW 8
+
+static void deal(struct rail_set *rail_set);
+
+static void piece_done(struct op *piece)
+{
+	struct channel_state *state = &piece->channel->state;
+	struct op *whole = piece->context;
+
+	state->pieces--;
+	if (piece->error)
+		op_note_error(whole, piece->error, NULL, 0);
+	op_release(whole);
+	if (!state->rail_set)
+		return;
+	if (state->rail_set->main_channel->state.phase == PHASE_DOWN)
+		channel_schedule(state->rail_set->main_channel);
+	else
+		deal(state->rail_set);
+}
+
+/* Its caller moves the whole on. NULL if the channel has failed. */
+static struct op *new_piece(struct channel *channel, struct op *whole, size_t offset, size_t length)
+{
+	struct op *piece = op_new_reply(channel, piece_done);
+
+	if (!piece)
+		return NULL;
+	/* A closing channel ends its operations in order, and the whole must outlast its pieces. */
+	list_remove(&piece->channel_entry);
+	list_append(channel->state.ops.next, &piece->channel_entry);
+	piece->context = whole;
+	piece->iov = whole->iov;
+	piece->count = whole->count;
+	piece->moved = offset;
+	piece->length = offset + length;
+	whole->holds++;
+	whole->striped = true;
+	channel->state.pieces++;
+	return piece;
+}
+
+/* The channel with the fewest pieces on their way out, or NULL if all have their fill. */
+static struct channel *least_loaded(struct rail_set *rail_set)
+{
+	struct channel *best = rail_set->main_channel;
+
+	list_for_each(&rail_set->rails, struct channel, rail, state.peer_entry) {
+		if (rail->state.outbound && rail->state.phase == PHASE_OPEN &&
+		    rail->state.pieces < best->state.pieces)
+			best = rail;
+	}
+	return best->state.pieces < PIECE_WINDOW ? best : NULL;
+}
+
+static void deal(struct rail_set *rail_set)
+{
+	struct channel *channel;
+
+	while (!list_empty(&rail_set->transfers) && (channel = least_loaded(rail_set))) {
+		struct op *whole = list_first(&rail_set->transfers, struct op, entry);
+		struct op *piece = new_piece(channel, whole, whole->moved,
+					     min_size(whole->length - whole->moved, PIECE_SIZE));
+
+		if (!piece) {
+			link_channel_down(rail_set->main_channel, -FI_ENOMEM);
+			return;
+		}
+		piece->stage = STAGE_BODY;
+		piece->body_opcode = OP_PIECE;
+		piece->remote_id = whole->remote_id;
+		piece->wants_ack = true;
+		list_append(&channel->state.streams, &piece->entry);
+		channel_schedule(channel);
+		whole->moved = piece->length;
+		if (whole->moved == whole->length) {
+			list_remove(&whole->entry);
+			op_release(whole);
+		}
+	}
+}
+
+bool stripe_send(struct op *op)
+{
+	struct rail_set *rail_set = op->channel->state.rail_set;
+
+	if (!rail_set || rail_set->main_channel != op->channel || op->length < STRIPE_SIZE)
+		return false;
+	rail_dial(rail_set);
+	if (list_empty(&rail_set->rails))
+		return false;
+	op->striped = true;
+	list_append(&rail_set->transfers, &op->entry);
+	deal(rail_set);
+	return true;
+}
+
+struct op *stripe_receive(struct channel *channel, const struct frame *frame)
+{
+	struct rail_set *rail_set = channel->state.rail_set;
+	struct op *whole =
+		rail_set ? op_find(rail_set->main_channel, frame->tag, EXPECT_DATA) : NULL;
+	struct op *piece;
+
+	if (!whole || whole == rail_set->main_channel->state.sink_op ||
+	    frame->length > whole->length - whole->moved ||
+	    frame->data > whole->length - frame->length) {
+		channel_violation(channel, "data that nothing asked for");
+		return NULL;
+	}
+	piece = new_piece(channel, whole, frame->data, frame->length);
+	if (!piece)
+		return NULL;
+	piece->stage = STAGE_SENT;
+	whole->moved += frame->length;
+	if (whole->moved == whole->length) {
+		whole->expects = 0;
+		op_release(whole);
+	}
+	return piece;
+}
