@@ -2,7 +2,7 @@
  * Fuzzes the reliable link's packet parser, in the middle of a transfer on the simulated network.
  *
  * An input is a series of records: a byte of options, a length byte, a packet header and a payload.
- * The session's numbers are random, so the options can make the header's fields relative to those
+ * The channel's numbers are random, so the options can make the header's fields relative to those
  * of a real packet, and a payload that of the last real challenge or response.
  */
 #include "../unit/packet_network.h"
@@ -17,14 +17,14 @@ enum {
 };
 
 #define RECORD_HEAD (2 + PACKET_HEADER_SIZE)
-#define RECORDS_MOST 64
+#define RECORDS_MAX 64
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void inject(const struct packet_header *real, const uint8_t *record, size_t length)
 {
 	struct packet_header header = packet_read(record + 2);
-	struct packet_proof proof = network.last_proof;
+	struct packet_challenge proof = network.last_challenge;
 	const void *payload = record + RECORD_HEAD;
 	uint8_t bytes[PACKET_HEADER_SIZE];
 
@@ -62,7 +62,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	host_connect(0, 1, 12);
 	network_run(2 * network.delay + MICROSECOND);
 	real = network.last_header;
-	for (int i = 0; i < RECORDS_MOST && size >= RECORD_HEAD; i++) {
+	for (int i = 0; i < RECORDS_MAX && size >= RECORD_HEAD; i++) {
 		size_t length = min_size(data[1], size - RECORD_HEAD);
 
 		inject(&real, data, length);

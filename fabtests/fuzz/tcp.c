@@ -21,7 +21,7 @@
 
 static struct {
 	struct worker *worker;
-	struct tcp_hub *hub;
+	struct tcp_poller *poller;
 	struct link link;
 	struct tcp_channel *channel;
 	int peer; /* the other socket of the channel's pair */
@@ -122,7 +122,7 @@ static struct tcp_channel *open_channel(void)
 
 	require(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
 	channel = tcp_channel_new(&state.link, fds[0], TCP_PHASE_OPEN, &remote);
-	require(channel && !tcp_channel_attach(channel, state.hub));
+	require(channel && !tcp_channel_attach(channel, state.poller));
 	state.peer = fds[1];
 	return channel;
 }
@@ -237,8 +237,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	memset(&state, 0, sizeof(state));
 	require(!worker_create(clock_now, &state.worker));
-	state.hub = tcp_hub_hold(state.worker, &(struct settings){ .peer_timeout = 30 * SECOND });
-	require(state.hub);
+	state.poller =
+		tcp_poller_hold(state.worker, &(struct settings){ .peer_timeout = 30 * SECOND });
+	require(state.poller);
 	state.channel = open_channel();
 	run(&script);
 	/* Nothing is held back: only the last frame may be open, and only if it is incomplete. */
@@ -247,7 +248,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	state.channel->base.ops->close(&state.channel->base);
 	close(state.peer);
 	free(state.buffer.iov_base);
-	tcp_hub_release(state.hub);
+	tcp_poller_release(state.poller);
 	worker_release(state.worker);
 	return 0;
 }

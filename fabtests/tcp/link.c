@@ -64,7 +64,7 @@ static void exchange(struct end *near, struct end *far, size_t largest, uint64_t
 		    near->returned == near->lent && far->returned == far->lent);
 	/* An idle channel keeps no more than its last reports. */
 	world_until(tcp_channel(near->channel)->output.confirmed >=
-		    tcp_channel(near->channel)->promised);
+		    tcp_channel(near->channel)->completed);
 }
 
 static void frames_cross_in_order(void **state)
@@ -336,7 +336,7 @@ static void a_long_burst_of_injects_is_left_to_the_kernel(void **state)
 		assert_int_equal(option_is_on(socket_of(world.accepted), TCP_NODELAY), !long_burst);
 		assert_true(readable(fd, 10000));
 		assert_int_equal(recv(fd, &header, sizeof(header), 0), sizeof(header));
-		assert_int_equal(le64toh(header.control), long_burst ? TCP_ACK_AT_ONCE : 0);
+		assert_int_equal(le64toh(header.control), long_burst ? TCP_WANTS_QUICK_ACK : 0);
 	}
 	close(fd);
 }
@@ -347,7 +347,7 @@ static void a_frame_that_asks_is_acknowledged_at_once(void **state)
 
 	world_until(world.accepted);
 	for (uint64_t number = 0; number < 3; number++) {
-		struct tcp_header header = { htole64(TCP_ACK_AT_ONCE), htole64(number), 0 };
+		struct tcp_header header = { htole64(TCP_WANTS_QUICK_ACK), htole64(number), 0 };
 
 		inet_set_option(socket_of(world.accepted), IPPROTO_TCP, TCP_QUICKACK, 0);
 		assert_int_equal(write(fd, &header, sizeof(header)), sizeof(header));

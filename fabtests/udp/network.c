@@ -25,7 +25,7 @@ static struct pair connect_two_hosts(void)
 	return p;
 }
 
-TEST(refusals_that_pass_end_no_session, RDM)
+TEST(refusals_that_pass_end_no_channel, RDM)
 {
 	struct pair p = connect_two_hosts();
 	struct operation *send;
@@ -210,7 +210,7 @@ static void masquerade(int generation)
 	nft(commands);
 }
 
-TEST(session_outlives_the_mapping_of_a_nat, RDM)
+TEST(channel_outlives_the_mapping_of_a_nat, RDM)
 {
 	struct node *client, *server;
 
@@ -229,7 +229,7 @@ TEST(session_outlives_the_mapping_of_a_nat, RDM)
 	insert(server, &client->name);
 	EXCHANGE(client, server, .len = 8);
 
-	/* The server has no route to the client's own address, so only that session reaches it. */
+	/* The server has no route to the client's own address, so only that channel reaches it. */
 	masquerade(2);
 	EXCHANGE(client, server, .len = 100 * KIB);
 	masquerade(3);

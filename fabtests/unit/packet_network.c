@@ -9,8 +9,9 @@
 #include "base/log.h"
 #include "object/fabric.h"
 
-/* An address is a host's index, plus DOOR for its door, plus a multiple of MAPPING behind a NAT. */
-#define DOOR 0x100
+/* An address is a host's index, plus DOOR for its liveness port, plus a multiple of MAPPING behind
+ * a NAT. */
+#define LIVENESS_PORT 0x100
 #define MAPPING 0x200
 #define PATTERN_SIZE ((size_t)512 * 1024)
 #define PATTERN_SHIFTS 4099
@@ -91,7 +92,7 @@ static struct parcel *copy_parcel(const struct parcel *parcel)
 
 static void enqueue(struct parcel *parcel, uint64_t delay)
 {
-	struct host *host = &network.hosts[parcel->to % DOOR];
+	struct host *host = &network.hosts[parcel->to % LIVENESS_PORT];
 	struct list *position = &host->inbox;
 
 	parcel->due = network.now + delay;
@@ -104,13 +105,14 @@ static void enqueue(struct parcel *parcel, uint64_t delay)
 
 static void carry(const struct parcel *original)
 {
-	struct host *target = &network.hosts[original->to % DOOR];
-	bool refused = (original->to & DOOR) || original->to / MAPPING != target->mapping ||
-		       !target->link || target->rejects;
+	struct host *target = &network.hosts[original->to % LIVENESS_PORT];
+	bool refused = (original->to & LIVENESS_PORT) ||
+		       original->to / MAPPING != target->mapping || !target->link ||
+		       target->rejects;
 	uint64_t delay = network.delay;
 	struct parcel *parcel;
 
-	if (network.hosts[original->from % DOOR].cut_off || target->cut_off ||
+	if (network.hosts[original->from % LIVENESS_PORT].cut_off || target->cut_off ||
 	    chance(network.loss) || (network.black_hole && original->length > network.black_hole) ||
 	    (refused && (!network.refusals || network.now < target->next_refusal)))
 		return;
@@ -177,8 +179,8 @@ static size_t port_send(struct packet_port *port, const struct outgoing_packet *
 		network.packets[packet_type(&network.last_header)]++;
 		if (packet_type(&network.last_header) == PACKET_CHALLENGE ||
 		    packet_type(&network.last_header) == PACKET_RESPONSE)
-			memcpy(&network.last_proof, parcel->bytes + PACKET_HEADER_SIZE,
-			       sizeof(network.last_proof));
+			memcpy(&network.last_challenge, parcel->bytes + PACKET_HEADER_SIZE,
+			       sizeof(network.last_challenge));
 		carry(parcel);
 		if (chance(network.duplication))
 			carry(parcel);
@@ -220,7 +222,7 @@ static uint64_t port_host_id(struct packet_port *port, const void *address)
 {
 	uint32_t number = *(const uint32_t *)address;
 
-	return number % DOOR + (number >= MAPPING ? MAPPING : 0);
+	return number % LIVENESS_PORT + (number >= MAPPING ? MAPPING : 0);
 }
 
 /* A NAT answers even if the host behind it has gone. */
@@ -240,9 +242,10 @@ static bool port_ping(struct packet_port *port, const void *address)
 	return true;
 }
 
-static void port_door(struct packet_port *port, const void *address, uint32_t door, void *result)
+static void port_liveness_address(struct packet_port *port, const void *address,
+				  uint32_t liveness_port, void *result)
 {
-	*(uint32_t *)result = *(const uint32_t *)address + DOOR;
+	*(uint32_t *)result = *(const uint32_t *)address + LIVENESS_PORT;
 }
 
 static int port_print(struct packet_port *port, const void *address, char *text, size_t size)
@@ -263,7 +266,7 @@ static const struct packet_port_ops port_ops = { .send = port_send,
 						 .receive = port_receive,
 						 .host_id = port_host_id,
 						 .ping_host = port_ping,
-						 .door_address = port_door,
+						 .liveness_address = port_liveness_address,
 						 .print = port_print,
 						 .close = port_close };
 
@@ -478,8 +481,8 @@ void host_start(int index)
 					   .mtu = network.mtu,
 					   .capacity = network.capacity,
 					   .reports_refusal = network.refusals,
-					   .door = network.refusals,
-					   .parting_time = network.parting_time };
+					   .liveness_port = network.refusals,
+					   .close_timeout = network.close_timeout };
 	memcpy(host->port.address, &address, sizeof(address));
 	host->flow_count = 0;
 	require(worker_create(virtual_clock, &host->worker) == 0);

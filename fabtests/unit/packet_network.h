@@ -54,7 +54,7 @@ struct network {
 	size_t black_hole; /* if nonzero, longer payloads vanish */
 	size_t mtu;
 	size_t capacity;
-	uint64_t parting_time;	   /* real time, unlike all others */
+	uint64_t close_timeout;	   /* real time, unlike all others */
 	bool refusals;		   /* hosts refuse packets for which no process listens */
 	uint64_t refusal_interval; /* the least time between two of one host's refusals */
 	bool pings;		   /* hosts answer ping_host */
@@ -70,9 +70,9 @@ struct network {
 	uint64_t pings_sent;
 	uint64_t overflows;
 	uint64_t warnings;
-	struct packet_header last_header; /* of the last packet that anybody sent */
-	struct packet_proof last_proof;	  /* of the last CHALLENGE or RESPONSE */
-	bool recording;			  /* keep a copy of every packet, for network_replay() */
+	struct packet_header last_header;	/* of the last packet that anybody sent */
+	struct packet_challenge last_challenge; /* of the last CHALLENGE or RESPONSE */
+	bool recording; /* keep a copy of every packet, for network_replay() */
 	struct list record;
 };
 

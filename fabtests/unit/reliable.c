@@ -258,7 +258,7 @@ static void connecting_to_nobody_fails(void **state)
 	assert_true(network.packets[PACKET_OPEN] < 40);
 }
 
-static void a_new_session_is_not_charged_for_the_time_before_it(void **state)
+static void a_new_channel_is_not_charged_for_the_time_before_it(void **state)
 {
 	set_connect_timeout(100 * MILLISECOND);
 	start_pair();
@@ -281,7 +281,7 @@ static void a_path_that_drops_full_packets_ends_the_channel(void **state)
 	assert_true(network.packets[PACKET_DATA] < 2000);
 }
 
-static void a_restarted_peer_is_a_stranger(void **state)
+static void a_restarted_peer_resets_the_channel(void **state)
 {
 	struct flow *flow = start_pair();
 
@@ -310,7 +310,7 @@ static void old_packets_revive_nothing(void **state)
 	network.refusals = false;
 	network_replay();
 	assert_int_equal(network.hosts[1].flow_count, 1);
-	/* The half-open session is forgotten, and with it goes the last timer. */
+	/* The half-open channel is forgotten, and with it goes the last timer. */
 	network_run(40 * SECOND);
 	assert_true(heap_empty(&network.hosts[1].worker->timers));
 }
@@ -336,14 +336,14 @@ static void a_close_is_repeated_where_no_host_would_tell(void **state)
 	struct flow *flow;
 
 	network.refusals = false;
-	network.parting_time = 200 * MILLISECOND;
+	network.close_timeout = 200 * MILLISECOND;
 	start_pair();
 	network.loss = 50;
 	host_stop(0, false);
 	assert_in_range(network.packets[PACKET_RESET], 6, 100);
 	assert_fails_between(accepted(1, 0), 0, MILLISECOND, -FI_ECONNRESET);
 
-	/* A link that lives on forgets the session, and a confirmation is not confirmed. */
+	/* A link that lives on forgets the channel, and a confirmation is not confirmed. */
 	network.loss = 0;
 	host_start(0);
 	flow = host_connect(0, 1, 1);
@@ -427,7 +427,7 @@ static void bad_packets_are_dropped_and_traffic_goes_on(void **state)
 	bad[7].serial += 1000;
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
 		forge(0, bad[i], FRAME_WORDS_SIZE);
-	forge(0, bad[3], sizeof(struct packet_terms));
+	forge(0, bad[3], sizeof(struct packet_parameters));
 	forge(0, good, network.mtu + 1);
 	forge(2, good, FRAME_WORDS_SIZE);
 	assert_int_equal(network.warnings, 7);
@@ -458,10 +458,10 @@ static void another_version_is_refused_at_once(void **state)
 	flow = host_connect(1, 0, 1);
 	header = network.last_header;
 	header.version++;
-	forge(0, header, sizeof(struct packet_terms));
+	forge(0, header, sizeof(struct packet_parameters));
 	assert_int_equal(network.packets[PACKET_RESET], 1);
 	assert_int_equal(network.packets[PACKET_ACCEPT], 0);
-	header.kind = PACKET_RESET | PACKET_STRANGER;
+	header.kind = PACKET_RESET | PACKET_STATELESS;
 	forge(0, header, 0);
 	assert_int_equal(flow->error, -FI_ECONNREFUSED);
 	assert_int_equal(network.warnings, 2);
@@ -490,7 +490,7 @@ static uint64_t ping_pong(struct flow *ends[2])
 	return network.packets[PACKET_DATA] + network.packets[PACKET_ACK];
 }
 
-/* Some hosts have 20 sessions each with host 0, which is stopped for 20 timeouts. */
+/* Some hosts have 20 channels each with host 0, which is stopped for 20 timeouts. */
 static void wait_for_a_stopped_peer(int senders)
 {
 	network.capacity = 1 << 17;
@@ -514,7 +514,7 @@ static uint32_t observed_address(struct flow *flow)
 	return address;
 }
 
-static void respond(int from, struct packet_header header, struct packet_proof proof)
+static void respond(int from, struct packet_header header, struct packet_challenge proof)
 {
 	uint8_t bytes[PACKET_HEADER_SIZE];
 
@@ -625,7 +625,7 @@ static void an_outage_of_two_minutes_costs_only_time(void **state)
 	assert_delivered(flow, accepted(1, 0));
 }
 
-static void passing_refusals_end_no_session(void **state)
+static void passing_refusals_end_no_channel(void **state)
 {
 	struct flow *flow = start_pair();
 
@@ -642,7 +642,7 @@ static void passing_refusals_end_no_session(void **state)
 	assert_delivered(flow, accepted(1, 0));
 }
 
-static void old_refusals_that_are_read_late_end_no_session(void **state)
+static void old_refusals_that_are_read_late_end_no_channel(void **state)
 {
 	struct flow *flow = start_pair();
 	uint8_t bytes[PACKET_HEADER_SIZE];
@@ -721,7 +721,7 @@ static void a_first_connection_waits_while_the_host_is_up(void **state)
 	assert_fails_between(host_connect(0, 1, 1), 9 * SECOND, 11 * SECOND, -FI_ETIMEDOUT);
 }
 
-static void sessions_share_the_refusals_of_a_host(void **state)
+static void channels_share_the_refusals_of_a_host(void **state)
 {
 	network.refusal_interval = 10 * SECOND;
 	wait_for_a_stopped_peer(1);
@@ -733,12 +733,12 @@ static void many_processes_wait_on_pings_alone(void **state)
 	network.pings = true;
 	wait_for_a_stopped_peer(HOSTS - 1);
 	assert_true(network.pings_sent <= UINT64_C(20) * 4 * (HOSTS - 1));
-	assert_int_equal(network.packets[PACKET_KNOCK], 0);
+	assert_int_equal(network.packets[PACKET_HOST_PROBE], 0);
 	network.hosts[0].cut_off = true;
 	assert_fails_between(accepted(1, 0), 20 * SECOND, 31 * SECOND, -FI_ETIMEDOUT);
 }
 
-static void a_session_follows_its_opener_through_a_nat(void **state)
+static void a_channel_follows_its_opener_through_a_nat(void **state)
 {
 	struct flow *flow;
 
@@ -770,7 +770,7 @@ static void a_nat_does_not_answer_for_a_vanished_host(void **state)
 	assert_fails_between(accepted(1, 0), 29 * SECOND, 31 * SECOND, -FI_ETIMEDOUT);
 }
 
-static void an_idle_session_keeps_its_mapping_alive(void **state)
+static void an_idle_channel_keeps_its_mapping_alive(void **state)
 {
 	network.settings.peer_timeout = 3600 * SECOND;
 	network.refusals = false;
@@ -782,10 +782,10 @@ static void an_idle_session_keeps_its_mapping_alive(void **state)
 	}
 }
 
-static void the_numbers_of_a_session_do_not_let_a_stranger_in(void **state)
+static void the_numbers_of_a_channel_are_not_enough_to_move_it(void **state)
 {
 	struct packet_header header;
-	struct packet_proof old;
+	struct packet_challenge old;
 	struct flow *flow;
 	uint32_t address;
 
@@ -793,15 +793,15 @@ static void the_numbers_of_a_session_do_not_let_a_stranger_in(void **state)
 	flow = start_pair();
 	network.hosts[0].mapping = 1;
 	network_run(SECOND);
-	old = network.last_proof;
+	old = network.last_challenge;
 	assert_int_not_equal(old.secret, 0);
 	address = observed_address(accepted(1, 0));
 	header = next_header(flow);
 
 	/* It gets a challenge, and answers with the nonce alone, and then with an old answer. */
 	forge(2, header, FRAME_WORDS_SIZE);
-	assert_int_equal(network.last_proof.secret, 0);
-	respond(2, header, network.last_proof);
+	assert_int_equal(network.last_challenge.secret, 0);
+	respond(2, header, network.last_challenge);
 	respond(2, header, old);
 	assert_int_equal(network.warnings, 2);
 	header.kind = PACKET_RESET | PACKET_FROM_OPENER;
@@ -841,9 +841,9 @@ int main(void)
 		TEST(without_refusals_silence_decides),
 		TEST(our_own_absence_is_not_the_peers_silence),
 		TEST(connecting_to_nobody_fails),
-		TEST(a_new_session_is_not_charged_for_the_time_before_it),
+		TEST(a_new_channel_is_not_charged_for_the_time_before_it),
 		TEST(a_path_that_drops_full_packets_ends_the_channel),
-		TEST(a_restarted_peer_is_a_stranger),
+		TEST(a_restarted_peer_resets_the_channel),
 		TEST(old_packets_revive_nothing),
 		TEST(a_close_repeats_the_last_frame_and_tells_the_peer),
 		TEST(a_close_is_repeated_where_no_host_would_tell),
@@ -858,18 +858,18 @@ int main(void)
 		TEST(an_acknowledgement_to_a_stopped_peer_does_not_hold_up_a_close),
 		TEST(a_lent_buffer_may_move_between_turns),
 		TEST(an_outage_of_two_minutes_costs_only_time),
-		TEST(passing_refusals_end_no_session),
-		TEST(old_refusals_that_are_read_late_end_no_session),
+		TEST(passing_refusals_end_no_channel),
+		TEST(old_refusals_that_are_read_late_end_no_channel),
 		TEST(a_refused_accept_does_not_reset_the_opener),
 		TEST(a_killed_process_is_noticed_through_rationed_refusals),
 		TEST(a_peer_that_gave_us_up_is_not_taken_for_dead),
 		TEST(a_first_connection_waits_while_the_host_is_up),
-		TEST(sessions_share_the_refusals_of_a_host),
+		TEST(channels_share_the_refusals_of_a_host),
 		TEST(many_processes_wait_on_pings_alone),
-		TEST(a_session_follows_its_opener_through_a_nat),
+		TEST(a_channel_follows_its_opener_through_a_nat),
 		TEST(a_nat_does_not_answer_for_a_vanished_host),
-		TEST(an_idle_session_keeps_its_mapping_alive),
-		TEST(the_numbers_of_a_session_do_not_let_a_stranger_in),
+		TEST(an_idle_channel_keeps_its_mapping_alive),
+		TEST(the_numbers_of_a_channel_are_not_enough_to_move_it),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -16,9 +16,9 @@
 
 #define DRIVER_PAGE ((size_t)4096)
 #define FLOW_REGISTERS 32
-#define THAW_TIME (2 * SECOND)
+#define UNFREEZE_TIMEOUT (2 * SECOND)
 
-static int fail(const struct context *context, const char *action, int error)
+static int fail(const struct hfi_context *context, const char *action, int error)
 {
 	const char *cure = "the kernel log may say why";
 
@@ -33,12 +33,12 @@ static int fail(const struct context *context, const char *action, int error)
 		      context->adapter.name, action, fi_strerror(error), cure);
 }
 
-static int assign(struct context *context)
+static int assign(struct hfi_context *context)
 {
 	struct hfi1_user_info request = {
 		.userversion = HFI1_USER_SWMAJOR << HFI1_SWMAJOR_SHIFT | HFI1_USER_SWMINOR,
 	};
-	uint64_t deadline = clock_now() + THAW_TIME;
+	uint64_t deadline = clock_now() + UNFREEZE_TIMEOUT;
 	int version;
 
 	if (ioctl(context->fd, HFI1_IOCTL_GET_VERS, &version))
@@ -60,7 +60,7 @@ static int assign(struct context *context)
 }
 
 /* A token is a page's mmap offset plus the offset in that page. Failures collect in ->error. */
-static void *map(struct context *context, uint64_t token, size_t length, int protection)
+static void *map(struct hfi_context *context, uint64_t token, size_t length, int protection)
 {
 	char *start;
 
@@ -80,10 +80,10 @@ static void *map(struct context *context, uint64_t token, size_t length, int pro
 	return start + token % DRIVER_PAGE;
 }
 
-static int map_all(struct context *context, const struct hfi1_ctxt_info *sizes,
+static int map_all(struct hfi_context *context, const struct hfi1_ctxt_info *sizes,
 		   const struct hfi1_base_info *tokens)
 {
-	struct receiver *receiver = &context->receiver;
+	struct receive_queue *queue = &context->queue;
 	struct pio *pio = &context->pio;
 
 	pio->blocks = sizes->credits;
@@ -92,15 +92,14 @@ static int map_all(struct context *context, const struct hfi1_ctxt_info *sizes,
 	pio->rest_view = map(context, tokens->pio_bufbase, pio->blocks * BLOCK_SIZE, PROT_WRITE);
 	pio->credit_word = map(context, tokens->sc_credits_addr, DRIVER_PAGE, PROT_READ);
 
-	receiver->entry_size = sizes->rcvhdrq_entsize;
-	receiver->queue_size = receiver->entry_size * sizes->rcvhdrq_cnt;
-	receiver->buffer_size = sizes->rcvegr_size;
-	receiver->buffer_count = sizes->egrtids;
-	receiver->headers = map(context, tokens->rcvhdr_bufbase, receiver->queue_size, PROT_READ);
-	receiver->eager = map(context, tokens->rcvegr_bufbase,
-			      receiver->buffer_size * receiver->buffer_count, PROT_READ);
-	receiver->registers =
-		map(context, tokens->user_regbase, DRIVER_PAGE, PROT_READ | PROT_WRITE);
+	queue->entry_size = sizes->rcvhdrq_entsize;
+	queue->queue_size = queue->entry_size * sizes->rcvhdrq_cnt;
+	queue->buffer_size = sizes->rcvegr_size;
+	queue->buffer_count = sizes->egrtids;
+	queue->headers = map(context, tokens->rcvhdr_bufbase, queue->queue_size, PROT_READ);
+	queue->eager = map(context, tokens->rcvegr_bufbase,
+			   queue->buffer_size * queue->buffer_count, PROT_READ);
+	queue->registers = map(context, tokens->user_regbase, DRIVER_PAGE, PROT_READ | PROT_WRITE);
 
 	context->events = map(context, tokens->events_bufbase, DRIVER_PAGE, PROT_READ);
 	context->status = map(context, tokens->status_bufbase, DRIVER_PAGE, PROT_READ);
@@ -114,13 +113,13 @@ static int map_all(struct context *context, const struct hfi1_ctxt_info *sizes,
 	return context->error;
 }
 
-static int check_sizes(const struct context *context, const struct hfi1_ctxt_info *sizes)
+static int check_sizes(const struct hfi_context *context, const struct hfi1_ctxt_info *sizes)
 {
 	const char *fault = NULL;
 
 	if (sizes->runtime_flags & HFI1_CAP_DMA_RTAIL)
 		fault = "has the queue's tail copied to memory; clear DMA_RTAIL in its cap_mask";
-	else if (sizes->rcvhdrq_entsize < sizeof(struct packet_head))
+	else if (sizes->rcvhdrq_entsize < sizeof(struct opx_head))
 		fault = "has header entries of under 64 bytes; raise its hdrq_entsize";
 	else if (sizes->credits < packet_blocks(PACKET_PAYLOAD_MIN))
 		fault = "leaves a context too few send credits; lower its num_user_contexts";
@@ -132,13 +131,14 @@ static int check_sizes(const struct context *context, const struct hfi1_ctxt_inf
 		      "%s: the hfi1 module %s\n", context->adapter.name, fault);
 }
 
-static void make_template(struct context *context, const struct hfi1_base_info *base, uint32_t job)
+static void make_template(struct hfi_context *context, const struct hfi1_base_info *base,
+			  uint32_t job)
 {
 	const struct adapter *adapter = &context->adapter;
 
 	context->template.control = htole64((uint64_t)adapter->lane << PBC_LANE_SHIFT |
 					    (adapter->service_class & 16 ? PBC_CLASS_BIT_4 : 0));
-	context->template.header = (struct packet_header){
+	context->template.header = (struct opx_header){
 		.route = htobe16((adapter->service_class & 15) << 12 |
 				 (adapter->service_level & 15) << 4 | LRH_NEXT_IS_BTH),
 		.source_lid = htobe16(adapter->lid),
@@ -152,7 +152,7 @@ static void make_template(struct context *context, const struct hfi1_base_info *
 	};
 }
 
-static int set_up(struct context *context, uint32_t job)
+static int set_up(struct hfi_context *context, uint32_t job)
 {
 	struct hfi1_ctxt_info sizes = { 0 };
 	struct hfi1_base_info base = { 0 };
@@ -172,22 +172,22 @@ static int set_up(struct context *context, uint32_t job)
 		return fail(context, "set the partition key", errno);
 	/* The flows of expected receive are as the context's last owner left them. */
 	for (int flow = 0; flow < FLOW_REGISTERS; flow++)
-		context->receiver.registers[ur_rcvtidflowtable + flow] = 0;
+		context->queue.registers[ur_rcvtidflowtable + flow] = 0;
 
 	context->number = sizes.ctxt;
 	context->mtu = min_size(context->adapter.mtu, (context->pio.blocks - 1) * BLOCK_SIZE) &
 		       ~(size_t)(BLOCK_SIZE - 1);
-	receiver_rewind(&context->receiver);
+	receive_queue_rewind(&context->queue);
 	make_template(context, &base, job);
 	return 0;
 }
 
-int context_open(struct context *context, const struct adapter *adapter, uint32_t job)
+int hfi_open(struct hfi_context *context, const struct adapter *adapter, uint32_t job)
 {
 	char path[32];
 	int error;
 
-	*context = (struct context){ .adapter = *adapter };
+	*context = (struct hfi_context){ .adapter = *adapter };
 	snprintf(path, sizeof(path), "/dev/%s", adapter->name);
 	context->fd = descriptor_adopt(open(path, O_RDWR | O_CLOEXEC));
 	if (context->fd < 0)
@@ -196,12 +196,12 @@ int context_open(struct context *context, const struct adapter *adapter, uint32_
 	if (!error)
 		error = set_up(context, job);
 	if (error)
-		context_close(context);
+		hfi_close(context);
 	return error;
 }
 
 /* The driver lets queued packets leave before it frees the context. */
-void context_close(struct context *context)
+void hfi_close(struct hfi_context *context)
 {
 	for (size_t i = 0; i < context->mapping_count; i++)
 		munmap(context->mappings[i].iov_base, context->mappings[i].iov_len);

@@ -39,7 +39,7 @@ struct sdma {
 	struct opx_address destinations[SDMA_SLOT_LIMIT];
 };
 
-struct receiver {
+struct receive_queue {
 	const char *headers;
 	const char *eager;
 	volatile uint64_t *registers;
@@ -51,21 +51,21 @@ struct receiver {
 	unsigned int eager_head;    /* as the adapter last heard it */
 };
 
-struct context {
+struct hfi_context {
 	struct pio pio;
-	struct receiver receiver;
+	struct receive_queue queue;
 	const _Atomic uint64_t *events;
 	const _Atomic uint64_t *status;
 	int fd;
 	uint8_t number;
 	size_t mtu;
-	struct packet_head template; /* all that is the same in every packet */
+	struct opx_head template; /* all that is the same in every packet */
 
 	/* Recovery */
-	bool stopped;	   /* nothing may be sent */
-	bool needs_reset;  /* the driver has not yet restarted the send side */
-	bool frozen;	   /* reception has to be restarted too */
-	bool maybe_thawed; /* the last reset may have dealt with this freeze already */
+	bool stopped;	     /* nothing may be sent */
+	bool needs_reset;    /* the driver has not yet restarted the send side */
+	bool frozen;	     /* reception has to be restarted too */
+	bool maybe_unfrozen; /* the last reset may have dealt with this freeze already */
 	unsigned int failed_resets;
 	int error;
 
@@ -75,19 +75,19 @@ struct context {
 	size_t mapping_count;
 };
 
-/* A packet in the header queue. The header is valid until receiver_publish(). */
-struct arrival {
-	const struct packet_header *header;
-	const void *payload; /* valid until receiver_release() or context_recover() */
+/* A packet in the header queue. The header is valid until receive_queue_publish(). */
+struct queue_entry {
+	const struct opx_header *header;
+	const void *payload; /* valid until receive_queue_release() or hfi_recover() */
 	size_t length;	     /* with the padding */
 };
 
 /* context.c. A context that failed to open needs no closing. */
-int context_open(struct context *context, const struct adapter *adapter, uint32_t job);
-void context_close(struct context *context);
+int hfi_open(struct hfi_context *context, const struct adapter *adapter, uint32_t job);
+void hfi_close(struct hfi_context *context);
 
-static inline void context_make_head(const struct context *context, struct packet_head *head,
-				     const struct outgoing_packet *packet)
+static inline void hfi_make_head(const struct hfi_context *context, struct opx_head *head,
+				 const struct outgoing_packet *packet)
 {
 	uint32_t padding = packet_padding(packet->length);
 	uint16_t words = PACKET_OVERHEAD_WORDS + (packet->length + padding) / 4;
@@ -105,30 +105,30 @@ static inline void context_make_head(const struct context *context, struct packe
 }
 
 /* recovery.c */
-bool context_in_trouble(const struct context *context);
+bool hfi_needs_recovery(const struct hfi_context *context);
 /* Takes recovery as far as it can go now. Returns a negative error once there is no hope. */
-int context_recover(struct context *context);
+int hfi_recover(struct hfi_context *context);
 
 /* pio.c. False if the ring lacks the credits; they come back without being asked for. */
-bool pio_send(struct context *context, struct packet_head *head,
+bool pio_send(struct hfi_context *context, struct opx_head *head,
 	      const struct outgoing_packet *packet);
 void pio_fence(void);
 
 /* sdma.c. Returns how many of the packets it took, or a negative error if PIO must take them. */
-ssize_t sdma_send(struct context *context, const struct outgoing_packet *packets, size_t count);
+ssize_t sdma_send(struct hfi_context *context, const struct outgoing_packet *packets, size_t count);
 bool sdma_busy_with(struct sdma *sdma, const void *address);
 
-/* receiver.c */
-enum arrival_kind {
-	ARRIVAL_NONE,
-	ARRIVAL_DAMAGED,
-	ARRIVAL_GOOD
+/* receive_queue.c */
+enum entry_kind {
+	ENTRY_NONE,
+	ENTRY_DAMAGED,
+	ENTRY_GOOD
 };
 
-void receiver_rewind(struct receiver *receiver);
-enum arrival_kind receiver_take(struct receiver *receiver, struct arrival *arrival);
+void receive_queue_rewind(struct receive_queue *queue);
+enum entry_kind receive_queue_take(struct receive_queue *queue, struct queue_entry *received);
 /* These return to the adapter the queue entries, and the eager buffers, that have been taken. */
-void receiver_publish(struct receiver *receiver);
-void receiver_release(struct receiver *receiver);
+void receive_queue_publish(struct receive_queue *queue);
+void receive_queue_release(struct receive_queue *queue);
 
 #endif

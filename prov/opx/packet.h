@@ -34,7 +34,7 @@
 #define ORIGIN_PADDING_MASK 3
 #define ORIGIN_REFUSAL (UINT32_C(1) << 10) /* the header is returned to a sender of another job */
 
-struct packet_header {
+struct opx_header {
 	/* LRH, big-endian */
 	uint16_t route; /* service class, service level, next header */
 	uint16_t destination_lid;
@@ -60,12 +60,12 @@ struct packet_header {
 };
 
 /* The first block of a packet that is being sent */
-struct packet_head {
+struct opx_head {
 	uint64_t control;
-	struct packet_header header;
+	struct opx_header header;
 };
 
-static_assert(sizeof(struct packet_head) == BLOCK_SIZE, "the adapter's layout");
+static_assert(sizeof(struct opx_head) == BLOCK_SIZE, "the adapter's layout");
 
 static inline size_t packet_padding(size_t length)
 {

@@ -9,7 +9,7 @@
 #define BLOCK_WORDS (BLOCK_SIZE / sizeof(uint64_t))
 
 /* Several times what the largest ring takes to drain at the link's speed */
-#define CREDIT_PATIENCE (30 * MICROSECOND)
+#define CREDIT_TIMEOUT (30 * MICROSECOND)
 
 #ifdef __x86_64__
 void pio_fence(void)
@@ -80,7 +80,7 @@ static inline unsigned int count_room(const struct pio *pio)
  */
 static out_of_line unsigned int await_room(struct pio *pio, unsigned int blocks)
 {
-	uint64_t deadline = pio->congested ? 0 : clock_now() + CREDIT_PATIENCE;
+	uint64_t deadline = pio->congested ? 0 : clock_now() + CREDIT_TIMEOUT;
 	unsigned int room;
 
 	while ((room = count_room(pio)) < blocks && deadline && clock_now() < deadline)
@@ -88,7 +88,7 @@ static out_of_line unsigned int await_room(struct pio *pio, unsigned int blocks)
 	return room;
 }
 
-bool pio_send(struct context *context, struct packet_head *head,
+bool pio_send(struct hfi_context *context, struct opx_head *head,
 	      const struct outgoing_packet *packet)
 {
 	struct pio *pio = &context->pio;

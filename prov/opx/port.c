@@ -19,14 +19,14 @@
 /* A sleeper gets up this often, to see whether the context has stopped. */
 #define HEALTH_INTERVAL (500 * MILLISECOND)
 
-#define PARTING_TIME (200 * MILLISECOND)
+#define CLOSE_TIMEOUT (200 * MILLISECOND)
 
 struct opx_port {
 	struct packet_port port;
-	struct context context;
+	struct hfi_context context;
 	struct worker *worker;
 	struct watch watch;
-	bool met_stranger;
+	bool warned_of_job;
 	/* Copies, so that the header queue's entries can go back at once. */
 	struct {
 		struct opx_address source;
@@ -56,11 +56,11 @@ static size_t count_sdma_run(struct sdma *sdma, const struct outgoing_packet *pa
 }
 
 /* Sends the first packet, or a run that starts with it. Returns how many it took. */
-static size_t send_some(struct context *context, const struct outgoing_packet *packets,
+static size_t send_some(struct hfi_context *context, const struct outgoing_packet *packets,
 			size_t count)
 {
 	size_t run = count_sdma_run(&context->sdma, packets, count);
-	struct packet_head head;
+	struct opx_head head;
 
 	if (run) {
 		ssize_t taken = sdma_send(context, packets, run);
@@ -68,17 +68,17 @@ static size_t send_some(struct context *context, const struct outgoing_packet *p
 		if (taken >= 0)
 			return taken;
 	}
-	context_make_head(context, &head, packets);
+	hfi_make_head(context, &head, packets);
 	return pio_send(context, &head, packets);
 }
 
 static size_t port_send(struct packet_port *base, const struct outgoing_packet *packets,
 			size_t count)
 {
-	struct context *context = &port_of(base)->context;
+	struct hfi_context *context = &port_of(base)->context;
 	size_t done = 0, taken = 1;
 
-	if (unlikely(context_in_trouble(context)))
+	if (unlikely(hfi_needs_recovery(context)))
 		return 0;
 	while (done < count && taken) {
 		taken = send_some(context, packets + done, count - done);
@@ -88,35 +88,36 @@ static size_t port_send(struct packet_port *base, const struct outgoing_packet *
 }
 
 /* Both ends say why they cannot talk, and the sender learns that nobody listens here. */
-static out_of_line void meet_stranger(struct opx_port *port, const struct incoming_packet *packet)
+static out_of_line void refuse_other_job(struct opx_port *port,
+					 const struct incoming_packet *packet)
 {
-	struct context *context = &port->context;
+	struct hfi_context *context = &port->context;
 	struct outgoing_packet reply = { .address = packet->address };
-	struct packet_head head;
+	struct opx_head head;
 
-	if (!port->met_stranger)
+	if (!port->warned_of_job)
 		log_warn(context->adapter.provider, FI_LOG_EP_DATA,
 			 "the endpoint at LID %u, context %u belongs to another job; if it should "
 			 "not, give both processes the same FI_OPX_UUID\n",
 			 opx_address_lid(packet->address), opx_address_context(packet->address));
-	port->met_stranger = true;
+	port->warned_of_job = true;
 	if (packet->refused || context->stopped)
 		return;
 	memcpy(reply.header, packet->header, PACKET_HEADER_SIZE);
-	context_make_head(context, &head, &reply);
+	hfi_make_head(context, &head, &reply);
 	head.header.origin |= htobe32(ORIGIN_REFUSAL);
 	pio_send(context, &head, &reply);
 }
 
 /* Fills in `packet`, and tells whether it is one for the link. */
-static bool admit(struct opx_port *port, const struct arrival *arrival, size_t slot,
+static bool admit(struct opx_port *port, const struct queue_entry *received, size_t slot,
 		  struct incoming_packet *packet)
 {
-	const struct packet_header *header = arrival->header;
+	const struct opx_header *header = received->header;
 	uint32_t origin = be32toh(header->origin);
 	size_t padding = origin >> ORIGIN_PADDING_SHIFT & ORIGIN_PADDING_MASK;
 
-	if (unlikely(header->opcode != PACKET_OPCODE || padding > arrival->length))
+	if (unlikely(header->opcode != PACKET_OPCODE || padding > received->length))
 		return false;
 	port->lent[slot].source =
 		opx_address(be16toh(header->source_lid), origin & ORIGIN_CONTEXT_MASK);
@@ -124,42 +125,42 @@ static bool admit(struct opx_port *port, const struct arrival *arrival, size_t s
 	*packet = (struct incoming_packet){
 		.address = &port->lent[slot].source,
 		.header = port->lent[slot].header,
-		.payload = arrival->payload,
-		.length = arrival->length - padding,
+		.payload = received->payload,
+		.length = received->length - padding,
 		.refused = origin & ORIGIN_REFUSAL,
 	};
 	if (likely(header->job == port->context.template.header.job))
 		return true;
-	meet_stranger(port, packet);
+	refuse_other_job(port, packet);
 	return packet->refused;
 }
 
 static int port_receive(struct packet_port *base, struct incoming_packet *packets, size_t count)
 {
 	struct opx_port *port = port_of(base);
-	struct context *context = &port->context;
+	struct hfi_context *context = &port->context;
 	size_t seen = 0, admitted = 0;
 
 	assert(count <= PACKET_BURST);
-	receiver_release(&context->receiver);
-	if (unlikely(context_in_trouble(context))) {
-		if (context_recover(context))
+	receive_queue_release(&context->queue);
+	if (unlikely(hfi_needs_recovery(context))) {
+		if (hfi_recover(context))
 			return context->error;
 		/* In the middle of a reset, our place in the queue may be wrong. */
-		if (context->maybe_thawed)
+		if (context->maybe_unfrozen)
 			return 0;
 	}
 	for (; seen < count; seen++) {
-		struct arrival arrival;
-		enum arrival_kind kind = receiver_take(&context->receiver, &arrival);
+		struct queue_entry received;
+		enum entry_kind kind = receive_queue_take(&context->queue, &received);
 
-		if (kind == ARRIVAL_NONE)
+		if (kind == ENTRY_NONE)
 			break;
-		if (kind == ARRIVAL_GOOD)
-			admitted += admit(port, &arrival, admitted, &packets[admitted]);
+		if (kind == ENTRY_GOOD)
+			admitted += admit(port, &received, admitted, &packets[admitted]);
 	}
 	if (seen)
-		receiver_publish(&context->receiver);
+		receive_queue_publish(&context->queue);
 	return admitted;
 }
 
@@ -167,7 +168,7 @@ static int port_receive(struct packet_port *base, struct incoming_packet *packet
 static bool port_arm(struct packet_port *base)
 {
 	struct opx_port *port = port_of(base);
-	struct context *context = &port->context;
+	struct hfi_context *context = &port->context;
 	struct pollfd device = { .fd = context->fd, .events = POLLIN };
 
 	/* What is left in a lost context's queue would wake every sleeper for ever. */
@@ -175,7 +176,7 @@ static bool port_arm(struct packet_port *base)
 		worker_watch(port->worker, &port->watch, 0);
 		return true;
 	}
-	return (context->stopped || !context_in_trouble(context)) && poll(&device, 1, 0) == 0;
+	return (context->stopped || !hfi_needs_recovery(context)) && poll(&device, 1, 0) == 0;
 }
 
 /* Waking is all that is needed: the link calls receive on every pass. */
@@ -203,7 +204,7 @@ static void port_close(struct packet_port *base)
 
 	if (port->worker)
 		worker_watch(port->worker, &port->watch, 0);
-	context_close(&port->context);
+	hfi_close(&port->context);
 	free(port);
 }
 
@@ -217,12 +218,12 @@ static const struct packet_port_ops port_ops = {
 };
 
 /* One entry always stays empty, and one buffer may be nearly all spent. */
-static size_t count_capacity(const struct context *context)
+static size_t count_capacity(const struct hfi_context *context)
 {
-	const struct receiver *receiver = &context->receiver;
+	const struct receive_queue *queue = &context->queue;
 
-	return min_size(receiver->queue_size / receiver->entry_size - 1,
-			(receiver->buffer_count - 1) * (receiver->buffer_size / context->mtu));
+	return min_size(queue->queue_size / queue->entry_size - 1,
+			(queue->buffer_count - 1) * (queue->buffer_size / context->mtu));
 }
 
 int opx_port_open(const struct adapter *adapter, const char *job, struct packet_port **result)
@@ -233,7 +234,7 @@ int opx_port_open(const struct adapter *adapter, const char *job, struct packet_
 
 	if (!port)
 		return -FI_ENOMEM;
-	error = context_open(&port->context, adapter, hash_bytes(job, strlen(job)));
+	error = hfi_open(&port->context, adapter, hash_bytes(job, strlen(job)));
 	if (error) {
 		free(port);
 		return error;
@@ -246,7 +247,7 @@ int opx_port_open(const struct adapter *adapter, const char *job, struct packet_
 		.mtu = port->context.mtu,
 		.capacity = count_capacity(&port->context),
 		.longest_sleep = HEALTH_INTERVAL,
-		.parting_time = PARTING_TIME,
+		.close_timeout = CLOSE_TIMEOUT,
 		.reads_later = port->context.sdma.slots != 0,
 	};
 	memcpy(port->port.address, &address, sizeof(address));

@@ -30,23 +30,23 @@ static uint64_t peek(const _Atomic uint64_t *word)
 	return atomic_load_explicit(word, memory_order_relaxed);
 }
 
-static bool halted(const struct context *context)
+static bool halted(const struct hfi_context *context)
 {
 	return le64toh(peek(context->pio.credit_word)) & CREDIT_HALTED;
 }
 
-static bool port_ready(const struct context *context)
+static bool port_ready(const struct hfi_context *context)
 {
 	return (peek(&context->status[STATUS_PORT]) & PORT_READY) == PORT_READY;
 }
 
-bool context_in_trouble(const struct context *context)
+bool hfi_needs_recovery(const struct hfi_context *context)
 {
 	return context->stopped || halted(context) || peek(context->events) & EVENTS ||
 	       !port_ready(context);
 }
 
-static int give_up(struct context *context, int error, const char *why)
+static int give_up(struct hfi_context *context, int error, const char *why)
 {
 	context->error =
 		refuse(context->adapter.provider, FI_LOG_EP_DATA, error,
@@ -55,7 +55,7 @@ static int give_up(struct context *context, int error, const char *why)
 }
 
 /* Events are acknowledged before they are dealt with, so that a second one is never erased. */
-static void take_note(struct context *context)
+static void note_events(struct hfi_context *context)
 {
 	unsigned long events = peek(context->events) & EVENTS;
 
@@ -75,7 +75,7 @@ static void take_note(struct context *context)
 }
 
 /* Returns 0, -FI_EAGAIN or a final error. */
-static int reset_sending(struct context *context)
+static int reset_sending(struct hfi_context *context)
 {
 	pio_fence();
 	if (ioctl(context->fd, HFI1_IOCTL_CTXT_RESET, NULL)) {
@@ -85,35 +85,35 @@ static int reset_sending(struct context *context)
 		if (!unsure || ++context->failed_resets == RESET_ATTEMPTS)
 			return give_up(context, -FI_EIO,
 				       "the driver cannot restart it; see the kernel log");
-		if (!context->maybe_thawed)
+		if (!context->maybe_unfrozen)
 			return -FI_EAGAIN;
 	}
 	context->pio.position = context->pio.written = 0;
 	context->needs_reset = false;
 	context->failed_resets = 0;
 	/* Whether a freeze that shows now began before the reset or after it, we cannot tell. */
-	context->maybe_thawed = peek(context->events) & HFI1_EVENT_FROZEN;
-	return context->maybe_thawed ? -FI_EAGAIN : 0;
+	context->maybe_unfrozen = peek(context->events) & HFI1_EVENT_FROZEN;
+	return context->maybe_unfrozen ? -FI_EAGAIN : 0;
 }
 
 /* Stopping and starting empties the queues, whatever a reset has or has not done to them. */
-static int restart_reception(struct context *context)
+static int restart_reception(struct hfi_context *context)
 {
 	if (ioctl(context->fd, HFI1_IOCTL_RECV_CTRL, &(int){ 0 }) ||
 	    ioctl(context->fd, HFI1_IOCTL_RECV_CTRL, &(int){ 1 }))
 		return give_up(context, -FI_EIO, "the driver cannot restart its reception");
-	receiver_rewind(&context->receiver);
+	receive_queue_rewind(&context->queue);
 	context->frozen = false;
 	return 0;
 }
 
-int context_recover(struct context *context)
+int hfi_recover(struct hfi_context *context)
 {
 	uint16_t lid;
 
 	if (context->error)
 		return context->error;
-	take_note(context);
+	note_events(context);
 	if (peek(&context->status[STATUS_DEVICE]) & HFI1_STATUS_HWERROR)
 		return give_up(context, -FI_EIO, "the adapter has failed; see the kernel log");
 	if (!port_ready(context))

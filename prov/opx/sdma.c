@@ -18,12 +18,12 @@
 
 static_assert(REQUEST_VECTORS <= 1 + 8, "the driver takes eight vectors of payload");
 
-struct request {
+struct sdma_descriptor {
 	struct sdma_req_info info;
-	struct packet_head head;
+	struct opx_head head;
 };
 
-static_assert(sizeof(struct request) == 8 + BLOCK_SIZE, "the driver's layout");
+static_assert(sizeof(struct sdma_descriptor) == 8 + BLOCK_SIZE, "the driver's layout");
 
 /* The driver marks a slot as queued before writev returns, so any other status means free. */
 static void reap(struct sdma *sdma)
@@ -47,8 +47,8 @@ bool sdma_busy_with(struct sdma *sdma, const void *address)
 }
 
 /* Takes the next slot, and returns the number of vectors that it filled. */
-static size_t describe(struct context *context, const struct outgoing_packet *packet,
-		       struct request *request, struct iovec *vectors)
+static size_t describe(struct hfi_context *context, const struct outgoing_packet *packet,
+		       struct sdma_descriptor *request, struct iovec *vectors)
 {
 	struct sdma *sdma = &context->sdma;
 	unsigned int slot = (sdma->oldest + sdma->in_flight++) % sdma->slots;
@@ -68,13 +68,13 @@ static size_t describe(struct context *context, const struct outgoing_packet *pa
 		.fragsize = context->mtu,
 		.comp_idx = slot,
 	};
-	context_make_head(context, &request->head, packet);
+	hfi_make_head(context, &request->head, packet);
 	memcpy(&sdma->destinations[slot], packet->address, sizeof(struct opx_address));
 	return count;
 }
 
 /* Some of the requests may be under way. Sending them all again only makes duplicates. */
-static int refused(struct context *context, int error)
+static int refused(struct hfi_context *context, int error)
 {
 	if (error == ECOMM || error == ENOSPC || error == EINTR)
 		return -error;
@@ -85,10 +85,10 @@ static int refused(struct context *context, int error)
 		      context->adapter.name, fi_strerror(error), context->number);
 }
 
-ssize_t sdma_send(struct context *context, const struct outgoing_packet *packets, size_t count)
+ssize_t sdma_send(struct hfi_context *context, const struct outgoing_packet *packets, size_t count)
 {
 	struct iovec vectors[PACKET_BURST * REQUEST_VECTORS];
-	struct request requests[PACKET_BURST];
+	struct sdma_descriptor requests[PACKET_BURST];
 	size_t used = 0;
 
 	assert(count <= PACKET_BURST);

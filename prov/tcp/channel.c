@@ -27,8 +27,8 @@ void tcp_channel_break(struct tcp_channel *channel, int error)
 	channel->phase = TCP_PHASE_BROKEN;
 	channel->error = error == -EPIPE ? -FI_ESHUTDOWN : error;
 	timer_stop(&channel->timer);
-	tcp_hub_forget(channel);
-	task_schedule(channel->hub->worker, &channel->task);
+	tcp_poller_forget(channel);
+	task_schedule(channel->poller->worker, &channel->task);
 }
 
 void tcp_channel_set_phase(struct tcp_channel *channel, enum tcp_phase phase)
@@ -36,7 +36,7 @@ void tcp_channel_set_phase(struct tcp_channel *channel, enum tcp_phase phase)
 	int error;
 
 	channel->phase = phase;
-	error = tcp_hub_watch(channel);
+	error = tcp_poller_watch(channel);
 	if (error)
 		tcp_channel_break(channel, error);
 }
@@ -46,10 +46,10 @@ static void run_task(struct task *task)
 	struct tcp_channel *channel = container_of(task, struct tcp_channel, task);
 
 	if (channel->phase == TCP_PHASE_BROKEN && tcp_receive(channel)) {
-		task_schedule(channel->hub->worker, task);
+		task_schedule(channel->poller->worker, task);
 		return;
 	}
-	tcp_settle(channel);
+	tcp_end_turn(channel);
 	/* One that broke just now has scheduled the task again, to be read first. */
 	if (channel->phase == TCP_PHASE_BROKEN && list_empty(&task->entry))
 		tcp_lose_socket(channel);
@@ -59,7 +59,7 @@ static void timer_expired(struct timer *timer)
 {
 	struct tcp_channel *channel = container_of(timer, struct tcp_channel, timer);
 
-	if (channel->phase <= TCP_PHASE_KNOCKING)
+	if (channel->phase <= TCP_PHASE_PROBING)
 		tcp_connecting_expired(channel);
 	else
 		tcp_recheck(channel);
@@ -69,44 +69,44 @@ static void socket_ready(struct watch *watch, uint32_t events)
 {
 	struct tcp_channel *channel = container_of(watch, struct tcp_channel, watch);
 
-	if (channel->phase <= TCP_PHASE_KNOCKING) {
+	if (channel->phase <= TCP_PHASE_PROBING) {
 		tcp_finish_connecting(channel, events);
 	} else {
 		if (channel->phase == TCP_PHASE_RESUMING ||
 		    ((events & EPOLLOUT) && channel->phase == TCP_PHASE_BLOCKED))
 			tcp_channel_set_phase(channel, TCP_PHASE_OPEN);
 		if (events & ~EPOLLOUT)
-			tcp_hub_read(channel);
+			tcp_poller_read(channel);
 	}
-	tcp_settle(channel);
+	tcp_end_turn(channel);
 }
 
-int tcp_channel_attach(struct tcp_channel *channel, struct tcp_hub *hub)
+int tcp_channel_attach(struct tcp_channel *channel, struct tcp_poller *poller)
 {
 	int error;
 
-	channel->hub = hub;
-	channel->output.spares = &hub->spares;
-	error = tcp_hub_watch(channel);
+	channel->poller = poller;
+	channel->output.spares = &poller->spares;
+	error = tcp_poller_watch(channel);
 	if (error) {
-		channel->hub = NULL;
+		channel->poller = NULL;
 		return error;
 	}
 	if (channel->phase != TCP_PHASE_DOWN)
 		tcp_keep_alive(channel);
 	if (channel->phase == TCP_PHASE_BROKEN || tcp_has_output(channel))
-		task_schedule(hub->worker, &channel->task);
+		task_schedule(poller->worker, &channel->task);
 	return 0;
 }
 
 void tcp_channel_detach(struct tcp_channel *channel)
 {
-	if (!channel->hub)
+	if (!channel->poller)
 		return;
-	tcp_hub_forget(channel);
+	tcp_poller_forget(channel);
 	task_cancel(&channel->task);
 	timer_stop(&channel->timer);
-	channel->hub = NULL;
+	channel->poller = NULL;
 }
 
 static void close_channel(struct channel *base)
@@ -188,8 +188,8 @@ struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase ph
 	task_init(&channel->task, run_task);
 	timer_init(&channel->timer, timer_expired);
 	tcp_output_init(&channel->output);
-	list_init(&channel->owing_entry);
-	list_init(&channel->unconfirmed_entry);
+	list_init(&channel->unreported_entry);
+	list_init(&channel->unacked_entry);
 	inet_socket_name(fd, &channel->local);
 	inet_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	/* There is no network to model, so pacing, as by BBR, is pure loss. Reno is always there.

@@ -4,7 +4,7 @@
  * that a new socket can go on where a lost one stopped.
  *
  * An idle channel owns almost no buffer. What all the channels of a worker can share, whichever
- * link they belong to, is in that worker's hub.
+ * link they belong to, is in that worker's poller.
  */
 #ifndef WEFT_TCP_CHANNEL_H
 #define WEFT_TCP_CHANNEL_H
@@ -23,9 +23,9 @@
 #define TCP_PARK_IDLE_TIME (80 * MILLISECOND)
 
 /* The link's bits of the control word. */
-#define TCP_PADDING_MASK 0x3f		    /* at FRAME_LINK_SHIFT: bytes before the payload */
-#define TCP_ACK_AT_ONCE (UINT64_C(1) << 62) /* later frames may be waiting for TCP's ACK */
-#define TCP_REPORT (UINT64_C(1) << 63)	    /* the link's own frame: `tag` bytes have been read */
+#define TCP_PADDING_MASK 0x3f			/* at FRAME_LINK_SHIFT: bytes before the payload */
+#define TCP_WANTS_QUICK_ACK (UINT64_C(1) << 62) /* later frames may be waiting for TCP's ACK */
+#define TCP_REPORT (UINT64_C(1) << 63) /* the link's own frame: `tag` bytes have been read */
 
 /* In the data word of a report. */
 #define TCP_REPORT_ASKS 1  /* for a report in return */
@@ -42,7 +42,7 @@ static_assert(sizeof(struct tcp_header) == 24, "the header is part of the wire f
 
 enum tcp_phase {
 	TCP_PHASE_CONNECTING,
-	TCP_PHASE_KNOCKING, /* connecting met silence; the socket now asks whether the host is up */
+	TCP_PHASE_PROBING,  /* connecting met silence; the socket now asks whether the host is up */
 	TCP_PHASE_RESUMING, /* the peer's first bytes will show that it has resumed too */
 	TCP_PHASE_OPEN,
 	TCP_PHASE_BLOCKED, /* the socket's buffer is full */
@@ -63,12 +63,12 @@ struct tcp_burst {
 	uint64_t poll; /* the last one */
 	size_t messages;
 	size_t bytes;
-	unsigned int hasty; /* frames that could not wait */
+	unsigned int immediate; /* frames that could not wait */
 };
 
 struct tcp_channel {
 	struct channel base;
-	struct tcp_hub *hub; /* NULL between release and adopt */
+	struct tcp_poller *poller; /* NULL between release and adopt */
 	struct watch watch;
 	struct task task;
 	enum tcp_phase phase;
@@ -77,7 +77,7 @@ struct tcp_channel {
 
 	struct tcp_output output;
 	struct tcp_window window;
-	uint64_t promised;  /* the end of the last frame that may have been reported as sent */
+	uint64_t completed; /* the end of the last frame that may have been reported as sent */
 	uint64_t delivered; /* while down: all before this had reached the peer's host */
 	uint64_t asked;	    /* the end of our last report that asks for one */
 	bool must_ask;
@@ -89,20 +89,20 @@ struct tcp_channel {
 	uint64_t recheck_delay;
 	uint64_t rechecked; /* how far the peer had come at the last look */
 	size_t refused_size;
-	bool nagling; /* the kernel may hold small frames back; see send.c */
+	bool nagle;   /* the kernel may hold small frames back; see send.c */
 	bool corked;  /* inside an upcall, after which the channel is flushed */
 	bool refused; /* the engine is owed a writable upcall */
 
 	uint64_t taken;	   /* bytes of the peer's stream that have been read */
 	uint64_t reported; /* of those, how many the peer has been told of */
 	uint64_t awaited;  /* the end of a transfer that expects its report with the engine's ack */
-	struct list owing_entry;
+	struct list unreported_entry;
 	uint64_t taken_at_timer;
 	bool must_report;
 	uint64_t parked_at; /* `taken` when the peer said that it parks */
 	struct sink *sink;  /* of the frame that is arriving */
 	bool large;	    /* the last frame but for acks was, so the next one probably is */
-	bool hurried;	    /* the last frame had TCP_ACK_AT_ONCE */
+	bool quick_ack;	    /* the last frame had TCP_WANTS_QUICK_ACK */
 	uint8_t padding;    /* still to come before the sink's bytes */
 	uint8_t partial_size;
 	char partial[sizeof(struct tcp_header)]; /* the start of a header */
@@ -110,31 +110,31 @@ struct tcp_channel {
 	bool hot;	     /* read on every pass, and unknown to epoll while it can send */
 	unsigned int misses; /* passes since a hot channel had input */
 
-	struct list unconfirmed_entry;
+	struct list unacked_entry;
 	bool suspect;
 	union inet_address local;
 	union inet_address remote;
 };
 
-struct tcp_hub {
-	struct poller poller;
+struct tcp_poller {
+	struct poller base;
 	struct worker *worker;
 	size_t links;
 
 	struct tcp_channel *recent[TCP_HOT_LIMIT]; /* the last to have input, the latest first */
 	unsigned int streak;			   /* reads since any other channel had some */
 	unsigned int idle_passes;		   /* since any channel had some */
-	uint64_t glanced;			   /* when an idle hub last had epoll asked */
-	uint64_t next_look;			   /* the pass in which it next reads the clock */
+	uint64_t epoll_checked_at;		   /* when an idle poller last had epoll asked */
+	uint64_t next_clock_pass;		   /* the pass in which it next reads the clock */
 	size_t readers;				   /* channels that wait for EPOLLIN */
 	size_t writers;				   /* and for EPOLLOUT */
 	bool urgent;				   /* counted in worker->urgent */
 
-	struct list unconfirmed; /* channels with data that the peer's host may not have */
+	struct list unacked; /* channels with data that the peer's host may not have */
 	struct timer watchdog;
 	uint64_t peer_timeout;
 
-	struct list owing; /* channels that have read frames since their last report */
+	struct list unreported; /* channels that have read frames since their last report */
 	struct timer report_timer;
 
 	struct tcp_spares spares;
@@ -164,10 +164,10 @@ static inline bool tcp_within_host(const struct tcp_channel *channel)
 
 /* channel.c */
 
-/* A channel around a socket, or NULL without memory. It is in no hub yet. */
+/* A channel around a socket, or NULL without memory. It is in no poller yet. */
 struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase phase,
 				    const union inet_address *remote);
-int tcp_channel_attach(struct tcp_channel *channel, struct tcp_hub *hub);
+int tcp_channel_attach(struct tcp_channel *channel, struct tcp_poller *poller);
 void tcp_channel_detach(struct tcp_channel *channel);
 /* Stops sending, and has the channel go down from its task. May be called from anywhere. */
 void tcp_channel_break(struct tcp_channel *channel, int error);
@@ -176,8 +176,8 @@ void tcp_channel_set_phase(struct tcp_channel *channel, enum tcp_phase phase);
 
 /* connect.c */
 
-/* A socket that is connecting from `place`, or a negative error. */
-int tcp_dial(union inet_address place, const union inet_address *remote);
+/* A socket that is connecting from `source`, or a negative error. */
+int tcp_start_connect(union inet_address source, const union inet_address *remote);
 void tcp_limit_connecting(struct tcp_channel *channel);
 void tcp_connecting_expired(struct tcp_channel *channel);
 void tcp_finish_connecting(struct tcp_channel *channel, uint32_t events);
@@ -202,19 +202,19 @@ bool tcp_measure_window(struct tcp_channel *channel);
 void tcp_report(struct tcp_channel *channel, uint64_t flags);
 void tcp_take_report(struct tcp_channel *channel, uint64_t position, uint64_t flags);
 /* The channel has read a frame, which must be reported in time even if nothing is sent. */
-void tcp_owe_report(struct tcp_channel *channel);
+void tcp_schedule_report(struct tcp_channel *channel);
 void tcp_report_timer_expired(struct timer *timer);
 
-/* hub.c */
+/* poller.c */
 
-/* The worker's hub, made if need be, or NULL without memory. */
-struct tcp_hub *tcp_hub_hold(struct worker *worker, const struct settings *settings);
-void tcp_hub_release(struct tcp_hub *hub);
+/* The worker's poller, made if need be, or NULL without memory. */
+struct tcp_poller *tcp_poller_hold(struct worker *worker, const struct settings *settings);
+void tcp_poller_release(struct tcp_poller *poller);
 /* Makes epoll watch for what the channel's phase and heat call for. */
-int tcp_hub_watch(struct tcp_channel *channel);
+int tcp_poller_watch(struct tcp_channel *channel);
 /* Reads a channel that epoll has reported. */
-void tcp_hub_read(struct tcp_channel *channel);
-void tcp_hub_forget(struct tcp_channel *channel);
+void tcp_poller_read(struct tcp_channel *channel);
+void tcp_poller_forget(struct tcp_channel *channel);
 
 /* send.c */
 
@@ -224,7 +224,7 @@ int tcp_post(struct channel *channel, struct transfer *transfer);
 /* Writes what an open channel holds, as far as the socket takes it. Makes no upcall. */
 void tcp_flush(struct tcp_channel *channel);
 /* Ends a turn: flushes, and makes the upcalls that sending owes. */
-void tcp_settle(struct tcp_channel *channel);
+void tcp_end_turn(struct tcp_channel *channel);
 
 /* The timer of a channel that waits for the peer's window, or for a report of its transfers. */
 void tcp_recheck(struct tcp_channel *channel);
@@ -239,7 +239,7 @@ bool tcp_receive(struct tcp_channel *channel);
 
 void tcp_keep_alive(struct tcp_channel *channel);
 /* Has the watchdog follow the channel until the peer's host has acknowledged everything. */
-void tcp_await_confirmation(struct tcp_channel *channel);
+void tcp_watch_acks(struct tcp_channel *channel);
 void tcp_watchdog_expired(struct timer *timer);
 /* Undoes what would make the kernel give the socket up early, once it is closed. */
 void tcp_prepare_to_close(struct tcp_channel *channel);

@@ -11,8 +11,8 @@
 #include "tcp/channel.h"
 
 /* Time for three or four SYNs. After those the kernel's pauses grow too long. */
-#define ATTEMPT_MOST (3500 * MILLISECOND)
-#define ATTEMPT_LEAST (500 * MILLISECOND)
+#define ATTEMPT_MAX (3500 * MILLISECOND)
+#define ATTEMPT_MIN (500 * MILLISECOND)
 
 /* Connects from the link's own address, which is how routing rules tell interfaces apart. */
 static int bind_source(int fd, const union inet_address *source, const union inet_address *remote)
@@ -44,7 +44,7 @@ static int connect_socket(int fd, const union inet_address *remote)
 	return error;
 }
 
-int tcp_dial(union inet_address source, const union inet_address *remote)
+int tcp_start_connect(union inet_address source, const union inet_address *remote)
 {
 	int fd = inet_socket(remote->any.sa_family, SOCK_STREAM);
 	int error = fd < 0 ? fd : bind_source(fd, &source, remote);
@@ -58,30 +58,30 @@ int tcp_dial(union inet_address source, const union inet_address *remote)
 
 static uint64_t attempt_time(const struct tcp_channel *channel)
 {
-	return max_size(min_size(channel->hub->peer_timeout / 8, ATTEMPT_MOST), ATTEMPT_LEAST);
+	return max_size(min_size(channel->poller->peer_timeout / 8, ATTEMPT_MAX), ATTEMPT_MIN);
 }
 
 void tcp_limit_connecting(struct tcp_channel *channel)
 {
-	timer_start(channel->hub->worker, &channel->timer, attempt_time(channel));
+	timer_start(channel->poller->worker, &channel->timer, attempt_time(channel));
 }
 
-static void knock(struct tcp_channel *channel)
+static void probe_host(struct tcp_channel *channel)
 {
-	union inet_address source = channel->local, door = channel->remote;
+	union inet_address source = channel->local, closed_port = channel->remote;
 
-	tcp_hub_forget(channel);
+	tcp_poller_forget(channel);
 	descriptor_close(channel->watch.fd);
 	inet_set_port(&source, 0);
-	inet_set_port(&door, 0);
-	channel->watch.fd = tcp_dial(source, &door);
+	inet_set_port(&closed_port, 0);
+	channel->watch.fd = tcp_start_connect(source, &closed_port);
 	if (channel->watch.fd < 0) {
 		tcp_channel_break(channel, channel->watch.fd == -ECONNREFUSED ? LINK_NO_ANSWER
 									      : -FI_ETIMEDOUT);
 		return;
 	}
-	timer_start(channel->hub->worker, &channel->timer, attempt_time(channel) / 3);
-	tcp_channel_set_phase(channel, TCP_PHASE_KNOCKING);
+	timer_start(channel->poller->worker, &channel->timer, attempt_time(channel) / 3);
+	tcp_channel_set_phase(channel, TCP_PHASE_PROBING);
 }
 
 void tcp_connecting_expired(struct tcp_channel *channel)
@@ -92,7 +92,7 @@ void tcp_connecting_expired(struct tcp_channel *channel)
 	if (poll(&result, 1, 0) > 0)
 		return;
 	if (channel->phase == TCP_PHASE_CONNECTING)
-		knock(channel);
+		probe_host(channel);
 	else
 		tcp_channel_break(channel, -FI_ETIMEDOUT);
 }
@@ -105,7 +105,7 @@ void tcp_finish_connecting(struct tcp_channel *channel, uint32_t events)
 	timer_stop(&channel->timer);
 	if (getsockopt(channel->watch.fd, SOL_SOCKET, SO_ERROR, &error, &size))
 		error = errno;
-	if (channel->phase == TCP_PHASE_KNOCKING)
+	if (channel->phase == TCP_PHASE_PROBING)
 		error = error == ECONNREFUSED ? -LINK_NO_ANSWER : ETIMEDOUT;
 	/* The listener has tired of waiting. While nothing is sent, the engine can try again. */
 	if (!error && (events & EPOLLRDHUP))

@@ -16,9 +16,9 @@ struct tcp_link {
 	struct link base;
 	struct fi_provider *provider;
 	const struct settings *settings;
-	struct tcp_hub *hub;	  /* NULL until it has started */
-	union inet_address place; /* where it is bound, which may be a wildcard */
-	struct watch listener;	  /* its descriptor is -1 if the link does not listen */
+	struct tcp_poller *poller; /* NULL until it has started */
+	union inet_address bound;  /* where it is bound, which may be a wildcard */
+	struct watch listener;	   /* its descriptor is -1 if the link does not listen */
 	struct timer pause;
 	bool starved; /* accept() has failed, and that has been logged */
 };
@@ -44,7 +44,7 @@ static int add_channel(struct tcp_link *link, int fd, enum tcp_phase phase,
 		       const union inet_address *remote, struct tcp_channel **result)
 {
 	struct tcp_channel *channel = tcp_channel_new(&link->base, fd, phase, remote);
-	int error = channel ? tcp_channel_attach(channel, link->hub) : -FI_ENOMEM;
+	int error = channel ? tcp_channel_attach(channel, link->poller) : -FI_ENOMEM;
 
 	if (error) {
 		descriptor_close(fd);
@@ -77,7 +77,7 @@ static void pause_accepting(struct tcp_link *link, int error)
 	if (!link->starved)
 		log_warn(link->provider, FI_LOG_EP_CTRL,
 			 "cannot accept connections at %s for now: %s%s\n",
-			 inet_text(&link->place).text, fi_strerror(-error),
+			 inet_text(&link->bound).text, fi_strerror(-error),
 			 error == -EMFILE
 				 ? "; each busy peer takes a descriptor, so raise ulimit -n"
 				 : "");
@@ -117,8 +117,8 @@ static int start(struct link *base)
 {
 	struct tcp_link *link = tcp_link(base);
 
-	link->hub = tcp_hub_hold(base->worker, link->settings);
-	if (!link->hub)
+	link->poller = tcp_poller_hold(base->worker, link->settings);
+	if (!link->poller)
 		return -FI_ENOMEM;
 	return listens(link) ? worker_watch(base->worker, &link->listener, EPOLLIN) : 0;
 }
@@ -127,18 +127,18 @@ static int connect_channel(struct link *base, const void *address, struct channe
 {
 	struct tcp_link *link = tcp_link(base);
 	struct tcp_channel *channel;
-	union inet_address remote, source = link->place;
+	union inet_address remote, source = link->bound;
 	int fd, error = inet_import(&remote, address, sizeof(remote));
 
 	if (error)
 		return error;
 	/* The scope in a peer's name is the number of an interface on the peer's host. */
-	if (inet_is_v6(&remote) && inet_is_link_local(&remote) && inet_is_v6(&link->place) &&
-	    link->place.v6.sin6_scope_id)
-		remote.v6.sin6_scope_id = link->place.v6.sin6_scope_id;
+	if (inet_is_v6(&remote) && inet_is_link_local(&remote) && inet_is_v6(&link->bound) &&
+	    link->bound.v6.sin6_scope_id)
+		remote.v6.sin6_scope_id = link->bound.v6.sin6_scope_id;
 	if (listens(link))
 		inet_set_port(&source, 0);
-	fd = tcp_dial(source, &remote);
+	fd = tcp_start_connect(source, &remote);
 	link_note_descriptor(base, fd);
 	if (fd < 0)
 		return fd;
@@ -162,7 +162,7 @@ static int adopt(struct link *base, struct channel *adopted)
 {
 	struct tcp_link *link = tcp_link(base);
 	struct tcp_channel *channel = tcp_channel(adopted);
-	int error = tcp_channel_attach(channel, link->hub);
+	int error = tcp_channel_attach(channel, link->poller);
 
 	if (error)
 		return error;
@@ -176,11 +176,11 @@ static void close_link(struct link *base)
 {
 	struct tcp_link *link = tcp_link(base);
 
-	if (link->hub)
+	if (link->poller)
 		worker_watch(base->worker, &link->listener, 0);
 	timer_stop(&link->pause);
 	descriptor_close(link->listener.fd);
-	tcp_hub_release(link->hub);
+	tcp_poller_release(link->poller);
 	free(link);
 }
 
@@ -199,18 +199,18 @@ void tcp_define_parameters(struct fi_provider *provider)
 
 int tcp_open_link(const struct link_config *config, struct link **result)
 {
-	union inet_address place, name;
+	union inet_address bound, name;
 	struct tcp_link *link;
 	int fd = -1;
-	int error = inet_place(config->provider, config->info, config->name, &place, &name);
+	int error = inet_place(config->provider, config->info, config->name, &bound, &name);
 
 	if (error)
 		return error;
 	if (config->listen) {
-		fd = inet_bind(config->provider, SOCK_STREAM, &place);
+		fd = inet_bind(config->provider, SOCK_STREAM, &bound);
 		if (fd < 0)
 			return fd;
-		inet_set_port(&name, inet_port(&place));
+		inet_set_port(&name, inet_port(&bound));
 	}
 	link = calloc(1, sizeof(*link));
 	if (!link) {
@@ -221,7 +221,7 @@ int tcp_open_link(const struct link_config *config, struct link **result)
 	link->base.kind = "tcp";
 	link->provider = config->provider;
 	link->settings = config->settings;
-	link->place = place;
+	link->bound = bound;
 	link->listener.fd = fd;
 	link->listener.ready = listener_ready;
 	timer_init(&link->pause, resume_accepting);

@@ -28,7 +28,7 @@
 /* The kernel counts keepalive in seconds, and needs one before a probe and one after it. */
 #define SHORTEST_TIMEOUT (2 * SECOND)
 /* An outage counts from the last answer, so a long idle time would shorten the one ridden out. */
-#define KEEPALIVE_IDLE_MOST 8
+#define KEEPALIVE_IDLE_MAX 8
 #define KEEPALIVE_SECONDS_MAX 32767
 #define KEEPALIVE_PROBES_MAX 127
 
@@ -37,21 +37,21 @@ static int clamp(uint64_t value, int low, int high)
 	return value < (uint64_t)low ? low : value > (uint64_t)high ? high : (int)value;
 }
 
-static uint64_t timeout(const struct tcp_hub *hub)
+static uint64_t timeout(const struct tcp_poller *poller)
 {
-	return hub->peer_timeout > SHORTEST_TIMEOUT ? hub->peer_timeout : SHORTEST_TIMEOUT;
+	return poller->peer_timeout > SHORTEST_TIMEOUT ? poller->peer_timeout : SHORTEST_TIMEOUT;
 }
 
-static uint64_t check_period(const struct tcp_hub *hub)
+static uint64_t check_period(const struct tcp_poller *poller)
 {
-	return timeout(hub) / CHECKS_PER_TIMEOUT;
+	return timeout(poller) / CHECKS_PER_TIMEOUT;
 }
 
 void tcp_keep_alive(struct tcp_channel *channel)
 {
 	/* The kernel's long timers fire up to an eighth late. */
-	uint64_t seconds = (timeout(channel->hub) - timeout(channel->hub) / 8) / SECOND;
-	int idle = clamp(seconds / 3, 1, KEEPALIVE_IDLE_MOST);
+	uint64_t seconds = (timeout(channel->poller) - timeout(channel->poller) / 8) / SECOND;
+	int idle = clamp(seconds / 3, 1, KEEPALIVE_IDLE_MAX);
 	int interval = clamp(seconds / 40, 1, KEEPALIVE_SECONDS_MAX);
 	int fd = channel->watch.fd;
 
@@ -61,7 +61,7 @@ void tcp_keep_alive(struct tcp_channel *channel)
 			clamp((seconds - idle) / interval, 1, KEEPALIVE_PROBES_MAX));
 	inet_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
 	inet_set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS,
-			clamp(timeout(channel->hub) / PROBES_PER_TIMEOUT / MILLISECOND, 1000,
+			clamp(timeout(channel->poller) / PROBES_PER_TIMEOUT / MILLISECOND, 1000,
 			      KERNEL_RTO_MAX_MS));
 }
 
@@ -70,14 +70,14 @@ void tcp_prepare_to_close(struct tcp_channel *channel)
 	inet_set_option(channel->watch.fd, IPPROTO_TCP, TCP_RTO_MAX_MS, KERNEL_RTO_MAX_MS);
 }
 
-void tcp_await_confirmation(struct tcp_channel *channel)
+void tcp_watch_acks(struct tcp_channel *channel)
 {
-	struct tcp_hub *hub = channel->hub;
+	struct tcp_poller *poller = channel->poller;
 
 	channel->suspect = false;
-	list_append(&hub->unconfirmed, &channel->unconfirmed_entry);
-	if (!timer_running(&hub->watchdog))
-		timer_start(hub->worker, &hub->watchdog, check_period(hub));
+	list_append(&poller->unacked, &channel->unacked_entry);
+	if (!timer_running(&poller->watchdog))
+		timer_start(poller->worker, &poller->watchdog, check_period(poller));
 }
 
 /* SIOCOUTQ counts the bytes that are not acknowledged, and SIOCOUTQNSD those not even sent. */
@@ -104,19 +104,19 @@ static bool seems_gone(const struct tcp_channel *channel)
 		state.tcpi_probes ||
 		(state.tcpi_unacked && state.tcpi_last_data_sent <= state.tcpi_last_ack_recv);
 
-	return answer_due &&
-	       state.tcpi_last_ack_recv * MILLISECOND >= SILENT_CHECKS * check_period(channel->hub);
+	return answer_due && state.tcpi_last_ack_recv * MILLISECOND >=
+				     SILENT_CHECKS * check_period(channel->poller);
 }
 
 void tcp_watchdog_expired(struct timer *timer)
 {
-	struct tcp_hub *hub = container_of(timer, struct tcp_hub, watchdog);
+	struct tcp_poller *poller = container_of(timer, struct tcp_poller, watchdog);
 
-	list_for_each_safe(&hub->unconfirmed, struct tcp_channel, channel, unconfirmed_entry) {
+	list_for_each_safe(&poller->unacked, struct tcp_channel, channel, unacked_entry) {
 		bool suspected = channel->suspect;
 
 		if (!queued(channel, SIOCOUTQ)) {
-			list_remove(&channel->unconfirmed_entry);
+			list_remove(&channel->unacked_entry);
 			continue;
 		}
 		/* The first time, the answer to a rare probe may just be on its way. */
@@ -124,8 +124,8 @@ void tcp_watchdog_expired(struct timer *timer)
 		if (suspected && channel->suspect)
 			tcp_channel_break(channel, -FI_ETIMEDOUT);
 	}
-	if (!list_empty(&hub->unconfirmed))
-		timer_start(hub->worker, timer, check_period(hub));
+	if (!list_empty(&poller->unacked))
+		timer_start(poller->worker, timer, check_period(poller));
 }
 
 uint64_t tcp_idle_time(const struct tcp_channel *channel)
@@ -153,11 +153,11 @@ uint64_t tcp_delivered(const struct tcp_channel *channel)
 bool tcp_drained(struct channel *base)
 {
 	struct tcp_channel *channel = tcp_channel(base);
-	uint64_t promised = channel->promised, written = channel->output.written;
+	uint64_t completed = channel->completed, written = channel->output.written;
 
-	if (channel->output.confirmed >= promised || tcp_delivered(channel) >= promised)
+	if (channel->output.confirmed >= completed || tcp_delivered(channel) >= completed)
 		return true;
 	return channel->phase < TCP_PHASE_BROKEN && tcp_within_host(channel) && channel->taken &&
-	       promised + queued(channel, SIOCOUTQNSD) <= written &&
+	       completed + queued(channel, SIOCOUTQNSD) <= written &&
 	       !socket_state(channel).tcpi_retransmits;
 }

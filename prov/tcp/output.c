@@ -5,7 +5,7 @@
 
 /* A payload of 64 KiB fits with its header. */
 #define FULL_CAPACITY ((size_t)64 * 1024 + 128)
-#define LEAST_CAPACITY ((size_t)256)
+#define MINIMUM_CAPACITY ((size_t)256)
 #define SPARE_LIMIT 64
 
 static uint64_t chunk_end(const struct tcp_chunk *chunk)
@@ -78,7 +78,8 @@ void tcp_spares_destroy(struct tcp_spares *spares)
 
 bool tcp_output_grow(struct tcp_output *output, size_t capacity)
 {
-	struct tcp_chunk *chunk = new_chunk(output->spares, output->end, capacity + LEAST_CAPACITY);
+	struct tcp_chunk *chunk =
+		new_chunk(output->spares, output->end, capacity + MINIMUM_CAPACITY);
 
 	if (chunk) {
 		list_append(&output->chunks, &chunk->entry);

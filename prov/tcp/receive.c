@@ -1,5 +1,5 @@
 /*
- * Reading frames. Input passes through the hub's staging buffer, except for the rest of a frame
+ * Reading frames. Input passes through the poller's staging buffer, except for the rest of a frame
  * that has begun, which goes straight to its sink. Staging is emptied before each turn ends, so a
  * channel keeps at most a part of one header.
  */
@@ -66,7 +66,7 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 		frames = true;
 		if (unlikely(size > CHANNEL_SEND_MIN) && (control & FRAME_WANTS_ACK))
 			channel->awaited = channel->taken - (size_t)(end - bytes) + padding + size;
-		channel->hurried = control & TCP_ACK_AT_ONCE;
+		channel->quick_ack = control & TCP_WANTS_QUICK_ACK;
 		/* Acknowledgements come between large frames, and foretell nothing. */
 		if (size || !(control >> FRAME_ACKS_SHIFT & FRAME_ACKS_MAX))
 			channel->large = size >= LARGE_FRAME;
@@ -81,8 +81,8 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 			bytes += fill_sink(channel, bytes, (size_t)(end - bytes));
 		}
 	}
-	if (frames && unlikely(list_empty(&channel->owing_entry)))
-		tcp_owe_report(channel);
+	if (frames && unlikely(list_empty(&channel->unreported_entry)))
+		tcp_schedule_report(channel);
 	channel->partial_size = (uint8_t)(end - bytes);
 	if (unlikely(channel->partial_size))
 		memcpy(channel->partial, bytes, channel->partial_size);
@@ -91,7 +91,7 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 /* One system call. Leaves in *staged how much of staging holds input, and in *room its limit. */
 static ssize_t read_socket(struct tcp_channel *channel, size_t *staged, size_t *room)
 {
-	char *staging = channel->hub->staging;
+	char *staging = channel->poller->staging;
 	struct iovec iov[IOV_LIMIT + 1];
 	struct msghdr message = { .msg_iov = iov };
 	size_t kept = channel->partial_size, direct = 0;
@@ -138,7 +138,7 @@ bool tcp_receive(struct tcp_channel *channel)
 		input = true;
 		channel->taken += (size_t)length;
 		channel->corked = true;
-		deliver(channel, channel->hub->staging, staged);
+		deliver(channel, channel->poller->staging, staged);
 		channel->corked = false;
 		/* A short read has emptied the socket, and asking again would only cost time. */
 		if (staged < room)
@@ -146,7 +146,7 @@ bool tcp_receive(struct tcp_channel *channel)
 	}
 	if (unlikely(channel->must_report))
 		tcp_report(channel, 0);
-	if (input && unlikely(channel->hurried))
+	if (input && unlikely(channel->quick_ack))
 		inet_set_option(channel->watch.fd, IPPROTO_TCP, TCP_QUICKACK, 1);
 	return input;
 }

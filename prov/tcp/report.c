@@ -38,7 +38,7 @@ void tcp_report(struct tcp_channel *channel, uint64_t flags)
 	memset(bytes + sizeof(header), 0, padding);
 	channel->reported = channel->taken;
 	channel->must_ask = channel->must_report = false;
-	list_remove(&channel->owing_entry);
+	list_remove(&channel->unreported_entry);
 	if (asks)
 		channel->asked = channel->output.end;
 }
@@ -62,34 +62,34 @@ void tcp_take_report(struct tcp_channel *channel, uint64_t position, uint64_t fl
 		tcp_measure_window(channel);
 }
 
-void tcp_owe_report(struct tcp_channel *channel)
+void tcp_schedule_report(struct tcp_channel *channel)
 {
-	struct tcp_hub *hub = channel->hub;
+	struct tcp_poller *poller = channel->poller;
 
 	if (channel->phase >= TCP_PHASE_BROKEN || channel->taken == channel->reported)
 		return;
-	list_append(&hub->owing, &channel->owing_entry);
-	if (!timer_running(&hub->report_timer))
-		timer_start(hub->worker, &hub->report_timer, REPORT_DELAY);
+	list_append(&poller->unreported, &channel->unreported_entry);
+	if (!timer_running(&poller->report_timer))
+		timer_start(poller->worker, &poller->report_timer, REPORT_DELAY);
 }
 
 void tcp_report_timer_expired(struct timer *timer)
 {
-	struct tcp_hub *hub = container_of(timer, struct tcp_hub, report_timer);
+	struct tcp_poller *poller = container_of(timer, struct tcp_poller, report_timer);
 
-	list_for_each_safe(&hub->owing, struct tcp_channel, channel, owing_entry) {
+	list_for_each_safe(&poller->unreported, struct tcp_channel, channel, unreported_entry) {
 		/* A peer that goes on sending asks when it wants a report. */
 		if (channel->taken != channel->taken_at_timer) {
 			channel->taken_at_timer = channel->taken;
 			continue;
 		}
-		list_remove(&channel->owing_entry);
+		list_remove(&channel->unreported_entry);
 		/* For the first few frames, the peer holds too little to be worth waking it. */
 		if (channel->taken >= FIRST_REPORT) {
 			tcp_report(channel, 0);
 			tcp_flush(channel);
 		}
 	}
-	if (!list_empty(&hub->owing))
-		timer_start(hub->worker, timer, REPORT_DELAY);
+	if (!list_empty(&poller->unreported))
+		timer_start(poller->worker, timer, REPORT_DELAY);
 }

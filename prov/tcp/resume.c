@@ -52,14 +52,14 @@ int tcp_resume(struct channel *base, struct channel *fresh_base, uint64_t positi
 		return -FI_ECONNRESET;
 	if (position < output->confirmed || position > output->end)
 		return -FI_EPROTO;
-	tcp_hub_forget(fresh);
+	tcp_poller_forget(fresh);
 	timer_stop(&fresh->timer);
 	fresh->phase = TCP_PHASE_DOWN;
 	channel->watch.fd = fresh->watch.fd;
 	fresh->watch.fd = -1;
 	channel->local = fresh->local;
 	channel->remote = fresh->remote;
-	channel->nagling = channel->suspect = false;
+	channel->nagle = channel->suspect = false;
 	channel->window = (struct tcp_window){
 		.origin = fresh->window.origin + position - fresh->output.end,
 		.established = true,
@@ -71,7 +71,7 @@ int tcp_resume(struct channel *base, struct channel *fresh_base, uint64_t positi
 	tcp_report(channel, TCP_REPORT_ASKS);
 	if (output->borrowed && channel->phase < TCP_PHASE_BROKEN)
 		tcp_recheck_soon(channel);
-	task_schedule(channel->hub->worker, &channel->task);
+	task_schedule(channel->poller->worker, &channel->task);
 	return 0;
 }
 

@@ -87,7 +87,7 @@ static out_of_line ssize_t write_gathered(struct tcp_channel *channel, size_t *w
 	*wanted = iov_length(iov, message.msg_iovlen);
 	length = sendmsg(channel->watch.fd, &message, MSG_NOSIGNAL);
 	if (channel->output.borrowed)
-		channel->busy_at = channel->hub->worker->clock();
+		channel->busy_at = channel->poller->worker->clock();
 	return length;
 }
 
@@ -123,8 +123,8 @@ void tcp_flush(struct tcp_channel *channel)
 			tcp_channel_break(channel, -errno);
 			return;
 		}
-		if (unlikely(list_empty(&channel->unconfirmed_entry)))
-			tcp_await_confirmation(channel);
+		if (unlikely(list_empty(&channel->unacked_entry)))
+			tcp_watch_acks(channel);
 		if (length > 0)
 			tcp_output_advance(output, (size_t)length);
 		if (length != (ssize_t)wanted)
@@ -136,12 +136,12 @@ void tcp_flush(struct tcp_channel *channel)
 static void schedule_turn(struct tcp_channel *channel)
 {
 	if (!channel->corked)
-		task_schedule(channel->hub->worker, &channel->task);
+		task_schedule(channel->poller->worker, &channel->task);
 }
 
 static uint64_t current_poll(const struct tcp_channel *channel)
 {
-	return channel->hub->worker->passes - channel->hub->worker->own_passes;
+	return channel->poller->worker->passes - channel->poller->worker->own_passes;
 }
 
 /* The first message of a burst leaves at once, because it may be the only one. */
@@ -158,25 +158,25 @@ static bool may_hold(struct tcp_channel *channel, uint64_t control)
 	burst->bytes += frame_length(control);
 	if (control & FRAME_CONTINUES)
 		return may_wait;
-	burst->hasty += !may_wait;
+	burst->immediate += !may_wait;
 	return ++burst->messages > 1 && may_wait &&
 	       (burst->messages > FEW_MESSAGES || burst->bytes < FEW_MESSAGES_HOLD_LIMIT);
 }
 
 static void notice_pause(struct tcp_channel *channel)
 {
-	uint64_t now = channel->hub->worker->clock();
+	uint64_t now = channel->poller->worker->clock();
 
 	if (now - channel->busy_at >= BURST_PAUSE)
 		channel->burst.messages = channel->burst.bytes = 0;
 	channel->busy_at = now;
 }
 
-static void set_nagling(struct tcp_channel *channel, bool nagling)
+static void set_nagle(struct tcp_channel *channel, bool nagle)
 {
-	channel->nagling = nagling;
-	channel->burst.hasty = 0;
-	inet_set_option(channel->watch.fd, IPPROTO_TCP, TCP_NODELAY, !nagling);
+	channel->nagle = nagle;
+	channel->burst.immediate = 0;
+	inet_set_option(channel->watch.fd, IPPROTO_TCP, TCP_NODELAY, !nagle);
 }
 
 static int refuse_frame(struct tcp_channel *channel)
@@ -211,11 +211,11 @@ static bool fits(const struct tcp_channel *channel, size_t size)
 static bool has_room(const struct tcp_channel *channel, size_t size)
 {
 	return fits(channel, size) ||
-	       (channel->output.confirmed >= channel->promised && !channel->output.borrowed);
+	       (channel->output.confirmed >= channel->completed && !channel->output.borrowed);
 }
 
 /* Grows whenever the peer reads. */
-static uint64_t headway(const struct tcp_channel *channel)
+static uint64_t peer_progress(const struct tcp_channel *channel)
 {
 	return channel->output.confirmed + channel->output.written + channel->window.edge;
 }
@@ -226,7 +226,7 @@ void tcp_recheck_soon(struct tcp_channel *channel)
 		return;
 	channel->recheck_delay = FIRST_RECHECK_DELAY;
 	channel->rechecked = 0;
-	timer_start(channel->hub->worker, &channel->timer, FIRST_RECHECK_DELAY);
+	timer_start(channel->poller->worker, &channel->timer, FIRST_RECHECK_DELAY);
 }
 
 /* No event tells of a window that opens. The peer's report does, and failing that our timer. */
@@ -238,7 +238,7 @@ static out_of_line bool find_room(struct tcp_channel *channel, uint64_t control,
 	if ((control & FRAME_CONTINUES) || channel->base.state.closing || has_room(channel, size))
 		return true;
 	channel->refused_size = size;
-	if (channel->asked < channel->promised || channel->must_ask)
+	if (channel->asked < channel->completed || channel->must_ask)
 		tcp_report(channel, TCP_REPORT_ASKS);
 	schedule_turn(channel);
 	if (!timer_running(&channel->timer))
@@ -271,7 +271,7 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 {
 	size_t padding = padding_of_copy(channel, length);
 	size_t size = sizeof(struct tcp_header) + padding + length;
-	uint64_t start, promised = channel->promised;
+	uint64_t start, completed = channel->completed;
 	bool held, long_burst;
 	char *bytes;
 
@@ -293,13 +293,13 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 		return refuse_frame(channel);
 	}
 	if (!(control & FRAME_CONTINUES))
-		channel->promised = start + size;
+		channel->completed = start + size;
 	held = may_hold(channel, control);
 	/* Under a sleeper, tasks run as soon as this call ends. */
-	long_burst = channel->nagling || (!held && channel->burst.hasty >= BURST_BEFORE_NAGLE &&
-					  !channel->hub->worker->sleepers);
+	long_burst = channel->nagle || (!held && channel->burst.immediate >= BURST_BEFORE_NAGLE &&
+					!channel->poller->worker->sleepers);
 	control |= (uint64_t)padding << FRAME_LINK_SHIFT;
-	put_frame(bytes, make_header(control | (long_burst ? TCP_ACK_AT_ONCE : 0), tag, data),
+	put_frame(bytes, make_header(control | (long_burst ? TCP_WANTS_QUICK_ACK : 0), tag, data),
 		  payload, length);
 	if (unlikely(padding))
 		memset(bytes + sizeof(struct tcp_header), 0, padding);
@@ -309,8 +309,8 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	}
 	ask_if_due(channel);
 	tcp_flush(channel);
-	if (unlikely(long_burst) && !channel->nagling) {
-		set_nagling(channel, true);
+	if (unlikely(long_burst) && !channel->nagle) {
+		set_nagle(channel, true);
 		schedule_turn(channel);
 	}
 	if (likely(channel->output.written > start)) {
@@ -322,7 +322,7 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	/* The socket has taken none of it, so it is refused after all, with any report behind it.
 	 */
 	tcp_output_truncate(&channel->output, start);
-	channel->promised = promised;
+	channel->completed = completed;
 	channel->asked = channel->reported = 0;
 	channel->must_ask = true;
 	return refuse_frame(channel);
@@ -340,11 +340,11 @@ int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 	if ((control & (FRAME_MAY_WAIT | FRAME_CONTINUES)) != FRAME_MAY_WAIT ||
 	    channel->burst.messages <= FEW_MESSAGES ||
 	    channel->burst.poll != current_poll(channel) || channel->phase != TCP_PHASE_OPEN ||
-	    channel->nagling || !fits(channel, size) || !tcp_output_has_room(output, size) ||
+	    channel->nagle || !fits(channel, size) || !tcp_output_has_room(output, size) ||
 	    output->unwritten != output->tail)
 		return send_any(channel, control, tag, data, payload, length);
 	bytes = tcp_output_append(output, size, 0);
-	channel->promised = output->end;
+	channel->completed = output->end;
 	put_frame(bytes, make_header(control, tag, data), payload, length);
 	return 0;
 }
@@ -386,7 +386,7 @@ static bool send_lone(struct tcp_channel *channel, struct transfer *transfer)
 	if (channel->output.borrowed)
 		return false;
 	list_remove(&transfer->link_entry);
-	channel->promised = transfer->link_offset;
+	channel->completed = transfer->link_offset;
 	return true;
 }
 
@@ -403,8 +403,8 @@ int tcp_post(struct channel *base, struct transfer *transfer)
 	if (unlikely(channel->phase != TCP_PHASE_OPEN) ||
 	    (unlikely(may_be_parked(channel, control)) && !tcp_measure_window(channel)))
 		return refuse_frame(channel);
-	if (unlikely(channel->nagling))
-		set_nagling(channel, false);
+	if (unlikely(channel->nagle))
+		set_nagle(channel, false);
 	notice_pause(channel);
 	if (!borrow(channel, transfer))
 		return refuse_frame(channel);
@@ -425,7 +425,7 @@ int tcp_post(struct channel *base, struct transfer *transfer)
 	return LINK_PENDING;
 }
 
-static bool may_go_on(struct tcp_channel *channel)
+static bool is_writable_again(struct tcp_channel *channel)
 {
 	return channel->refused && channel->phase == TCP_PHASE_OPEN &&
 	       channel->window.established &&
@@ -440,33 +440,33 @@ void tcp_recheck(struct tcp_channel *channel)
 	if (channel->phase != TCP_PHASE_RESUMING && (output->borrowed || channel->refused_size)) {
 		tcp_measure_window(channel);
 		/* While the peer is reading, its report will soon spare us the copy. */
-		stalled = channel->rechecked == headway(channel);
+		stalled = channel->rechecked == peer_progress(channel);
 		if (stalled)
 			release_transfers(channel);
-		tcp_settle(channel);
+		tcp_end_turn(channel);
 	}
 	if (channel->phase >= TCP_PHASE_BROKEN || timer_running(&channel->timer) ||
 	    !(output->borrowed || channel->refused_size))
 		return;
 	channel->recheck_delay = stalled ? min_size(2 * channel->recheck_delay, LAST_RECHECK_DELAY)
 					 : FIRST_RECHECK_DELAY;
-	channel->rechecked = headway(channel);
-	timer_start(channel->hub->worker, &channel->timer, channel->recheck_delay);
+	channel->rechecked = peer_progress(channel);
+	timer_start(channel->poller->worker, &channel->timer, channel->recheck_delay);
 }
 
-void tcp_settle(struct tcp_channel *channel)
+void tcp_end_turn(struct tcp_channel *channel)
 {
 	struct list *finished = &channel->output.finished;
 
-	if (unlikely(channel->nagling))
-		set_nagling(channel, false);
+	if (unlikely(channel->nagle))
+		set_nagle(channel, false);
 	for (;;) {
 		if (tcp_has_output(channel)) {
 			if (!channel->output.borrowed)
 				ask_if_due(channel);
 			tcp_flush(channel);
 		}
-		if (list_empty(finished) && !may_go_on(channel))
+		if (list_empty(finished) && !is_writable_again(channel))
 			return;
 		channel->corked = true;
 		while (!list_empty(finished)) {
@@ -474,10 +474,10 @@ void tcp_settle(struct tcp_channel *channel)
 				list_first(finished, struct transfer, link_entry);
 
 			list_remove(&transfer->link_entry);
-			channel->promised = max_size(channel->promised, transfer->link_offset);
+			channel->completed = max_size(channel->completed, transfer->link_offset);
 			link_transfer_done(&channel->base, transfer);
 		}
-		if (may_go_on(channel)) {
+		if (is_writable_again(channel)) {
 			channel->refused = false;
 			channel->refused_size = 0;
 			link_channel_writable(&channel->base);

@@ -15,7 +15,7 @@
 #include "inet/socket.h"
 
 /* Each takes a descriptor. Beyond this, a new ping replaces one that has had time for an answer. */
-#define PINGS_MOST 32
+#define PINGS_MAX 32
 #define ANSWER_TIME (200 * MILLISECOND)
 
 struct ping {
@@ -101,7 +101,7 @@ bool pings_send(struct pings *pings, struct worker *worker, const union inet_add
 	uint64_t now = worker->clock();
 	struct ping *ping;
 
-	if (pings->waiting_count == PINGS_MOST) {
+	if (pings->waiting_count == PINGS_MAX) {
 		ping = list_first(&pings->waiting, struct ping, entry);
 		if (now - ping->sent_at < ANSWER_TIME)
 			return false;

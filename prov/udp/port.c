@@ -28,14 +28,14 @@
 #define RECEIVE_BATCH 16
 #define RECEIVE_BUFFER_SIZE ((size_t)65536)
 /* Four of these fill one segmented send. */
-#define DATAGRAM_MOST (UDP_PAYLOAD_MAX / 4)
+#define DATAGRAM_MAX (UDP_PAYLOAD_MAX / 4)
 /* With a small socket buffer, packets shrink until it holds this many. */
-#define CAPACITY_LEAST 32
+#define CAPACITY_MIN 32
 /* The kernel charges a datagram up to twice its length, and this much besides. */
 #define DATAGRAM_CHARGE 768
 #define FALLBACK_MTU 1500
 /* A socket that never runs dry still has its errors read after this many batches. */
-#define ERROR_PATIENCE 4096
+#define BATCHES_PER_ERROR_READ 4096
 
 static_assert(sizeof(union inet_address) <= PACKET_ADDRESS_MAX, "addresses fit");
 static_assert(PACKET_BURST <= 64, "older kernels cut a send into 64 packets at most");
@@ -52,7 +52,7 @@ struct udp_port {
 	struct udp_socket socket;
 	struct watch watch;
 	struct pings pings;
-	int door_fd;
+	int liveness_fd;
 	bool wildcard;
 	bool segmenting;
 	bool errors_pending;
@@ -370,7 +370,7 @@ static int receive_packets(struct packet_port *port, struct incoming_packet *pac
 			(struct incoming_packet){ .address = &udp->senders[0], .host_is_up = true };
 		return 1;
 	}
-	if (unlikely(udp->errors_pending) && ++udp->errors_deferred >= ERROR_PATIENCE)
+	if (unlikely(udp->errors_pending) && ++udp->errors_deferred >= BATCHES_PER_ERROR_READ)
 		return read_refusals(udp, packets, count);
 	received = recvmmsg(udp->socket.fd, udp->messages, RECEIVE_BATCH, 0, NULL);
 	if (received > 0) {
@@ -437,10 +437,11 @@ static bool ping_host(struct packet_port *port, const void *address)
 	return pings_send(&udp->pings, udp->worker, &udp->socket.place, &peer);
 }
 
-static void door_address(struct packet_port *port, const void *address, uint32_t door, void *result)
+static void liveness_address(struct packet_port *port, const void *address, uint32_t liveness_port,
+			     void *result)
 {
 	memcpy(result, address, port->address_size);
-	inet_set_port(result, (uint16_t)door);
+	inet_set_port(result, (uint16_t)liveness_port);
 }
 
 /* Opening */
@@ -463,7 +464,7 @@ static void close_port(struct packet_port *port)
 	if (udp->worker)
 		worker_watch(udp->worker, &udp->watch, 0);
 	pings_destroy(&udp->pings);
-	descriptor_close(udp->door_fd);
+	descriptor_close(udp->liveness_fd);
 	descriptor_close(udp->socket.fd);
 	free(udp->buffers);
 	free(udp);
@@ -477,23 +478,24 @@ static const struct packet_port_ops port_ops = {
 	.host_id = host_id,
 	.route = route,
 	.ping_host = ping_host,
-	.door_address = door_address,
+	.liveness_address = liveness_address,
 	.print = print_address,
 	.close = close_port,
 };
 
 /*
- * The door is a socket that is connected to itself: it holds its port, and the kernel refuses
- * everybody else's datagrams there. Peers do without one if it cannot be had.
+ * The liveness port is a socket that is connected to itself: it holds its port, and the kernel
+ * refuses everybody else's datagrams there. Peers do without one if it cannot be had.
  */
-static void open_door(struct udp_port *udp)
+static void open_liveness_port(struct udp_port *udp)
 {
-	union inet_address door = udp->socket.name;
+	union inet_address liveness_port = udp->socket.name;
 
-	inet_set_port(&door, 0);
-	udp->door_fd = inet_bind(udp->provider, SOCK_DGRAM, &door);
-	if (udp->door_fd >= 0 && connect(udp->door_fd, &door.any, inet_size(&door)) == 0)
-		udp->port.door = inet_port(&door);
+	inet_set_port(&liveness_port, 0);
+	udp->liveness_fd = inet_bind(udp->provider, SOCK_DGRAM, &liveness_port);
+	if (udp->liveness_fd >= 0 &&
+	    connect(udp->liveness_fd, &liveness_port.any, inet_size(&liveness_port)) == 0)
+		udp->port.liveness_port = inet_port(&liveness_port);
 }
 
 static size_t interface_mtu(struct udp_port *udp)
@@ -511,8 +513,8 @@ static void choose_sizes(struct udp_port *udp)
 	size_t size;
 
 	mtu = min_size(mtu, setting_size(udp->provider, "mtu", mtu));
-	size = min_size(max_size(mtu, headers) - headers, DATAGRAM_MOST);
-	size = min_size(size, udp->socket.receive_size / CAPACITY_LEAST / 2);
+	size = min_size(max_size(mtu, headers) - headers, DATAGRAM_MAX);
+	size = min_size(size, udp->socket.receive_size / CAPACITY_MIN / 2);
 	size = max_size(size, PACKET_HEADER_SIZE + PACKET_PAYLOAD_MIN);
 	udp->port.mtu = size - PACKET_HEADER_SIZE;
 	udp->port.capacity = udp->socket.receive_size / (2 * size + DATAGRAM_CHARGE);
@@ -544,7 +546,7 @@ int udp_open_link(const struct link_config *config, struct link **link)
 		return error;
 	udp->provider = config->provider;
 	udp->socket.fd = -1;
-	udp->door_fd = -1;
+	udp->liveness_fd = -1;
 	pings_init(&udp->pings);
 	udp->buffers = aligned_alloc(CACHE_LINE, RECEIVE_BATCH * RECEIVE_BUFFER_SIZE);
 	if (udp->buffers)
@@ -562,6 +564,6 @@ int udp_open_link(const struct link_config *config, struct link **link)
 		prepare_message(udp, i);
 	choose_sizes(udp);
 	set_options(udp);
-	open_door(udp);
+	open_liveness_port(udp);
 	return reliable_open_link(config, &udp->port, link);
 }

@@ -1,17 +1,17 @@
 /*
- * Asks the host of a silent peer whether it is up, once for all of our sessions with that host.
+ * Asks the host of a silent peer whether it is up, once for all of our channels with that host.
  *
  * The port's ping_host comes first. Where that gets no answer, as behind a firewall, we knock at
- * the peer's door, where the host refuses every packet. Hosts ration their refusals, to about one
- * a second for each other host, so the knocks of many processes would starve each other.
+ * the peer's liveness port, where the host refuses every packet. Hosts ration their refusals, to
+ * about one a second for each other host, so the knocks of many processes would starve each other.
  */
 #include <stdlib.h>
 
-#include "reliable/session.h"
+#include "reliable/channel.h"
 
 /* In parts of the timeout: the silence after which we ask, and the time between two questions. */
 #define PING_AFTER(timeout) ((timeout) / 4)
-#define KNOCK_AFTER(timeout) ((timeout)*3 / 8)
+#define PROBE_AFTER(timeout) ((timeout)*3 / 8)
 #define ASK_INTERVAL(timeout) ((timeout) / 16)
 
 /* The hash of one word is as good as the word. */
@@ -45,13 +45,13 @@ static struct remote_host *hold_host(struct reliable_link *link, const void *add
 	return host;
 }
 
-void host_release(struct session *session)
+void host_release(struct reliable_channel *channel)
 {
-	struct remote_host *host = session->host;
+	struct remote_host *host = channel->host;
 
-	session->host = NULL;
+	channel->host = NULL;
 	if (host && !--host->references) {
-		hash_remove(&session_link(session)->hosts, &host->node);
+		hash_remove(&reliable_link(channel)->hosts, &host->node);
 		free(host);
 	}
 }
@@ -69,31 +69,31 @@ static bool is_due(const struct reliable_link *link, uint64_t asked, uint64_t ti
 	return !asked || link->watched_time - asked >= ASK_INTERVAL(timeout);
 }
 
-void host_watch(struct session *session, uint64_t timeout)
+void host_watch(struct reliable_channel *channel, uint64_t timeout)
 {
-	struct reliable_link *link = session_link(session);
+	struct reliable_link *link = reliable_link(channel);
 	struct packet_port *port = link->port;
-	struct vigil *vigil = &session->vigil;
+	struct probe_state *probing = &channel->probing;
 	struct remote_host *host;
 
 	/* A NAT would answer for a host that has gone. */
-	if (!port->ops->host_id || session->translated || vigil->silence < PING_AFTER(timeout)) {
-		host_release(session);
+	if (!port->ops->host_id || channel->behind_nat || probing->silence < PING_AFTER(timeout)) {
+		host_release(channel);
 		return;
 	}
-	if (!session->host)
-		session->host = hold_host(link, session->address);
-	host = session->host;
+	if (!channel->host)
+		channel->host = hold_host(link, channel->address);
+	host = channel->host;
 	if (!host)
 		return;
-	if (host->answered && link->watched_time - host->answered < vigil->host_silence)
-		vigil->host_silence = link->watched_time - host->answered;
-	if (port->ops->ping_host && vigil->host_silence >= PING_AFTER(timeout) &&
-	    is_due(link, host->pinged, timeout) && port->ops->ping_host(port, session->address))
+	if (host->answered && link->watched_time - host->answered < probing->host_silence)
+		probing->host_silence = link->watched_time - host->answered;
+	if (port->ops->ping_host && probing->host_silence >= PING_AFTER(timeout) &&
+	    is_due(link, host->pinged, timeout) && port->ops->ping_host(port, channel->address))
 		host->pinged = link->watched_time;
-	if (session->door && vigil->host_silence >= KNOCK_AFTER(timeout) &&
-	    is_due(link, host->knocked, timeout)) {
-		host->knocked = link->watched_time;
-		session_owe(session, PACKET_KNOCK);
+	if (channel->liveness_port && probing->host_silence >= PROBE_AFTER(timeout) &&
+	    is_due(link, host->probed, timeout)) {
+		host->probed = link->watched_time;
+		reliable_queue_control(channel, PACKET_HOST_PROBE);
 	}
 }

@@ -1,5 +1,5 @@
 /*
- * The reliable link: the engine's calls, and the sessions' turns. A pass receives in the poller and
+ * The reliable link: the engine's calls, and the channels' turns. A pass receives in the poller and
  * sends in one task at its end, so that replies and acknowledgements share packets.
  */
 #include <rdma/fi_errno.h>
@@ -8,13 +8,13 @@
 
 #include "base/random.h"
 #include "object/fabric.h"
-#include "reliable/session.h"
+#include "reliable/channel.h"
 
-/* Every segment has room for a whole packet, and larger ones would gain little. */
-#define MTU_MOST 16384
+/* Every slot has room for a whole packet, and larger ones would gain little. */
+#define MTU_MAX 16384
 /* RESET is sent several times: after we exit, nobody is left to send it again. */
 #define CLOSE_REPEATS 3
-#define FIRST_PARTING_PAUSE (50 * MICROSECOND)
+#define FIRST_CLOSE_PAUSE (50 * MICROSECOND)
 #define STALL_RETRY (50 * MICROSECOND)
 /* The worker's own look at its timers is too rare for round trips of microseconds. */
 #define POLLS_PER_CLOCK_READ 8
@@ -26,84 +26,85 @@ static struct reliable_link *link_of(struct link *link)
 
 /* Turns */
 
-static void set_alarm(struct reliable_link *link, uint64_t deadline, uint64_t now)
+static void set_timer(struct reliable_link *link, uint64_t deadline, uint64_t now)
 {
-	if (!timer_running(&link->alarm) || deadline < link->alarm.deadline - 1)
-		timer_start(link->link.worker, &link->alarm, deadline > now ? deadline - now : 0);
+	if (!timer_running(&link->timer) || deadline < link->timer.deadline - 1)
+		timer_start(link->link.worker, &link->timer, deadline > now ? deadline - now : 0);
 }
 
-void session_wake_at(struct session *session, uint64_t deadline, uint64_t now)
+void reliable_wake_at(struct reliable_channel *channel, uint64_t deadline, uint64_t now)
 {
-	struct reliable_link *link = session_link(session);
+	struct reliable_link *link = reliable_link(channel);
 
-	if (list_empty(&session->waiting_entry))
-		list_append(&link->waiting, &session->waiting_entry);
-	set_alarm(link, deadline, now);
+	if (list_empty(&channel->waiting_entry))
+		list_append(&link->waiting, &channel->waiting_entry);
+	set_timer(link, deadline, now);
 }
 
-/* Returns the session's next deadline. */
-static uint64_t session_wake(struct session *session, uint64_t now)
+/* Returns the channel's next deadline. */
+static uint64_t expire_deadlines(struct reliable_channel *channel, uint64_t now)
 {
-	uint64_t *ack_at = &session->receiver.ack_at;
-	uint64_t *probe_at = &session->sender.probe_at;
+	uint64_t *ack_at = &channel->receiver.ack_at;
+	uint64_t *probe_at = &channel->sender.probe_at;
 
-	if (session->phase == SESSION_DOWN)
+	if (channel->phase == RELIABLE_DOWN)
 		return NEVER;
 	if (*ack_at <= now) {
 		*ack_at = NEVER;
-		session_owe(session, PACKET_ACK);
+		reliable_queue_control(channel, PACKET_ACK);
 	}
 	if (*probe_at <= now) {
-		sender_back_off(session, now);
-		session_owe(session, session->phase == SESSION_OPEN ? PACKET_PROBE : PACKET_OPEN);
+		sender_back_off(channel, now);
+		reliable_queue_control(channel, channel->phase == RELIABLE_OPEN ? PACKET_PROBE
+										: PACKET_OPEN);
 	}
 	return *ack_at < *probe_at ? *ack_at : *probe_at;
 }
 
-static void alarm_expire(struct timer *timer)
+static void timer_expired(struct timer *timer)
 {
-	struct reliable_link *link = container_of(timer, struct reliable_link, alarm);
+	struct reliable_link *link = container_of(timer, struct reliable_link, timer);
 	uint64_t now = link->link.worker->clock();
 	uint64_t first = NEVER;
 	uint64_t scan_time = 0;
 
-	list_for_each_safe(&link->waiting, struct session, session, waiting_entry) {
-		uint64_t deadline = session_wake(session, now);
+	list_for_each_safe(&link->waiting, struct reliable_channel, channel, waiting_entry) {
+		uint64_t deadline = expire_deadlines(channel, now);
 
 		if (deadline == NEVER)
-			list_remove(&session->waiting_entry);
+			list_remove(&channel->waiting_entry);
 		else if (deadline < first)
 			first = deadline;
 		scan_time += MICROSECOND;
 	}
-	/* With many sessions waiting, deadlines are gathered so that scans take little time. */
+	/* With many channels waiting, deadlines are gathered so that scans take little time. */
 	timer_stop(timer);
 	if (first != NEVER)
-		set_alarm(link, first > now + scan_time ? first : now + scan_time, now);
+		set_timer(link, first > now + scan_time ? first : now + scan_time, now);
 }
 
 /* Returns false if the port has no room. */
-static bool session_flush(struct session *session)
+static bool flush_channel(struct reliable_channel *channel)
 {
-	if (session->phase == SESSION_DOWN)
+	if (channel->phase == RELIABLE_DOWN)
 		return true;
-	sender_offer_room(session);
-	if (session->phase == SESSION_OPEN && !sender_transmit(session))
+	sender_notify_writable(channel);
+	if (channel->phase == RELIABLE_OPEN && !sender_transmit(channel))
 		return false;
-	while (session->owed) {
-		enum packet_type type = __builtin_ctz(session->owed);
+	while (channel->pending_control) {
+		enum packet_type type = __builtin_ctz(channel->pending_control);
 
-		if (!session_send_control(session, type))
+		if (!reliable_send_control(channel, type))
 			return false;
-		session->owed &= ~(1U << type);
+		channel->pending_control &= ~(1U << type);
 	}
 	return true;
 }
 
-static void free_sessions(struct list *sessions)
+static void free_channels(struct list *channels)
 {
-	list_for_each_safe(sessions, struct session, session, entry)
-		session_free(session);
+	list_for_each_safe(channels, struct reliable_channel, channel, entry)
+		reliable_free(channel);
 }
 
 static void flush(struct task *task)
@@ -111,16 +112,17 @@ static void flush(struct task *task)
 	struct reliable_link *link = container_of(task, struct reliable_link, flush);
 
 	/* The link lives on, and will tell those peers when they ask. */
-	free_sessions(&link->parting);
+	free_channels(&link->closing);
 	link->in_turn = true;
 	link->stalled = false;
 	while (!link->stalled && !list_empty(&link->ready)) {
-		struct session *session = list_first(&link->ready, struct session, ready_entry);
+		struct reliable_channel *channel =
+			list_first(&link->ready, struct reliable_channel, ready_entry);
 
-		link->stalled = !session_flush(session);
-		list_remove(&session->ready_entry);
+		link->stalled = !flush_channel(channel);
+		list_remove(&channel->ready_entry);
 		if (link->stalled)
-			list_append(&link->ready, &session->ready_entry);
+			list_append(&link->ready, &channel->ready_entry);
 	}
 	link->in_turn = false;
 	task_cancel(task);
@@ -129,11 +131,11 @@ static void flush(struct task *task)
 static void fail_link(struct reliable_link *link, int error)
 {
 	link->error = error;
-	list_for_each(&link->sessions, struct session, session, entry) {
-		session->peer_gone = true;
-		session_fail(session, error);
+	list_for_each(&link->channels, struct reliable_channel, channel, entry) {
+		channel->peer_gone = true;
+		reliable_fail(channel, error);
 	}
-	free_sessions(&link->accepting);
+	free_channels(&link->accepting);
 }
 
 static int poll_port(struct poller *poller)
@@ -147,7 +149,7 @@ static int poll_port(struct poller *poller)
 
 		link->in_turn = true;
 		for (int i = 0; i < count; i++)
-			arrival_take(link, &packets[i], now);
+			input_take(link, &packets[i], now);
 		link->in_turn = false;
 		/* Behind the engine's tasks, whose frames can then carry our acknowledgements. */
 		if (!list_empty(&link->ready)) {
@@ -156,9 +158,9 @@ static int poll_port(struct poller *poller)
 		}
 	} else if (unlikely(count < 0)) {
 		fail_link(link, count);
-	} else if (timer_running(&link->alarm) && ++link->polls % POLLS_PER_CLOCK_READ == 0 &&
-		   link->link.worker->clock() >= link->alarm.deadline) {
-		alarm_expire(&link->alarm);
+	} else if (timer_running(&link->timer) && ++link->polls % POLLS_PER_CLOCK_READ == 0 &&
+		   link->link.worker->clock() >= link->timer.deadline) {
+		timer_expired(&link->timer);
 	}
 	if (unlikely(link->stalled))
 		task_schedule(link->link.worker, &link->flush);
@@ -176,77 +178,77 @@ static bool arm_port(struct poller *poller)
 	if (longest) {
 		uint64_t now = link->link.worker->clock();
 
-		set_alarm(link, now + longest, now);
+		set_timer(link, now + longest, now);
 	}
 	return !port->ops->arm || port->ops->arm(port);
 }
 
 /* The engine's calls */
 
-static void say_farewell(struct session *session)
+static void send_close(struct reliable_channel *channel)
 {
-	unsigned int kind = PACKET_RESET | (session->failed ? PACKET_ABORTED : 0);
+	unsigned int kind = PACKET_RESET | (channel->failed ? PACKET_ABORTED : 0);
 
 	for (int i = 0; i < CLOSE_REPEATS; i++)
-		sender_repeat_last_words(session);
+		sender_repeat_unacked(channel);
 	for (int i = 0; i < CLOSE_REPEATS; i++)
-		session_send(session, session_header(session, kind), NULL, 0);
+		reliable_send(channel, reliable_header(channel, kind), NULL, 0);
 }
 
-static void close_channel(struct channel *channel)
+static void close_channel(struct channel *base)
 {
-	struct session *session = session_of(channel);
-	struct reliable_link *link = session_link(session);
-	bool has_peer = session->acceptor && !session->peer_gone;
+	struct reliable_channel *channel = reliable_channel(base);
+	struct reliable_link *link = reliable_link(channel);
+	bool has_peer = channel->acceptor && !channel->peer_gone;
 
 	if (has_peer)
-		say_farewell(session);
-	if (!has_peer || !link->port->parting_time) {
-		session_free(session);
+		send_close(channel);
+	if (!has_peer || !link->port->close_timeout) {
+		reliable_free(channel);
 		return;
 	}
-	session->phase = SESSION_DOWN;
-	list_remove(&session->entry);
-	list_append(&link->parting, &session->entry);
+	channel->phase = RELIABLE_DOWN;
+	list_remove(&channel->entry);
+	list_append(&link->closing, &channel->entry);
 	task_schedule(link->link.worker, &link->flush);
 }
 
-static int describe_channel(struct channel *channel, char *text, size_t size)
+static int describe_channel(struct channel *base, char *text, size_t size)
 {
-	struct session *session = session_of(channel);
-	struct packet_port *port = session_link(session)->port;
+	struct reliable_channel *channel = reliable_channel(base);
+	struct packet_port *port = reliable_link(channel)->port;
 	char local[ADDRESS_MAX];
 	char remote[ADDRESS_MAX];
 
-	port->ops->print(port, session->has_local ? session->local : port->address, local,
+	port->ops->print(port, channel->has_local ? channel->local : port->address, local,
 			 sizeof(local));
-	port->ops->print(port, session->address, remote, sizeof(remote));
+	port->ops->print(port, channel->address, remote, sizeof(remote));
 	return snprintf(text, size, "%s to %s", local, remote);
 }
 
-static size_t remote_address(struct channel *channel, void *address)
+static size_t remote_address(struct channel *base, void *address)
 {
-	struct session *session = session_of(channel);
-	size_t size = session_link(session)->port->address_size;
+	struct reliable_channel *channel = reliable_channel(base);
+	size_t size = reliable_link(channel)->port->address_size;
 
-	memcpy(address, session->address, size);
+	memcpy(address, channel->address, size);
 	return size;
 }
 
 /* The program may exit next, so the peer first gets the acknowledgement that was being delayed. */
-static bool channel_drained(struct channel *channel)
+static bool channel_drained(struct channel *base)
 {
-	struct session *session = session_of(channel);
+	struct reliable_channel *channel = reliable_channel(base);
 
-	if (session->phase == SESSION_OPEN && session->receiver.ack_at != NEVER &&
-	    !session->sender.held_until)
-		receiver_send_ack(session);
-	return sender_drained(session);
+	if (channel->phase == RELIABLE_OPEN && channel->receiver.ack_at != NEVER &&
+	    !channel->sender.held_until)
+		receiver_send_ack(channel);
+	return sender_drained(channel);
 }
 
-static bool channel_delivered(struct channel *channel)
+static bool channel_delivered(struct channel *base)
 {
-	return !session_of(channel)->sender.injected || channel_drained(channel);
+	return !reliable_channel(base)->sender.injected || channel_drained(base);
 }
 
 static const struct channel_ops channel_ops = {
@@ -280,85 +282,85 @@ static int start_link(struct link *base)
 	return error;
 }
 
-static int connect_link(struct link *base, const void *address, struct channel **channel)
+static int connect_link(struct link *base, const void *address, struct channel **result)
 {
 	struct reliable_link *link = link_of(base);
-	struct session *session;
+	struct reliable_channel *channel;
 
 	if (link->error)
 		return link->error;
-	session = session_new_opener(link, address);
-	if (!session)
+	channel = reliable_new_opener(link, address);
+	if (!channel)
 		return -FI_ENOMEM;
-	session->sender.blocked = true;
-	if (!session_send_control(session, PACKET_OPEN))
-		session_owe(session, PACKET_OPEN);
-	sender_back_off(session, session_now(session));
-	*channel = &session->channel;
+	channel->sender.blocked = true;
+	if (!reliable_send_control(channel, PACKET_OPEN))
+		reliable_queue_control(channel, PACKET_OPEN);
+	sender_back_off(channel, reliable_now(channel));
+	*result = &channel->base;
 	return 0;
 }
 
-/* Any RESET shows that the peer is done with the session. Returns what the port's receive did. */
-static int take_partings(struct reliable_link *link)
+/* Any RESET shows that the peer is done with the channel. Returns what the port's receive did. */
+static int take_resets(struct reliable_link *link)
 {
 	struct incoming_packet packets[PACKET_BURST];
 	int count = link->port->ops->receive(link->port, packets, PACKET_BURST);
 
 	for (int i = 0; i < count; i++) {
 		struct packet_header header;
-		struct session *session;
+		struct reliable_channel *channel;
 
 		if (packets[i].refused || packets[i].host_is_up)
 			continue;
 		header = packet_read(packets[i].header);
 		if (packet_type(&header) != PACKET_RESET)
 			continue;
-		session_send_reset(link, &header, &packets[i]);
-		session = session_find(link, &header, !(header.kind & PACKET_FROM_OPENER),
-				       packets[i].address);
-		if (session)
-			session_free(session);
+		reliable_send_reset(link, &header, &packets[i]);
+		channel = reliable_find(link, &header, !(header.kind & PACKET_FROM_OPENER),
+					packets[i].address);
+		if (channel)
+			reliable_free(channel);
 	}
 	return count;
 }
 
-static void await_partings(struct reliable_link *link)
+static void await_closing(struct reliable_link *link)
 {
-	uint64_t deadline = clock_now() + link->port->parting_time;
-	uint64_t pause = FIRST_PARTING_PAUSE;
+	uint64_t deadline = clock_now() + link->port->close_timeout;
+	uint64_t pause = FIRST_CLOSE_PAUSE;
 
-	while (!list_empty(&link->parting) && clock_now() < deadline) {
-		int count = take_partings(link);
+	while (!list_empty(&link->closing) && clock_now() < deadline) {
+		int count = take_resets(link);
 
 		if (count < 0)
 			break;
 		if (count)
 			continue;
-		if (pause > FIRST_PARTING_PAUSE) {
-			list_for_each(&link->parting, struct session, session, entry)
-				say_farewell(session);
+		if (pause > FIRST_CLOSE_PAUSE) {
+			list_for_each(&link->closing, struct reliable_channel, channel, entry)
+				send_close(channel);
 		}
 		nanosleep(&(struct timespec){ .tv_nsec = (long)pause }, NULL);
-		pause = min_size(2 * pause, link->port->parting_time / 8);
+		pause = min_size(2 * pause, link->port->close_timeout / 8);
 	}
-	free_sessions(&link->parting);
+	free_channels(&link->closing);
 }
 
 static void close_link(struct link *base)
 {
 	struct reliable_link *link = link_of(base);
 
-	assert(list_empty(&link->sessions));
-	free_sessions(&link->accepting);
-	await_partings(link);
+	assert(list_empty(&link->channels));
+	free_channels(&link->accepting);
+	await_closing(link);
 	worker_remove_poller(&link->poller);
 	task_cancel(&link->flush);
-	timer_stop(&link->alarm);
+	timer_stop(&link->timer);
 	timer_stop(&link->watchdog);
 	link->port->ops->close(link->port);
 	hash_destroy(&link->table);
 	hash_destroy(&link->hosts);
-	pool_destroy(&link->segments);
+	pool_destroy(&link->slots);
 	free(link);
 }
 
@@ -387,21 +389,21 @@ int reliable_open_link(const struct link_config *config, struct packet_port *por
 	link->has_thread = config->domain && config->domain->automatic;
 	link->provider = config->provider;
 	link->settings = config->settings;
-	link->mtu = min_size(port->mtu, MTU_MOST);
+	link->mtu = min_size(port->mtu, MTU_MAX);
 	link->window = max_size(min_size(port->capacity, WINDOW_MAX), 1);
 	link->poller = (struct poller){ .poll = poll_port, .arm = arm_port };
 	list_init(&link->poller.entry);
 	task_init(&link->flush, flush);
-	timer_init(&link->alarm, alarm_expire);
+	timer_init(&link->timer, timer_expired);
 	watchdog_init(link);
 	hash_init(&link->table);
 	hash_init(&link->hosts);
-	list_init(&link->sessions);
+	list_init(&link->channels);
 	list_init(&link->accepting);
-	list_init(&link->parting);
+	list_init(&link->closing);
 	list_init(&link->ready);
 	list_init(&link->waiting);
-	pool_init(&link->segments, sizeof(struct segment) + link->mtu);
+	pool_init(&link->slots, sizeof(struct send_slot) + link->mtu);
 	random_fill(&link->incarnation, sizeof(link->incarnation));
 	*result = &link->link;
 	return 0;

@@ -1,9 +1,9 @@
 /*
  * The reliable link's packets. Every number is little-endian.
  *
- * A session is named by two random numbers, one from each end, so no packet of an earlier session
+ * A channel is named by two random numbers, one from each end, so no packet of an earlier channel
  * is taken for one of a later. The opener sends OPEN until it has ACCEPT; the acceptor believes in
- * the session once its own number comes back. Both come from the kernel's generator, so a sender
+ * the channel once its own number comes back. Both come from the kernel's generator, so a sender
  * that cannot read the traffic has 64 bits to guess.
  *
  * The payloads of DATA packets, in sequence, are a stream of frames: three words, then the frame's
@@ -17,7 +17,7 @@
 #define PACKET_MAGIC 0xf7e5
 #define PACKET_VERSION 2
 
-/* Sequence and serial numbers start just short of wrapping, so that every session tests that. */
+/* Sequence and serial numbers start just short of wrapping, so that every channel tests that. */
 #define FIRST_NUMBER UINT32_C(0xffffff00)
 
 /* The most packets beyond the first unacknowledged one, and so the bits in an ACK. */
@@ -26,16 +26,18 @@
 #define FRAME_WORDS_SIZE (3 * sizeof(uint64_t))
 
 enum packet_type {
-	PACKET_RESET,  /* the session has ended or is unknown; the same in every version */
-	PACKET_OPEN,   /* carries struct packet_terms; `acceptor` is 0 */
+	PACKET_RESET,  /* the channel has ended or is unknown; the same in every version */
+	PACKET_OPEN,   /* carries struct packet_parameters; `acceptor` is 0 */
 	PACKET_ACCEPT, /* likewise, with both numbers */
 	PACKET_DATA,
 	/* `serial` is the newest one seen. Bit i of the payload: packet ack + 1 + i has arrived. */
 	PACKET_ACK,
-	PACKET_PROBE,	  /* asks for an ACK */
-	PACKET_CHALLENGE, /* to an opener's new address; carries struct packet_proof, no secret */
-	PACKET_RESPONSE,  /* the same nonce, with the secret */
-	PACKET_KNOCK,	  /* sent to the peer's door, in order to be refused by its host */
+	PACKET_PROBE,	   /* asks for an ACK */
+	PACKET_CHALLENGE,  /* to an opener's new address; carries struct packet_challenge, no secret
+			    */
+	PACKET_RESPONSE,   /* the same nonce, with the secret */
+	PACKET_HOST_PROBE, /* sent to the peer's liveness port, in order to be refused by its host
+			    */
 	PACKET_TYPES
 };
 
@@ -43,9 +45,9 @@ enum packet_type {
 #define PACKET_FROM_OPENER 0x10
 #define PACKET_URGENT 0x20	  /* DATA: the sender is waiting for the acknowledgement */
 #define PACKET_SAW_DUPLICATE 0x40 /* ACK: something was sent again for nothing */
-#define PACKET_ABORTED 0x20	  /* RESET: the session has failed, but its endpoint lives on */
-/* RESET: the session is unknown, `ack` means nothing, and `serial` is the link's incarnation. */
-#define PACKET_STRANGER 0x80
+#define PACKET_ABORTED 0x20	  /* RESET: the channel has failed, but its endpoint lives on */
+/* RESET: the channel is unknown, `ack` means nothing, and `serial` is the link's incarnation. */
+#define PACKET_STATELESS 0x80
 
 /* The first five fields keep their places in every version. */
 struct packet_header {
@@ -59,23 +61,23 @@ struct packet_header {
 	uint32_t ack;	   /* every packet before this one has arrived */
 };
 
-struct packet_terms {
+struct packet_parameters {
 	uint32_t mtu;
 	uint32_t window;
-	uint32_t door;
+	uint32_t liveness_port;
 	uint32_t incarnation; /* random; tells a link from the next one at its address */
 	uint64_t host;	      /* the port's host_id of the address that this packet left from */
-	uint64_t secret;      /* in ACCEPT: what the opener must show to move the session */
+	uint64_t secret;      /* in ACCEPT: what the opener must show to move the channel */
 };
 
-struct packet_proof {
+struct packet_challenge {
 	uint64_t nonce;
 	uint64_t secret;
 };
 
 static_assert(sizeof(struct packet_header) == PACKET_HEADER_SIZE, "wire layout");
-static_assert(sizeof(struct packet_terms) == 32, "wire layout");
-static_assert(sizeof(struct packet_proof) == 16, "wire layout");
+static_assert(sizeof(struct packet_parameters) == 32, "wire layout");
+static_assert(sizeof(struct packet_challenge) == 16, "wire layout");
 
 /* Between host and wire order, in either direction. */
 static inline struct packet_header packet_convert(struct packet_header header)

@@ -70,8 +70,8 @@ struct packet_port_ops {
 	/* Optional: the largest payload on the way to one peer, when it may be below `mtu`. */
 	size_t (*path_mtu)(struct packet_port *port, const void *address);
 	/*
-	 * Optional, with `door`: a number for the host of an address, the same for all its ports
-	 * and on whichever host it is worked out.
+	 * Optional, with `liveness port`: a number for the host of an address, the same for all its
+	 * ports and on whichever host it is worked out.
 	 */
 	uint64_t (*host_id)(struct packet_port *port, const void *address);
 	/* Optional, with host_id: our address on the way to a peer, if we have several. */
@@ -81,9 +81,10 @@ struct packet_port_ops {
 	 * process there, and that the host does not ration. False if it cannot ask just now.
 	 */
 	bool (*ping_host)(struct packet_port *port, const void *address);
-	/* Optional, with `door`: the address of the door that a peer has told us of. */
-	void (*door_address)(struct packet_port *port, const void *address, uint32_t door,
-			     void *result);
+	/* Optional, with `liveness port`: the address of the liveness port that a peer has told us
+	 * of. */
+	void (*liveness_address)(struct packet_port *port, const void *address,
+				 uint32_t liveness_port, void *result);
 	/* Like snprintf. */
 	int (*print)(struct packet_port *port, const void *address, char *text, size_t size);
 	/* Frees the port, started or not. */
@@ -113,12 +114,12 @@ struct packet_port {
 	 * Names a second address of ours at which the host refuses every packet, or is 0. A refusal
 	 * from there tells a peer that the host is up while this process is not polling.
 	 */
-	uint32_t door;
+	uint32_t liveness_port;
 	/*
 	 * Where nothing refuses packets, only a timeout tells a peer that has missed our close. So
 	 * the link waits this many nanoseconds at most for its peers to confirm theirs.
 	 */
-	uint64_t parting_time;
+	uint64_t close_timeout;
 	/* The device may read a `stable` payload after send has returned. */
 	bool reads_later;
 };

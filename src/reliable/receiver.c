@@ -1,5 +1,5 @@
 /*
- * The receiving half of a session: putting packets in order, reading frames out of them, and
+ * The receiving half of a channel: putting packets in order, reading frames out of them, and
  * acknowledging. A packet that comes in its turn is read where it lies; only early ones are copied.
  *
  * Acknowledgements leave at the end of the pass, since the application may never poll again. Only
@@ -9,13 +9,13 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "reliable/session.h"
+#include "reliable/channel.h"
 
 /* For all of a link's early packets. Beyond it they are dropped, and so sent again. */
 #define EARLY_SIZE_LIMIT ((size_t)32 << 20)
 
 /* Traffic is brisk after this many packets in one round of the watchdog. */
-#define BRISK_PACKETS 64
+#define BUSY_PACKETS 64
 #define ACK_DELAY (200 * MICROSECOND)
 #define PACKETS_PER_ACK 16
 
@@ -26,89 +26,90 @@ struct early_packet {
 	uint8_t bytes[];
 };
 
-void receiver_init(struct receiver *receiver)
+void receiver_init(struct reliable_receiver *receiver)
 {
-	*receiver =
-		(struct receiver){ .next = FIRST_NUMBER, .serial = FIRST_NUMBER, .ack_at = NEVER };
+	*receiver = (struct reliable_receiver){ .next = FIRST_NUMBER,
+						.serial = FIRST_NUMBER,
+						.ack_at = NEVER };
 	list_init(&receiver->early);
 }
 
-static void free_early(struct session *session, struct early_packet *early)
+static void free_early(struct reliable_channel *channel, struct early_packet *early)
 {
-	session_link(session)->early_size -= sizeof(*early) + early->length;
+	reliable_link(channel)->early_size -= sizeof(*early) + early->length;
 	free(early);
 }
 
-void receiver_destroy(struct session *session)
+void receiver_destroy(struct reliable_channel *channel)
 {
-	list_for_each_safe(&session->receiver.early, struct early_packet, early, entry)
-		free_early(session, early);
+	list_for_each_safe(&channel->receiver.early, struct early_packet, early, entry)
+		free_early(channel, early);
 }
 
 /* Starts the frame at `bytes`. Returns how much it has used. */
-static size_t read_frame(struct session *session, const uint8_t *bytes, size_t length)
+static size_t read_frame(struct reliable_channel *channel, const uint8_t *bytes, size_t length)
 {
 	uint64_t words[3];
 	uint64_t control;
 
 	if (unlikely(length < sizeof(words))) {
-		log_warn(session_link(session)->provider, FI_LOG_EP_DATA,
+		log_warn(reliable_link(channel)->provider, FI_LOG_EP_DATA,
 			 "a peer's packet ends inside a frame's header; closing the channel\n");
-		session_fail(session, -FI_EIO);
+		reliable_fail(channel, -FI_EIO);
 		return length;
 	}
 	memcpy(words, bytes, sizeof(words));
 	control = le64toh(words[0]);
 	if (likely(frame_length(control) <= length - sizeof(words))) {
-		link_receive(&session->channel, control, le64toh(words[1]), le64toh(words[2]),
+		link_receive(&channel->base, control, le64toh(words[1]), le64toh(words[2]),
 			     bytes + sizeof(words));
 		return sizeof(words) + frame_length(control);
 	}
-	session->receiver.sink = link_receive_begin(&session->channel, control, le64toh(words[1]),
-						    le64toh(words[2]));
+	channel->receiver.sink =
+		link_receive_begin(&channel->base, control, le64toh(words[1]), le64toh(words[2]));
 	return sizeof(words);
 }
 
-static size_t continue_frame(struct session *session, const uint8_t *bytes, size_t length)
+static size_t continue_frame(struct reliable_channel *channel, const uint8_t *bytes, size_t length)
 {
-	struct sink *sink = session->receiver.sink;
+	struct sink *sink = channel->receiver.sink;
 	size_t part = min_size(length, sink->left);
 
 	sink_copy(sink, bytes, part);
 	if (!sink->left) {
-		session->receiver.sink = NULL;
-		link_receive_end(&session->channel);
+		channel->receiver.sink = NULL;
+		link_receive_end(&channel->base);
 	}
 	return part;
 }
 
-static void read_packet(struct session *session, const uint8_t *bytes, size_t length)
+static void read_packet(struct reliable_channel *channel, const uint8_t *bytes, size_t length)
 {
-	session->receiver.next++;
-	for (size_t done = 0; done < length && session->phase == SESSION_OPEN;) {
-		if (session->receiver.sink)
-			done += continue_frame(session, bytes + done, length - done);
+	channel->receiver.next++;
+	for (size_t done = 0; done < length && channel->phase == RELIABLE_OPEN;) {
+		if (channel->receiver.sink)
+			done += continue_frame(channel, bytes + done, length - done);
 		else
-			done += read_frame(session, bytes + done, length - done);
+			done += read_frame(channel, bytes + done, length - done);
 	}
 }
 
-static void read_early_packets(struct session *session)
+static void read_early_packets(struct reliable_channel *channel)
 {
-	list_for_each_safe(&session->receiver.early, struct early_packet, early, entry) {
-		if (early->sequence != session->receiver.next)
+	list_for_each_safe(&channel->receiver.early, struct early_packet, early, entry) {
+		if (early->sequence != channel->receiver.next)
 			break;
 		list_remove(&early->entry);
-		read_packet(session, early->bytes, early->length);
-		free_early(session, early);
+		read_packet(channel, early->bytes, early->length);
+		free_early(channel, early);
 	}
 }
 
-static void keep_early(struct session *session, uint32_t sequence,
+static void keep_early(struct reliable_channel *channel, uint32_t sequence,
 		       const struct incoming_packet *packet)
 {
-	struct reliable_link *link = session_link(session);
-	struct receiver *receiver = &session->receiver;
+	struct reliable_link *link = reliable_link(channel);
+	struct reliable_receiver *receiver = &channel->receiver;
 	size_t size = sizeof(struct early_packet) + packet->length;
 	struct list *position = &receiver->early;
 	struct early_packet *early;
@@ -132,66 +133,66 @@ static void keep_early(struct session *session, uint32_t sequence,
 	link->early_size += size;
 }
 
-static void note_serial(struct receiver *receiver, uint32_t serial)
+static void note_serial(struct reliable_receiver *receiver, uint32_t serial)
 {
 	if (number_before(receiver->serial, serial))
 		receiver->serial = serial;
 }
 
-void receiver_take_data(struct session *session, const struct packet_header *header,
+void receiver_take_data(struct reliable_channel *channel, const struct packet_header *header,
 			const struct incoming_packet *packet, uint64_t now)
 {
-	struct receiver *receiver = &session->receiver;
+	struct reliable_receiver *receiver = &channel->receiver;
 	bool plain = header->sequence == receiver->next && list_empty(&receiver->early);
 
 	note_serial(receiver, header->serial);
-	receiver->recent += receiver->recent < BRISK_PACKETS;
-	if (!plain || (header->kind & PACKET_URGENT) || receiver->recent < BRISK_PACKETS ||
+	receiver->recent += receiver->recent < BUSY_PACKETS;
+	if (!plain || (header->kind & PACKET_URGENT) || receiver->recent < BUSY_PACKETS ||
 	    ++receiver->unacknowledged >= PACKETS_PER_ACK) {
-		session_owe(session, PACKET_ACK);
+		reliable_queue_control(channel, PACKET_ACK);
 	} else if (receiver->ack_at == NEVER) {
 		receiver->ack_at = now + ACK_DELAY;
-		session_wake_at(session, receiver->ack_at, now);
+		reliable_wake_at(channel, receiver->ack_at, now);
 	}
 	if (likely(header->sequence == receiver->next)) {
-		read_packet(session, packet->payload, packet->length);
-		read_early_packets(session);
+		read_packet(channel, packet->payload, packet->length);
+		read_early_packets(channel);
 	} else if (number_before(header->sequence, receiver->next)) {
 		receiver->saw_duplicate = true;
-	} else if (header->sequence - receiver->next < session_link(session)->window) {
-		keep_early(session, header->sequence, packet);
+	} else if (header->sequence - receiver->next < reliable_link(channel)->window) {
+		keep_early(channel, header->sequence, packet);
 	}
 }
 
-void receiver_take_probe(struct session *session, const struct packet_header *header)
+void receiver_take_probe(struct reliable_channel *channel, const struct packet_header *header)
 {
-	note_serial(&session->receiver, header->serial);
-	session->receiver.must_answer = true;
-	session_owe(session, PACKET_ACK);
+	note_serial(&channel->receiver, header->serial);
+	channel->receiver.must_answer = true;
+	reliable_queue_control(channel, PACKET_ACK);
 }
 
-static void acknowledged(struct session *session)
+static void acknowledged(struct reliable_channel *channel)
 {
-	session->owed &= ~(1U << PACKET_ACK);
-	session->receiver.unacknowledged = 0;
-	session->receiver.saw_duplicate = false;
-	session->receiver.must_answer = false;
-	session->receiver.ack_at = NEVER;
+	channel->pending_control &= ~(1U << PACKET_ACK);
+	channel->receiver.unacknowledged = 0;
+	channel->receiver.saw_duplicate = false;
+	channel->receiver.must_answer = false;
+	channel->receiver.ack_at = NEVER;
 }
 
-void receiver_ack_carried(struct session *session)
+void receiver_ack_carried(struct reliable_channel *channel)
 {
-	const struct receiver *receiver = &session->receiver;
+	const struct reliable_receiver *receiver = &channel->receiver;
 
 	if (list_empty(&receiver->early) && !receiver->must_answer && !receiver->saw_duplicate)
-		acknowledged(session);
+		acknowledged(channel);
 }
 
-bool receiver_send_ack(struct session *session)
+bool receiver_send_ack(struct reliable_channel *channel)
 {
-	struct receiver *receiver = &session->receiver;
-	struct packet_header header = session_header(
-		session, PACKET_ACK | (receiver->saw_duplicate ? PACKET_SAW_DUPLICATE : 0));
+	struct reliable_receiver *receiver = &channel->receiver;
+	struct packet_header header = reliable_header(
+		channel, PACKET_ACK | (receiver->saw_duplicate ? PACKET_SAW_DUPLICATE : 0));
 	uint8_t bitmap[WINDOW_MAX / 8] = { 0 };
 	size_t size = 0;
 
@@ -202,8 +203,8 @@ bool receiver_send_ack(struct session *session)
 		size = bit / 8 + 1;
 	}
 	header.serial = receiver->serial;
-	if (!session_send(session, header, bitmap, size))
+	if (!reliable_send(channel, header, bitmap, size))
 		return false;
-	acknowledged(session);
+	acknowledged(channel);
 	return true;
 }

@@ -1,5 +1,5 @@
 /*
- * The sending half of a session: cutting frames into packets, the window, and loss recovery.
+ * The sending half of a channel: cutting frames into packets, the window, and loss recovery.
  *
  * Nothing is sent again on a timeout alone, because under manual progress silence usually means a
  * busy peer. A timeout sends a probe. Every transmission has a serial number and every ACK names
@@ -11,7 +11,7 @@
 #include <rdma/fi_errno.h>
 
 #include "protocol/session/wire.h"
-#include "reliable/session.h"
+#include "reliable/channel.h"
 
 /* A frame up to this size is copied, and a longer one is borrowed until it is acknowledged. */
 #define COPY_LIMIT ((size_t)16 * 1024)
@@ -20,17 +20,17 @@
 /* What a packet costs the network beyond its payload. */
 #define PACKET_OVERHEAD 96
 
-#define FIRST_ALLOWANCE_PACKETS 32
-#define LEAST_ALLOWANCE_PACKETS 4
-#define REORDERING_LEAST 3
-#define REORDERING_MOST 64
-#define TRANSMISSIONS_IN_VAIN 16
+#define INITIAL_WINDOW_PACKETS 32
+#define MINIMUM_WINDOW_PACKETS 4
+#define REORDERING_MIN 3
+#define REORDERING_MAX 64
+#define BLACK_HOLE_TRANSMISSIONS 16
 
 #define FIRST_ROUND_TRIP (200 * MICROSECOND)
 /* Covers the time for which a receiver holds an acknowledgement back. */
 #define PROBE_MARGIN (400 * MICROSECOND)
-#define PROBE_DELAY_MOST (500 * MILLISECOND)
-#define BACKOFF_MOST 12
+#define PROBE_DELAY_MAX (500 * MILLISECOND)
+#define BACKOFF_MAX 12
 #define PROBES_UNANSWERED 4
 
 /* See note_frame(). */
@@ -39,109 +39,109 @@
 /* See sender_drained(). */
 #define ACK_LINGER SECOND
 
-static uint32_t segment_length(const struct segment *segment)
+static uint32_t slot_length(const struct send_slot *slot)
 {
-	return segment->copied + segment->borrowed;
+	return slot->copied + slot->borrowed;
 }
 
-static uint32_t segment_cost(const struct segment *segment)
+static uint32_t slot_cost(const struct send_slot *slot)
 {
-	return segment_length(segment) + PACKET_OVERHEAD;
+	return slot_length(slot) + PACKET_OVERHEAD;
 }
 
-static uint32_t packets_cost(const struct sender *sender, uint32_t packets)
+static uint32_t packets_cost(const struct reliable_sender *sender, uint32_t packets)
 {
 	return packets * (sender->mtu + PACKET_OVERHEAD);
 }
 
-static struct segment *segment_after(struct sender *sender, struct list *entry)
+static struct send_slot *slot_after(struct reliable_sender *sender, struct list *entry)
 {
-	return entry->next == &sender->segments ? NULL : list_first(entry, struct segment, entry);
+	return entry->next == &sender->slots ? NULL : list_first(entry, struct send_slot, entry);
 }
 
-static struct segment *oldest_segment(struct sender *sender)
+static struct send_slot *oldest_slot(struct reliable_sender *sender)
 {
-	return segment_after(sender, &sender->segments);
+	return slot_after(sender, &sender->slots);
 }
 
-static struct segment *newest_segment(struct sender *sender)
+static struct send_slot *newest_slot(struct reliable_sender *sender)
 {
-	return container_of(sender->segments.previous, struct segment, entry);
+	return container_of(sender->slots.previous, struct send_slot, entry);
 }
 
 /* The sequence number after the last that has left. */
-static uint32_t sent_end(const struct sender *sender)
+static uint32_t sent_end(const struct reliable_sender *sender)
 {
 	return sender->unsent ? sender->unsent->sequence : sender->next;
 }
 
-void sender_init(struct sender *sender)
+void sender_init(struct reliable_sender *sender)
 {
-	*sender = (struct sender){ .acked = FIRST_NUMBER,
-				   .next = FIRST_NUMBER,
-				   .serial = FIRST_NUMBER,
-				   .recovery = FIRST_NUMBER,
-				   .probe_serial = FIRST_NUMBER,
-				   .payload_end = FIRST_NUMBER,
-				   .replies_wanted = REPLIES_BEFORE_HOLDING,
-				   .threshold = UINT32_MAX,
-				   .round_trip = FIRST_ROUND_TRIP,
-				   .variation = FIRST_ROUND_TRIP / 2,
-				   .reordering = REORDERING_LEAST,
-				   .probe_at = NEVER };
-	list_init(&sender->segments);
+	*sender = (struct reliable_sender){ .acked = FIRST_NUMBER,
+					    .next = FIRST_NUMBER,
+					    .serial = FIRST_NUMBER,
+					    .recovery = FIRST_NUMBER,
+					    .probe_serial = FIRST_NUMBER,
+					    .payload_end = FIRST_NUMBER,
+					    .replies_wanted = REPLIES_BEFORE_HOLDING,
+					    .slow_start_threshold = UINT32_MAX,
+					    .round_trip = FIRST_ROUND_TRIP,
+					    .variation = FIRST_ROUND_TRIP / 2,
+					    .reordering = REORDERING_MIN,
+					    .probe_at = NEVER };
+	list_init(&sender->slots);
 }
 
-void sender_agree(struct sender *sender, uint32_t mtu, uint32_t window)
+void sender_set_limits(struct reliable_sender *sender, uint32_t mtu, uint32_t window)
 {
 	sender->mtu = mtu;
 	sender->window = window;
-	sender->allowance = packets_cost(sender, FIRST_ALLOWANCE_PACKETS);
+	sender->congestion_window = packets_cost(sender, INITIAL_WINDOW_PACKETS);
 	sender->backoff = 0;
 	sender->probe_at = NEVER;
 }
 
-void sender_destroy(struct session *session)
+void sender_destroy(struct reliable_channel *channel)
 {
-	list_for_each_safe(&session->sender.segments, struct segment, segment, entry)
-		pool_put(&session_link(session)->segments, segment);
+	list_for_each_safe(&channel->sender.slots, struct send_slot, slot, entry)
+		pool_put(&reliable_link(channel)->slots, slot);
 }
 
 /* Timing */
 
-static uint64_t probe_delay(const struct sender *sender)
+static uint64_t probe_delay(const struct reliable_sender *sender)
 {
 	uint64_t delay = sender->round_trip + 4 * (uint64_t)sender->variation + PROBE_MARGIN;
 
 	delay <<= sender->backoff;
-	return delay < PROBE_DELAY_MOST ? delay : PROBE_DELAY_MOST;
+	return delay < PROBE_DELAY_MAX ? delay : PROBE_DELAY_MAX;
 }
 
-static void probe_after(struct session *session, uint64_t delay, uint64_t now)
+static void probe_after(struct reliable_channel *channel, uint64_t delay, uint64_t now)
 {
-	session->sender.probe_at = now + delay;
-	session_wake_at(session, now + delay, now);
+	channel->sender.probe_at = now + delay;
+	reliable_wake_at(channel, now + delay, now);
 }
 
-void sender_back_off(struct session *session, uint64_t now)
+void sender_back_off(struct reliable_channel *channel, uint64_t now)
 {
-	struct sender *sender = &session->sender;
+	struct reliable_sender *sender = &channel->sender;
 
-	if (sender->backoff < BACKOFF_MOST)
+	if (sender->backoff < BACKOFF_MAX)
 		sender->backoff++;
-	probe_after(session, probe_delay(sender), now);
+	probe_after(channel, probe_delay(sender), now);
 }
 
 /*
  * A long sample is more often a process that did not poll than a slow network, so one sample can
  * move the estimate only so far. A network that is really slow gets there in a few steps.
  */
-static void measure(struct sender *sender, uint64_t sample)
+static void sample_round_trip(struct reliable_sender *sender, uint64_t sample)
 {
 	uint64_t most = 4 * (uint64_t)sender->round_trip + PROBE_MARGIN;
 	int64_t error;
 
-	most = most < PROBE_DELAY_MOST ? most : PROBE_DELAY_MOST;
+	most = most < PROBE_DELAY_MAX ? most : PROBE_DELAY_MAX;
 	error = (int64_t)(sample < most ? sample : most) - sender->round_trip;
 	sender->round_trip += error / 8;
 	sender->variation += ((error < 0 ? -error : error) - sender->variation) / 4;
@@ -149,83 +149,84 @@ static void measure(struct sender *sender, uint64_t sample)
 
 /* Transmission */
 
-static void describe_segment(struct session *session, const struct segment *segment,
-			     uint32_t serial, bool urgent, struct outgoing_packet *packet)
+static void describe_slot(struct reliable_channel *channel, const struct send_slot *slot,
+			  uint32_t serial, bool urgent, struct outgoing_packet *packet)
 {
 	struct packet_header header =
-		session_header(session, PACKET_DATA | (urgent ? PACKET_URGENT : 0));
-	const struct transfer *transfer = segment->transfer;
+		reliable_header(channel, PACKET_DATA | (urgent ? PACKET_URGENT : 0));
+	const struct transfer *transfer = slot->transfer;
 
 	header.serial = serial;
-	header.sequence = segment->sequence;
+	header.sequence = slot->sequence;
 	packet_write(packet->header, header);
-	packet->address = session->address;
-	packet->local = session_local(session);
-	packet->iov[0] = (struct iovec){ (void *)segment->bytes, segment->copied };
-	packet->count = segment->copied != 0;
+	packet->address = channel->address;
+	packet->local = reliable_local(channel);
+	packet->iov[0] = (struct iovec){ (void *)slot->bytes, slot->copied };
+	packet->count = slot->copied != 0;
 	if (transfer)
 		packet->count += iov_slice(packet->iov + packet->count, transfer->iov,
-					   transfer->count, segment->offset, segment->borrowed);
-	packet->length = segment_length(segment);
+					   transfer->count, slot->offset, slot->borrowed);
+	packet->length = slot_length(slot);
 	packet->stable = true;
 }
 
 /* Chooses the next burst: what was lost, then what is new. Changes nothing. */
-static size_t choose_burst(struct sender *sender, struct segment *burst[PACKET_BURST])
+static size_t choose_burst(struct reliable_sender *sender, struct send_slot *burst[PACKET_BURST])
 {
-	uint32_t flight = sender->flight;
-	struct segment *segment;
+	uint32_t in_flight = sender->in_flight;
+	struct send_slot *slot;
 	size_t count = 0;
 
-	for (segment = oldest_segment(sender); count < sender->lost;
-	     segment = segment_after(sender, &segment->entry)) {
-		if (segment->state != SEGMENT_LOST)
+	for (slot = oldest_slot(sender); count < sender->lost;
+	     slot = slot_after(sender, &slot->entry)) {
+		if (slot->state != SLOT_LOST)
 			continue;
 		/* The oldest holds up everything else, so it never waits. */
 		if (count == PACKET_BURST ||
-		    (flight >= sender->allowance && segment->sequence != sender->acked))
+		    (in_flight >= sender->congestion_window && slot->sequence != sender->acked))
 			return count;
-		burst[count++] = segment;
-		flight += segment_cost(segment);
+		burst[count++] = slot;
+		in_flight += slot_cost(slot);
 	}
 	/* A copied frame was admitted whole, and its sender may not call again. */
-	for (segment = sender->unsent; segment && count < PACKET_BURST &&
-				       segment->sequence - sender->acked < sender->window &&
-				       (flight < sender->allowance || !segment->transfer);
-	     segment = segment_after(sender, &segment->entry)) {
-		burst[count++] = segment;
-		flight += segment_cost(segment);
+	for (slot = sender->unsent;
+	     slot && count < PACKET_BURST && slot->sequence - sender->acked < sender->window &&
+	     (in_flight < sender->congestion_window || !slot->transfer);
+	     slot = slot_after(sender, &slot->entry)) {
+		burst[count++] = slot;
+		in_flight += slot_cost(slot);
 	}
 	return count;
 }
 
-static void mark_flying(struct sender *sender, struct segment *segment, uint64_t now)
+static void mark_in_flight(struct reliable_sender *sender, struct send_slot *slot, uint64_t now)
 {
-	if (segment->state == SEGMENT_LOST)
+	if (slot->state == SLOT_LOST)
 		sender->lost--;
 	else
-		sender->unsent = segment_after(sender, &segment->entry);
-	segment->state = SEGMENT_FLYING;
-	segment->serial = ++sender->serial;
-	segment->sent_at = now;
-	segment->transmissions += segment->transmissions < UINT16_MAX;
-	sender->flight += segment_cost(segment);
+		sender->unsent = slot_after(sender, &slot->entry);
+	slot->state = SLOT_IN_FLIGHT;
+	slot->serial = ++sender->serial;
+	slot->sent_at = now;
+	slot->transmissions += slot->transmissions < UINT16_MAX;
+	sender->in_flight += slot_cost(slot);
 }
 
 /* A late acknowledgement would hold up a completion or the window. */
-static bool is_urgent(const struct sender *sender, const struct segment *segment)
+static bool is_urgent(const struct reliable_sender *sender, const struct send_slot *slot)
 {
-	return segment->ends_transfer || segment->state == SEGMENT_LOST ||
-	       sender->backlog > sender->allowance / 2 || sender->injected > INJECTED_LIMIT / 2 ||
-	       segment->sequence - sender->acked >= sender->window / 2;
+	return slot->ends_transfer || slot->state == SLOT_LOST ||
+	       sender->backlog > sender->congestion_window / 2 ||
+	       sender->injected > INJECTED_LIMIT / 2 ||
+	       slot->sequence - sender->acked >= sender->window / 2;
 }
 
-bool sender_transmit(struct session *session)
+bool sender_transmit(struct reliable_channel *channel)
 {
-	struct packet_port *port = session_link(session)->port;
-	struct sender *sender = &session->sender;
+	struct packet_port *port = reliable_link(channel)->port;
+	struct reliable_sender *sender = &channel->sender;
 	struct outgoing_packet packets[PACKET_BURST];
-	struct segment *burst[PACKET_BURST];
+	struct send_slot *burst[PACKET_BURST];
 
 	while (sender->unsent || sender->lost) {
 		size_t count = choose_burst(sender, burst);
@@ -235,19 +236,19 @@ bool sender_transmit(struct session *session)
 		if (!count)
 			break;
 		for (size_t i = 0; i < count; i++)
-			describe_segment(session, burst[i], sender->serial + 1 + (uint32_t)i,
-					 is_urgent(sender, burst[i]), &packets[i]);
+			describe_slot(channel, burst[i], sender->serial + 1 + (uint32_t)i,
+				      is_urgent(sender, burst[i]), &packets[i]);
 		taken = port->ops->send(port, packets, count);
 		if (!taken)
 			return false;
-		now = session_now(session);
+		now = reliable_now(channel);
 		for (size_t i = 0; i < taken; i++)
-			mark_flying(sender, burst[i], now);
+			mark_in_flight(sender, burst[i], now);
 		if (sender->held_until && now >= sender->held_until)
 			sender->replies_wanted = REPLIES_AFTER_MISS;
 		sender->held_until = 0;
-		receiver_ack_carried(session);
-		probe_after(session, probe_delay(sender), now);
+		receiver_ack_carried(channel);
+		probe_after(channel, probe_delay(sender), now);
 		if (taken < count)
 			return false;
 	}
@@ -255,31 +256,30 @@ bool sender_transmit(struct session *session)
 }
 
 /* Its serial leaves a gap, so that the answer settles the fate of every packet before it. */
-bool sender_probe(struct session *session)
+bool sender_probe(struct reliable_channel *channel)
 {
-	struct packet_header header = session_header(session, PACKET_PROBE);
-	struct sender *sender = &session->sender;
+	struct packet_header header = reliable_header(channel, PACKET_PROBE);
+	struct reliable_sender *sender = &channel->sender;
 
-	header.serial = sender->serial + REORDERING_MOST;
-	if (!session_send(session, header, NULL, 0))
+	header.serial = sender->serial + REORDERING_MAX;
+	if (!reliable_send(channel, header, NULL, 0))
 		return false;
 	sender->serial = header.serial;
 	sender->probe_serial = header.serial;
 	return true;
 }
 
-/* A closing session cannot wait to learn what was lost, such as the engine's goodbye. */
-void sender_repeat_last_words(struct session *session)
+/* A closing channel cannot wait to learn what was lost, such as the engine's goodbye. */
+void sender_repeat_unacked(struct reliable_channel *channel)
 {
-	struct packet_port *port = session_link(session)->port;
-	struct outgoing_packet packets[LEAST_ALLOWANCE_PACKETS];
+	struct packet_port *port = reliable_link(channel)->port;
+	struct outgoing_packet packets[MINIMUM_WINDOW_PACKETS];
 	size_t count = 0;
 
-	list_for_each(&session->sender.segments, struct segment, segment, entry) {
-		if (count == ARRAY_SIZE(packets) || segment->transfer)
+	list_for_each(&channel->sender.slots, struct send_slot, slot, entry) {
+		if (count == ARRAY_SIZE(packets) || slot->transfer)
 			break;
-		describe_segment(session, segment, ++session->sender.serial, false,
-				 &packets[count]);
+		describe_slot(channel, slot, ++channel->sender.serial, false, &packets[count]);
 		packets[count++].stable = false;
 	}
 	if (count)
@@ -288,103 +288,103 @@ void sender_repeat_last_words(struct session *session)
 
 /* Taking frames */
 
-static bool has_room(const struct session *session)
+static bool has_room(const struct reliable_channel *channel)
 {
-	const struct sender *sender = &session->sender;
+	const struct reliable_sender *sender = &channel->sender;
 
-	return session->phase == SESSION_OPEN && sender->backlog < sender->allowance &&
+	return channel->phase == RELIABLE_OPEN && sender->backlog < sender->congestion_window &&
 	       sender->next - sender->acked < sender->window && sender->injected < INJECTED_LIMIT;
 }
 
-void sender_offer_room(struct session *session)
+void sender_notify_writable(struct reliable_channel *channel)
 {
-	if (session->sender.blocked && has_room(session)) {
-		session->sender.blocked = false;
-		link_channel_writable(&session->channel);
+	if (channel->sender.blocked && has_room(channel)) {
+		channel->sender.blocked = false;
+		link_channel_writable(&channel->base);
 	}
 }
 
-/* A segment with room for `length` more bytes: the last one if it has not left, or a new one. */
-static struct segment *open_segment(struct session *session, size_t length)
+/* A slot with room for `length` more bytes: the last one if it has not left, or a new one. */
+static struct send_slot *open_slot(struct reliable_channel *channel, size_t length)
 {
-	struct sender *sender = &session->sender;
-	struct segment *segment;
+	struct reliable_sender *sender = &channel->sender;
+	struct send_slot *slot;
 
 	if (sender->unsent) {
-		segment = newest_segment(sender);
-		if (!segment->transfer && segment->copied + length <= sender->mtu)
-			return segment;
+		slot = newest_slot(sender);
+		if (!slot->transfer && slot->copied + length <= sender->mtu)
+			return slot;
 	}
-	segment = pool_get(&session_link(session)->segments);
-	if (unlikely(!segment))
+	slot = pool_get(&reliable_link(channel)->slots);
+	if (unlikely(!slot))
 		return NULL;
-	*segment = (struct segment){ .sequence = sender->next++ };
-	list_append(&sender->segments, &segment->entry);
+	*slot = (struct send_slot){ .sequence = sender->next++ };
+	list_append(&sender->slots, &slot->entry);
 	sender->backlog += PACKET_OVERHEAD;
 	if (!sender->unsent)
-		sender->unsent = segment;
-	return segment;
+		sender->unsent = slot;
+	return slot;
 }
 
-static bool add_words(struct session *session, uint64_t control, uint64_t tag, uint64_t data)
+static bool add_words(struct reliable_channel *channel, uint64_t control, uint64_t tag,
+		      uint64_t data)
 {
 	const uint64_t words[] = { htole64(control), htole64(tag), htole64(data) };
-	struct segment *segment = open_segment(session, sizeof(words));
+	struct send_slot *slot = open_slot(channel, sizeof(words));
 
-	if (unlikely(!segment))
+	if (unlikely(!slot))
 		return false;
-	memcpy(segment->bytes + segment->copied, words, sizeof(words));
-	segment->copied += sizeof(words);
-	session->sender.backlog += sizeof(words);
+	memcpy(slot->bytes + slot->copied, words, sizeof(words));
+	slot->copied += sizeof(words);
+	channel->sender.backlog += sizeof(words);
 	return true;
 }
 
-static bool add_copy(struct session *session, const char *bytes, size_t length)
+static bool add_copy(struct reliable_channel *channel, const char *bytes, size_t length)
 {
 	while (length) {
-		struct segment *segment = open_segment(session, 1);
+		struct send_slot *slot = open_slot(channel, 1);
 		size_t part;
 
-		if (unlikely(!segment))
+		if (unlikely(!slot))
 			return false;
-		part = min_size(length, session->sender.mtu - segment->copied);
-		copy_bytes(segment->bytes + segment->copied, bytes, part);
-		segment->copied += part;
-		session->sender.backlog += part;
+		part = min_size(length, channel->sender.mtu - slot->copied);
+		copy_bytes(slot->bytes + slot->copied, bytes, part);
+		slot->copied += part;
+		channel->sender.backlog += part;
 		bytes += part;
 		length -= part;
 	}
 	return true;
 }
 
-static bool add_borrowed(struct session *session, struct transfer *transfer, size_t length)
+static bool add_borrowed(struct reliable_channel *channel, struct transfer *transfer, size_t length)
 {
 	for (size_t offset = 0; offset < length;) {
-		struct segment *segment = open_segment(session, 1);
+		struct send_slot *slot = open_slot(channel, 1);
 
-		if (unlikely(!segment))
+		if (unlikely(!slot))
 			return false;
-		segment->transfer = transfer;
-		segment->offset = offset;
-		segment->borrowed =
-			min_size(length - offset, session->sender.mtu - segment->copied);
-		session->sender.backlog += segment->borrowed;
-		offset += segment->borrowed;
-		segment->ends_transfer = offset == length;
+		slot->transfer = transfer;
+		slot->offset = offset;
+		slot->borrowed = min_size(length - offset, channel->sender.mtu - slot->copied);
+		channel->sender.backlog += slot->borrowed;
+		offset += slot->borrowed;
+		slot->ends_transfer = offset == length;
 	}
 	return true;
 }
 
-static int refuse_frame(struct session *session)
+static int refuse_frame(struct reliable_channel *channel)
 {
-	session->sender.blocked = true;
+	channel->sender.blocked = true;
 	return -FI_EAGAIN;
 }
 
 /* Part of a frame is queued, so the stream cannot go on. */
-static int out_of_memory(struct session *session)
+static int out_of_memory(struct reliable_channel *channel)
 {
-	session_fail(session, -FI_ENOMEM);
+	reliable_fail(channel, -FI_ENOMEM);
 	return -FI_EAGAIN;
 }
 
@@ -395,9 +395,9 @@ static int out_of_memory(struct session *session)
  *
  * Returns true if the frame that was just added may wait.
  */
-static bool note_frame(struct session *session, uint64_t control)
+static bool note_frame(struct reliable_channel *channel, uint64_t control)
 {
-	struct sender *sender = &session->sender;
+	struct reliable_sender *sender = &channel->sender;
 	bool is_ack = (control & FRAME_CONTINUES) && !frame_length(control);
 	bool follows_ack = sender->awaits_reply;
 
@@ -410,58 +410,58 @@ static bool note_frame(struct session *session, uint64_t control)
 	if (follows_ack && sender->replies_wanted < REPLIES_BEFORE_HOLDING)
 		sender->replies_wanted = REPLIES_BEFORE_HOLDING;
 	/* With a frame of ours under way, the peer might be waiting just as we are. */
-	return !sender->replies_wanted && session->receiver.ack_at != NEVER &&
+	return !sender->replies_wanted && channel->receiver.ack_at != NEVER &&
 	       sender->backlog == PACKET_OVERHEAD + FRAME_WORDS_SIZE &&
-	       session_link(session)->has_thread;
+	       reliable_link(channel)->has_thread;
 }
 
-static void dispatch(struct session *session, uint64_t control)
+static void transmit_or_schedule(struct reliable_channel *channel, uint64_t control)
 {
-	if (note_frame(session, control))
-		session->sender.held_until = session->receiver.ack_at;
-	else if ((control & FRAME_MAY_WAIT) || session_link(session)->in_turn ||
-		 !sender_transmit(session))
-		session_schedule(session);
+	if (note_frame(channel, control))
+		channel->sender.held_until = channel->receiver.ack_at;
+	else if ((control & FRAME_MAY_WAIT) || reliable_link(channel)->in_turn ||
+		 !sender_transmit(channel))
+		reliable_schedule(channel);
 }
 
-int sender_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+int sender_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
 		const void *payload, size_t length)
 {
-	struct session *session = session_of(channel);
+	struct reliable_channel *channel = reliable_channel(base);
 
-	if (unlikely(!has_room(session)))
-		return refuse_frame(session);
-	if (unlikely(!add_words(session, control, tag, data) ||
-		     !add_copy(session, payload, length)))
-		return out_of_memory(session);
+	if (unlikely(!has_room(channel)))
+		return refuse_frame(channel);
+	if (unlikely(!add_words(channel, control, tag, data) ||
+		     !add_copy(channel, payload, length)))
+		return out_of_memory(channel);
 	/* An empty inject counts too. */
 	if (frame_may_be_inject(control)) {
-		newest_segment(&session->sender)->injected += max_size(length, 1);
-		session->sender.injected += max_size(length, 1);
+		newest_slot(&channel->sender)->injected += max_size(length, 1);
+		channel->sender.injected += max_size(length, 1);
 	}
-	dispatch(session, control);
+	transmit_or_schedule(channel, control);
 	return 0;
 }
 
-int sender_post(struct channel *channel, struct transfer *transfer)
+int sender_post(struct channel *base, struct transfer *transfer)
 {
-	struct session *session = session_of(channel);
+	struct reliable_channel *channel = reliable_channel(base);
 	size_t length = frame_length(transfer->control);
 	bool added;
 
-	if (unlikely(!has_room(session)))
-		return refuse_frame(session);
-	added = add_words(session, transfer->control, transfer->tag, transfer->data);
+	if (unlikely(!has_room(channel)))
+		return refuse_frame(channel);
+	added = add_words(channel, transfer->control, transfer->tag, transfer->data);
 	if (length > COPY_LIMIT) {
-		added = added && add_borrowed(session, transfer, length);
+		added = added && add_borrowed(channel, transfer, length);
 	} else {
 		for (size_t i = 0; added && i < transfer->count; i++)
-			added = add_copy(session, transfer->iov[i].iov_base,
+			added = add_copy(channel, transfer->iov[i].iov_base,
 					 transfer->iov[i].iov_len);
 	}
 	if (unlikely(!added))
-		return out_of_memory(session);
-	dispatch(session, transfer->control);
+		return out_of_memory(channel);
+	transmit_or_schedule(channel, transfer->control);
 	return length > COPY_LIMIT ? LINK_PENDING : 0;
 }
 
@@ -469,17 +469,17 @@ int sender_post(struct channel *channel, struct transfer *transfer)
  * The engine's own acknowledgements do not hold a close up for long. They have been sent, and if
  * they are lost a silent peer sees an error, but loses no data.
  */
-bool sender_drained(struct session *session)
+bool sender_drained(struct reliable_channel *channel)
 {
-	struct sender *sender = &session->sender;
+	struct reliable_sender *sender = &channel->sender;
 
-	if (list_empty(&sender->segments) ||
+	if (list_empty(&sender->slots) ||
 	    (sender->payload_end == sender->acked && !sender->unsent &&
-	     session->vigil.silence >= ACK_LINGER))
+	     channel->probing.silence >= ACK_LINGER))
 		return true;
-	if ((!sender->draining || sender->held_until) && session->phase == SESSION_OPEN) {
+	if ((!sender->draining || sender->held_until) && channel->phase == RELIABLE_OPEN) {
 		sender->draining = true;
-		session_owe(session, PACKET_PROBE);
+		reliable_queue_control(channel, PACKET_PROBE);
 	}
 	return false;
 }
@@ -487,120 +487,122 @@ bool sender_drained(struct session *session)
 /* Acknowledgements */
 
 /* What one packet from the peer has told us. */
-struct news {
+struct ack_summary {
 	uint32_t arrived; /* bytes */
 	uint64_t sent_at; /* of the newest arrival that left only once, or NEVER */
 };
 
-static void mark_arrived(struct sender *sender, struct segment *segment, struct news *news)
+static void mark_arrived(struct reliable_sender *sender, struct send_slot *slot,
+			 struct ack_summary *summary)
 {
-	if (segment->state == SEGMENT_ARRIVED)
+	if (slot->state == SLOT_ARRIVED)
 		return;
-	if (segment->state == SEGMENT_LOST)
+	if (slot->state == SLOT_LOST)
 		sender->lost--;
 	else
-		sender->flight -= segment_cost(segment);
-	segment->state = SEGMENT_ARRIVED;
-	sender->backlog -= segment_cost(segment);
-	news->arrived += segment_cost(segment);
-	news->sent_at = segment->transmissions == 1 ? segment->sent_at : NEVER;
+		sender->in_flight -= slot_cost(slot);
+	slot->state = SLOT_ARRIVED;
+	sender->backlog -= slot_cost(slot);
+	summary->arrived += slot_cost(slot);
+	summary->sent_at = slot->transmissions == 1 ? slot->sent_at : NEVER;
 }
 
-static void mark_lost(struct sender *sender, struct segment *segment)
+static void mark_lost(struct reliable_sender *sender, struct send_slot *slot)
 {
-	uint32_t least = packets_cost(sender, LEAST_ALLOWANCE_PACKETS);
+	uint32_t least = packets_cost(sender, MINIMUM_WINDOW_PACKETS);
 
-	segment->state = SEGMENT_LOST;
-	sender->flight -= segment_cost(segment);
+	slot->state = SLOT_LOST;
+	sender->in_flight -= slot_cost(slot);
 	sender->lost++;
-	if (number_before(segment->serial, sender->recovery))
+	if (number_before(slot->serial, sender->recovery))
 		return;
 	sender->recovery = sender->serial + 1;
-	sender->allowance = max_size((size_t)sender->allowance / 10 * 7, least);
-	sender->threshold = sender->allowance;
+	sender->congestion_window = max_size((size_t)sender->congestion_window / 10 * 7, least);
+	sender->slow_start_threshold = sender->congestion_window;
 }
 
-static void grow(struct sender *sender, uint32_t arrived)
+static void grow_window(struct reliable_sender *sender, uint32_t arrived)
 {
 	uint64_t step = arrived;
 
-	if (sender->allowance >= sender->threshold)
-		step = step * packets_cost(sender, 1) / sender->allowance + 1;
-	sender->allowance = min_size(sender->allowance + step, packets_cost(sender, WINDOW_MAX));
+	if (sender->congestion_window >= sender->slow_start_threshold)
+		step = step * packets_cost(sender, 1) / sender->congestion_window + 1;
+	sender->congestion_window =
+		min_size(sender->congestion_window + step, packets_cost(sender, WINDOW_MAX));
 }
 
-static void retire(struct session *session, uint32_t ack, struct news *news)
+static void retire_acked(struct reliable_channel *channel, uint32_t ack,
+			 struct ack_summary *summary)
 {
-	struct sender *sender = &session->sender;
+	struct reliable_sender *sender = &channel->sender;
 
 	while (sender->acked != ack) {
-		struct segment *segment = list_first(&sender->segments, struct segment, entry);
-		struct transfer *done = segment->ends_transfer ? segment->transfer : NULL;
+		struct send_slot *slot = list_first(&sender->slots, struct send_slot, entry);
+		struct transfer *done = slot->ends_transfer ? slot->transfer : NULL;
 
-		mark_arrived(sender, segment, news);
-		sender->injected -= segment->injected;
-		list_remove(&segment->entry);
-		pool_put(&session_link(session)->segments, segment);
+		mark_arrived(sender, slot, summary);
+		sender->injected -= slot->injected;
+		list_remove(&slot->entry);
+		pool_put(&reliable_link(channel)->slots, slot);
 		sender->payload_end += sender->payload_end == sender->acked;
 		sender->acked++;
-		session->vigil.standstill = 0;
+		channel->probing.stalled_time = 0;
 		if (done)
-			link_transfer_done(&session->channel, done);
+			link_transfer_done(&channel->base, done);
 	}
 }
 
 /* Returns true if a packet has been overtaken, but not by enough to be called lost. */
-static bool survey(struct sender *sender, uint32_t newest, const uint8_t *bitmap, size_t size,
-		   struct news *news)
+static bool apply_sack(struct reliable_sender *sender, uint32_t newest, const uint8_t *bitmap,
+		       size_t size, struct ack_summary *summary)
 {
-	bool doubt = false;
+	bool overtaken = false;
 
-	list_for_each(&sender->segments, struct segment, segment, entry) {
-		uint32_t bit = segment->sequence - sender->acked - 1;
+	list_for_each(&sender->slots, struct send_slot, slot, entry) {
+		uint32_t bit = slot->sequence - sender->acked - 1;
 
-		if (segment->state == SEGMENT_UNSENT ||
-		    (segment->transmissions == 1 && number_before(newest, segment->serial)))
+		if (slot->state == SLOT_UNSENT ||
+		    (slot->transmissions == 1 && number_before(newest, slot->serial)))
 			break;
 		if (bit / 8 < size && (bitmap[bit / 8] >> (bit % 8) & 1)) {
-			mark_arrived(sender, segment, news);
-		} else if (segment->state == SEGMENT_FLYING &&
-			   !number_before(newest, segment->serial)) {
-			if (newest - segment->serial >= sender->reordering)
-				mark_lost(sender, segment);
+			mark_arrived(sender, slot, summary);
+		} else if (slot->state == SLOT_IN_FLIGHT && !number_before(newest, slot->serial)) {
+			if (newest - slot->serial >= sender->reordering)
+				mark_lost(sender, slot);
 			else
-				doubt = true;
+				overtaken = true;
 		}
 	}
-	return doubt;
+	return overtaken;
 }
 
-static bool take_ack(struct sender *sender, const struct packet_header *header,
-		     const struct incoming_packet *packet, struct news *news)
+static bool take_ack(struct reliable_sender *sender, const struct packet_header *header,
+		     const struct incoming_packet *packet, struct ack_summary *summary)
 {
 	bool answers_probe = header->serial == sender->probe_serial;
 	uint32_t lost = sender->lost;
-	bool doubt;
+	bool overtaken;
 
 	if (header->kind & PACKET_SAW_DUPLICATE)
-		sender->reordering = min_size((size_t)sender->reordering * 2, REORDERING_MOST);
-	doubt = survey(sender, header->serial, packet->payload, packet->length, news);
+		sender->reordering = min_size((size_t)sender->reordering * 2, REORDERING_MAX);
+	overtaken = apply_sack(sender, header->serial, packet->payload, packet->length, summary);
 	/* It took a probe to find this loss, so the allowance for reordering has a price. */
-	if (answers_probe && sender->lost > lost && sender->reordering > REORDERING_LEAST)
+	if (answers_probe && sender->lost > lost && sender->reordering > REORDERING_MIN)
 		sender->reordering--;
 	/* One packet that never passes must not keep the network busy. */
-	if (answers_probe && !sender_in_vain(sender))
+	if (answers_probe && !sender_black_holed(sender))
 		sender->backoff = 0;
-	return doubt;
+	return overtaken;
 }
 
-bool sender_acknowledge(struct session *session, const struct packet_header *header,
+bool sender_acknowledge(struct reliable_channel *channel, const struct packet_header *header,
 			const struct incoming_packet *packet, uint64_t now)
 {
-	struct sender *sender = &session->sender;
+	struct reliable_sender *sender = &channel->sender;
 	bool is_ack = packet_type(header) == PACKET_ACK;
-	bool window_used = sender->backlog >= sender->allowance / 2;
-	struct news news = { 0, NEVER };
-	bool doubt = false;
+	bool window_used = sender->backlog >= sender->congestion_window / 2;
+	struct ack_summary summary = { 0, NEVER };
+	bool overtaken = false;
 
 	if (number_before(header->ack, sender->acked))
 		return true;
@@ -610,36 +612,37 @@ bool sender_acknowledge(struct session *session, const struct packet_header *hea
 	/* Serials are compared across half their range at most. */
 	if (sender->acked == sent_end(sender) || sender->serial - sender->recovery > (1U << 30))
 		sender->recovery = sender->serial + 1;
-	retire(session, header->ack, &news);
+	retire_acked(channel, header->ack, &summary);
 	if (is_ack)
-		doubt = take_ack(sender, header, packet, &news);
-	if (news.sent_at <= now)
-		measure(sender, now - news.sent_at);
-	if (news.arrived) {
+		overtaken = take_ack(sender, header, packet, &summary);
+	if (summary.sent_at <= now)
+		sample_round_trip(sender, now - summary.sent_at);
+	if (summary.arrived) {
 		sender->backoff = 0;
 		if (window_used && !sender->lost)
-			grow(sender, news.arrived);
+			grow_window(sender, summary.arrived);
 	}
 	if (sender->acked == sent_end(sender)) {
 		sender->probe_at = NEVER;
 		sender->draining = false;
-	} else if (news.arrived) {
-		probe_after(session, doubt ? 2 * (uint64_t)sender->round_trip : probe_delay(sender),
+	} else if (summary.arrived) {
+		probe_after(channel,
+			    overtaken ? 2 * (uint64_t)sender->round_trip : probe_delay(sender),
 			    now);
 	}
 	if (sender->unsent || sender->lost || sender->blocked)
-		session_schedule(session);
+		reliable_schedule(channel);
 	return true;
 }
 
-bool sender_in_vain(const struct sender *sender)
+bool sender_black_holed(const struct reliable_sender *sender)
 {
-	return !list_empty(&sender->segments) &&
-	       list_first(&sender->segments, struct segment, entry)->transmissions >=
-		       TRANSMISSIONS_IN_VAIN;
+	return !list_empty(&sender->slots) &&
+	       list_first(&sender->slots, struct send_slot, entry)->transmissions >=
+		       BLACK_HOLE_TRANSMISSIONS;
 }
 
-bool sender_unanswered(const struct sender *sender)
+bool sender_unanswered(const struct reliable_sender *sender)
 {
 	return sender->acked != sent_end(sender) && sender->backoff >= PROBES_UNANSWERED;
 }

@@ -1,0 +1,337 @@
+/*
+ * The reliable link's own state. A channel is one channel: link.c opens and closes it and gives it
+ * its turns, channel.c keeps it and sends its control packets, input.c hands it its packets,
+ * sender.c and receiver.c move its frames, migration.c follows its peer to a new address, and
+ * watchdog.c and host.c notice when that peer is gone.
+ *
+ * An idle channel owns no buffer and no timer. The link has two timers for all of them.
+ */
+#ifndef WEFT_RELIABLE_CHANNEL_H
+#define WEFT_RELIABLE_CHANNEL_H
+
+#include "base/hash.h"
+#include "base/pool.h"
+#include "reliable/packet.h"
+
+enum reliable_phase {
+	RELIABLE_OPENING,   /* we have sent OPEN */
+	RELIABLE_ACCEPTING, /* we have sent ACCEPT; the engine knows nothing of it yet */
+	RELIABLE_OPEN,
+	RELIABLE_DOWN /* the engine has been told, and will close it or has */
+};
+
+enum slot_state {
+	SLOT_UNSENT,
+	SLOT_IN_FLIGHT,
+	SLOT_LOST,
+	SLOT_ARRIVED
+};
+
+/* A DATA packet that is not acknowledged yet: copied bytes, then a slice of a borrowed transfer. */
+struct send_slot {
+	struct list entry;
+	struct transfer *transfer;
+	uint64_t sent_at;
+	uint32_t sequence;
+	uint32_t serial;
+	uint32_t copied;
+	uint32_t offset;
+	uint32_t borrowed;
+	uint16_t transmissions;
+	uint16_t injected; /* the payload of the injects that end here */
+	uint8_t state;
+	bool ends_transfer;
+	uint8_t bytes[];
+};
+
+/* Sizes are in bytes, as segment_cost() counts them, unless they say otherwise. */
+struct reliable_sender {
+	struct list slots;	  /* in sequence, from `acked` */
+	struct send_slot *unsent; /* the first that has never left */
+	uint32_t acked;
+	uint32_t next; /* the sequence number of the next new slot */
+	uint32_t serial;
+	uint32_t mtu;
+	uint32_t window;	       /* the peer's limit, in packets */
+	uint32_t lost;		       /* in packets */
+	uint32_t in_flight;	       /* flying */
+	uint32_t backlog;	       /* unsent, flying or lost */
+	uint32_t congestion_window;    /* the congestion window */
+	uint32_t slow_start_threshold; /* below which it doubles with each round trip */
+	uint32_t recovery;	       /* losses of serials before this one have been paid for */
+	uint32_t round_trip;	       /* smoothed, in nanoseconds */
+	uint32_t variation;
+	uint32_t probe_serial;
+	uint32_t injected;	/* payload of injects that is not acknowledged yet */
+	uint32_t payload_end;	/* slots from this one on hold only the engine's acknowledgements */
+	uint8_t replies_wanted; /* before such an acknowledgement may wait for a reply again */
+	bool awaits_reply;	/* the last frame was one of them */
+	uint8_t reordering;	/* how many later serials may overtake a packet that is not lost */
+	uint8_t backoff;
+	bool blocked;  /* the engine is owed a writable upcall */
+	bool draining; /* the engine is waiting to close */
+	uint64_t probe_at;
+	uint64_t held_until; /* nonzero while one of them is waiting */
+};
+
+struct reliable_receiver {
+	struct list early; /* packets that came ahead of `next`, in sequence */
+	struct sink *sink; /* of a frame that continues in the next packet */
+	uint32_t next;
+	uint32_t serial;	 /* the newest seen */
+	uint16_t unacknowledged; /* packets */
+	uint16_t recent;	 /* packets since the watchdog's last round */
+	bool saw_duplicate;
+	bool must_answer; /* a probe, with more than a DATA packet can tell */
+	uint64_t ack_at;
+};
+
+enum refusal_stage {
+	REFUSAL_NONE,
+	REFUSAL_RECENT, /* it may be a stray one, or a firewall's passing state */
+	REFUSAL_OLD	/* if it is repeated now, the process has gone */
+};
+
+/* What the watchdog has counted. Time in which this process did not poll is left out. */
+struct probe_state {
+	uint64_t silence;      /* since the peer was heard */
+	uint64_t host_silence; /* since the peer or its host was */
+	uint64_t stalled_time; /* since an acknowledgement last moved */
+	uint64_t probed;       /* `silence` at the last probe */
+	/* Refusals, since the peer was heard. The times are values of `silence`. */
+	enum refusal_stage refusal_stage;
+	uint32_t deciding_serial; /* a refusal of any later packet ends the channel */
+	uint64_t first_refusal;
+	uint64_t last_refusal;
+};
+
+/* A new address from which the opener's packets have come, until it is proved to be the opener's.
+ */
+struct migration {
+	uint64_t secret;
+	uint64_t nonce; /* of the challenge, at both ends; 0 if there is none */
+	_Alignas(8) uint8_t address[PACKET_ADDRESS_MAX];
+};
+
+/* The host of some silent peers, whose channels share its signs of life. */
+struct remote_host {
+	struct hash_node node; /* by the port's host_id */
+	size_t references;
+	/* Values of the link's watched_time, or 0 for never. */
+	uint64_t answered;
+	uint64_t pinged;
+	uint64_t probed;
+};
+
+struct reliable_channel {
+	struct channel base;
+	struct hash_node node; /* by the opener's number */
+	struct list entry;
+	struct list ready_entry;
+	struct list waiting_entry;
+	uint32_t opener;
+	uint32_t acceptor;
+	uint32_t liveness_port;
+	uint32_t incarnation; /* of the peer's link */
+	uint8_t phase;
+	uint16_t pending_control; /* a bit for each type of control packet that is to be sent */
+	bool is_opener;
+	bool peer_gone;	 /* there is nobody to tell of the close */
+	bool failed;	 /* for a reason of our own, while the peer may be alive */
+	bool behind_nat; /* `address` is a NAT's, so its host is not the peer's */
+	bool has_local;
+	struct reliable_sender sender;
+	struct reliable_receiver receiver;
+	struct probe_state probing;
+	struct remote_host *host; /* only while the peer is silent */
+	uint64_t created_at;
+	_Alignas(8) uint8_t address[PACKET_ADDRESS_MAX];
+	/* Which of our addresses the opener has dialled. It believes packets from no other. */
+	_Alignas(8) uint8_t local[PACKET_ADDRESS_MAX];
+	struct migration migration;
+};
+
+struct reliable_link {
+	struct link link;
+	struct packet_port *port;
+	const struct channel_ops *channel_ops;
+	struct fi_provider *provider;
+	const struct settings *settings;
+	struct poller poller;
+	struct task flush;
+	bool in_turn;	 /* the flush task will run before the worker is left */
+	bool stalled;	 /* the port has not taken all that it was offered */
+	bool has_thread; /* timers fire even if the program never calls again */
+	int error;	 /* the port's */
+	unsigned int polls;
+	uint32_t mtu;
+	uint32_t window;
+
+	struct hash table;
+	struct list channels;  /* those that the engine knows */
+	struct list accepting; /* the others, oldest first */
+	size_t accepting_count;
+	struct list closing; /* closed in this pass, and the peer may not know */
+	struct list ready;   /* with something to send */
+	struct list waiting; /* with a probe_at or an ack_at */
+	struct timer timer;  /* not later than any of those */
+	struct timer watchdog;
+	uint64_t watched_at;
+	uint64_t watched_time; /* all that the watchdog has counted */
+	struct hash hosts;
+
+	struct pool slots;
+	size_t early_size; /* of all channels' early packets */
+	uint32_t incarnation;
+	uint64_t dropped;
+};
+
+static inline struct reliable_channel *reliable_channel(struct channel *base)
+{
+	return container_of(base, struct reliable_channel, base);
+}
+
+static inline struct reliable_link *reliable_link(const struct reliable_channel *channel)
+{
+	return container_of(channel->base.link, struct reliable_link, link);
+}
+
+static inline uint64_t reliable_now(const struct reliable_channel *channel)
+{
+	return channel->base.link->worker->clock();
+}
+
+/* Has the channel flushed at the end of the pass. */
+static inline void reliable_schedule(struct reliable_channel *channel)
+{
+	struct reliable_link *link = reliable_link(channel);
+
+	if (list_empty(&channel->ready_entry))
+		list_append(&link->ready, &channel->ready_entry);
+	task_schedule(link->link.worker, &link->flush);
+}
+
+static inline void reliable_queue_control(struct reliable_channel *channel, enum packet_type type)
+{
+	channel->pending_control |= 1U << type;
+	reliable_schedule(channel);
+}
+
+static inline const void *reliable_local(const struct reliable_channel *channel)
+{
+	return channel->has_local ? channel->local : NULL;
+}
+
+static inline bool reliable_is_at(const struct reliable_channel *channel, const void *address)
+{
+	return memcmp(channel->address, address, reliable_link(channel)->port->address_size) == 0;
+}
+
+/* link.c */
+
+/* Makes sure that the channel is looked at by the time of its new probe_at or ack_at. */
+void reliable_wake_at(struct reliable_channel *channel, uint64_t deadline, uint64_t now);
+
+/* channel.c */
+
+/* These two return NULL for want of memory. */
+struct reliable_channel *reliable_new_opener(struct reliable_link *link, const void *address);
+struct reliable_channel *reliable_new_acceptor(struct reliable_link *link, uint32_t opener,
+					       const struct incoming_packet *packet);
+/* Ends a channel that the engine knows. Harmless if it has ended. */
+void reliable_fail(struct reliable_channel *channel, int error);
+void reliable_free(struct reliable_channel *channel);
+/*
+ * The channel that has the header's numbers. An acceptor's number that one side does not know yet
+ * matches any, but only at the channel's own address. With both numbers right, the caller must
+ * still check the address.
+ */
+struct reliable_channel *reliable_find(struct reliable_link *link,
+				       const struct packet_header *header, bool is_opener,
+				       const void *address);
+/* A header with all that every packet of the channel has. */
+struct packet_header reliable_header(const struct reliable_channel *channel, unsigned int kind);
+/* These send a packet that needs no acknowledgement, and return false if the port has no room. */
+bool reliable_send_to(struct reliable_channel *channel, const void *address,
+		      struct packet_header header, const void *payload, size_t length);
+bool reliable_send(struct reliable_channel *channel, struct packet_header header,
+		   const void *payload, size_t length);
+bool reliable_send_control(struct reliable_channel *channel, enum packet_type type);
+/* Answers a packet of a channel that has ended or is unknown. */
+void reliable_send_reset(struct reliable_link *link, const struct packet_header *cause,
+			 const struct incoming_packet *packet);
+
+/* input.c */
+
+void input_take(struct reliable_link *link, const struct incoming_packet *packet, uint64_t now);
+/* Logs ever more rarely, so that a flood cannot fill a log. */
+void input_drop(struct reliable_link *link, const struct incoming_packet *packet, const char *why);
+
+/* migration.c */
+
+/* A packet with both numbers right has come from an address that is not the channel's. */
+void migration_take_packet(struct reliable_channel *channel, const struct packet_header *header,
+			   const struct incoming_packet *packet);
+void migration_take_challenge(struct reliable_channel *channel,
+			      const struct incoming_packet *packet);
+/* A CHALLENGE or a RESPONSE. False if the port has no room. */
+bool migration_send(struct reliable_channel *channel, enum packet_type type);
+
+/* sender.c */
+
+void sender_init(struct reliable_sender *sender);
+void sender_set_limits(struct reliable_sender *sender, uint32_t mtu, uint32_t window);
+void sender_destroy(struct reliable_channel *channel);
+int sender_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
+		const void *payload, size_t length);
+int sender_post(struct channel *base, struct transfer *transfer);
+bool sender_drained(struct reliable_channel *channel);
+/* These two return false if the port has no room. */
+bool sender_transmit(struct reliable_channel *channel);
+bool sender_probe(struct reliable_channel *channel);
+/* Arranges the next probe or OPEN, later each time. */
+void sender_back_off(struct reliable_channel *channel, uint64_t now);
+void sender_notify_writable(struct reliable_channel *channel);
+void sender_repeat_unacked(struct reliable_channel *channel);
+/* Takes the header's `ack`, and the rest of an ACK. False if it speaks of packets never sent. */
+bool sender_acknowledge(struct reliable_channel *channel, const struct packet_header *header,
+			const struct incoming_packet *packet, uint64_t now);
+/* True if one packet is lost again and again while the peer answers probes. */
+bool sender_black_holed(const struct reliable_sender *sender);
+/* True if packets are under way, and several probes in a row have had no answer. */
+bool sender_unanswered(const struct reliable_sender *sender);
+
+/* receiver.c */
+
+void receiver_init(struct reliable_receiver *receiver);
+void receiver_destroy(struct reliable_channel *channel);
+void receiver_take_data(struct reliable_channel *channel, const struct packet_header *header,
+			const struct incoming_packet *packet, uint64_t now);
+void receiver_take_probe(struct reliable_channel *channel, const struct packet_header *header);
+/* False if the port has no room. */
+bool receiver_send_ack(struct reliable_channel *channel);
+/* A DATA packet has left with the current `ack`. */
+void receiver_ack_carried(struct reliable_channel *channel);
+
+/* watchdog.c */
+
+void watchdog_init(struct reliable_link *link);
+/* There is a channel to watch. */
+void watchdog_start(struct reliable_link *link);
+/* The peer's host has refused a packet of an open channel. True if the process has gone. */
+bool watchdog_refused(struct reliable_channel *channel, const struct packet_header *header);
+void watchdog_host_probe_refused(struct reliable_channel *channel);
+
+static inline void watchdog_heard(struct reliable_channel *channel)
+{
+	channel->probing = (struct probe_state){ .stalled_time = channel->probing.stalled_time };
+}
+
+/* host.c */
+
+/* For each round of the watchdog: asks after a silent peer's host, and updates host_silence. */
+void host_watch(struct reliable_channel *channel, uint64_t timeout);
+void host_answered(struct reliable_link *link, const void *address);
+void host_release(struct reliable_channel *channel);
+
+#endif
