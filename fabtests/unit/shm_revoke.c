@@ -27,8 +27,8 @@ struct copy {
 
 static struct shm_link both_links;
 static struct shm_channel sender, receiver;
+static struct rings rings;
 static struct segment segment;
-static struct home home;
 static struct copy first, second;
 static char source[LENGTH];
 static void (*after_read)(void);
@@ -66,11 +66,11 @@ static void set_up_side(struct shm_channel *channel, struct shm_channel *peer, i
 {
 	*channel = (struct shm_channel){
 		.base.link = &both_links.base,
-		.ours = &segment.sides[side],
-		.theirs = &segment.sides[!side],
-		.their_home = &home,
-		.their_introduction = { .cookie = 7, .proof_address = &peer->proof },
-		.proof = { .cookie = 7, .epoch = 1 },
+		.ours = &rings.sides[side],
+		.theirs = &rings.sides[!side],
+		.their_segment = &segment,
+		.their_preamble = { .cookie = 7, .guard_address = &peer->guard },
+		.guard = { .cookie = 7, .epoch = 1 },
 		.pid = getpid(),
 		.looked_in_proc = true,
 		.is_in_proc = true,
@@ -86,7 +86,7 @@ static void set_up(void)
 
 	if (__real_process_vm_readv(getpid(), &byte, 1, &byte, 1, 0) != 1)
 		skip();
-	both_links.home = &home;
+	both_links.segment = &segment;
 	list_init(&both_links.copying);
 	set_up_side(&sender, &receiver, 0);
 	set_up_side(&receiver, &sender, 1);
@@ -110,7 +110,7 @@ static void revoke_and_offer_again(void)
 	assert_true(shm_revoke(&sender.base, first.handle));
 	shm_deregister_buffer(&both_links.base, first.handle);
 	offer(&second, 'b');
-	shm_run_errand(&sender);
+	shm_assist(&sender);
 }
 
 static void expect_only_the_second_to_arrive(void)

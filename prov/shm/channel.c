@@ -70,12 +70,12 @@ static void socket_ready(struct watch *watch, uint32_t events)
 
 	if ((events & EPOLLOUT) && channel->socket_blocked)
 		shm_resume_by_socket(channel);
-	if (!channel->their_home && !channel->closed)
+	if (!channel->their_segment && !channel->closed)
 		shm_read_socket(channel);
-	if (!channel->their_home && !channel->closed)
+	if (!channel->their_segment && !channel->closed)
 		return;
 	if (!discard_wake_ups(watch->fd))
-		shm_attend(channel); /* a peer that lacks our home cannot ring */
+		shm_schedule_poll(channel); /* a peer that lacks our segment cannot ring */
 	else if (!shm_follow_parking(channel))
 		shm_channel_lose(channel);
 }
@@ -89,15 +89,15 @@ void shm_channel_free(struct shm_channel *channel)
 	shm_forget_parked(channel);
 	worker_watch(link->base.worker, &channel->socket, 0);
 	descriptor_close(channel->socket.fd);
-	if (channel->segment)
-		munmap(channel->segment, channel->segment_size);
-	if (channel->their_home)
-		shm_unmap_home(channel);
-	link->large_count -= channel->segment_size == LARGE_SEGMENT;
+	if (channel->rings)
+		munmap(channel->rings, channel->rings_size);
+	if (channel->their_segment)
+		shm_unmap_segment(channel);
+	link->large_count -= channel->rings_size == LARGE_RINGS;
 	link->channels[channel->number] = NULL;
 	link->first_gap = min_size(link->first_gap, channel->number);
 	free(channel->stale);
-	free(channel->errand);
+	free(channel->assist);
 	free(channel);
 }
 
@@ -108,17 +108,17 @@ static void close_channel(struct channel *base)
 	if (!list_empty(&channel->registrations))
 		shm_revoke(base, NULL);
 	/* From here on, a peer's copy out of our memory does not count; see pull.c. */
-	explicit_bzero(&channel->proof, sizeof(channel->proof));
+	explicit_bzero(&channel->guard, sizeof(channel->guard));
 	channel->closed = channel->failed = true;
 	list_remove(&channel->blocked_entry);
 	list_remove(&channel->copying_entry);
 	list_remove(&channel->registrations); /* they are deregistered later */
 	shm_end_setup(channel);
 	shm_stop_pulling(channel);
-	shm_ignore(channel);
+	shm_make_cold(channel);
 	/* Pairs with the load in park.c. */
-	if (channel->segment)
-		atomic_store(&channel->ours->presence, PRESENCE_CLOSED);
+	if (channel->rings)
+		atomic_store(&channel->ours->state, SIDE_CLOSED);
 	shm_reclaim(channel, false);
 	if (!channel->slot_count) {
 		shm_channel_free(channel);
@@ -225,7 +225,7 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 	channel->connector = channel->announced = connector;
 	channel->pid = pid;
 	channel->base.revokes_late = true;
-	channel->proof = (struct proof){ hash_word(clock_now() ^ (uintptr_t)channel) | 1, 1 };
+	channel->guard = (struct guard){ hash_word(clock_now() ^ (uintptr_t)channel) | 1, 1 };
 
 	channel->may_not_read = !channel->pid || link->pull_size == SIZE_MAX;
 	list_init(&channel->registrations);

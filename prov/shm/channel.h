@@ -14,7 +14,7 @@
 /* Of a ring: the line after the last entry, which may need clearing, and one for a goodbye. */
 #define SPARE_LINES 2
 
-struct cursor {
+struct ring_cursor {
 	struct line *lines;
 	uint32_t index;
 	uint32_t capacity;
@@ -35,10 +35,10 @@ struct copier {
 };
 
 struct shm_channel {
-	struct cursor in;
+	struct ring_cursor in;
 	uint32_t report_at; /* the index in `in` from which the peer is told of the room */
 	uint32_t limit;	    /* lines of `out` below this index are known to be free */
-	struct cursor out;
+	struct ring_cursor out;
 	uint8_t *stale;	   /* for each line of `out`: its first word could pass for a header */
 	uint64_t pass;	   /* of the worker, at the last shm_send() */
 	uint32_t claimed;  /* lines of `out` below this index have been claimed in this burst */
@@ -59,39 +59,40 @@ struct shm_channel {
 	uint64_t payload_pass;	   /* of the worker, when shm_send() last used either */
 	struct list blocked_entry; /* in link->blocked */
 
-	uint64_t reviewed; /* the position of `in` at the last review */
+	uint64_t aged_position; /* the position of `in` at the last ageing */
 	bool hot;
 	bool connector;
-	bool announced;	 /* the engine knows of it */
-	bool introduced; /* their introduction has come */
-	bool shared;	 /* our home has been sent, so our frames go through the ring */
+	bool announced;	   /* the engine knows of it */
+	bool has_preamble; /* their preamble has come */
+	bool shared;	   /* our segment has been sent, so our frames go through the ring */
 	bool failed;
 	bool closed; /* by the engine; it stays until the peer has let go of its slots */
 
 	struct list registrations;
 	struct list pulls;
 	struct list copying_entry; /* in link->copying */
-	struct stretches *errand;  /* of the round under way, or NULL */
-	unsigned int rounds_alone; /* since the peer last ran an errand */
+	struct copy_list *assist;  /* of the round under way, or NULL */
+	unsigned int rounds_alone; /* since the peer last ran an assist */
 	bool round_failed;
 	bool may_not_read; /* the peer's memory */
 	bool may_not_write;
-	bool looked_in_proc; /* so that the next is known */
-	bool is_in_proc;     /* the peer's threads can be observed there */
-	uint64_t proved_at;  /* when its process was last seen to hold the cookie */
+	bool looked_in_proc;  /* so that the next is known */
+	bool is_in_proc;      /* the peer's threads can be observed there */
+	uint64_t verified_at; /* when its process was last seen to hold the cookie */
 
 	struct watch socket; /* its descriptor is -1 once the channel is parked */
 	bool socket_blocked; /* the engine is owed a writable upcall for the socket */
 	bool starved;	     /* the next packet waits until we have a descriptor or memory */
 	bool shared_early;   /* counted in link->early_count */
-	bool waits_for_peer; /* nothing but our introduction is sent before theirs has come */
+	bool waits_for_peer; /* nothing but our preamble is sent before theirs has come */
 	uint64_t opened_at;
-	struct segment *segment;
-	size_t segment_size;
-	struct home *their_home; /* their frames come by the socket for as long as it is NULL */
-	char *their_pool;	 /* mapped apart from the rest of their home */
-	struct introduction their_introduction;
-	struct proof proof;
+	struct rings *rings;
+	size_t rings_size;
+	struct segment
+		*their_segment; /* their frames come by the socket for as long as it is NULL */
+	char *their_pool;	/* mapped apart from the rest of their segment */
+	struct preamble their_preamble;
+	struct guard guard;
 	pid_t pid;		  /* 0 if the peer is outside our pid namespace */
 	size_t number;		  /* in link->channels */
 	struct list setup_entry;  /* in link->setup */
@@ -105,16 +106,16 @@ struct slot {
 
 struct shm_link {
 	struct poller poller;
-	struct home *home;
+	struct segment *segment;
 	struct list blocked; /* channels that wait for room */
 	struct list copying; /* channels that may have pulls or registrations */
 	unsigned int hot_count;
-	bool busy;    /* the last pass found frames */
-	bool careful; /* hot peers have been asked to see whether we sleep */
+	bool busy;	/* the last pass found frames */
+	bool may_sleep; /* hot peers have been asked to see whether we sleep */
 	bool armed;
-	bool slept; /* since the last review */
+	bool slept; /* since the last ageing */
 	struct shm_channel *hot[HOT_LIMIT];
-	struct timer review;
+	struct timer ageing;
 
 	struct shm_channel **channels; /* with gaps */
 	size_t channel_capacity;
@@ -127,11 +128,11 @@ struct shm_link {
 	struct fi_provider *provider;
 	size_t pull_size; /* SIZE_MAX if single copies are off */
 	char *folder;	  /* of the sockets, or NULL for abstract ones */
-	int home_fd;
+	int segment_fd;
 	struct watch listener;
 	bool starved;
 	uid_t overflow_user;
-	uint64_t introduction_timeout;
+	uint64_t preamble_timeout;
 	unsigned int early_count; /* channels that sent descriptors to a peer not yet heard from */
 	struct list setup;	  /* channels whose setup has a step to try again, or to time */
 	struct timer retry;	  /* of those, and of accepting */
@@ -145,7 +146,7 @@ struct shm_link {
 };
 
 /* The address of a Unix socket. */
-struct place {
+struct unix_address {
 	struct sockaddr_un address;
 	socklen_t size;
 };
@@ -177,17 +178,17 @@ static inline void prefetch_for_writing(const struct line *line)
  * Wins a free line from the peer's cache before it is needed. It takes a store, since Zen 4 ignores
  * a prefetch for writing of a line that both have. The peer reads only a free line's first word.
  */
-static inline void claim(struct line *line)
+static inline void claim_line(struct line *line)
 {
 	*(volatile uint64_t *)&line->tag = 0;
 }
 
-static inline uint64_t cursor_position(const struct cursor *cursor)
+static inline uint64_t cursor_position(const struct ring_cursor *cursor)
 {
 	return cursor->base + cursor->index;
 }
 
-static inline void cursor_wrap(struct cursor *cursor)
+static inline void cursor_wrap(struct ring_cursor *cursor)
 {
 	cursor->index = 0;
 	cursor->lap ^= ENTRY_LAP;
@@ -220,7 +221,7 @@ void shm_channel_free(struct shm_channel *channel);
 
 /* setup.c */
 int shm_begin_setup(struct shm_channel *channel);
-/* Takes what has come by the socket, up to the peer's home. */
+/* Takes what has come by the socket, up to the peer's segment. */
 void shm_read_socket(struct shm_channel *channel);
 /* Sends our descriptors if that is due. Returns true if it must be tried again. */
 bool shm_share(struct shm_channel *channel);
@@ -249,8 +250,8 @@ bool shm_peer_is_gone(struct shm_channel *channel);
 int shm_listen(struct shm_link *link);
 void shm_unlisten(struct shm_link *link);
 /* Returns a socket that is connected to a process of our user, or an error. */
-int shm_dial(struct shm_link *link, const char *name, pid_t *pid);
-int shm_locate_wake_socket(const struct shm_link *link, uint64_t id, struct place *place);
+int shm_connect_socket(struct shm_link *link, const char *name, pid_t *pid);
+int shm_locate_wake_socket(const struct shm_link *link, uint64_t id, struct unix_address *target);
 
 /* user.c */
 uid_t shm_overflow_user(struct shm_link *link);
@@ -275,9 +276,9 @@ void shm_retry_soon(struct shm_link *link);
 /* Returns the descriptor of a new zeroed and sealed memfd, mapped at *memory, or an error. */
 int shm_make_memory(const char *label, size_t size, void **memory);
 /* These refuse a peer's memfd unless it is sealed and of the right size. This returns the size. */
-ssize_t shm_map_segment(int fd, void **segment);
-int shm_map_home(struct shm_channel *channel, int fd);
-void shm_unmap_home(struct shm_channel *channel);
+ssize_t shm_map_rings(int fd, void **rings);
+int shm_map_segment(struct shm_channel *channel, int fd);
+void shm_unmap_segment(struct shm_channel *channel);
 
 /* socket.c; its errors include -ENOTCONN, for a connection that the peer has closed */
 int shm_new_socket(int type);
@@ -334,14 +335,14 @@ unsigned int shm_receive(struct shm_channel *channel, unsigned int budget);
 bool shm_receive_packet(struct shm_channel *channel, const struct packet *packet,
 			const void *payload, size_t length);
 
-/* attention.c */
-void shm_attention_init(struct shm_link *link);
+/* poll.c */
+void shm_poll_init(struct shm_link *link);
 /* Has the channel's ring looked at in the next pass. */
-void shm_attend(struct shm_channel *channel);
-void shm_ignore(struct shm_channel *channel);
-/* The slow sides of sending and of making room, for a peer that has asked for attention. */
-void shm_announce_frame(struct shm_channel *channel);
-void shm_announce_room(struct shm_channel *channel);
+void shm_schedule_poll(struct shm_channel *channel);
+void shm_make_cold(struct shm_channel *channel);
+/* The slow sides of sending and of making room, for a peer that has asked to be notified. */
+void shm_notify_frame(struct shm_channel *channel);
+void shm_notify_room(struct shm_channel *channel);
 
 /* pull.c */
 int shm_get(struct channel *channel, struct bulk *bulk);
@@ -350,17 +351,17 @@ void shm_pull(struct shm_channel *channel);
 /* On return the peer writes no more to our memory. */
 void shm_stop_pulling(struct shm_channel *channel);
 /* True if the peer's process id still belongs to a process that has the channel open. */
-bool shm_prove_peer(struct shm_channel *channel);
+bool shm_verify_peer(struct shm_channel *channel);
 
-/* errand.c */
+/* assist.c */
 int shm_register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
 			struct bulk_key *key, void **handle);
 void shm_deregister_buffer(struct link *link, void *handle);
 bool shm_revoke(struct channel *channel, void *handle);
 /* Returns true if there was one. */
-bool shm_run_errand(struct shm_channel *channel);
+bool shm_assist(struct shm_channel *channel);
 
-static inline void shm_enlist_copying(struct shm_channel *channel)
+static inline void shm_add_to_copying(struct shm_channel *channel)
 {
 	if (list_empty(&channel->copying_entry))
 		list_append(&shm_link(channel->base.link)->copying, &channel->copying_entry);
@@ -377,11 +378,11 @@ static inline bool shm_is_denial(int error)
 	return error == EPERM || error == EACCES || error == ENOSYS;
 }
 
-static inline bool shm_wants_attention(const struct shm_channel *channel)
+static inline bool shm_wants_notification(const struct shm_channel *channel)
 {
-	/* This load may pass the store before it; attention.c says why that is safe. */
+	/* This load may pass the store before it; poll.c says why that is safe. */
 	atomic_signal_fence(memory_order_seq_cst);
-	return atomic_load_explicit(&channel->theirs->attention, memory_order_relaxed);
+	return atomic_load_explicit(&channel->theirs->notify_mode, memory_order_relaxed);
 }
 
 #endif

@@ -1,7 +1,7 @@
 /*
- * What two processes share. A channel is a segment: two sides, then a ring of lines for each. Every
- * link also has a home, which its peers map: a doorbell, and a pool that carries its larger
- * payloads.
+ * What two processes share. A channel has its rings: two sides, then a ring of lines for each.
+ * Every link also has a segment, which its peers map: a doorbell, and a pool that carries its
+ * larger payloads.
  *
  * Only the sender writes a ring. An entry is a header line and any further lines of payload, and it
  * exists once its control word has the current lap's bit, so a sender that dies leaves nothing half
@@ -41,58 +41,58 @@ struct line {
 };
 
 /* What a side asks of its peer, after the peer has sent or has made room. */
-enum attention {
-	ATTENTION_NONE,	 /* it is polling this ring */
-	ATTENTION_SLEEP, /* it may be asleep: look at its home */
-	ATTENTION_RING,	 /* that, and it polls this ring only after the doorbell */
+enum notify_mode {
+	NOTIFY_NONE,	 /* it is polling this ring */
+	NOTIFY_WAKE,	 /* it may be asleep: look at its segment */
+	NOTIFY_DOORBELL, /* that, and it polls this ring only after the doorbell */
 };
 
-#define STRETCH_LIMIT 15
+#define COPY_IOV_LIMIT 15
 
 /* Copies from the sender's private memory to the receiver's. */
-struct stretches {
+struct copy_list {
 	size_t count;
-	uint64_t epoch; /* the sender's, when it registered the buffers; see struct proof */
-	struct iovec from[STRETCH_LIMIT];
-	struct iovec to[STRETCH_LIMIT];
+	uint64_t epoch; /* the sender's, when it registered the buffers; see struct guard */
+	struct iovec from[COPY_IOV_LIMIT];
+	struct iovec to[COPY_IOV_LIMIT];
 };
 
-/* The receiver offers an errand, and the sender takes and ends it; a failure ends as NONE. */
-enum errand_state {
-	ERRAND_NONE,
-	ERRAND_OFFERED,
-	ERRAND_TAKEN,
-	ERRAND_DONE,
+/* The receiver offers an assist, and the sender takes and ends it; a failure ends as NONE. */
+enum assist_state {
+	ASSIST_NONE,
+	ASSIST_REQUESTED,
+	ASSIST_TAKEN,
+	ASSIST_DONE,
 };
 
 /* What a hang-up on the channel's socket means, and what stands in for one after that. */
-enum presence {
-	PRESENCE_CONNECTED, /* a hang-up is this side's death */
-	PRESENCE_PARKED,    /* it has closed only the socket; see park.c */
-	PRESENCE_CLOSED,
+enum side_state {
+	SIDE_CONNECTED, /* a hang-up is this side's death */
+	SIDE_PARKED,	/* it has closed only the socket; see park.c */
+	SIDE_CLOSED,
 };
 
 /* What one side writes. Processors fetch lines in pairs, so the parts stand a pair apart. */
 struct side {
-	_Alignas(2 * CACHE_LINE) _Atomic uint32_t attention;
-	_Atomic uint32_t wants_room; /* or the end of its errand */
-	_Atomic uint32_t presence;
-	_Atomic uint64_t epoch;	  /* a copy of its proof's, for the peer to check before it reads */
+	_Alignas(2 * CACHE_LINE) _Atomic uint32_t notify_mode;
+	_Atomic uint32_t wants_room; /* or the end of its assist */
+	_Atomic uint32_t state;
+	_Atomic uint64_t epoch;	  /* a copy of its guard's, for the peer to check before it reads */
 	_Atomic uint64_t wake_id; /* names its link's wake socket */
 	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed; /* lines of the peer's ring, ever */
-	_Alignas(2 * CACHE_LINE) _Atomic uint32_t errand_state;
-	_Atomic int32_t errand_thread; /* of the peer, which writes it before it takes the errand */
-	struct stretches errand;
+	_Alignas(2 * CACHE_LINE) _Atomic uint32_t assist_state;
+	_Atomic int32_t assist_thread; /* of the peer, which writes it before it takes the assist */
+	struct copy_list assist;
 	_Atomic int32_t reading_thread; /* while it reads the peer's private memory, and else 0 */
 };
 
-struct segment {
+struct rings {
 	struct side sides[2]; /* the connector's first, as with the rings */
 	struct line lines[];
 };
 
-#define SMALL_SEGMENT ((size_t)12 * 1024)
-#define LARGE_SEGMENT ((size_t)128 * 1024)
+#define SMALL_RINGS ((size_t)12 * 1024)
+#define LARGE_RINGS ((size_t)128 * 1024)
 
 #define DOORBELL_WORDS 64
 #define DOORBELL_BITS (DOORBELL_WORDS * 64)
@@ -108,14 +108,14 @@ struct segment {
 #endif
 
 /* Peers map the pool read-only, so it starts a page. The padding is never touched. */
-struct home {
+struct segment {
 	union {
 		struct {
 			_Atomic uint64_t summary; /* a bit for each word of the doorbell */
 			_Atomic uint64_t doorbell[DOORBELL_WORDS];
 			_Alignas(2 * CACHE_LINE) _Atomic uint32_t asleep;
 			/* What the link is reading from a peer's memory; see shm_revoke(). */
-			_Alignas(2 * CACHE_LINE) struct iovec sources[STRETCH_LIMIT + 1];
+			_Alignas(2 * CACHE_LINE) struct iovec sources[COPY_IOV_LIMIT + 1];
 		};
 		char padding[LARGEST_PAGE];
 	};
@@ -123,24 +123,24 @@ struct home {
 };
 
 /* Stands in each side's private memory. The peer reads it at the end of every single copy. */
-struct proof {
+struct guard {
 	uint64_t cookie; /* fixed while the channel is open, and then 0 */
 	uint64_t epoch;	 /* grows whenever a registered buffer is revoked */
 };
 
 /* Each side's first message on the socket. */
-struct introduction {
+struct preamble {
 	uint64_t magic;
 	uint32_t version;
-	uint32_t bell; /* the bit to set in its doorbell */
+	uint32_t doorbell_bit; /* the bit to set in its doorbell */
 	uint64_t cookie;
-	void *proof_address;
+	void *guard_address;
 };
 
 enum packet_kind {
 	PACKET_FRAME = 1, /* a frame, or its next piece */
-	PACKET_SEGMENT,	  /* from the connector, with a descriptor */
-	PACKET_HOME,	  /* with a descriptor; this side's later frames are in its ring */
+	PACKET_RINGS,	  /* from the connector, with a descriptor */
+	PACKET_SEGMENT,	  /* with a descriptor; this side's later frames are in its ring */
 };
 
 #define PACKET_PAYLOAD ((size_t)16 * 1024)
@@ -153,7 +153,7 @@ struct packet {
 	uint64_t data;
 };
 
-_Static_assert(sizeof(struct line) == CACHE_LINE && sizeof(struct segment) == 1536,
+_Static_assert(sizeof(struct line) == CACHE_LINE && sizeof(struct rings) == 1536,
 	       "the layout is part of SHM_VERSION");
 
 /* The lines of an entry that carries this much payload after its header line. */

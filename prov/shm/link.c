@@ -1,4 +1,4 @@
-/* A link's own part: its name, its home, its listener, and making channels. */
+/* A link's own part: its name, its segment, its listener, and making channels. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -87,7 +87,7 @@ static int connect_channel(struct link *base, const void *address, struct channe
 	pid_t pid;
 
 	shm_restore_spare(link);
-	fd = shm_dial(link, address, &pid);
+	fd = shm_connect_socket(link, address, &pid);
 	link_note_descriptor(base, fd);
 	error = fd < 0 ? fd : shm_channel_open(link, fd, pid, true, &channel);
 	if (!error)
@@ -104,7 +104,7 @@ static void close_link(struct link *base)
 			shm_channel_free(link->channels[i]);
 	}
 	worker_remove_poller(&link->poller);
-	timer_stop(&link->review);
+	timer_stop(&link->ageing);
 	timer_stop(&link->retry);
 	timer_stop(&link->check);
 	if (link->listener.events)
@@ -113,9 +113,9 @@ static void close_link(struct link *base)
 		worker_watch(base->worker, &link->wake_socket, 0);
 	shm_unlisten(link);
 	descriptor_close(link->spare_fd);
-	descriptor_close(link->home_fd);
-	if (link->home)
-		munmap(link->home, sizeof(*link->home));
+	descriptor_close(link->segment_fd);
+	if (link->segment)
+		munmap(link->segment, sizeof(*link->segment));
 	free(link->channels);
 	free(link->folder);
 	free(link);
@@ -168,9 +168,10 @@ static int set_up(struct shm_link *link, const struct link_config *config)
 	link->base.name_size = strlen(name) + 1;
 	if (folder && !(link->folder = strdup(folder)))
 		return -FI_ENOMEM;
-	link->home_fd = shm_make_memory("weft-home", sizeof(*link->home), (void **)&link->home);
-	if (link->home_fd < 0)
-		return link->home_fd;
+	link->segment_fd =
+		shm_make_memory("weft-segment", sizeof(*link->segment), (void **)&link->segment);
+	if (link->segment_fd < 0)
+		return link->segment_fd;
 	shm_restore_spare(link);
 	if (link->spare_fd < 0)
 		return link->spare_fd;
@@ -193,14 +194,14 @@ int shm_open_link(const struct link_config *config, struct link **result)
 		setting_bool(provider, "cma", !setting_bool(provider, "disable_cma", false))
 			? setting_size(provider, "cma_size", PULL_SIZE)
 			: SIZE_MAX;
-	link->introduction_timeout = max_size(config->settings->connect_timeout, SECOND);
-	link->home_fd = link->spare_fd = -1;
+	link->preamble_timeout = max_size(config->settings->connect_timeout, SECOND);
+	link->segment_fd = link->spare_fd = -1;
 	link->listener = (struct watch){ .fd = -1, .ready = listener_ready };
 	list_init(&link->blocked);
 	list_init(&link->copying);
 	list_init(&link->setup);
 	timer_init(&link->retry, retry);
-	shm_attention_init(link);
+	shm_poll_init(link);
 	shm_park_init(link);
 	error = set_up(link, config);
 	if (!error) {

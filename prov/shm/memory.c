@@ -56,14 +56,14 @@ int shm_make_memory(const char *label, size_t size, void **memory)
 	return error ? error : fd;
 }
 
-ssize_t shm_map_segment(int fd, void **segment)
+ssize_t shm_map_rings(int fd, void **rings)
 {
 	size_t size = sealed_size(fd);
 	int error;
 
-	if (size != SMALL_SEGMENT && size != LARGE_SEGMENT)
+	if (size != SMALL_RINGS && size != LARGE_RINGS)
 		return -FI_EPROTO;
-	error = map(fd, size, segment);
+	error = map(fd, size, rings);
 	return error ? error : (ssize_t)size;
 }
 
@@ -71,30 +71,30 @@ ssize_t shm_map_segment(int fd, void **segment)
  * The pool is read-only, so that a wild pointer of ours cannot spoil what they send to others. It
  * also lies apart: with a pool between them, each peer's rings would need page tables of their own.
  */
-int shm_map_home(struct shm_channel *channel, int fd)
+int shm_map_segment(struct shm_channel *channel, int fd)
 {
-	char *hint = (char *)shm_link(channel->base.link)->home - POOL_DISTANCE -
+	char *hint = (char *)shm_link(channel->base.link)->segment - POOL_DISTANCE -
 		     channel->number * POOL_SIZE;
-	void *home = NULL, *pool = NULL;
+	void *segment = NULL, *pool = NULL;
 	int error;
 
-	if (sealed_size(fd) != sizeof(struct home))
+	if (sealed_size(fd) != sizeof(struct segment))
 		return -FI_EPROTO;
-	error = map_part(fd, offsetof(struct home, pool), POOL_SIZE, PROT_READ, hint, &pool);
+	error = map_part(fd, offsetof(struct segment, pool), POOL_SIZE, PROT_READ, hint, &pool);
 	if (error)
 		return error;
-	error = map(fd, offsetof(struct home, pool), &home);
+	error = map(fd, offsetof(struct segment, pool), &segment);
 	if (error) {
 		munmap(pool, POOL_SIZE);
 		return error;
 	}
-	channel->their_home = home;
+	channel->their_segment = segment;
 	channel->their_pool = pool;
 	return 0;
 }
 
-void shm_unmap_home(struct shm_channel *channel)
+void shm_unmap_segment(struct shm_channel *channel)
 {
-	munmap(channel->their_home, offsetof(struct home, pool));
+	munmap(channel->their_segment, offsetof(struct segment, pool));
 	munmap(channel->their_pool, POOL_SIZE);
 }

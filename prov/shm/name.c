@@ -24,14 +24,14 @@
 /* The bits of a wake socket's id that are random. The others come from the endpoint's name. */
 #define RANDOM_BITS ((UINT64_C(1) << 40) - 1)
 
-static int locate(const char *folder, const char *stem, uint64_t id, struct place *place)
+static int locate(const char *folder, const char *stem, uint64_t id, struct unix_address *target)
 {
-	const size_t room = sizeof(place->address.sun_path);
-	int length = snprintf(place->address.sun_path, room, "%s%c%s%016" PRIx64,
+	const size_t room = sizeof(target->address.sun_path);
+	int length = snprintf(target->address.sun_path, room, "%s%c%s%016" PRIx64,
 			      folder ? folder : "", folder ? '/' : '\0', stem, id);
 
-	place->address.sun_family = AF_UNIX;
-	place->size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + (size_t)length);
+	target->address.sun_family = AF_UNIX;
+	target->size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + (size_t)length);
 	return (size_t)length < room ? 0 : -ENAMETOOLONG;
 }
 
@@ -41,25 +41,25 @@ static uint64_t hash_name(const char *name)
 }
 
 static int locate_listener(const struct shm_link *link, const char *name, bool with_user,
-			   struct place *place)
+			   struct unix_address *target)
 {
 	char stem[sizeof(LISTENER_STEM "4294967295-")] = LISTENER_STEM;
 
 	if (with_user)
 		snprintf(stem, sizeof(stem), LISTENER_STEM "%u-", (unsigned int)geteuid());
-	return locate(link->folder, stem, hash_name(name), place);
+	return locate(link->folder, stem, hash_name(name), target);
 }
 
-int shm_locate_wake_socket(const struct shm_link *link, uint64_t id, struct place *place)
+int shm_locate_wake_socket(const struct shm_link *link, uint64_t id, struct unix_address *target)
 {
-	return locate(link->folder, WAKE_STEM, id, place);
+	return locate(link->folder, WAKE_STEM, id, target);
 }
 
-static int connect_to(const struct place *place, int type)
+static int connect_to(const struct unix_address *target, int type)
 {
 	int fd = shm_new_socket(type), error;
 
-	if (fd < 0 || !connect(fd, (const struct sockaddr *)&place->address, place->size))
+	if (fd < 0 || !connect(fd, (const struct sockaddr *)&target->address, target->size))
 		return fd;
 	error = errno == ENOENT ? -ECONNREFUSED : errno == EAGAIN ? -FI_EBUSY : -errno;
 	descriptor_close(fd);
@@ -67,11 +67,11 @@ static int connect_to(const struct place *place, int type)
 }
 
 /* Nothing is sent before the user has been checked, so squatting a name gains nothing. */
-static int dial(struct shm_link *link, const char *name, bool with_user, pid_t *pid)
+static int connect_listener(struct shm_link *link, const char *name, bool with_user, pid_t *pid)
 {
-	struct place place;
-	int error = locate_listener(link, name, with_user, &place);
-	int fd = error ? error : connect_to(&place, SOCK_SEQPACKET);
+	struct unix_address target;
+	int error = locate_listener(link, name, with_user, &target);
+	int fd = error ? error : connect_to(&target, SOCK_SEQPACKET);
 
 	*pid = 0;
 	error = fd < 0 ? 0 : shm_check_user(link, fd, pid);
@@ -80,36 +80,36 @@ static int dial(struct shm_link *link, const char *name, bool with_user, pid_t *
 	return error ? error : fd;
 }
 
-/* What dial() says where no endpoint of our user listens. */
+/* What connect_listener() says where no endpoint of our user listens. */
 static bool is_not_ours(int result)
 {
 	return result == -ECONNREFUSED || result == -FI_EACCES;
 }
 
-int shm_dial(struct shm_link *link, const char *name, pid_t *pid)
+int shm_connect_socket(struct shm_link *link, const char *name, pid_t *pid)
 {
-	int fd = link->folder ? -ECONNREFUSED : dial(link, name, true, pid);
+	int fd = link->folder ? -ECONNREFUSED : connect_listener(link, name, true, pid);
 
 	if (is_not_ours(fd))
-		fd = dial(link, name, false, pid);
+		fd = connect_listener(link, name, false, pid);
 	return fd == -FI_EACCES ? shm_refuse_user(link, *pid) : fd;
 }
 
 /* Only asks, and returns 0 in place of a socket. */
-static int try_dialling(struct shm_link *link, bool with_user)
+static int probe_listener(struct shm_link *link, bool with_user)
 {
 	pid_t pid;
-	int fd = dial(link, (const char *)link->base.name, with_user, &pid);
+	int fd = connect_listener(link, (const char *)link->base.name, with_user, &pid);
 
 	descriptor_close(fd);
 	return fd < 0 ? fd : 0;
 }
 
-static int bind_to(const struct place *place, int type)
+static int bind_to(const struct unix_address *target, int type)
 {
 	int fd = shm_new_socket(type), error;
 
-	if (fd < 0 || (!bind(fd, (const struct sockaddr *)&place->address, place->size) &&
+	if (fd < 0 || (!bind(fd, (const struct sockaddr *)&target->address, target->size) &&
 		       (type == SOCK_DGRAM || !listen(fd, SOMAXCONN))))
 		return fd;
 	error = -errno;
@@ -119,30 +119,30 @@ static int bind_to(const struct place *place, int type)
 
 static int listen_at(const struct shm_link *link, bool with_user)
 {
-	struct place place;
-	int error = locate_listener(link, (const char *)link->base.name, with_user, &place);
+	struct unix_address target;
+	int error = locate_listener(link, (const char *)link->base.name, with_user, &target);
 
-	return error ? error : bind_to(&place, SOCK_SEQPACKET);
+	return error ? error : bind_to(&target, SOCK_SEQPACKET);
 }
 
 static int listen_abstractly(struct shm_link *link)
 {
-	int fd = try_dialling(link, true);
+	int fd = probe_listener(link, true);
 
 	if (!is_not_ours(fd))
 		return !fd || fd == -FI_EBUSY ? -EADDRINUSE : fd;
 	fd = listen_at(link, false);
-	if (fd == -EADDRINUSE && try_dialling(link, false) == -FI_EACCES)
+	if (fd == -EADDRINUSE && probe_listener(link, false) == -FI_EACCES)
 		fd = listen_at(link, true);
 	return fd;
 }
 
 static void remove_listener(const struct shm_link *link)
 {
-	struct place place;
+	struct unix_address target;
 
-	if (!locate_listener(link, (const char *)link->base.name, false, &place))
-		unlink(place.address.sun_path);
+	if (!locate_listener(link, (const char *)link->base.name, false, &target))
+		unlink(target.address.sun_path);
 }
 
 /* Those that were left by endpoints with our name. */
@@ -153,18 +153,19 @@ static void remove_dead_wake_sockets(const struct shm_link *link)
 	if (!folder)
 		return;
 	for (struct dirent *entry; (entry = readdir(folder));) {
-		struct place place;
+		struct unix_address target;
 		uint64_t id;
 		int fd;
 
 		if (strncmp(entry->d_name, WAKE_STEM, strlen(WAKE_STEM)) != 0)
 			continue;
 		id = strtoull(entry->d_name + strlen(WAKE_STEM), NULL, 16);
-		if ((id ^ link->wake_id) & ~RANDOM_BITS || shm_locate_wake_socket(link, id, &place))
+		if ((id ^ link->wake_id) & ~RANDOM_BITS ||
+		    shm_locate_wake_socket(link, id, &target))
 			continue;
-		fd = connect_to(&place, SOCK_DGRAM);
+		fd = connect_to(&target, SOCK_DGRAM);
 		if (fd == -ECONNREFUSED)
-			unlink(place.address.sun_path);
+			unlink(target.address.sun_path);
 		descriptor_close(fd);
 	}
 	closedir(folder);
@@ -175,7 +176,7 @@ static int listen_in_folder(struct shm_link *link)
 {
 	int fd = listen_at(link, false);
 
-	if (fd != -EADDRINUSE || try_dialling(link, false) != -ECONNREFUSED)
+	if (fd != -EADDRINUSE || probe_listener(link, false) != -ECONNREFUSED)
 		return fd;
 	remove_listener(link);
 	remove_dead_wake_sockets(link);
@@ -184,7 +185,7 @@ static int listen_in_folder(struct shm_link *link)
 
 int shm_listen(struct shm_link *link)
 {
-	struct place place;
+	struct unix_address target;
 	uint64_t random;
 	int error;
 
@@ -193,18 +194,18 @@ int shm_listen(struct shm_link *link)
 	link->listener.fd = link->folder ? listen_in_folder(link) : listen_abstractly(link);
 	if (link->listener.fd < 0)
 		return link->listener.fd;
-	error = shm_locate_wake_socket(link, link->wake_id, &place);
-	link->wake_socket.fd = error ? error : bind_to(&place, SOCK_DGRAM);
+	error = shm_locate_wake_socket(link, link->wake_id, &target);
+	link->wake_socket.fd = error ? error : bind_to(&target, SOCK_DGRAM);
 	return link->wake_socket.fd < 0 ? link->wake_socket.fd : 0;
 }
 
 void shm_unlisten(struct shm_link *link)
 {
-	struct place place;
+	struct unix_address target;
 
 	if (link->folder && link->wake_socket.fd >= 0 &&
-	    !shm_locate_wake_socket(link, link->wake_id, &place))
-		unlink(place.address.sun_path);
+	    !shm_locate_wake_socket(link, link->wake_id, &target))
+		unlink(target.address.sun_path);
 	if (link->folder && link->listener.fd >= 0)
 		remove_listener(link);
 	descriptor_close(link->wake_socket.fd);

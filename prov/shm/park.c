@@ -1,5 +1,5 @@
 /*
- * Channels without a socket. Once both sides have sent their homes, the socket only carries
+ * Channels without a socket. Once both sides have sent their segments, the socket only carries
  * wake-ups and reports a death, so the engine may have it closed to free a descriptor. The rings
  * work as before, and the peer's program need not take part.
  *
@@ -20,8 +20,8 @@
 
 /* The one byte of a wake-up. */
 enum wake_up {
-	WAKE_UP_RUNG,	/* the doorbell says where to look */
-	WAKE_UP_UNRUNG, /* from a peer that lacks our home, and so our doorbell */
+	WAKE_UP_DOORBELL, /* the doorbell says where to look */
+	WAKE_UP_SCAN,	  /* from a peer that lacks our segment, and so our doorbell */
 };
 
 static void plan_check(struct shm_link *link)
@@ -45,30 +45,31 @@ static void drop_socket(struct shm_channel *channel)
 	link->parked_count++;
 	plan_check(link);
 	/* In place of the wake-ups that were unread. */
-	shm_attend(channel);
+	shm_schedule_poll(channel);
 }
 
 bool shm_park(struct channel *base)
 {
 	struct shm_channel *channel = shm_channel(base);
 
-	if (channel->socket.fd < 0 || !channel->shared || !channel->their_home || channel->failed)
+	if (channel->socket.fd < 0 || !channel->shared || !channel->their_segment ||
+	    channel->failed)
 		return false;
-	/* Pairs with the load in presence_of_peer(). */
-	atomic_store(&channel->ours->presence, PRESENCE_PARKED);
+	/* Pairs with the load in peer_state(). */
+	atomic_store(&channel->ours->state, SIDE_PARKED);
 	drop_socket(channel);
 	return true;
 }
 
-static enum presence presence_of_peer(const struct shm_channel *channel)
+static enum side_state peer_state(const struct shm_channel *channel)
 {
 	/* Pairs with the stores in shm_park() and close_channel(). */
-	return (enum presence)atomic_load(&channel->theirs->presence);
+	return (enum side_state)atomic_load(&channel->theirs->state);
 }
 
 bool shm_follow_parking(struct shm_channel *channel)
 {
-	if (!channel->shared || presence_of_peer(channel) != PRESENCE_PARKED)
+	if (!channel->shared || peer_state(channel) != SIDE_PARKED)
 		return false;
 	drop_socket(channel);
 	return true;
@@ -81,11 +82,11 @@ void shm_forget_parked(struct shm_channel *channel)
 }
 
 /* Returns our own socket for the purpose, or an error. */
-static int aim_at_peer(struct shm_channel *channel, struct place *place)
+static int locate_peer(struct shm_channel *channel, struct unix_address *target)
 {
 	struct shm_link *link = shm_link(channel->base.link);
-	/* Pairs with the store in lay_out(). */
-	int error = shm_locate_wake_socket(link, atomic_load(&channel->theirs->wake_id), place);
+	/* Pairs with the store in attach_rings(). */
+	int error = shm_locate_wake_socket(link, atomic_load(&channel->theirs->wake_id), target);
 
 	shm_restore_spare(link);
 	return error ? error : link->spare_fd;
@@ -93,22 +94,22 @@ static int aim_at_peer(struct shm_channel *channel, struct place *place)
 
 static bool send_datagram(struct shm_channel *channel, char reason)
 {
-	struct place place;
-	int fd = aim_at_peer(channel, &place);
+	struct unix_address target;
+	int fd = locate_peer(channel, &target);
 
 	return fd < 0 ||
-	       sendto(fd, &reason, 1, MSG_NOSIGNAL, (struct sockaddr *)&place.address,
-		      place.size) == 1 ||
+	       sendto(fd, &reason, 1, MSG_NOSIGNAL, (struct sockaddr *)&target.address,
+		      target.size) == 1 ||
 	       errno != EAGAIN;
 }
 
 /* A datagram that is lost all the same only delays the peer until its next check. */
 void shm_wake_peer(struct shm_channel *channel)
 {
-	char reason = channel->their_home ? WAKE_UP_RUNG : WAKE_UP_UNRUNG;
+	char reason = channel->their_segment ? WAKE_UP_DOORBELL : WAKE_UP_SCAN;
 
 	if (channel->socket.fd >= 0 && (send(channel->socket.fd, &reason, 1, MSG_NOSIGNAL) == 1 ||
-					presence_of_peer(channel) != PRESENCE_PARKED))
+					peer_state(channel) != SIDE_PARKED))
 		return;
 	/*
 	 * Either their queue is full, which wakes them anyway, or our buffer is: datagrams count
@@ -123,16 +124,16 @@ void shm_wake_peer(struct shm_channel *channel)
 static void wake_socket_ready(struct watch *watch, uint32_t events)
 {
 	struct shm_link *link = container_of(watch, struct shm_link, wake_socket);
-	bool unrung = false;
+	bool scan = false;
 	char reason = 0;
 
 	for (int i = 0; i < WAKE_UPS_PER_TURN && recv(watch->fd, &reason, 1, 0) >= 0; i++)
-		unrung |= reason == WAKE_UP_UNRUNG;
-	if (!unrung)
+		scan |= reason == WAKE_UP_SCAN;
+	if (!scan)
 		return;
 	list_for_each(&link->parked, struct shm_channel, channel, parked_entry) {
 		if (shm_has_input(channel))
-			shm_attend(channel);
+			shm_schedule_poll(channel);
 	}
 }
 
@@ -145,19 +146,19 @@ static bool is_hung_up(int fd)
 
 bool shm_peer_is_gone(struct shm_channel *channel)
 {
-	struct place place;
+	struct unix_address target;
 	int fd;
 
 	if (channel->socket.fd >= 0) {
 		if (!is_hung_up(channel->socket.fd))
 			return false;
-		if (presence_of_peer(channel) != PRESENCE_PARKED)
+		if (peer_state(channel) != SIDE_PARKED)
 			return true;
 	}
-	if (presence_of_peer(channel) == PRESENCE_CLOSED)
+	if (peer_state(channel) == SIDE_CLOSED)
 		return true;
-	fd = aim_at_peer(channel, &place);
-	return fd >= 0 && connect(fd, (struct sockaddr *)&place.address, place.size) &&
+	fd = locate_peer(channel, &target);
+	return fd >= 0 && connect(fd, (struct sockaddr *)&target.address, target.size) &&
 	       (errno == ECONNREFUSED || errno == ENOENT);
 }
 
@@ -168,7 +169,7 @@ static void check_channel(struct shm_channel *channel)
 	if (shm_peer_is_gone(channel) || (channel->closed && !channel->slot_count))
 		shm_channel_lose(channel);
 	else if (shm_has_input(channel))
-		shm_attend(channel);
+		shm_schedule_poll(channel);
 }
 
 static void check(struct timer *timer)

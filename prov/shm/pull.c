@@ -1,10 +1,10 @@
 /*
  * Single copies, at the receiver. It reads the sender's memory with process_vm_readv, in rounds
- * that may span several messages. The second half of each stretch is offered to the sender as an
- * errand (see errand.c), so that two cores copy; if the sender has not taken it by the time that
+ * that may span several messages. The second half of each iov is offered to the sender as an
+ * assist (see assist.c), so that two cores copy; if the sender has not taken it by the time that
  * the first halves are here, the receiver reads those too.
  *
- * Each read ends with the sender's proof, which shows that the process is still our peer and has
+ * Each read ends with the sender's guard, which shows that the process is still our peer and has
  * not taken its buffers back. After any failure the engine fetches the data as frames.
  *
  * That is too late for a write, whose bytes are in the region by then. So each read is also
@@ -20,7 +20,7 @@
 #include "shm/channel.h"
 
 #define ROUND_SIZE ((size_t)2 << 20)
-#define ROUNDS_PER_PLEA 8
+#define ROUNDS_PER_REQUEST 8
 
 int shm_get(struct channel *base, struct bulk *bulk)
 {
@@ -30,63 +30,62 @@ int shm_get(struct channel *base, struct bulk *bulk)
 		return -FI_EPERM;
 	bulk->link_offset = 0;
 	list_append(&channel->pulls, &bulk->link_entry);
-	shm_enlist_copying(channel);
+	shm_add_to_copying(channel);
 	return LINK_PENDING;
 }
 
-static struct iovec their_proof(const struct shm_channel *channel)
+static struct iovec their_guard(const struct shm_channel *channel)
 {
-	return (struct iovec){ channel->their_introduction.proof_address, sizeof(struct proof) };
+	return (struct iovec){ channel->their_preamble.guard_address, sizeof(struct guard) };
 }
 
 /*
- * `from` ends with the proof, after the sources of the stretches. Returns the sender's epoch as of
+ * `from` ends with the guard, after the sources of the iovs. Returns the sender's epoch as of
  * the end of the copy, or 0 unless all came from our peer.
  */
-static uint64_t read_with_proof(struct shm_channel *channel, const struct stretches *stretches,
+static uint64_t read_with_guard(struct shm_channel *channel, const struct copy_list *list,
 				const struct iovec *from)
 {
-	struct iovec to[STRETCH_LIMIT + 1];
-	size_t count = stretches->count;
-	struct proof proof = { 0 };
+	struct iovec to[COPY_IOV_LIMIT + 1];
+	size_t count = list->count;
+	struct guard guard = { 0 };
 
-	memcpy(to, stretches->to, count * sizeof(*to));
-	to[count++] = (struct iovec){ &proof, sizeof(proof) };
+	memcpy(to, list->to, count * sizeof(*to));
+	to[count++] = (struct iovec){ &guard, sizeof(guard) };
 	if (process_vm_readv(channel->pid, to, count, from, count, 0) < 0 && shm_is_denial(errno)) {
 		channel->may_not_read = true;
 		log_info(shm_link(channel->base.link)->provider, FI_LOG_EP_DATA,
 			 "process_vm_readv from process %d: %s; large transfers take two copies\n",
 			 (int)channel->pid, fi_strerror(errno));
 	}
-	return proof.cookie == channel->their_introduction.cookie ? proof.epoch : 0;
+	return guard.cookie == channel->their_preamble.cookie ? guard.epoch : 0;
 }
 
-static bool read_peer(struct shm_channel *channel, const struct stretches *stretches)
+static bool read_peer(struct shm_channel *channel, const struct copy_list *list)
 {
-	struct iovec *sources = shm_link(channel->base.link)->home->sources;
+	struct iovec *sources = shm_link(channel->base.link)->segment->sources;
 	struct side *ours = channel->ours;
 	bool whole;
 
-	memcpy(sources, stretches->from, stretches->count * sizeof(struct iovec));
-	sources[stretches->count] = their_proof(channel);
-	/* Until both sides have the segment, only messages are registered. */
-	if (!channel->segment)
-		return stretches->epoch &&
-		       read_with_proof(channel, stretches, sources) == stretches->epoch;
+	memcpy(sources, list->from, list->count * sizeof(struct iovec));
+	sources[list->count] = their_guard(channel);
+	/* Until both sides have the rings, only messages are registered. */
+	if (!channel->rings)
+		return list->epoch && read_with_guard(channel, list, sources) == list->epoch;
 	/* Either shm_revoke() sees this store, or the load below sees its new epoch. */
 	atomic_store(&ours->reading_thread, (int32_t)syscall(SYS_gettid));
-	whole = stretches->epoch && atomic_load(&channel->theirs->epoch) <= stretches->epoch &&
-		read_with_proof(channel, stretches, sources) == stretches->epoch;
-	/* Pairs with the loads in errand.c. */
+	whole = list->epoch && atomic_load(&channel->theirs->epoch) <= list->epoch &&
+		read_with_guard(channel, list, sources) == list->epoch;
+	/* Pairs with the loads in assist.c. */
 	atomic_store_explicit(&ours->reading_thread, 0, memory_order_release);
 	return whole;
 }
 
-bool shm_prove_peer(struct shm_channel *channel)
+bool shm_verify_peer(struct shm_channel *channel)
 {
-	struct iovec from = their_proof(channel);
+	struct iovec from = their_guard(channel);
 
-	return read_with_proof(channel, &(struct stretches){ .count = 0 }, &from) != 0;
+	return read_with_guard(channel, &(struct copy_list){ .count = 0 }, &from) != 0;
 }
 
 /* A round takes only buffers that were registered in one epoch, so that it fails no later one. */
@@ -95,7 +94,7 @@ static uint64_t epoch_of_round(const struct shm_channel *channel)
 	return list_first(&channel->pulls, struct bulk, link_entry)->remote.key;
 }
 
-static void plan_round(struct shm_channel *channel, struct stretches *round)
+static void plan_round(struct shm_channel *channel, struct copy_list *round)
 {
 	size_t room = ROUND_SIZE;
 
@@ -107,7 +106,7 @@ static void plan_round(struct shm_channel *channel, struct stretches *round)
 		while (bulk->link_offset < bulk->length) {
 			struct iovec to[IOV_LIMIT];
 
-			if (!room || round->count == STRETCH_LIMIT)
+			if (!room || round->count == COPY_IOV_LIMIT)
 				return;
 			iov_slice(to, bulk->iov, bulk->count, bulk->link_offset, room);
 			round->to[round->count] = to[0];
@@ -129,34 +128,34 @@ static struct iovec cut(struct iovec *whole, size_t kept)
 	return rest;
 }
 
-static void offer_errand(struct shm_channel *channel, struct stretches *round)
+static void request_assist(struct shm_channel *channel, struct copy_list *round)
 {
-	struct stretches *errand = channel->errand = calloc(1, sizeof(*errand));
+	struct copy_list *assist = channel->assist = calloc(1, sizeof(*assist));
 
-	if (!errand)
+	if (!assist)
 		return;
-	errand->count = round->count;
-	errand->epoch = round->epoch;
+	assist->count = round->count;
+	assist->epoch = round->epoch;
 	for (size_t i = 0; i < round->count; i++) {
 		size_t kept = round->to[i].iov_len / 2;
 
-		errand->from[i] = cut(&round->from[i], kept);
-		errand->to[i] = cut(&round->to[i], kept);
+		assist->from[i] = cut(&round->from[i], kept);
+		assist->to[i] = cut(&round->to[i], kept);
 	}
-	channel->ours->errand = *errand;
-	/* Pairs with the exchange in shm_run_errand(). */
-	atomic_store_explicit(&channel->ours->errand_state, ERRAND_OFFERED, memory_order_release);
+	channel->ours->assist = *assist;
+	/* Pairs with the exchange in shm_assist(). */
+	atomic_store_explicit(&channel->ours->assist_state, ASSIST_REQUESTED, memory_order_release);
 }
 
-/* Takes the errand back, unless the sender has taken it. Returns its state. */
-static enum errand_state recall_errand(struct shm_channel *channel)
+/* Takes the assist back, unless the sender has taken it. Returns its state. */
+static enum assist_state cancel_assist(struct shm_channel *channel)
 {
-	uint32_t state = atomic_load(&channel->ours->errand_state);
+	uint32_t state = atomic_load(&channel->ours->assist_state);
 
-	if (state == ERRAND_OFFERED &&
-	    atomic_compare_exchange_strong(&channel->ours->errand_state, &state, ERRAND_NONE))
-		return ERRAND_NONE;
-	return (enum errand_state)state;
+	if (state == ASSIST_REQUESTED &&
+	    atomic_compare_exchange_strong(&channel->ours->assist_state, &state, ASSIST_NONE))
+		return ASSIST_NONE;
+	return (enum assist_state)state;
 }
 
 static void end_round(struct shm_channel *channel)
@@ -180,20 +179,20 @@ static void end_round(struct shm_channel *channel)
 bool shm_can_pull(const struct shm_channel *channel)
 {
 	return !list_empty(&channel->pulls) &&
-	       !(channel->errand && atomic_load(&channel->ours->errand_state) == ERRAND_TAKEN);
+	       !(channel->assist && atomic_load(&channel->ours->assist_state) == ASSIST_TAKEN);
 }
 
 /*
- * A peer that is reading from us has no time for errands. One that has let several go is probably
+ * A peer that is reading from us has no time for assists. One that has let several go is probably
  * not running, and each that it leaves costs us a second system call. And only a peer that
  * shm_stop_pulling() can observe may write to our memory.
  */
-static bool may_get_help(struct shm_channel *channel)
+static bool should_request_assist(struct shm_channel *channel)
 {
 	unsigned int alone = channel->rounds_alone++;
 
-	if (!channel->their_home || !list_empty(&channel->registrations) ||
-	    (alone >= 2 && alone % ROUNDS_PER_PLEA))
+	if (!channel->their_segment || !list_empty(&channel->registrations) ||
+	    (alone >= 2 && alone % ROUNDS_PER_REQUEST))
 		return false;
 	if (!channel->looked_in_proc)
 		channel->is_in_proc = shm_is_in_proc(channel->pid);
@@ -203,49 +202,49 @@ static bool may_get_help(struct shm_channel *channel)
 
 void shm_pull(struct shm_channel *channel)
 {
-	if (!channel->errand) {
-		struct stretches round;
+	if (!channel->assist) {
+		struct copy_list round;
 
 		plan_round(channel, &round);
-		if (may_get_help(channel))
-			offer_errand(channel, &round);
+		if (should_request_assist(channel))
+			request_assist(channel, &round);
 		channel->round_failed = !read_peer(channel, &round);
 	}
-	if (channel->errand) {
-		enum errand_state state = recall_errand(channel);
+	if (channel->assist) {
+		enum assist_state state = cancel_assist(channel);
 
-		if (state == ERRAND_TAKEN)
+		if (state == ASSIST_TAKEN)
 			return;
-		if (state == ERRAND_DONE)
+		if (state == ASSIST_DONE)
 			channel->rounds_alone = 0;
 		else if (!channel->round_failed)
-			channel->round_failed = !read_peer(channel, channel->errand);
-		free(channel->errand);
-		channel->errand = NULL;
+			channel->round_failed = !read_peer(channel, channel->assist);
+		free(channel->assist);
+		channel->assist = NULL;
 	}
 	end_round(channel);
 }
 
 /*
  * process_vm_writev reads its list of targets once, as it begins, and the sender passes it the list
- * in the segment. So after that is emptied, only a call that has already begun can write. Such a
+ * in the rings. So after that is emptied, only a call that has already begun can write. Such a
  * call may wait for a processor or a page for any length of time, but no signal stops it midway.
- * We are safe when the sender ends the errand, dies, or is seen outside the call.
+ * We are safe when the sender ends the assist, dies, or is seen outside the call.
  */
 void shm_stop_pulling(struct shm_channel *channel)
 {
 	struct shm_link *link = shm_link(channel->base.link);
 	pid_t thread;
 
-	if (!channel->errand || recall_errand(channel) != ERRAND_TAKEN)
+	if (!channel->assist || cancel_assist(channel) != ASSIST_TAKEN)
 		return;
 	/* Only the lengths: an address that the kernel found half cleared would be a wild one. */
-	for (size_t i = 0; i < STRETCH_LIMIT; i++)
-		*(volatile size_t *)&channel->ours->errand.to[i].iov_len = 0;
+	for (size_t i = 0; i < COPY_IOV_LIMIT; i++)
+		*(volatile size_t *)&channel->ours->assist.to[i].iov_len = 0;
 	atomic_thread_fence(memory_order_seq_cst);
-	/* Pairs with the store in shm_run_errand(). */
-	thread = atomic_load(&channel->ours->errand_thread);
-	while (recall_errand(channel) == ERRAND_TAKEN && !shm_peer_is_gone(channel) &&
+	/* Pairs with the store in shm_assist(). */
+	thread = atomic_load(&channel->ours->assist_thread);
+	while (cancel_assist(channel) == ASSIST_TAKEN && !shm_peer_is_gone(channel) &&
 	       !shm_thread_is_outside(link, channel->pid, thread, SYS_process_vm_writev))
 		poll(NULL, 0, 1);
 }

@@ -6,7 +6,7 @@
  * of CHANNEL_SEND_MIN bytes, since nothing asks for the rest.
  */
 #define REPORTS_PER_LAP 8
-#define SMALL_RING_LINES ((SMALL_SEGMENT - sizeof(struct segment)) / CACHE_LINE / 2)
+#define SMALL_RING_LINES ((SMALL_RINGS - sizeof(struct rings)) / CACHE_LINE / 2)
 _Static_assert(SMALL_RING_LINES - SMALL_RING_LINES / REPORTS_PER_LAP - SPARE_LINES >
 		       CHANNEL_SEND_MIN / CACHE_LINE,
 	       "a drained small ring takes the longest send");
@@ -16,7 +16,7 @@ _Static_assert(SMALL_RING_LINES - SMALL_RING_LINES / REPORTS_PER_LAP - SPARE_LIN
 
 static out_of_line void report(struct shm_channel *channel)
 {
-	struct cursor *in = &channel->in;
+	struct ring_cursor *in = &channel->in;
 
 	if (in->index == in->capacity)
 		cursor_wrap(in);
@@ -24,8 +24,8 @@ static out_of_line void report(struct shm_channel *channel)
 		(uint32_t)min_size(in->index + in->capacity / REPORTS_PER_LAP, in->capacity);
 	/* Pairs with the acquire in shm_reclaim(). */
 	atomic_store_explicit(&channel->ours->consumed, cursor_position(in), memory_order_release);
-	if (unlikely(shm_wants_attention(channel)))
-		shm_announce_room(channel);
+	if (unlikely(shm_wants_notification(channel)))
+		shm_notify_room(channel);
 }
 
 static void deliver_whole(struct shm_channel *channel, const struct line *line, uint64_t control,
@@ -119,7 +119,7 @@ static out_of_line uint32_t receive_any(struct shm_channel *channel, const struc
 
 unsigned int shm_receive(struct shm_channel *channel, unsigned int budget)
 {
-	struct cursor *in = &channel->in;
+	struct ring_cursor *in = &channel->in;
 	unsigned int done = 0;
 
 	for (; done < budget; done++) {

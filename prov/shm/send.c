@@ -38,10 +38,10 @@ static inline void publish(struct shm_channel *channel, uint64_t control, uint64
 	channel->out.index = next;
 }
 
-static inline int announce(struct shm_channel *channel)
+static inline int notify(struct shm_channel *channel)
 {
-	if (unlikely(shm_wants_attention(channel)))
-		shm_announce_frame(channel);
+	if (unlikely(shm_wants_notification(channel)))
+		shm_notify_frame(channel);
 	return 0;
 }
 
@@ -64,7 +64,7 @@ static bool has_lines(struct shm_channel *channel, uint32_t count)
 /* Finds `count` free lines in a row at the cursor. */
 static bool reserve(struct shm_channel *channel, uint32_t count)
 {
-	struct cursor *out = &channel->out;
+	struct ring_cursor *out = &channel->out;
 	uint32_t rest = out->capacity - out->index;
 
 	if (out->index + count <= channel->limit)
@@ -75,7 +75,7 @@ static bool reserve(struct shm_channel *channel, uint32_t count)
 			return false;
 		if (rest) {
 			publish(channel, ENTRY_SKIP, 0, 0, rest);
-			announce(channel);
+			notify(channel);
 		}
 		cursor_wrap(out);
 	}
@@ -115,7 +115,7 @@ static void gather(struct copier *copier, char *to, const struct transfer *trans
 static bool send_piece(struct shm_channel *channel, struct copier *copier,
 		       struct transfer *transfer, size_t offset, size_t length)
 {
-	char *pool = shm_link(channel->base.link)->home->pool;
+	char *pool = shm_link(channel->base.link)->segment->pool;
 	uint32_t count = offset == IN_RING ? entry_lines(length) : 1;
 	struct line *line;
 
@@ -128,7 +128,7 @@ static bool send_piece(struct shm_channel *channel, struct copier *copier,
 	publish(channel, transfer->control | ENTRY_PIECE, transfer->tag, transfer->data, count);
 	if (offset != IN_RING)
 		shm_hold_slots(channel, offset, length);
-	announce(channel);
+	notify(channel);
 	return true;
 }
 
@@ -191,7 +191,7 @@ bool shm_suits_whole(struct channel *base, size_t length)
 static void claim_payload(struct line *lines, size_t length)
 {
 	for (size_t i = 0; i < entry_lines(length) - 1; i++)
-		claim(lines + i);
+		claim_line(lines + i);
 }
 
 /*
@@ -204,7 +204,7 @@ static out_of_line void claim_batch(struct shm_channel *channel)
 
 	channel->claimed = (uint32_t)min_size(index + CLAIM_LINES, channel->limit);
 	for (; index < channel->claimed; index++)
-		claim(channel->out.lines + index);
+		claim_line(channel->out.lines + index);
 	for (; index < min_size(channel->claimed + CLAIM_LINES, channel->limit); index++)
 		prefetch_for_writing(channel->out.lines + index);
 }
@@ -240,7 +240,7 @@ static struct copier *choose_copier(struct shm_channel *channel, size_t length)
 static bool send_through_pool(struct shm_channel *channel, struct copier *copier,
 			      struct transfer *transfer)
 {
-	char *pool = shm_link(channel->base.link)->home->pool;
+	char *pool = shm_link(channel->base.link)->segment->pool;
 	size_t length = frame_length(transfer->control), offset;
 
 	if (!shm_find_slots(channel, length, &offset) ||
@@ -283,7 +283,7 @@ static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control
 	else if (count > 1 && shm_copy_wants_lines(copier, length) &&
 		 channel->out.index + count <= channel->limit)
 		claim_payload(line + count + 1, length); /* not the header, which the peer polls */
-	return announce(channel);
+	return notify(channel);
 }
 
 int shm_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
@@ -297,7 +297,7 @@ int shm_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 	publish(channel, control, tag, data, 1);
 	if (continues_burst(channel))
 		claim_for_burst(channel);
-	return announce(channel);
+	return notify(channel);
 }
 
 bool shm_has_room(struct shm_channel *channel)

@@ -1,7 +1,7 @@
 /*
- * Setting up a channel's shared memory. On the socket each side sends its introduction, then any
- * frames, and at last its home, after which its frames go through the ring. The connector sends the
- * segment just before its home, and the acceptor answers that with its own.
+ * Setting up a channel's shared memory. On the socket each side sends its preamble, then any
+ * frames, and at last its segment, after which its frames go through the ring. The connector sends
+ * the rings just before its segment, and the acceptor answers that with its own.
  *
  * Memory is passed as descriptors, and the kernel refuses to pass one while the user has more in
  * flight than the sender's RLIMIT_NOFILE. Those sent to a process that computes stay in flight. So
@@ -29,8 +29,8 @@
 
 _Static_assert(LARGE_SEND_SIZE <= PACKET_PAYLOAD, "any send fits in a packet");
 
-union message {
-	struct introduction introduction;
+union socket_message {
+	struct preamble preamble;
 	struct {
 		struct packet packet;
 		char payload[PACKET_PAYLOAD];
@@ -46,38 +46,38 @@ static void retry_later(struct shm_channel *channel)
 	shm_retry_soon(link);
 }
 
-static uint32_t ring_capacity(size_t segment_size)
+static uint32_t ring_capacity(size_t rings_size)
 {
-	return (uint32_t)((segment_size - sizeof(struct segment)) / sizeof(struct line) / 2);
+	return (uint32_t)((rings_size - sizeof(struct rings)) / sizeof(struct line) / 2);
 }
 
-/* The part of taking a segment that can fail. */
-static int prepare_for_segment(struct shm_channel *channel, size_t size)
+/* The part of taking a rings that can fail. */
+static int prepare_for_rings(struct shm_channel *channel, size_t size)
 {
 	free(channel->stale);
 	channel->stale = calloc(ring_capacity(size) + 1, 1);
 	return channel->stale ? 0 : -FI_ENOMEM;
 }
 
-static void lay_out(struct shm_channel *channel, struct segment *segment, size_t size)
+static void attach_rings(struct shm_channel *channel, struct rings *rings, size_t size)
 {
 	struct shm_link *link = shm_link(channel->base.link);
 	uint32_t capacity = ring_capacity(size);
-	struct cursor first = { segment->lines, 0, capacity, ENTRY_LAP, 0 };
-	struct cursor second = { segment->lines + capacity, 0, capacity, ENTRY_LAP, 0 };
+	struct ring_cursor first = { rings->lines, 0, capacity, ENTRY_LAP, 0 };
+	struct ring_cursor second = { rings->lines + capacity, 0, capacity, ENTRY_LAP, 0 };
 	bool connector = channel->connector;
 
-	channel->segment = segment;
-	channel->segment_size = size;
+	channel->rings = rings;
+	channel->rings_size = size;
 	channel->out = connector ? first : second;
 	channel->in = connector ? second : first;
-	channel->ours = &segment->sides[!connector];
-	channel->theirs = &segment->sides[connector];
+	channel->ours = &rings->sides[!connector];
+	channel->theirs = &rings->sides[connector];
 	/* Pairs with the load in pull.c. */
-	atomic_store(&channel->ours->epoch, channel->proof.epoch);
+	atomic_store(&channel->ours->epoch, channel->guard.epoch);
 	/* Pairs with the load in park.c. */
 	atomic_store(&channel->ours->wake_id, link->wake_id);
-	if (size == LARGE_SEGMENT) {
+	if (size == LARGE_RINGS) {
 		channel->base.send_size = LARGE_SEND_SIZE;
 		link->large_count++;
 	}
@@ -92,27 +92,27 @@ static int send_descriptor(struct shm_channel *channel, enum packet_kind kind, i
 }
 
 /* One that cannot be sent is not kept, since it would hold a second descriptor for the peer. */
-static int send_segment(struct shm_channel *channel)
+static int send_rings(struct shm_channel *channel)
 {
 	struct shm_link *link = shm_link(channel->base.link);
-	size_t size = link->large_count < LARGE_LIMIT ? LARGE_SEGMENT : SMALL_SEGMENT;
-	int fd, error = prepare_for_segment(channel, size);
-	struct segment *segment;
+	size_t size = link->large_count < LARGE_LIMIT ? LARGE_RINGS : SMALL_RINGS;
+	int fd, error = prepare_for_rings(channel, size);
+	struct rings *rings;
 
 	if (error)
 		return error;
 	do
-		fd = shm_make_memory("weft-rings", size, (void **)&segment);
+		fd = shm_make_memory("weft-rings", size, (void **)&rings);
 	while (shm_spend_spare(link, fd));
 	if (fd >= 0) {
-		atomic_init(&segment->sides[0].attention, ATTENTION_RING);
-		atomic_init(&segment->sides[1].attention, ATTENTION_RING);
-		error = send_descriptor(channel, PACKET_SEGMENT, fd);
+		atomic_init(&rings->sides[0].notify_mode, NOTIFY_DOORBELL);
+		atomic_init(&rings->sides[1].notify_mode, NOTIFY_DOORBELL);
+		error = send_descriptor(channel, PACKET_RINGS, fd);
 		descriptor_close(fd);
 		if (error)
-			munmap(segment, size);
+			munmap(rings, size);
 		else
-			lay_out(channel, segment, size);
+			attach_rings(channel, rings, size);
 	}
 	shm_restore_spare(link);
 	return fd < 0 ? fd : error;
@@ -122,8 +122,8 @@ static bool should_share(const struct shm_channel *channel)
 {
 	if (channel->shared || channel->failed)
 		return false;
-	return channel->connector ? channel->introduced || channel->shared_early
-				  : channel->their_home != NULL;
+	return channel->connector ? channel->has_preamble || channel->shared_early
+				  : channel->their_segment != NULL;
 }
 
 bool shm_share(struct shm_channel *channel)
@@ -133,9 +133,9 @@ bool shm_share(struct shm_channel *channel)
 
 	if (!should_share(channel))
 		return false;
-	error = channel->segment ? 0 : send_segment(channel);
+	error = channel->rings ? 0 : send_rings(channel);
 	if (!error)
-		error = send_descriptor(channel, PACKET_HOME, link->home_fd);
+		error = send_descriptor(channel, PACKET_SEGMENT, link->segment_fd);
 	if (!error)
 		shm_use_ring(channel);
 	if (!error || error == -ENOTCONN)
@@ -144,11 +144,11 @@ bool shm_share(struct shm_channel *channel)
 	return true;
 }
 
-static int introduce(struct shm_channel *channel)
+static int send_preamble(struct shm_channel *channel)
 {
-	struct introduction ours = { WIRE_MAGIC, SHM_VERSION,
-				     (uint32_t)(channel->number % DOORBELL_BITS),
-				     channel->proof.cookie, &channel->proof };
+	struct preamble ours = { WIRE_MAGIC, SHM_VERSION,
+				 (uint32_t)(channel->number % DOORBELL_BITS), channel->guard.cookie,
+				 &channel->guard };
 	int error =
 		shm_socket_send(channel->socket.fd, &(struct iovec){ &ours, sizeof(ours) }, 1, -1);
 
@@ -162,74 +162,73 @@ static void stop_counting_as_early(struct shm_channel *channel)
 	channel->shared_early = false;
 }
 
-static int take_introduction(struct shm_channel *channel, const struct introduction *theirs,
-			     size_t size)
+static int take_preamble(struct shm_channel *channel, const struct preamble *theirs, size_t size)
 {
-	if (size < offsetof(struct introduction, bell) || theirs->magic != WIRE_MAGIC)
+	if (size < offsetof(struct preamble, doorbell_bit) || theirs->magic != WIRE_MAGIC)
 		return -FI_EPROTO;
 	if (theirs->version != SHM_VERSION)
 		return refuse(shm_link(channel->base.link)->provider, FI_LOG_EP_CTRL, -FI_EPROTO,
 			      "a peer has shared-memory version %u, and ours is %u; run one "
 			      "release of Weft throughout the job\n",
 			      theirs->version, SHM_VERSION);
-	if (size != sizeof(*theirs) || theirs->bell >= DOORBELL_BITS)
+	if (size != sizeof(*theirs) || theirs->doorbell_bit >= DOORBELL_BITS)
 		return -FI_EPROTO;
 	if (!channel->connector) {
-		int error = introduce(channel);
+		int error = send_preamble(channel);
 
 		if (error)
 			return error;
 	}
-	channel->their_introduction = *theirs;
-	channel->introduced = true;
+	channel->their_preamble = *theirs;
+	channel->has_preamble = true;
 	channel->waits_for_peer = false;
 	stop_counting_as_early(channel);
 	return 0;
 }
 
-static int take_segment(struct shm_channel *channel, int fd)
+static int take_rings(struct shm_channel *channel, int fd)
 {
-	void *segment;
-	ssize_t size = shm_map_segment(fd, &segment);
+	void *rings;
+	ssize_t size = shm_map_rings(fd, &rings);
 	int error;
 
 	if (size < 0)
 		return (int)size;
-	error = prepare_for_segment(channel, (size_t)size);
+	error = prepare_for_rings(channel, (size_t)size);
 	if (error)
-		munmap(segment, (size_t)size);
+		munmap(rings, (size_t)size);
 	else
-		lay_out(channel, segment, (size_t)size);
+		attach_rings(channel, rings, (size_t)size);
 	return error;
 }
 
-static int take_home(struct shm_channel *channel, int fd)
+static int take_segment(struct shm_channel *channel, int fd)
 {
-	int error = shm_map_home(channel, fd);
+	int error = shm_map_segment(channel, fd);
 
 	if (error)
 		return error;
 	channel->base.revokes_late = false;
-	shm_attend(channel);
+	shm_schedule_poll(channel);
 	return 0;
 }
 
 /* After an error the channel is as it was, so that the same message can be taken later. */
-static int take_message(struct shm_channel *channel, const union message *message, size_t size,
-			int fd)
+static int take_message(struct shm_channel *channel, const union socket_message *message,
+			size_t size, int fd)
 {
 	uint64_t kind;
 
-	if (!channel->introduced)
-		return take_introduction(channel, &message->introduction, size);
+	if (!channel->has_preamble)
+		return take_preamble(channel, &message->preamble, size);
 	/* A wake-up, which has done its work. */
 	if (size == 1)
 		return 0;
 	kind = size < sizeof(message->packet) ? 0 : message->packet.kind;
-	if (kind == PACKET_SEGMENT && !channel->connector && !channel->segment)
+	if (kind == PACKET_RINGS && !channel->connector && !channel->rings)
+		return take_rings(channel, fd);
+	if (kind == PACKET_SEGMENT && (channel->connector ? channel->shared : !!channel->rings))
 		return take_segment(channel, fd);
-	if (kind == PACKET_HOME && (channel->connector ? channel->shared : !!channel->segment))
-		return take_home(channel, fd);
 	if (kind != PACKET_FRAME)
 		return -FI_EPROTO;
 	shm_channel_announce(channel);
@@ -242,7 +241,7 @@ static int take_message(struct shm_channel *channel, const union message *messag
 static int read_message(struct shm_channel *channel)
 {
 	struct shm_link *link = shm_link(channel->base.link);
-	union message message;
+	union socket_message message;
 	int fd, error;
 	ssize_t size;
 
@@ -276,8 +275,8 @@ void shm_read_socket(struct shm_channel *channel)
 	bool tried_before = should_share(channel);
 	int error = 0;
 
-	for (int i = 0; i < PACKETS_PER_TURN && !error && !channel->their_home && !channel->failed;
-	     i++)
+	for (int i = 0;
+	     i < PACKETS_PER_TURN && !error && !channel->their_segment && !channel->failed; i++)
 		error = read_message(channel);
 	if (!shm_lacks_descriptors(error) && error != -FI_ENOMEM) {
 		channel->starved = false;
@@ -301,13 +300,13 @@ int shm_begin_setup(struct shm_channel *channel)
 	channel->opened_at = link->base.worker->clock();
 	if (!channel->connector) {
 		shm_read_socket(channel);
-		if (!channel->introduced)
+		if (!channel->has_preamble)
 			retry_later(channel);
 		return 0;
 	}
 	error = shm_watch_socket(channel);
 	if (!error)
-		error = introduce(channel);
+		error = send_preamble(channel);
 	/* Such a user's peer can check us only while we live, so it must do that first. */
 	channel->waits_for_peer = shm_user_is_ambiguous(link);
 	if (!error && !channel->waits_for_peer && link->early_count < EARLY_LIMIT) {
@@ -319,16 +318,16 @@ int shm_begin_setup(struct shm_channel *channel)
 }
 
 /* A connector introduces itself in the call that connects, so only a stranger is this slow. */
-static void time_introduction(struct shm_channel *channel)
+static void check_preamble_timeout(struct shm_channel *channel)
 {
 	const struct shm_link *link = shm_link(channel->base.link);
 
-	if (link->base.worker->clock() - channel->opened_at < link->introduction_timeout) {
+	if (link->base.worker->clock() - channel->opened_at < link->preamble_timeout) {
 		retry_later(channel);
 		return;
 	}
 	shm_read_socket(channel);
-	if (!channel->introduced && !channel->starved)
+	if (!channel->has_preamble && !channel->starved)
 		shm_channel_fail(channel, -FI_ETIMEDOUT);
 }
 
@@ -346,8 +345,8 @@ void shm_retry_setup(struct shm_link *link)
 		list_remove(&channel->setup_entry);
 		if (channel->starved)
 			shm_read_socket(channel);
-		if (!channel->connector && !channel->introduced && !channel->failed)
-			time_introduction(channel);
+		if (!channel->connector && !channel->has_preamble && !channel->failed)
+			check_preamble_timeout(channel);
 		/* The others would probably be refused too. They go first in the next round. */
 		if (refused && should_share(channel)) {
 			retry_later(channel);

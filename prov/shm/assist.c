@@ -1,6 +1,6 @@
 /*
  * Single copies, at the sender. While it has buffers registered to a peer, it looks for the peer's
- * errands (see pull.c), and writes the stretches that they name with process_vm_writev.
+ * assists (see pull.c), and writes the iovs that they name with process_vm_writev.
  */
 #include <errno.h>
 #include <poll.h>
@@ -13,7 +13,7 @@
 /* Errands come in about the order of the registrations. One that is further out is left undone. */
 #define SEARCH_LIMIT 256
 /* A process id could not be used again so soon after its owner was seen alive. */
-#define PROOF_LIFE (200 * MICROSECOND)
+#define VERIFY_PERIOD (200 * MICROSECOND)
 /* How long to wait for a read by a peer that /proc does not show, and that may be stopped. */
 #define UNSEEN_READ_TIME SECOND
 
@@ -32,8 +32,8 @@ int shm_register_buffer(struct channel *base, const struct iovec *buffer, bool w
 		return -FI_ENOMEM;
 	registration->buffer = *buffer;
 	list_append(&channel->registrations, &registration->entry);
-	shm_enlist_copying(channel);
-	*key = (struct bulk_key){ (uintptr_t)buffer->iov_base, channel->proof.epoch };
+	shm_add_to_copying(channel);
+	*key = (struct bulk_key){ (uintptr_t)buffer->iov_base, channel->guard.epoch };
 	*handle = registration;
 	return 0;
 }
@@ -47,7 +47,7 @@ void shm_deregister_buffer(struct link *link, void *handle)
 }
 
 /*
- * The peer passes process_vm_readv the list in its home, and the call refuses a negative length.
+ * The peer passes process_vm_readv the list in its segment, and the call refuses a negative length.
  * So after that is planted, only a call that has already begun can read, and we wait for its end
  * as shm_stop_pulling() does.
  */
@@ -62,7 +62,7 @@ static void await_reader(struct shm_channel *channel)
 
 	if (!thread)
 		return;
-	*(volatile size_t *)&channel->their_home->sources[0].iov_len |= ~(SIZE_MAX >> 1);
+	*(volatile size_t *)&channel->their_segment->sources[0].iov_len |= ~(SIZE_MAX >> 1);
 	atomic_thread_fence(memory_order_seq_cst);
 	visible = shm_is_in_proc(channel->pid);
 	deadline = clock_now() + UNSEEN_READ_TIME;
@@ -77,27 +77,26 @@ bool shm_revoke(struct channel *base, void *handle)
 {
 	struct shm_channel *channel = shm_channel(base);
 
-	channel->proof.epoch++;
+	channel->guard.epoch++;
 	/* A peer that reads what the program writes next reads this epoch after it; see pull.c. */
 	atomic_thread_fence(memory_order_seq_cst);
 	/* Pairs with the load in read_peer(). */
-	if (channel->segment)
-		atomic_store(&channel->ours->epoch, channel->proof.epoch);
-	if (channel->their_home)
+	if (channel->rings)
+		atomic_store(&channel->ours->epoch, channel->guard.epoch);
+	if (channel->their_segment)
 		await_reader(channel);
 	return true;
 }
 
-static bool is_registered(const struct shm_channel *channel, const struct iovec *stretch)
+static bool is_registered(const struct shm_channel *channel, const struct iovec *iov)
 {
 	size_t searched = 0;
 
 	list_for_each(&channel->registrations, struct registration, registration, entry) {
-		size_t offset =
-			(uintptr_t)stretch->iov_base - (uintptr_t)registration->buffer.iov_base;
+		size_t offset = (uintptr_t)iov->iov_base - (uintptr_t)registration->buffer.iov_base;
 		size_t length = registration->buffer.iov_len;
 
-		if (offset <= length && stretch->iov_len <= length - offset)
+		if (offset <= length && iov->iov_len <= length - offset)
 			return true;
 		if (++searched == SEARCH_LIMIT)
 			break;
@@ -109,54 +108,54 @@ static bool is_still_peer(struct shm_channel *channel)
 {
 	uint64_t now = clock_now();
 
-	if (now - channel->proved_at < PROOF_LIFE)
+	if (now - channel->verified_at < VERIFY_PERIOD)
 		return true;
-	if (!shm_prove_peer(channel))
+	if (!shm_verify_peer(channel))
 		return false;
-	channel->proved_at = now;
+	channel->verified_at = now;
 	return true;
 }
 
 static bool write_peer(struct shm_channel *channel)
 {
-	const struct stretches *shared = &channel->theirs->errand;
-	struct stretches errand = *(const volatile struct stretches *)shared;
+	const struct copy_list *shared = &channel->theirs->assist;
+	struct copy_list assist = *(const volatile struct copy_list *)shared;
 	ssize_t written;
 
 	/* A revoked buffer may be registered again, with other contents. */
-	if (errand.count > STRETCH_LIMIT || errand.epoch != channel->proof.epoch)
+	if (assist.count > COPY_IOV_LIMIT || assist.epoch != channel->guard.epoch)
 		return false;
-	for (size_t i = 0; i < errand.count; i++) {
-		if (!is_registered(channel, &errand.from[i]))
+	for (size_t i = 0; i < assist.count; i++) {
+		if (!is_registered(channel, &assist.from[i]))
 			return false;
 	}
 	if (!is_still_peer(channel))
 		return false;
 	/* The peer's own list, which it can still cancel; see shm_stop_pulling(). */
-	written = process_vm_writev(channel->pid, errand.from, errand.count, shared->to,
-				    errand.count, 0);
+	written = process_vm_writev(channel->pid, assist.from, assist.count, shared->to,
+				    assist.count, 0);
 	channel->may_not_write = written < 0 && shm_is_denial(errno);
-	return written == (ssize_t)iov_length(errand.from, errand.count);
+	return written == (ssize_t)iov_length(assist.from, assist.count);
 }
 
-bool shm_run_errand(struct shm_channel *channel)
+bool shm_assist(struct shm_channel *channel)
 {
-	uint32_t offered = ERRAND_OFFERED;
+	uint32_t requested = ASSIST_REQUESTED;
 	_Atomic uint32_t *state;
 
-	if (!channel->their_home || channel->may_not_read || channel->may_not_write)
+	if (!channel->their_segment || channel->may_not_read || channel->may_not_write)
 		return false;
-	state = &channel->theirs->errand_state;
-	if (atomic_load_explicit(state, memory_order_relaxed) != offered)
+	state = &channel->theirs->assist_state;
+	if (atomic_load_explicit(state, memory_order_relaxed) != requested)
 		return false;
 	/* The exchange publishes this to shm_stop_pulling(). */
-	atomic_store_explicit(&channel->theirs->errand_thread, (int32_t)syscall(SYS_gettid),
+	atomic_store_explicit(&channel->theirs->assist_thread, (int32_t)syscall(SYS_gettid),
 			      memory_order_relaxed);
-	if (!atomic_compare_exchange_strong(state, &offered, ERRAND_TAKEN))
+	if (!atomic_compare_exchange_strong(state, &requested, ASSIST_TAKEN))
 		return false;
 	/* Pairs with the loads in pull.c. */
-	atomic_store(state, write_peer(channel) ? ERRAND_DONE : ERRAND_NONE);
-	if (shm_wants_attention(channel))
-		shm_announce_room(channel);
+	atomic_store(state, write_peer(channel) ? ASSIST_DONE : ASSIST_NONE);
+	if (shm_wants_notification(channel))
+		shm_notify_room(channel);
 	return true;
 }

@@ -3,25 +3,25 @@
  * to a cold one rings the doorbell, so idle peers cost nothing. A sender that finds us asleep
  * wakes us through a socket.
  *
- * A sender reads our `attention` after each frame without a fence, which would cost more than the
- * send. So when we raise it from ATTENTION_NONE, a frame that is just being stored may be missed by
- * both. Each such change is therefore followed by a review, until which the ring stays hot, and
+ * A sender reads our `notify_mode` after each frame without a fence, which would cost more than the
+ * send. So when we raise it from NOTIFY_NONE, a frame that is just being stored may be missed by
+ * both. Each such change is therefore followed by an ageing, until which the ring stays hot, and
  * which wakes a sleeper.
  */
 #include "shm/channel.h"
 
-#define REVIEW_PERIOD (10 * MILLISECOND)
+#define AGEING_PERIOD (10 * MILLISECOND)
 #define BUDGET 64
 
 static void wake(struct shm_channel *channel)
 {
-	_Atomic uint32_t *asleep = &channel->their_home->asleep;
+	_Atomic uint32_t *asleep = &channel->their_segment->asleep;
 
 	if (atomic_load(asleep) && atomic_exchange(asleep, false))
 		shm_wake_peer(channel);
 }
 
-/* Pairs with the exchanges in answer_doorbell(). */
+/* Pairs with the exchanges in poll_doorbell(). */
 static void set_bit(_Atomic uint64_t *word, size_t number)
 {
 	uint64_t bit = UINT64_C(1) << number;
@@ -30,27 +30,28 @@ static void set_bit(_Atomic uint64_t *word, size_t number)
 		atomic_fetch_or(word, bit);
 }
 
-static void ring(struct home *home, size_t bell)
+static void ring_doorbell(struct segment *segment, size_t doorbell_bit)
 {
-	set_bit(&home->doorbell[bell / 64], bell % 64);
-	set_bit(&home->summary, bell / 64);
+	set_bit(&segment->doorbell[doorbell_bit / 64], doorbell_bit % 64);
+	set_bit(&segment->summary, doorbell_bit / 64);
 }
 
-void shm_announce_frame(struct shm_channel *channel)
+void shm_notify_frame(struct shm_channel *channel)
 {
-	/* Pairs with the fences in arm() and shm_attend(): they see the frame, or we see them. */
+	/* Pairs with the fences in arm() and shm_schedule_poll(): they see the frame, or we see
+	 * them. */
 	atomic_thread_fence(memory_order_seq_cst);
-	/* Their doorbell is in their home. Without that, a wake-up has them look at the ring. */
-	if (!channel->their_home) {
+	/* Their doorbell is in their segment. Without that, a wake-up has them look at the ring. */
+	if (!channel->their_segment) {
 		shm_wake_peer(channel);
 		return;
 	}
-	if (atomic_load(&channel->theirs->attention) != ATTENTION_SLEEP)
-		ring(channel->their_home, channel->their_introduction.bell);
+	if (atomic_load(&channel->theirs->notify_mode) != NOTIFY_WAKE)
+		ring_doorbell(channel->their_segment, channel->their_preamble.doorbell_bit);
 	wake(channel);
 }
 
-void shm_announce_room(struct shm_channel *channel)
+void shm_notify_room(struct shm_channel *channel)
 {
 	/* Pairs with the fence in arm(). */
 	atomic_thread_fence(memory_order_seq_cst);
@@ -59,45 +60,45 @@ void shm_announce_room(struct shm_channel *channel)
 		wake(channel);
 }
 
-void shm_attend(struct shm_channel *channel)
+void shm_schedule_poll(struct shm_channel *channel)
 {
-	/* Pairs with the fence in shm_announce_frame(), for a peer that lacks our home. */
+	/* Pairs with the fence in shm_notify_frame(), for a peer that lacks our segment. */
 	atomic_thread_fence(memory_order_seq_cst);
-	ring(shm_link(channel->base.link)->home, channel->number % DOORBELL_BITS);
+	ring_doorbell(shm_link(channel->base.link)->segment, channel->number % DOORBELL_BITS);
 }
 
-static enum attention attention_of(const struct shm_channel *channel)
+static enum notify_mode notify_mode_of(const struct shm_channel *channel)
 {
-	return atomic_load_explicit(&channel->ours->attention, memory_order_relaxed);
+	return atomic_load_explicit(&channel->ours->notify_mode, memory_order_relaxed);
 }
 
-static void ask(struct shm_channel *channel, enum attention attention)
+static void set_notify_mode(struct shm_channel *channel, enum notify_mode notify_mode)
 {
-	if (attention_of(channel) != attention)
-		atomic_store(&channel->ours->attention, attention);
+	if (notify_mode_of(channel) != notify_mode)
+		atomic_store(&channel->ours->notify_mode, notify_mode);
 }
 
-static enum attention hot_attention(const struct shm_link *link)
+static enum notify_mode hot_notify_mode(const struct shm_link *link)
 {
-	return link->careful ? ATTENTION_SLEEP : ATTENTION_NONE;
+	return link->may_sleep ? NOTIFY_WAKE : NOTIFY_NONE;
 }
 
-static void plan_review(struct shm_link *link)
+static void schedule_ageing(struct shm_link *link)
 {
-	if (!timer_running(&link->review))
-		timer_start(link->base.worker, &link->review, REVIEW_PERIOD);
+	if (!timer_running(&link->ageing))
+		timer_start(link->base.worker, &link->ageing, AGEING_PERIOD);
 }
 
-static void warm(struct shm_link *link, struct shm_channel *channel)
+static void make_hot(struct shm_link *link, struct shm_channel *channel)
 {
 	link->hot[link->hot_count++] = channel;
 	channel->hot = true;
-	ask(channel, hot_attention(link));
+	set_notify_mode(channel, hot_notify_mode(link));
 	if (link->hot_count > 1)
-		plan_review(link);
+		schedule_ageing(link);
 }
 
-void shm_ignore(struct shm_channel *channel)
+void shm_make_cold(struct shm_channel *channel)
 {
 	struct shm_link *link = shm_link(channel->base.link);
 
@@ -110,36 +111,37 @@ void shm_ignore(struct shm_channel *channel)
 }
 
 /* A ring that has been idle for one period is told to ring, and after a second one it is cold. */
-static void review(struct timer *timer)
+static void age_hot_rings(struct timer *timer)
 {
-	struct shm_link *link = container_of(timer, struct shm_link, review);
+	struct shm_link *link = container_of(timer, struct shm_link, ageing);
 
-	link->careful = link->slept || link->armed;
+	link->may_sleep = link->slept || link->armed;
 	link->slept = false;
 	for (unsigned int i = link->hot_count; i--;) {
 		struct shm_channel *channel = link->hot[i];
 		uint64_t position = cursor_position(&channel->in);
 
-		if (position != channel->reviewed || link->hot_count == 1 || shm_has_input(channel))
-			ask(channel, hot_attention(link));
-		else if (attention_of(channel) != ATTENTION_RING)
-			ask(channel, ATTENTION_RING);
+		if (position != channel->aged_position || link->hot_count == 1 ||
+		    shm_has_input(channel))
+			set_notify_mode(channel, hot_notify_mode(link));
+		else if (notify_mode_of(channel) != NOTIFY_DOORBELL)
+			set_notify_mode(channel, NOTIFY_DOORBELL);
 		else
-			shm_ignore(channel);
-		channel->reviewed = position;
+			shm_make_cold(channel);
+		channel->aged_position = position;
 	}
 	if (link->hot_count > 1)
-		plan_review(link);
+		schedule_ageing(link);
 }
 
-static int answer(struct shm_link *link, struct shm_channel *channel)
+static int poll_cold(struct shm_link *link, struct shm_channel *channel)
 {
 	unsigned int done;
 
 	if (!channel || channel->failed || channel->hot)
 		return 0;
-	/* Their earlier frames, and the home that their payloads are in, come by the socket. */
-	if (!channel->their_home) {
+	/* Their earlier frames, and the segment that their payloads are in, come by the socket. */
+	if (!channel->their_segment) {
 		shm_read_socket(channel);
 		return 1;
 	}
@@ -149,33 +151,33 @@ static int answer(struct shm_link *link, struct shm_channel *channel)
 		return 0;
 	done = shm_receive(channel, BUDGET);
 	if (done && link->hot_count < HOT_LIMIT)
-		warm(link, channel);
+		make_hot(link, channel);
 	else if (done == BUDGET)
-		shm_attend(channel);
+		shm_schedule_poll(channel);
 	return done != 0;
 }
 
-static out_of_line int answer_doorbell(struct shm_link *link)
+static out_of_line int poll_doorbell(struct shm_link *link)
 {
-	struct home *home = link->home;
+	struct segment *segment = link->segment;
 	int work = 0;
 
-	for (uint64_t words = atomic_exchange(&home->summary, 0); words; words &= words - 1) {
+	for (uint64_t words = atomic_exchange(&segment->summary, 0); words; words &= words - 1) {
 		size_t word = (size_t)__builtin_ctzll(words);
 
-		for (uint64_t bits = atomic_exchange(&home->doorbell[word], 0); bits;
+		for (uint64_t bits = atomic_exchange(&segment->doorbell[word], 0); bits;
 		     bits &= bits - 1) {
 			/* Channels beyond the doorbell's size share its bits. */
 			for (size_t number = word * 64 + (size_t)__builtin_ctzll(bits);
 			     number < link->channel_capacity; number += DOORBELL_BITS)
-				work |= answer(link, link->channels[number]);
+				work |= poll_cold(link, link->channels[number]);
 		}
 	}
 	return work;
 }
 
-/* Our own copies come before errands, which the peer can do without. */
-static out_of_line int copy(struct shm_link *link)
+/* Our own copies come before assists, which the peer can do without. */
+static out_of_line int poll_copies(struct shm_link *link)
 {
 	bool work = false;
 
@@ -188,18 +190,18 @@ static out_of_line int copy(struct shm_link *link)
 		}
 	}
 	list_for_each(&link->copying, struct shm_channel, channel, copying_entry)
-		work = work || shm_run_errand(channel);
+		work = work || shm_assist(channel);
 	return work;
 }
 
 static out_of_line void stay_awake(struct shm_link *link, int work)
 {
 	if (link->armed)
-		atomic_store_explicit(&link->home->asleep, false, memory_order_relaxed);
+		atomic_store_explicit(&link->segment->asleep, false, memory_order_relaxed);
 	link->armed = false;
-	/* If the traffic goes on with no more sleep, the review relieves the senders. */
+	/* If the traffic goes on with no more sleep, the ageing relieves the senders. */
 	if (work)
-		plan_review(link);
+		schedule_ageing(link);
 }
 
 /*
@@ -215,7 +217,7 @@ static inline void expect_reply(struct shm_channel *channel)
 	if (index != channel->reply_at && index && index < channel->limit &&
 	    !channel->stale[index - 1]) {
 		channel->reply_at = index;
-		claim(channel->out.lines + index);
+		claim_line(channel->out.lines + index);
 	}
 }
 
@@ -235,14 +237,14 @@ static int poll_link(struct poller *poller)
 		if (!link->busy)
 			expect_reply(channel);
 	}
-	if (unlikely(atomic_load_explicit(&link->home->summary, memory_order_relaxed)))
-		work |= answer_doorbell(link);
+	if (unlikely(atomic_load_explicit(&link->segment->summary, memory_order_relaxed)))
+		work |= poll_doorbell(link);
 	link->busy = work;
 	if (unlikely(!list_empty(&link->blocked)))
 		work |= shm_resume(link);
 	if (unlikely(!list_empty(&link->copying)))
-		work |= copy(link);
-	if (unlikely(link->careful))
+		work |= poll_copies(link);
+	if (unlikely(link->may_sleep))
 		stay_awake(link, work);
 	return work;
 }
@@ -252,24 +254,24 @@ static bool arm(struct poller *poller)
 	struct shm_link *link = container_of(poller, struct shm_link, poller);
 	bool quiet = true;
 
-	if (!link->careful) {
-		link->careful = true;
+	if (!link->may_sleep) {
+		link->may_sleep = true;
 		for (unsigned int i = 0; i < link->hot_count; i++) {
-			if (attention_of(link->hot[i]) == ATTENTION_NONE)
-				ask(link->hot[i], ATTENTION_SLEEP);
+			if (notify_mode_of(link->hot[i]) == NOTIFY_NONE)
+				set_notify_mode(link->hot[i], NOTIFY_WAKE);
 		}
-		timer_start(link->base.worker, &link->review, REVIEW_PERIOD);
+		timer_start(link->base.worker, &link->ageing, AGEING_PERIOD);
 	}
 	link->armed = link->slept = true;
 	/* First, since a peer that takes down wants_room must then find it. */
-	atomic_store(&link->home->asleep, true);
+	atomic_store(&link->segment->asleep, true);
 	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry)
 		atomic_store(&channel->ours->wants_room, true);
 	list_for_each(&link->copying, struct shm_channel, channel, copying_entry) {
-		if (channel->errand)
+		if (channel->assist)
 			atomic_store(&channel->ours->wants_room, true);
 	}
-	/* Pairs with the fences in shm_announce_frame() and shm_announce_room(). */
+	/* Pairs with the fences in shm_notify_frame() and shm_notify_room(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	for (unsigned int i = 0; i < link->hot_count; i++)
 		quiet = quiet && !shm_has_input(link->hot[i]);
@@ -277,13 +279,13 @@ static bool arm(struct poller *poller)
 		quiet = quiet && !shm_has_room(channel);
 	list_for_each(&link->copying, struct shm_channel, channel, copying_entry)
 		quiet = quiet && !shm_can_pull(channel);
-	return quiet && !atomic_load(&link->home->summary);
+	return quiet && !atomic_load(&link->segment->summary);
 }
 
-void shm_attention_init(struct shm_link *link)
+void shm_poll_init(struct shm_link *link)
 {
 	list_init(&link->poller.entry);
 	link->poller.poll = poll_link;
 	link->poller.arm = arm;
-	timer_init(&link->review, review);
+	timer_init(&link->ageing, age_hot_rings);
 }
