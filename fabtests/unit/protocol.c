@@ -337,25 +337,25 @@ static void move_long_payloads(void)
 	assert_int_equal(sim.registrations, 0);
 }
 
-static void bulk_copies_replace_frames_and_keep_the_order(void **state)
+static void zcopies_replace_frames_and_keep_the_order(void **state)
 {
 	cluster.whole_buffers = true;
-	sim.weather.bulk_size = 32 * KIB;
+	sim.weather.zcopy_size = 32 * KIB;
 	move_long_payloads();
 	sim.weather.lending = 100;
 	move_long_payloads();
-	assert_int_equal(sim.bulk_copies, 8);
+	assert_int_equal(sim.zcopies, 8);
 	assert_int_equal(sim.frames[OP_DATA] + sim.frames[OP_MORE], 0);
 }
 
-static void frames_replace_bulk_copies_that_are_refused(void **state)
+static void frames_replace_zcopies_that_are_refused(void **state)
 {
 	cluster.whole_buffers = true;
-	sim.weather.bulk_size = 32 * KIB;
+	sim.weather.zcopy_size = 32 * KIB;
 	sim.weather.refusals = 50;
 	for (int i = 0; i < 10; i++)
 		move_long_payloads();
-	assert_in_range(sim.bulk_copies, 1, 39);
+	assert_in_range(sim.zcopies, 1, 39);
 	assert_true(sim.frames[OP_CTS] && sim.frames[OP_MORE]);
 }
 
@@ -420,8 +420,8 @@ int main(void)
 		TEST(an_inject_needs_no_later_call),
 		TEST(a_flood_is_throttled_and_released),
 		TEST(each_level_of_completion_waits_for_its_own_event),
-		TEST(bulk_copies_replace_frames_and_keep_the_order),
-		TEST(frames_replace_bulk_copies_that_are_refused),
+		TEST(zcopies_replace_frames_and_keep_the_order),
+		TEST(frames_replace_zcopies_that_are_refused),
 		TEST(a_bad_frame_ends_its_channel_alone),
 	};
 

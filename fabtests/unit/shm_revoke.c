@@ -19,7 +19,7 @@ enum outcome {
 };
 
 struct copy {
-	struct bulk bulk;
+	struct zcopy zcopy;
 	void *handle;
 	enum outcome outcome;
 	char target[LENGTH];
@@ -33,19 +33,19 @@ static struct copy first, second;
 static char source[LENGTH];
 static void (*after_read)(void);
 
-void __wrap_link_bulk_done(struct channel *channel, struct bulk *bulk, int error);
-void __wrap_link_bulk_declined(struct channel *channel, struct bulk *bulk);
+void __wrap_link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int error);
+void __wrap_link_zcopy_declined(struct channel *channel, struct zcopy *zcopy);
 __typeof__(process_vm_readv) __wrap_process_vm_readv, __real_process_vm_readv;
 
-void __wrap_link_bulk_done(struct channel *channel, struct bulk *bulk, int error)
+void __wrap_link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int error)
 {
 	assert_int_equal(error, 0);
-	container_of(bulk, struct copy, bulk)->outcome = DONE;
+	container_of(zcopy, struct copy, zcopy)->outcome = DONE;
 }
 
-void __wrap_link_bulk_declined(struct channel *channel, struct bulk *bulk)
+void __wrap_link_zcopy_declined(struct channel *channel, struct zcopy *zcopy)
 {
-	container_of(bulk, struct copy, bulk)->outcome = DECLINED;
+	container_of(zcopy, struct copy, zcopy)->outcome = DECLINED;
 }
 
 ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
@@ -96,13 +96,13 @@ static void set_up(void)
 static void offer(struct copy *copy, char contents)
 {
 	*copy = (struct copy){
-		.bulk = { .iov = { { copy->target, LENGTH } }, .count = 1, .length = LENGTH }
+		.zcopy = { .iov = { { copy->target, LENGTH } }, .count = 1, .length = LENGTH }
 	};
 	memset(source, contents, LENGTH);
 	assert_int_equal(shm_register_buffer(&sender.base, &(struct iovec){ source, LENGTH }, false,
-					     &copy->bulk.remote, &copy->handle),
+					     &copy->zcopy.remote, &copy->handle),
 			 0);
-	assert_int_equal(shm_get(&receiver.base, &copy->bulk), LINK_PENDING);
+	assert_int_equal(shm_get(&receiver.base, &copy->zcopy), LINK_PENDING);
 }
 
 static void revoke_and_offer_again(void)

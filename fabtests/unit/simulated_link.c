@@ -88,7 +88,7 @@ void sim_reset(uint64_t seed)
 				   .weather = { .capacity = 256 << 10,
 						.piece = 1 << 20,
 						.eager_size = 16 << 10,
-						.bulk_size = SIZE_MAX,
+						.zcopy_size = SIZE_MAX,
 						.padding = 25 } };
 }
 
@@ -110,13 +110,13 @@ void sim_choose_weather(void)
 	weather->capacity = (size_t)256 << sim_random(12);
 	weather->piece = (size_t)1024 << sim_random(10);
 	weather->eager_size = (size_t)64 << sim_random(13);
-	weather->bulk_size = sim_chance(50) ? SIZE_MAX : (size_t)1 << sim_random(17);
+	weather->zcopy_size = sim_chance(50) ? SIZE_MAX : (size_t)1 << sim_random(17);
 	weather->instant = sim_chance(50);
 	weather->stalls = sim_chance(50) ? sim_random(80) : 0;
 	weather->refusals = sim_chance(50) ? sim_random(40) : 0;
 	weather->lending = 50 * sim_random(3);
 	weather->padding = 25 * sim_random(5);
-	weather->resumes = weather->bulk_size == SIZE_MAX && sim_chance(70);
+	weather->resumes = weather->zcopy_size == SIZE_MAX && sim_chance(70);
 }
 
 static struct sim_end *end_of(struct channel *channel)
@@ -404,7 +404,7 @@ static size_t remote_address(struct channel *channel, void *address)
 }
 
 static int register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
-			   struct bulk_key *key, void **handle)
+			   struct remote_buffer *key, void **handle)
 {
 	struct registration *registration;
 
@@ -417,7 +417,7 @@ static int register_buffer(struct channel *channel, const struct iovec *buffer, 
 					       .writable = writable };
 	list_append(&registrations, &registration->entry);
 	sim.registrations++;
-	*key = (struct bulk_key){ .key = registration->key };
+	*key = (struct remote_buffer){ .key = registration->key };
 	*handle = registration;
 	return 0;
 }
@@ -447,49 +447,49 @@ static bool is_revoked(uint64_t key)
 	return false;
 }
 
-static int copy_bulk(struct sim_end *end, const struct bulk *bulk, bool put)
+static int do_zcopy(struct sim_end *end, const struct zcopy *zcopy, bool put)
 {
-	require(bulk->length == iov_length(bulk->iov, bulk->count));
+	require(zcopy->length == iov_length(zcopy->iov, zcopy->count));
 	sim.events++;
 	if (!end->other || end->remote == SIM_RAW_ADDRESS)
 		return -FI_ECONNRESET;
-	if (is_revoked(bulk->remote.key))
+	if (is_revoked(zcopy->remote.key))
 		return -FI_EPERM;
 	list_for_each(&registrations, struct registration, registration, entry) {
-		if (registration->key != bulk->remote.key)
+		if (registration->key != zcopy->remote.key)
 			continue;
-		require(bulk->length <= registration->buffer.iov_len &&
+		require(zcopy->length <= registration->buffer.iov_len &&
 			registration->writable == put);
 		if (put)
-			iov_gather(registration->buffer.iov_base, bulk->iov, bulk->count, 0,
-				   bulk->length);
+			iov_gather(registration->buffer.iov_base, zcopy->iov, zcopy->count, 0,
+				   zcopy->length);
 		else
-			iov_scatter(bulk->iov, bulk->count, 0, registration->buffer.iov_base,
-				    bulk->length);
-		sim.bulk_copies++;
+			iov_scatter(zcopy->iov, zcopy->count, 0, registration->buffer.iov_base,
+				    zcopy->length);
+		sim.zcopies++;
 		return 0;
 	}
 	sim_fail(__FILE__, __LINE__, "memory stays exposed while its channel is open");
 }
 
-static int start_bulk(struct sim_end *end, struct bulk *bulk, bool put)
+static int start_zcopy(struct sim_end *end, struct zcopy *zcopy, bool put)
 {
 	if (sim_chance(sim.weather.refusals))
 		return -FI_EPERM;
 	if (!sim_chance(sim.weather.lending))
-		return copy_bulk(end, bulk, put);
-	list_append(put ? &end->puts : &end->gets, &bulk->link_entry);
+		return do_zcopy(end, zcopy, put);
+	list_append(put ? &end->puts : &end->gets, &zcopy->link_entry);
 	return LINK_PENDING;
 }
 
-static int get(struct channel *channel, struct bulk *bulk)
+static int get(struct channel *channel, struct zcopy *zcopy)
 {
-	return start_bulk(end_of(channel), bulk, false);
+	return start_zcopy(end_of(channel), zcopy, false);
 }
 
-static int put(struct channel *channel, struct bulk *bulk)
+static int put(struct channel *channel, struct zcopy *zcopy)
 {
-	return start_bulk(end_of(channel), bulk, true);
+	return start_zcopy(end_of(channel), zcopy, true);
 }
 
 static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
@@ -500,16 +500,16 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 						  .delivered = delivered,
 						  .close = close_channel,
 						  .describe = describe };
-	static struct channel_ops with_bulk, resumable;
+	static struct channel_ops with_zcopy, resumable;
 	struct sim_end *end = calloc(1, sizeof(*end));
 
 	require(end);
-	with_bulk = plain;
-	with_bulk.register_buffer = register_buffer;
-	with_bulk.deregister_buffer = deregister_buffer;
-	with_bulk.get = get;
-	with_bulk.put = put;
-	with_bulk.revoke = revoke_registration;
+	with_zcopy = plain;
+	with_zcopy.register_buffer = register_buffer;
+	with_zcopy.deregister_buffer = deregister_buffer;
+	with_zcopy.get = get;
+	with_zcopy.put = put;
+	with_zcopy.revoke = revoke_registration;
 	resumable = plain;
 	resumable.remote_address = sim.raw_seen_as ? remote_address : NULL;
 	resumable.position = position;
@@ -517,13 +517,13 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 	resumable.cut = cut;
 	resumable.park = park;
 	end->base =
-		(struct channel){ .ops = sim.weather.bulk_size == SIZE_MAX ? &plain : &with_bulk,
+		(struct channel){ .ops = sim.weather.zcopy_size == SIZE_MAX ? &plain : &with_zcopy,
 				  .link = link ? &link->base : NULL,
 				  .send_size = CHANNEL_SEND_MIN,
 				  .frame_size = CHANNEL_FRAME_MIN,
 				  .gather_size = sim.weather.gather_size,
 				  .eager_size = sim.weather.eager_size,
-				  .bulk_size = sim.weather.bulk_size };
+				  .zcopy_size = sim.weather.zcopy_size };
 	if (sim.weather.resumes)
 		end->base.ops = &resumable;
 	end->link = link;
@@ -614,17 +614,17 @@ static void deliver(struct sim_end *end)
 	}
 }
 
-static void finish_bulk(struct sim_end *end, struct list *copies, bool put)
+static void finish_zcopy(struct sim_end *end, struct list *copies, bool put)
 {
-	struct bulk *bulk = list_first(copies, struct bulk, link_entry);
+	struct zcopy *zcopy = list_first(copies, struct zcopy, link_entry);
 
 	if (list_empty(copies))
 		return;
-	list_remove(&bulk->link_entry);
-	if (is_revoked(bulk->remote.key))
-		link_bulk_declined(&end->base, bulk);
+	list_remove(&zcopy->link_entry);
+	if (is_revoked(zcopy->remote.key))
+		link_zcopy_declined(&end->base, zcopy);
 	else
-		link_bulk_done(&end->base, bulk, copy_bulk(end, bulk, put));
+		link_zcopy_done(&end->base, zcopy, do_zcopy(end, zcopy, put));
 }
 
 static void take_turn(struct sim_end *end)
@@ -646,8 +646,8 @@ static void take_turn(struct sim_end *end)
 		link_transfer_done(&end->base, transfer);
 	}
 	deliver(end);
-	finish_bulk(end, &end->gets, false);
-	finish_bulk(end, &end->puts, true);
+	finish_zcopy(end, &end->gets, false);
+	finish_zcopy(end, &end->puts, true);
 	if (end->refused && !is_full(end) && list_empty(&end->transfers)) {
 		end->refused = false;
 		sim.events++;

@@ -1,7 +1,7 @@
 /*
  * A transport in one thread, with a virtual clock. A connection is two byte streams, and a seeded
  * scheduler takes every liberty that link/link.h leaves to a link: it refuses frames, keeps
- * transfers, pads, delivers in pieces, stalls, and puts off or declines bulk copies. It also checks
+ * transfers, pads, delivers in pieces, stalls, and puts off or declines zcopies. It also checks
  * the engine's side of that contract. An address is a nonzero uint32_t, whose low byte is its host
  * and whose next two are its port.
  */
@@ -22,13 +22,13 @@ struct weather {
 	size_t capacity;   /* unread bytes at which a stream is full */
 	size_t piece;	   /* the most that one turn moves on one channel */
 	size_t eager_size; /* of new channels, as are the next three */
-	size_t bulk_size;  /* SIZE_MAX: the link has no bulk copies */
+	size_t zcopy_size; /* SIZE_MAX: the link has no zcopies */
 	size_t gather_size;
-	bool resumes;	       /* new channels outlive their connections, and have no bulk copies */
+	bool resumes;	       /* new channels outlive their connections, and have no zcopies */
 	bool instant;	       /* connecting takes no turn, as in shared memory */
 	unsigned int stalls;   /* a channel misses its turn */
-	unsigned int refusals; /* of a frame, a registration or a bulk copy, for no reason */
-	unsigned int lending;  /* a transfer or a bulk copy is kept for later */
+	unsigned int refusals; /* of a frame, a registration or a zcopy, for no reason */
+	unsigned int lending;  /* a transfer or a zcopy is kept for later */
 	unsigned int padding;  /* an empty frame is padded */
 };
 
@@ -44,7 +44,7 @@ struct simulation {
 	uint64_t events; /* stands still when nothing is left to happen but timers */
 	size_t channels; /* that engines have, now */
 	size_t registrations;
-	size_t bulk_copies;
+	size_t zcopies;
 	size_t resumptions; /* of one end */
 	size_t parkings;
 	uint32_t raw_seen_as; /* if not 0, new channels show where they come from, and raw ones this

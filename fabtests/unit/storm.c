@@ -215,7 +215,7 @@ static void cancel_request(int host)
 		if (!(job->flags & FI_SEND))
 			model.disturbed[host][job->peer] = true;
 		/* Memory that a peer may write to comes back only with the channel's end. */
-		if ((job->flags & FI_READ) && job->size >= sim.weather.bulk_size)
+		if ((job->flags & FI_READ) && job->size >= sim.weather.zcopy_size)
 			touch(host, (int)job->peer);
 		require(!fi_cancel(&cluster.hosts[host].ep->fid, job));
 		host_poll(host);
@@ -376,7 +376,7 @@ static void run(unsigned int faults)
 		sim_choose_weather();
 		if (faults & MUST_RESUME) {
 			sim.weather.resumes = true;
-			sim.weather.bulk_size = SIZE_MAX;
+			sim.weather.zcopy_size = SIZE_MAX;
 		}
 		for (int host = 0; host < HOSTS; host++) {
 			cluster.keys[host] = seed % 3 ? NULL : "every third seed has a key";

@@ -23,7 +23,7 @@ struct registration {
 };
 
 int shm_register_buffer(struct channel *base, const struct iovec *buffer, bool writable,
-			struct bulk_key *key, void **handle)
+			struct remote_buffer *key, void **handle)
 {
 	struct shm_channel *channel = shm_channel(base);
 	struct registration *registration = malloc(sizeof(*registration));
@@ -33,7 +33,7 @@ int shm_register_buffer(struct channel *base, const struct iovec *buffer, bool w
 	registration->buffer = *buffer;
 	list_append(&channel->registrations, &registration->entry);
 	shm_add_to_copying(channel);
-	*key = (struct bulk_key){ (uintptr_t)buffer->iov_base, channel->guard.epoch };
+	*key = (struct remote_buffer){ (uintptr_t)buffer->iov_base, channel->guard.epoch };
 	*handle = registration;
 	return 0;
 }

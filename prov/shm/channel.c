@@ -218,7 +218,7 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 					  .send_size = CHANNEL_SEND_MIN,
 					  .frame_size = FRAME_LENGTH_MAX & ~(SLOT_SIZE - 1),
 					  .eager_size = EAGER_SIZE,
-					  .bulk_size = link->pull_size,
+					  .zcopy_size = link->pull_size,
 					  .arrives = true };
 	channel->socket = (struct watch){ .fd = fd, .ready = socket_ready };
 	channel->lone_copier.lone = true;

@@ -345,7 +345,7 @@ void shm_notify_frame(struct shm_channel *channel);
 void shm_notify_room(struct shm_channel *channel);
 
 /* pull.c */
-int shm_get(struct channel *channel, struct bulk *bulk);
+int shm_get(struct channel *channel, struct zcopy *zcopy);
 bool shm_can_pull(const struct shm_channel *channel);
 void shm_pull(struct shm_channel *channel);
 /* On return the peer writes no more to our memory. */
@@ -355,7 +355,7 @@ bool shm_verify_peer(struct shm_channel *channel);
 
 /* assist.c */
 int shm_register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
-			struct bulk_key *key, void **handle);
+			struct remote_buffer *key, void **handle);
 void shm_deregister_buffer(struct link *link, void *handle);
 bool shm_revoke(struct channel *channel, void *handle);
 /* Returns true if there was one. */

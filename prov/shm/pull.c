@@ -22,14 +22,14 @@
 #define ROUND_SIZE ((size_t)2 << 20)
 #define ROUNDS_PER_REQUEST 8
 
-int shm_get(struct channel *base, struct bulk *bulk)
+int shm_get(struct channel *base, struct zcopy *zcopy)
 {
 	struct shm_channel *channel = shm_channel(base);
 
 	if (channel->may_not_read)
 		return -FI_EPERM;
-	bulk->link_offset = 0;
-	list_append(&channel->pulls, &bulk->link_entry);
+	zcopy->link_offset = 0;
+	list_append(&channel->pulls, &zcopy->link_entry);
 	shm_add_to_copying(channel);
 	return LINK_PENDING;
 }
@@ -91,7 +91,7 @@ bool shm_verify_peer(struct shm_channel *channel)
 /* A round takes only buffers that were registered in one epoch, so that it fails no later one. */
 static uint64_t epoch_of_round(const struct shm_channel *channel)
 {
-	return list_first(&channel->pulls, struct bulk, link_entry)->remote.key;
+	return list_first(&channel->pulls, struct zcopy, link_entry)->remote.key;
 }
 
 static void plan_round(struct shm_channel *channel, struct copy_list *round)
@@ -100,21 +100,21 @@ static void plan_round(struct shm_channel *channel, struct copy_list *round)
 
 	round->count = 0;
 	round->epoch = epoch_of_round(channel);
-	list_for_each(&channel->pulls, struct bulk, bulk, link_entry) {
-		if (bulk->remote.key != round->epoch)
+	list_for_each(&channel->pulls, struct zcopy, zcopy, link_entry) {
+		if (zcopy->remote.key != round->epoch)
 			return;
-		while (bulk->link_offset < bulk->length) {
+		while (zcopy->link_offset < zcopy->length) {
 			struct iovec to[IOV_LIMIT];
 
 			if (!room || round->count == COPY_IOV_LIMIT)
 				return;
-			iov_slice(to, bulk->iov, bulk->count, bulk->link_offset, room);
+			iov_slice(to, zcopy->iov, zcopy->count, zcopy->link_offset, room);
 			round->to[round->count] = to[0];
 			round->from[round->count++] =
-				(struct iovec){ (char *)(uintptr_t)bulk->remote.address +
-							bulk->link_offset,
+				(struct iovec){ (char *)(uintptr_t)zcopy->remote.address +
+							zcopy->link_offset,
 						to->iov_len };
-			bulk->link_offset += to->iov_len;
+			zcopy->link_offset += to->iov_len;
 			room -= to->iov_len;
 		}
 	}
@@ -164,15 +164,15 @@ static void end_round(struct shm_channel *channel)
 	bool failed = channel->round_failed;
 
 	while (!list_empty(&channel->pulls)) {
-		struct bulk *bulk = list_first(&channel->pulls, struct bulk, link_entry);
+		struct zcopy *zcopy = list_first(&channel->pulls, struct zcopy, link_entry);
 
-		if (bulk->remote.key != epoch || (!failed && bulk->link_offset < bulk->length))
+		if (zcopy->remote.key != epoch || (!failed && zcopy->link_offset < zcopy->length))
 			break;
-		list_remove(&bulk->link_entry);
+		list_remove(&zcopy->link_entry);
 		if (failed)
-			link_bulk_declined(&channel->base, bulk);
+			link_zcopy_declined(&channel->base, zcopy);
 		else
-			link_bulk_done(&channel->base, bulk, 0);
+			link_zcopy_done(&channel->base, zcopy, 0);
 	}
 }
 

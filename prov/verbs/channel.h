@@ -83,7 +83,7 @@ struct verbs_slot {
 	struct verbs_buffer *buffer;
 	/* Of which this is the last request. */
 	struct transfer *transfer;
-	struct bulk *bulk;
+	struct zcopy *zcopy;
 };
 
 struct verbs_channel {
@@ -94,15 +94,15 @@ struct verbs_channel {
 	struct verbs_sends sends;
 	uint32_t credits;
 	uint32_t owed;
-	uint32_t until_injects_end; /* requests to complete before the peer has every inject */
-	bool refused;		    /* the engine is owed a writable upcall */
-	bool heard;		    /* the peer's NIC has answered since the last tick */
-	bool connected;		    /* the queue pair may have taken shared receives */
-	bool established;	    /* rdma_cm knows that the connection is up */
-	struct transfer *transfer;  /* partly sent */
-	struct sink *sink;	    /* partly received */
-	struct list waiting_bulks;  /* not wholly posted */
-	struct list posted_bulks;
+	uint32_t until_injects_end;  /* requests to complete before the peer has every inject */
+	bool refused;		     /* the engine is owed a writable upcall */
+	bool heard;		     /* the peer's NIC has answered since the last tick */
+	bool connected;		     /* the queue pair may have taken shared receives */
+	bool established;	     /* rdma_cm knows that the connection is up */
+	struct transfer *transfer;   /* partly sent */
+	struct sink *sink;	     /* partly received */
+	struct list waiting_zcopies; /* not wholly posted */
+	struct list posted_zcopies;
 
 	struct rdma_cm_id *id;
 	struct hash_node node;
@@ -147,19 +147,19 @@ void verbs_channel_probe(struct verbs_channel *channel);
 /* Sends what was waiting. Only from the link's own turns. */
 void verbs_channel_resume(struct verbs_channel *channel);
 void verbs_link_resume(struct verbs_link *link);
-/* Frees the slots up to a count, and ends their transfers and bulk copies if the channel is up. */
+/* Frees the slots up to a count, and ends their transfers and zcopies if the channel is up. */
 void verbs_channel_retire(struct verbs_channel *channel, uint32_t count);
 
-/* bulk.c */
+/* zcopy.c */
 void verbs_copies_init(struct verbs_link *link);
 int verbs_register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
-			  struct bulk_key *key, void **handle);
+			  struct remote_buffer *key, void **handle);
 void verbs_deregister_buffer(struct link *link, void *handle);
-int verbs_channel_get(struct channel *channel, struct bulk *bulk);
-int verbs_channel_put(struct channel *channel, struct bulk *bulk);
-void verbs_bulks_resume(struct verbs_channel *channel);
-void verbs_bulk_finish(struct verbs_channel *channel, struct bulk *bulk);
+int verbs_channel_get(struct channel *channel, struct zcopy *zcopy);
+int verbs_channel_put(struct channel *channel, struct zcopy *zcopy);
+void verbs_zcopies_resume(struct verbs_channel *channel);
+void verbs_zcopy_finish(struct verbs_channel *channel, struct zcopy *zcopy);
 /* Releases what the channel's copies hold, once the NIC can no longer touch it. */
-void verbs_bulks_forget(struct verbs_channel *channel);
+void verbs_zcopies_forget(struct verbs_channel *channel);
 
 #endif

@@ -122,7 +122,7 @@ static void close_channel(struct channel *base)
 		destroy_queue_pair(channel);
 	if (channel->id)
 		rdma_destroy_id(channel->id);
-	verbs_bulks_forget(channel);
+	verbs_zcopies_forget(channel);
 	list_remove(&channel->stalled_entry);
 	list_remove(&channel->entry);
 	free(channel);
@@ -163,13 +163,13 @@ static struct verbs_channel *new_channel(struct verbs_link *link)
 	channel->channel.send_size = SEGMENT_SIZE - SEGMENT_HEADER_SIZE;
 	channel->channel.frame_size = CHANNEL_FRAME_MIN;
 	channel->channel.eager_size = EAGER_SIZE;
-	channel->channel.bulk_size = EAGER_SIZE + 1;
+	channel->channel.zcopy_size = EAGER_SIZE + 1;
 	channel->channel.needs_sender = true;
 	channel->channel.confirms = true;
 	channel->link = link;
 	channel->serial = link->serial++;
-	list_init(&channel->waiting_bulks);
-	list_init(&channel->posted_bulks);
+	list_init(&channel->waiting_zcopies);
+	list_init(&channel->posted_zcopies);
 	list_init(&channel->stalled_entry);
 	list_append(&link->channels, &channel->entry);
 	return channel;

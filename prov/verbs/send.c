@@ -214,8 +214,8 @@ void verbs_channel_resume(struct verbs_channel *channel)
 
 	if (unlikely(transfer) && send_rest(channel, transfer))
 		channel->transfer = NULL;
-	if (unlikely(!list_empty(&channel->waiting_bulks)))
-		verbs_bulks_resume(channel);
+	if (unlikely(!list_empty(&channel->waiting_zcopies)))
+		verbs_zcopies_resume(channel);
 	if (unlikely(channel->refused) && channel->credits && !channel->transfer &&
 	    verbs_channel_has_room(channel)) {
 		channel->refused = false;
@@ -256,7 +256,7 @@ void verbs_channel_retire(struct verbs_channel *channel, uint32_t count)
 		}
 		if (slot.transfer && channel->phase != VERBS_DOWN)
 			link_transfer_done(&channel->channel, slot.transfer);
-		if (slot.bulk && channel->phase != VERBS_DOWN)
-			verbs_bulk_finish(channel, slot.bulk);
+		if (slot.zcopy && channel->phase != VERBS_DOWN)
+			verbs_zcopy_finish(channel, slot.zcopy);
 	}
 }

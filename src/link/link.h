@@ -68,17 +68,17 @@ struct transfer {
 };
 
 /* What a peer needs to reach registered memory. It crosses the wire, converted by the engine. */
-struct bulk_key {
+struct remote_buffer {
 	uint64_t address;
 	uint64_t key;
 };
 
-/* A copy between local memory and the start of what a peer has registered, with no frames. */
-struct bulk {
+/* A zero-copy transfer: a get or a put between local memory and a peer's, with no frames. */
+struct zcopy {
 	struct iovec iov[IOV_LIMIT];
 	size_t count;
 	size_t length;
-	struct bulk_key remote;
+	struct remote_buffer remote;
 
 	/* The link's to use while it has the copy. */
 	struct list link_entry;
@@ -116,7 +116,7 @@ struct channel_ops {
 	 */
 	bool (*delivered)(struct channel *channel);
 	/*
-	 * Frees the channel and tells the peer's link. The link forgets its transfers, bulk copies
+	 * Frees the channel and tells the peer's link. The link forgets its transfers, zcopies
 	 * and sink without upcalls, and touches their memory no more.
 	 */
 	void (*close)(struct channel *channel);
@@ -149,23 +149,23 @@ struct channel_ops {
 	void (*cut)(struct channel *channel);
 
 	/*
-	 * Optional, for transfers of bulk_size bytes or more. register_buffer lets the peer read,
+	 * Optional, for transfers of zcopy_size bytes or more. register_buffer lets the peer read,
 	 * or write, a buffer until deregister_buffer. get and put return 0 when done, LINK_PENDING
-	 * until link_bulk_done(), or a negative error if nothing was started; frames sent after a
+	 * until link_zcopy_done(), or a negative error if nothing was started; frames sent after a
 	 * put has ended arrive after its data. After any refusal the engine sends frames instead. A
 	 * link may have get without put.
 	 */
 	int (*register_buffer)(struct channel *channel, const struct iovec *buffer, bool writable,
-			       struct bulk_key *key, void **handle);
+			       struct remote_buffer *key, void **handle);
 	void (*deregister_buffer)(struct link *link, void *handle);
 	/*
 	 * Optional, before deregister_buffer, for a buffer that the peer has not finished with. If
 	 * it returns true, the peer reads the buffer no more, and its unfinished get ends in
-	 * link_bulk_declined().
+	 * link_zcopy_declined().
 	 */
 	bool (*revoke)(struct channel *channel, void *handle);
-	int (*get)(struct channel *channel, struct bulk *bulk);
-	int (*put)(struct channel *channel, struct bulk *bulk);
+	int (*get)(struct channel *channel, struct zcopy *zcopy);
+	int (*put)(struct channel *channel, struct zcopy *zcopy);
 };
 
 /* Where the payload of the frame that is arriving goes. Use it through the functions below. */
@@ -256,7 +256,7 @@ struct channel {
 	size_t send_size;   /* at least CHANNEL_SEND_MIN */
 	size_t frame_size;  /* from CHANNEL_FRAME_MIN to FRAME_LENGTH_MAX */
 	size_t eager_size;  /* longer messages wait for their receive, but see suits_whole */
-	size_t bulk_size;   /* unused without ops->register_buffer; may be raised at any time */
+	size_t zcopy_size;  /* unused without ops->register_buffer; may be raised at any time */
 	size_t gather_size; /* optional: a burst goes this far before the engine makes a pass */
 	bool arrives;	    /* a frame that was accepted is with the peer: FI_TRANSMIT_COMPLETE */
 	/* A frame that was accepted may still be lost if this process exits. */
@@ -320,7 +320,7 @@ struct link {
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
 
 	/*
-	 * Set by a link made of other links, in one that has no bulk copies: links of its kind on
+	 * Set by a link made of other links, in one that has no zcopies: links of its kind on
 	 * other interfaces, with names of its own name's size. Large payloads are striped over all.
 	 */
 	struct link *const *rails;
@@ -360,10 +360,10 @@ void link_channel_interrupted(struct channel *channel, int error);
 void link_transfer_done(struct channel *channel, struct transfer *transfer);
 
 /* An error fails the operation, and leaves the channel to the link's judgement. */
-void link_bulk_done(struct channel *channel, struct bulk *bulk, int error);
+void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int error);
 
 /* Ends a get that could not be finished after all. The engine fetches all its data as frames. */
-void link_bulk_declined(struct channel *channel, struct bulk *bulk);
+void link_zcopy_declined(struct channel *channel, struct zcopy *zcopy);
 
 /* A whole frame. The payload is borrowed for the call, and may be unaligned or shared. */
 void link_receive(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,

@@ -200,7 +200,7 @@ void target_on_write(struct channel *channel, struct frame *frame)
 
 	if (!open_access(channel, frame, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE, &access))
 		return;
-	if (frame->control & FRAME_BULK) {
+	if (frame->control & FRAME_KEYED) {
 		take_rendezvous_write(channel, frame, &access);
 	} else if (frame->length == access.length) {
 		iov_scatter(access.iov, access.count, 0, frame->payload, frame->length);
@@ -240,7 +240,7 @@ void target_on_read(struct channel *channel, struct frame *frame)
 		reply(channel, rts.id, &access,
 		      access.count == 1 ? access.iov[0].iov_base : result);
 		close_access(channel, &access, true, false);
-	} else if ((frame->control & FRAME_BULK) &&
+	} else if ((frame->control & FRAME_KEYED) &&
 		   (!rendezvous_take_rts(frame, &rts, &length) || length != access.length)) {
 		drop_access(channel, &access, "a malformed read");
 	} else if ((op = prolong(channel, &access))) {

@@ -195,7 +195,7 @@ void op_requeue(struct op *op)
 	op->moved = 0;
 	/* Undoes op->compose. Only the ranges of RMA, and an atomic's operands, were there before.
 	 */
-	op->control &= ~(FRAME_OPCODE_MASK | FRAME_BULK);
+	op->control &= ~(FRAME_OPCODE_MASK | FRAME_KEYED);
 	if (op->flags & FI_SEND)
 		op->head_size = 0;
 	else if (op->flags & FI_RMA)

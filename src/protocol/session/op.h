@@ -75,7 +75,7 @@ struct op {
 	bool suits_whole;    /* said the link, of a message over its eager size */
 	bool wants_ack;
 	bool registered;
-	bool in_bulk; /* the link has its bulk copy */
+	bool in_zcopy; /* the link has its zcopy */
 	bool striped;
 	uint8_t listed;
 	bool cancelled; /* it has been reported and uses no memory, but the peer has yet to end it
@@ -108,7 +108,7 @@ struct op {
 	struct iovec own_iov[IOV_LIMIT];
 	union {
 		uint64_t own_head[OP_HEAD_SIZE / sizeof(uint64_t)];
-		struct bulk bulk;
+		struct zcopy zcopy;
 	};
 	struct multimap_node listing;
 	struct envelope envelope;

@@ -24,7 +24,7 @@
  * DATA          id          offset   bytes for the operation with that id
  * DONE          id          errno    why, as text; ends an RTS, read or fetch without DATA
  * WRITE         access      CQ data  wire_ranges, then the bytes, a wire_rts or MORE frames
- * READ          access      -        wire_ranges, and a wire_rts with FRAME_BULK
+ * READ          access      -        wire_ranges, and a wire_rts with FRAME_KEYED
  * ATOMIC        access      CQ data  wire_ranges, operands, values to compare
  * RAILS         ticket      size     rails' names, each of that size; a rail's HELLO has the ticket
  * PIECE         id          offset   like DATA, but in any order and on any rail
@@ -73,7 +73,7 @@ enum queue_kind {
 #define FRAME_QUEUE_SHIFT 5
 #define FRAME_QUEUE_MASK (UINT64_C(3) << FRAME_QUEUE_SHIFT)
 #define FRAME_CQ_DATA (UINT64_C(1) << 7)
-#define FRAME_BULK (UINT64_C(1) << 9) /* its wire_rts has a key */
+#define FRAME_KEYED (UINT64_C(1) << 9) /* its wire_rts has a key */
 #define FRAME_CONTEXT_MASK ((uint64_t)(FRAME_CONTEXTS - 1) << FRAME_CONTEXT_SHIFT)
 #define FRAME_ACKS_MASK ((uint64_t)FRAME_ACKS_MAX << FRAME_ACKS_SHIFT)
 

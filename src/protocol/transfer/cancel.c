@@ -76,7 +76,7 @@ static bool release_memory(struct op *op)
 	struct rail_set *rail_set = op->channel->state.rail_set;
 	bool sends = op->peer && !(op->flags & FI_READ), released;
 
-	if (op->in_bulk || (op->registered && !revoke_registration(op)))
+	if (op->in_zcopy || (op->registered && !revoke_registration(op)))
 		return false;
 	if (!(sends && op->striped))
 		op->count = 0;

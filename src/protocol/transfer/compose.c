@@ -37,7 +37,7 @@ bool compose_uses_rendezvous(const struct op *op, const struct channel *channel)
 static int compose_message(struct op *op)
 {
 	struct channel *channel = op->channel;
-	struct bulk_key key;
+	struct remote_buffer key;
 
 	op->wants_ack =
 		compose_wants_ack(op->flags, channel) &&
@@ -62,7 +62,7 @@ static int compose_message(struct op *op)
 
 static int compose_write(struct op *op)
 {
-	struct bulk_key key = { 0 };
+	struct remote_buffer key = { 0 };
 
 	op->control |= OP_WRITE;
 	op->wants_ack = true;
@@ -81,7 +81,7 @@ static int compose_write(struct op *op)
 
 static int compose_read(struct op *op)
 {
-	struct bulk_key key;
+	struct remote_buffer key;
 
 	op->control |= OP_READ;
 	if (expect_reply(op, EXPECT_DATA | EXPECT_DONE))

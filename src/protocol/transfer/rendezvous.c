@@ -5,14 +5,14 @@
 #include "protocol/session/transmit.h"
 #include "protocol/transfer/request.h"
 
-bool rendezvous_register(struct op *op, bool writable, struct bulk_key *key)
+bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key)
 {
 	struct channel *channel = op->channel;
 	const struct channel_ops *ops = channel->ops;
 	struct iovec buffer;
 
 	/* An inject's payload may yet move, into a copy. */
-	if (!ops->register_buffer || (writable && !ops->put) || op->length < channel->bulk_size ||
+	if (!ops->register_buffer || (writable && !ops->put) || op->length < channel->zcopy_size ||
 	    op->count != 1 || !op->length || (op->flags & FI_INJECT))
 		return false;
 	/* A cancelled write could put into the region whatever its buffer holds next. */
@@ -24,14 +24,14 @@ bool rendezvous_register(struct op *op, bool writable, struct bulk_key *key)
 	return op->registered;
 }
 
-void rendezvous_append_rts(struct op *op, const struct bulk_key *key)
+void rendezvous_append_rts(struct op *op, const struct remote_buffer *key)
 {
 	struct wire_rts rts = { .length = htole64(op->length), .id = htole64(op->id) };
 
 	if (key) {
 		rts.address = htole64(key->address);
 		rts.key = htole64(key->key);
-		op->control |= FRAME_BULK;
+		op->control |= FRAME_KEYED;
 	}
 	memcpy((char *)op->own_head + op->head_size, &rts, sizeof(rts));
 	op->head = op->own_head;
@@ -46,7 +46,7 @@ bool rendezvous_take_rts(struct frame *frame, struct rts *rts, size_t *length)
 		return false;
 	*rts = (struct rts){ le64toh(wire.id),
 			     { le64toh(wire.address), le64toh(wire.key) },
-			     frame->control & FRAME_BULK };
+			     frame->control & FRAME_KEYED };
 	*length = le64toh(wire.length);
 	return true;
 }
@@ -57,9 +57,9 @@ void rendezvous_say_done(struct channel *channel, uint64_t id, int error, const 
 			 error && why ? strlen(why) : 0);
 }
 
-void link_bulk_done(struct channel *channel, struct bulk *bulk, int error)
+void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int error)
 {
-	struct op *op = container_of(bulk, struct op, bulk);
+	struct op *op = container_of(zcopy, struct op, zcopy);
 	uint64_t id = op->remote_id;
 
 	op_end(op, error);
@@ -67,8 +67,8 @@ void link_bulk_done(struct channel *channel, struct bulk *bulk, int error)
 }
 
 /* Returns true if the copy has been started, or no copy is needed. */
-static bool copy_in_bulk(struct op *op, const struct rts *rts,
-			 int (*copy)(struct channel *, struct bulk *))
+static bool start_zcopy(struct op *op, const struct rts *rts,
+			int (*copy)(struct channel *, struct zcopy *))
 {
 	struct channel *channel = op->channel;
 	int result = 0;
@@ -79,23 +79,23 @@ static bool copy_in_bulk(struct op *op, const struct rts *rts,
 		if (!rts->has_key || !copy || op->count > IOV_LIMIT ||
 		    channel->state.phase == PHASE_DOWN)
 			return false;
-		op->bulk.count = iov_slice(op->bulk.iov, op->iov, op->count, 0, op->length);
-		op->bulk.length = op->length;
-		op->bulk.remote = rts->key;
-		result = copy(channel, &op->bulk);
-		op->in_bulk = result == LINK_PENDING;
+		op->zcopy.count = iov_slice(op->zcopy.iov, op->iov, op->count, 0, op->length);
+		op->zcopy.length = op->length;
+		op->zcopy.remote = rts->key;
+		result = copy(channel, &op->zcopy);
+		op->in_zcopy = result == LINK_PENDING;
 	}
 	if (!result)
-		link_bulk_done(channel, &op->bulk, 0);
+		link_zcopy_done(channel, &op->zcopy, 0);
 	return result >= 0;
 }
 
-void link_bulk_declined(struct channel *channel, struct bulk *bulk)
+void link_zcopy_declined(struct channel *channel, struct zcopy *zcopy)
 {
-	struct op *op = container_of(bulk, struct op, bulk);
+	struct op *op = container_of(zcopy, struct op, zcopy);
 	uint64_t length = htole64(op->length);
 
-	op->in_bulk = false;
+	op->in_zcopy = false;
 	if (op_assign_id(op)) {
 		link_channel_down(channel, -FI_ENOMEM);
 		return;
@@ -106,13 +106,13 @@ void link_bulk_declined(struct channel *channel, struct bulk *bulk)
 
 void rendezvous_pull(struct op *op, const struct rts *rts)
 {
-	if (!copy_in_bulk(op, rts, op->channel->ops->get))
-		link_bulk_declined(op->channel, &op->bulk);
+	if (!start_zcopy(op, rts, op->channel->ops->get))
+		link_zcopy_declined(op->channel, &op->zcopy);
 }
 
 void rendezvous_push(struct op *op, const struct rts *rts)
 {
-	if (!copy_in_bulk(op, rts, op->channel->ops->put))
+	if (!start_zcopy(op, rts, op->channel->ops->put))
 		transmit_stream(op, rts->id);
 }
 

@@ -1,6 +1,6 @@
 /*
  * Payloads that wait at their source until the other side has a place for them. That side copies
- * them itself if the link has bulk copies, and otherwise asks for DATA frames.
+ * them itself if the link has zcopies, and otherwise asks for DATA frames.
  */
 #ifndef WEFT_PROTOCOL_TRANSFER_RENDEZVOUS_H
 #define WEFT_PROTOCOL_TRANSFER_RENDEZVOUS_H
@@ -10,15 +10,15 @@
 /* A wire_rts, read. */
 struct rts {
 	uint64_t id;
-	struct bulk_key key;
+	struct remote_buffer key;
 	bool has_key;
 };
 
 /* Lets the peer at the operation's payload, if the link can and it is long enough to pay. */
-bool rendezvous_register(struct op *op, bool writable, struct bulk_key *key);
+bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key);
 
 /* Adds a wire_rts to the operation's own head. `key` may be NULL. */
-void rendezvous_append_rts(struct op *op, const struct bulk_key *key);
+void rendezvous_append_rts(struct op *op, const struct remote_buffer *key);
 
 bool rendezvous_take_rts(struct frame *frame, struct rts *rts, size_t *length);
 

@@ -19,14 +19,14 @@ void verbs_copies_init(struct verbs_link *link)
 }
 
 int verbs_register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
-			  struct bulk_key *key, void **handle)
+			  struct remote_buffer *key, void **handle)
 {
 	struct verbs_region *region =
 		verbs_cache_get(verbs_channel_of(channel)->link->device->cache, buffer, writable);
 
 	if (!region)
 		return -FI_ENOMEM;
-	*key = (struct bulk_key){ (uintptr_t)buffer->iov_base, region->mr->rkey };
+	*key = (struct remote_buffer){ (uintptr_t)buffer->iov_base, region->mr->rkey };
 	*handle = region;
 	return 0;
 }
@@ -43,9 +43,9 @@ static void release(struct verbs_link *link, struct copy *copy)
 	pool_put(&link->copies, copy);
 }
 
-static void post_piece(struct verbs_channel *channel, struct bulk *bulk)
+static void post_piece(struct verbs_channel *channel, struct zcopy *zcopy)
 {
-	struct copy *copy = bulk->link_state;
+	struct copy *copy = zcopy->link_state;
 	struct iovec *rest = &copy->pieces[copy->next];
 	size_t length = min_size(rest->iov_len, channel->link->port->attributes.max_msg_sz);
 	bool last = length == rest->iov_len && copy->next + 1 == copy->count;
@@ -56,39 +56,41 @@ static void post_piece(struct verbs_channel *channel, struct bulk *bulk)
 		.num_sge = 1,
 		.opcode = copy->opcode,
 		.send_flags = last ? IBV_SEND_SIGNALED : 0,
-		.wr.rdma = { bulk->remote.address + bulk->link_offset, (uint32_t)bulk->remote.key },
+		.wr.rdma = { zcopy->remote.address + zcopy->link_offset,
+			     (uint32_t)zcopy->remote.key },
 	};
 
 	if (verbs_channel_submit(channel, &request,
-				 (struct verbs_slot){ .bulk = last ? bulk : NULL }))
+				 (struct verbs_slot){ .zcopy = last ? zcopy : NULL }))
 		return;
-	bulk->link_offset += length;
+	zcopy->link_offset += length;
 	*rest = (struct iovec){ (char *)rest->iov_base + length, rest->iov_len - length };
 	copy->next += !rest->iov_len;
 	if (last) {
-		list_remove(&bulk->link_entry);
-		list_append(&channel->posted_bulks, &bulk->link_entry);
+		list_remove(&zcopy->link_entry);
+		list_append(&channel->posted_zcopies, &zcopy->link_entry);
 	}
 }
 
-void verbs_bulks_resume(struct verbs_channel *channel)
+void verbs_zcopies_resume(struct verbs_channel *channel)
 {
-	while (!list_empty(&channel->waiting_bulks) && verbs_channel_has_room(channel))
-		post_piece(channel, list_first(&channel->waiting_bulks, struct bulk, link_entry));
+	while (!list_empty(&channel->waiting_zcopies) && verbs_channel_has_room(channel))
+		post_piece(channel,
+			   list_first(&channel->waiting_zcopies, struct zcopy, link_entry));
 }
 
-static int start(struct verbs_channel *channel, struct bulk *bulk, enum ibv_wr_opcode opcode)
+static int start(struct verbs_channel *channel, struct zcopy *zcopy, enum ibv_wr_opcode opcode)
 {
 	struct verbs_link *link = channel->link;
 	struct copy *copy;
 
-	if (!bulk->length)
+	if (!zcopy->length)
 		return 0;
 	copy = pool_get(&link->copies);
 	if (!copy)
 		return -FI_ENOMEM;
 	*copy = (struct copy){ .opcode = opcode };
-	copy->count = iov_slice(copy->pieces, bulk->iov, bulk->count, 0, bulk->length);
+	copy->count = iov_slice(copy->pieces, zcopy->iov, zcopy->count, 0, zcopy->length);
 	for (size_t i = 0; i < copy->count; i++) {
 		copy->regions[i] = verbs_cache_get(link->device->cache, &copy->pieces[i],
 						   opcode == IBV_WR_RDMA_READ);
@@ -97,35 +99,35 @@ static int start(struct verbs_channel *channel, struct bulk *bulk, enum ibv_wr_o
 			return -FI_ENOMEM;
 		}
 	}
-	bulk->link_state = copy;
-	bulk->link_offset = 0;
-	list_append(&channel->waiting_bulks, &bulk->link_entry);
-	verbs_bulks_resume(channel);
+	zcopy->link_state = copy;
+	zcopy->link_offset = 0;
+	list_append(&channel->waiting_zcopies, &zcopy->link_entry);
+	verbs_zcopies_resume(channel);
 	return LINK_PENDING;
 }
 
-int verbs_channel_get(struct channel *channel, struct bulk *bulk)
+int verbs_channel_get(struct channel *channel, struct zcopy *zcopy)
 {
-	return start(verbs_channel_of(channel), bulk, IBV_WR_RDMA_READ);
+	return start(verbs_channel_of(channel), zcopy, IBV_WR_RDMA_READ);
 }
 
-int verbs_channel_put(struct channel *channel, struct bulk *bulk)
+int verbs_channel_put(struct channel *channel, struct zcopy *zcopy)
 {
-	return start(verbs_channel_of(channel), bulk, IBV_WR_RDMA_WRITE);
+	return start(verbs_channel_of(channel), zcopy, IBV_WR_RDMA_WRITE);
 }
 
-void verbs_bulk_finish(struct verbs_channel *channel, struct bulk *bulk)
+void verbs_zcopy_finish(struct verbs_channel *channel, struct zcopy *zcopy)
 {
-	list_remove(&bulk->link_entry);
-	release(channel->link, bulk->link_state);
-	link_bulk_done(&channel->channel, bulk, 0);
+	list_remove(&zcopy->link_entry);
+	release(channel->link, zcopy->link_state);
+	link_zcopy_done(&channel->channel, zcopy, 0);
 }
 
-void verbs_bulks_forget(struct verbs_channel *channel)
+void verbs_zcopies_forget(struct verbs_channel *channel)
 {
-	list_splice(&channel->posted_bulks, &channel->waiting_bulks);
-	list_for_each_safe(&channel->posted_bulks, struct bulk, bulk, link_entry) {
-		list_remove(&bulk->link_entry);
-		release(channel->link, bulk->link_state);
+	list_splice(&channel->posted_zcopies, &channel->waiting_zcopies);
+	list_for_each_safe(&channel->posted_zcopies, struct zcopy, zcopy, link_entry) {
+		list_remove(&zcopy->link_entry);
+		release(channel->link, zcopy->link_state);
 	}
 }
