@@ -1,5 +1,5 @@
 /*
- * Fuzzes the TCP link's own parser: headers, padding and reports. An input is a script that feeds a
+ * Fuzzes the TCP link's own parser: headers and reports. An input is a script that feeds a
  * channel its peer's stream in pieces, gives it output to be confirmed, and replaces its socket.
  * However the stream is cut, the channel must deliver what a plain reading of the whole finds.
  *
@@ -35,7 +35,7 @@ static struct {
 	struct sink sink;
 } state;
 
-static uint8_t stream[STREAM_LIMIT + TCP_PADDING_MASK];
+static uint8_t stream[STREAM_LIMIT];
 
 /* Steps over reports. False if the header of no further frame has been sent. */
 static bool next_frame(struct tcp_header *header)
@@ -45,7 +45,7 @@ static bool next_frame(struct tcp_header *header)
 
 		memcpy(header, stream + state.parsed, sizeof(*header));
 		control = le64toh(header->control);
-		state.parsed += sizeof(*header) + tcp_padding(control);
+		state.parsed += sizeof(*header);
 		if (control & TCP_REPORT)
 			continue;
 		state.expected = stream + state.parsed;

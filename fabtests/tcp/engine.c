@@ -131,17 +131,16 @@ static void describe_next(const struct end *end, struct transfer *frame)
 size_t end_encode(struct end *end, char *bytes)
 {
 	struct transfer frame;
-	uint64_t words[3], padding = end->sent % 2 ? 0 : hash_word(end->sent) & TCP_PADDING_MASK;
+	uint64_t words[3];
 
 	describe_next(end, &frame);
 	end->sent++;
-	words[0] = htole64(frame.control | padding << FRAME_LINK_SHIFT);
+	words[0] = htole64(frame.control);
 	words[1] = htole64(frame.tag);
 	words[2] = htole64(frame.data);
 	memcpy(bytes, words, sizeof(words));
-	memset(bytes + sizeof(words), 0, padding);
-	memcpy(bytes + sizeof(words) + padding, noise + frame.data, frame_length(frame.control));
-	return sizeof(words) + padding + frame_length(frame.control);
+	memcpy(bytes + sizeof(words), noise + frame.data, frame_length(frame.control));
+	return sizeof(words) + frame_length(frame.control);
 }
 
 void end_send(struct end *end, uint64_t count)

@@ -242,11 +242,9 @@ static void after_large_messages_only_a_long_burst_waits(void **state)
 	static char input[65 * 1024];
 
 	for (size_t i = 0; i < 4; i++) {
-		size_t size;
+		size_t size = sizeof(struct tcp_header) + length;
 
 		post_frame(world.accepted, i, FRAME_WANTS_ACK, length);
-		size = sizeof(struct tcp_header) + length +
-		       tcp_padding(world.accepted->transfers[i].control);
 		assert_int_equal(recv(fd, input, size, MSG_WAITALL), size);
 	}
 	for (size_t i = 4; i < 8; i++)
@@ -264,31 +262,6 @@ static void after_large_messages_only_a_long_burst_waits(void **state)
 	close(fd);
 }
 
-static void a_payload_keeps_its_place_in_a_cache_line(void **state)
-{
-	static _Alignas(CACHE_LINE) char source[2 * CACHE_LINE] = { [CACHE_LINE] = 1 };
-	int fd = plain_client(world_link(LOOPBACK, true));
-	struct channel *channel;
-
-	world_until(world.accepted);
-	channel = world.accepted->channel;
-	for (size_t place = 1; place <= CACHE_LINE; place++) {
-		struct transfer frame = { .control = frame_with_length(0, CACHE_LINE),
-					  .iov = { { source + place, CACHE_LINE } },
-					  .count = 1 };
-		char stream[4 * CACHE_LINE];
-		ssize_t start;
-
-		world_pass();
-		assert_int_equal(channel->ops->post(channel, &frame), 0);
-		assert_true(readable(fd, 10000));
-		start = recv(fd, stream, sizeof(stream), 0) - CACHE_LINE;
-		assert_int_equal(start % CACHE_LINE, place % CACHE_LINE);
-		assert_memory_equal(stream + start, source + place, CACHE_LINE);
-	}
-	close(fd);
-}
-
 static bool option_is_on(int fd, int name)
 {
 	int value = 0;
@@ -296,24 +269,6 @@ static bool option_is_on(int fd, int name)
 
 	assert_int_equal(getsockopt(fd, IPPROTO_TCP, name, &value, &size), 0);
 	return value;
-}
-
-static void an_empty_frame_after_a_large_one_takes_32_bytes(void **state)
-{
-	int fd = plain_client(world_link(LOOPBACK, true));
-	struct tcp_header header;
-	struct channel *channel;
-	char input[CACHE_LINE];
-
-	world_until(world.accepted);
-	channel = world.accepted->channel;
-	send_empty(fd, 1);
-	tcp_channel(channel)->large = true;
-	assert_int_equal(channel->ops->send(channel, 0, 0, 0, NULL, 0), 0);
-	assert_int_equal(read(fd, input, sizeof(input)), 32);
-	memcpy(&header, input, sizeof(header));
-	assert_int_equal(sizeof(header) + tcp_padding(le64toh(header.control)), 32);
-	close(fd);
 }
 
 /* The peer here only reads, so it is TCP alone that lets each frame go. */
@@ -716,8 +671,6 @@ int main(void)
 		link_test(the_frames_of_a_long_message_leave_together),
 		link_test(after_large_messages_only_a_long_burst_waits),
 		link_test(a_pause_ends_a_burst),
-		link_test(a_payload_keeps_its_place_in_a_cache_line),
-		link_test(an_empty_frame_after_a_large_one_takes_32_bytes),
 		link_test(a_long_burst_of_injects_is_left_to_the_kernel),
 		link_test(a_frame_that_asks_is_acknowledged_at_once),
 		link_test(busy_channels_starve_no_other),

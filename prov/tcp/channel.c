@@ -192,9 +192,5 @@ struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase ph
 	list_init(&channel->unacked_entry);
 	inet_socket_name(fd, &channel->local);
 	inet_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-	/* There is no network to model, so pacing, as by BBR, is pure loss. Reno is always there.
-	 */
-	if (tcp_within_host(channel))
-		setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 	return channel;
 }

@@ -23,7 +23,6 @@
 #define TCP_PARK_IDLE_TIME (80 * MILLISECOND)
 
 /* The link's bits of the control word. */
-#define TCP_PADDING_MASK 0x3f			/* at FRAME_LINK_SHIFT: bytes before the payload */
 #define TCP_WANTS_QUICK_ACK (UINT64_C(1) << 62) /* later frames may be waiting for TCP's ACK */
 #define TCP_REPORT (UINT64_C(1) << 63) /* the link's own frame: `tag` bytes have been read */
 
@@ -103,7 +102,6 @@ struct tcp_channel {
 	struct sink *sink;  /* of the frame that is arriving */
 	bool large;	    /* the last frame but for acks was, so the next one probably is */
 	bool quick_ack;	    /* the last frame had TCP_WANTS_QUICK_ACK */
-	uint8_t padding;    /* still to come before the sink's bytes */
 	uint8_t partial_size;
 	char partial[sizeof(struct tcp_header)]; /* the start of a header */
 
@@ -146,20 +144,9 @@ static inline struct tcp_channel *tcp_channel(struct channel *channel)
 	return container_of(channel, struct tcp_channel, base);
 }
 
-static inline size_t tcp_padding(uint64_t control)
-{
-	return control >> FRAME_LINK_SHIFT & TCP_PADDING_MASK;
-}
-
 static inline bool tcp_has_output(const struct tcp_channel *channel)
 {
 	return channel->output.unwritten;
-}
-
-static inline bool tcp_within_host(const struct tcp_channel *channel)
-{
-	return inet_is_loopback(&channel->remote) ||
-	       inet_same_host(&channel->local, &channel->remote);
 }
 
 /* channel.c */

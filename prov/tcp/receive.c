@@ -15,27 +15,17 @@
 #define SHORT_READ 512
 #define READS_PER_TURN 8
 
-static size_t skip_padding(struct tcp_channel *channel, size_t length)
-{
-	size_t padding = min_size(length, channel->padding);
-
-	channel->padding -= (uint8_t)padding;
-	return padding;
-}
-
-/* Hands the sink its share of the bytes, and returns how many that was, with the padding. */
+/* Hands the sink its share of the bytes, and returns how many that was. */
 static size_t fill_sink(struct tcp_channel *channel, const char *bytes, size_t length)
 {
-	size_t padding = skip_padding(channel, length);
-	size_t part = min_size(length - padding, channel->sink->left);
+	size_t part = min_size(length, channel->sink->left);
 
-	if (part)
-		sink_copy(channel->sink, bytes + padding, part);
-	if (!channel->sink->left && !channel->padding) {
+	sink_copy(channel->sink, bytes, part);
+	if (!channel->sink->left) {
 		channel->sink = NULL;
 		link_receive_end(&channel->base);
 	}
-	return padding + part;
+	return part;
 }
 
 static void deliver(struct tcp_channel *channel, const char *bytes, size_t length)
@@ -45,37 +35,31 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 
 	if (channel->sink)
 		bytes += fill_sink(channel, bytes, length);
-	else if (unlikely(channel->padding))
-		bytes += skip_padding(channel, length);
 	while ((size_t)(end - bytes) >= sizeof(struct tcp_header)) {
 		struct tcp_header header;
 		uint64_t control;
-		size_t size, padding;
+		size_t size;
 
 		memcpy(&header, bytes, sizeof(header));
 		bytes += sizeof(header);
 		control = le64toh(header.control);
 		size = frame_length(control);
-		padding = tcp_padding(control);
 		if (unlikely(control & TCP_REPORT)) {
 			tcp_take_report(channel, le64toh(header.tag), le64toh(header.data));
-			channel->padding = (uint8_t)padding;
-			bytes += skip_padding(channel, (size_t)(end - bytes));
 			continue;
 		}
 		frames = true;
 		if (unlikely(size > CHANNEL_SEND_MIN) && (control & FRAME_WANTS_ACK))
-			channel->awaited = channel->taken - (size_t)(end - bytes) + padding + size;
+			channel->awaited = channel->taken - (size_t)(end - bytes) + size;
 		channel->quick_ack = control & TCP_WANTS_QUICK_ACK;
 		/* Acknowledgements come between large frames, and foretell nothing. */
 		if (size || !(control >> FRAME_ACKS_SHIFT & FRAME_ACKS_MAX))
 			channel->large = size >= LARGE_FRAME;
-		if (likely(padding + size <= (size_t)(end - bytes))) {
+		if (likely(size <= (size_t)(end - bytes))) {
 			link_receive(&channel->base, control, le64toh(header.tag),
-				     le64toh(header.data), bytes + padding);
-			bytes += padding + size;
+				     le64toh(header.data), bytes);
+			bytes += size;
 		} else {
-			channel->padding = (uint8_t)padding;
 			channel->sink = link_receive_begin(
 				&channel->base, control, le64toh(header.tag), le64toh(header.data));
 			bytes += fill_sink(channel, bytes, (size_t)(end - bytes));
@@ -98,7 +82,7 @@ static ssize_t read_socket(struct tcp_channel *channel, size_t *staged, size_t *
 	ssize_t length;
 
 	*room = channel->large ? SHORT_READ : TCP_STAGING_SIZE;
-	if (likely(!channel->sink) || channel->padding) {
+	if (likely(!channel->sink)) {
 		if (unlikely(kept))
 			memcpy(staging, channel->partial, kept);
 		length = recv(channel->watch.fd, staging + kept, *room - kept, 0);

@@ -8,34 +8,21 @@
 #define REPORT_DELAY (100 * MILLISECOND)
 #define FIRST_REPORT 1024
 
-/* Near large frames a report ends a cache line, for the reason that send.c pads those. */
-static size_t padding_of_report(const struct tcp_channel *channel)
-{
-	const struct tcp_output *output = &channel->output;
-
-	if (!output->borrowed && !channel->large)
-		return 0;
-	return (output->written - output->end - sizeof(struct tcp_header)) & TCP_PADDING_MASK;
-}
-
 void tcp_report(struct tcp_channel *channel, uint64_t flags)
 {
 	bool asks = channel->must_ask || (flags & TCP_REPORT_ASKS);
-	uint64_t padding = padding_of_report(channel);
-	struct tcp_header header = { htole64(TCP_REPORT | padding << FRAME_LINK_SHIFT),
-				     htole64(channel->taken),
+	struct tcp_header header = { htole64(TCP_REPORT), htole64(channel->taken),
 				     htole64(flags | (asks ? TCP_REPORT_ASKS : 0)) };
 	char *bytes;
 
 	if (channel->phase >= TCP_PHASE_BROKEN)
 		return;
-	bytes = tcp_output_append(&channel->output, sizeof(header) + padding, 0);
+	bytes = tcp_output_append(&channel->output, sizeof(header), 0);
 	if (!bytes) {
 		tcp_channel_break(channel, -FI_ENOMEM);
 		return;
 	}
 	memcpy(bytes, &header, sizeof(header));
-	memset(bytes + sizeof(header), 0, padding);
 	channel->reported = channel->taken;
 	channel->must_ask = channel->must_report = false;
 	list_remove(&channel->unreported_entry);

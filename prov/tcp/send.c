@@ -55,28 +55,6 @@ static size_t unwritten(const struct tcp_channel *channel)
 	return channel->output.end - channel->output.written;
 }
 
-/*
- * The kernel copies a write to the start of a page, if it has none partly filled. A bare header
- * would put a payload from the start of a page 24 bytes further on, which is the slow case that
- * base/copy.c describes. Padding keeps the payload at its own place in a cache line.
- */
-static size_t padding_of_transfer(const struct tcp_channel *channel,
-				  const struct transfer *transfer)
-{
-	uint64_t place = transfer->count ? (uintptr_t)transfer->iov->iov_base : 0;
-
-	return (place - unwritten(channel) - sizeof(struct tcp_header)) & TCP_PADDING_MASK;
-}
-
-/*
- * The acknowledgement of a large frame stays in the kernel's page, in front of the large reply that
- * may follow. A bare header would push that reply into the same slow case, and 32 bytes do not.
- */
-static size_t padding_of_copy(const struct tcp_channel *channel, size_t length)
-{
-	return channel->large && !length ? 32 - sizeof(struct tcp_header) : 0;
-}
-
 static out_of_line ssize_t write_gathered(struct tcp_channel *channel, size_t *wanted)
 {
 	struct iovec iov[ELEMENTS_PER_WRITE];
@@ -269,8 +247,7 @@ static size_t bytes_expected(const struct tcp_channel *channel)
 static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, uint64_t tag,
 				uint64_t data, const void *payload, size_t length)
 {
-	size_t padding = padding_of_copy(channel, length);
-	size_t size = sizeof(struct tcp_header) + padding + length;
+	size_t size = sizeof(struct tcp_header) + length;
 	uint64_t start, completed = channel->completed;
 	bool held, long_burst;
 	char *bytes;
@@ -298,11 +275,8 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	/* Under a sleeper, tasks run as soon as this call ends. */
 	long_burst = channel->nagle || (!held && channel->burst.immediate >= BURST_BEFORE_NAGLE &&
 					!channel->poller->worker->sleepers);
-	control |= (uint64_t)padding << FRAME_LINK_SHIFT;
 	put_frame(bytes, make_header(control | (long_burst ? TCP_WANTS_QUICK_ACK : 0), tag, data),
 		  payload, length);
-	if (unlikely(padding))
-		memset(bytes + sizeof(struct tcp_header), 0, padding);
 	if (held) {
 		schedule_turn(channel);
 		return 0;
@@ -361,18 +335,14 @@ static void release_transfers(struct tcp_channel *channel)
 
 static bool borrow(struct tcp_channel *channel, struct transfer *transfer)
 {
-	size_t padding = padding_of_transfer(channel, transfer);
-	struct tcp_header header;
-	char *bytes = tcp_output_borrow(&channel->output, transfer, sizeof(header) + padding);
+	struct tcp_header header = make_header(transfer->control, transfer->tag, transfer->data);
+	char *bytes = tcp_output_borrow(&channel->output, transfer, sizeof(header));
 
 	if (!bytes) {
 		tcp_channel_break(channel, -FI_ENOMEM);
 		return false;
 	}
-	transfer->control |= (uint64_t)padding << FRAME_LINK_SHIFT;
-	header = make_header(transfer->control, transfer->tag, transfer->data);
 	memcpy(bytes, &header, sizeof(header));
-	memset(bytes + sizeof(header), 0, padding);
 	return true;
 }
 
