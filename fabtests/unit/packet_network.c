@@ -7,7 +7,6 @@
 
 #include "base/hash.h"
 #include "base/log.h"
-#include "object/fabric.h"
 
 /* An address is a host's index, plus DOOR for its liveness port, plus a multiple of MAPPING behind
  * a NAT. */
@@ -468,10 +467,7 @@ void link_receive_end(struct channel *channel)
 
 void host_start(int index)
 {
-	struct domain domain = { .automatic = network.has_thread };
-	struct link_config config = { .settings = &network.settings,
-				      .domain = &domain,
-				      .listen = true };
+	struct link_config config = { .settings = &network.settings, .listen = true };
 	struct host *host = &network.hosts[index];
 	uint32_t address = index;
 

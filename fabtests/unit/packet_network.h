@@ -58,7 +58,6 @@ struct network {
 	bool refusals;		   /* hosts refuse packets for which no process listens */
 	uint64_t refusal_interval; /* the least time between two of one host's refusals */
 	bool pings;		   /* hosts answer ping_host */
-	bool has_thread;	   /* the links are told that they have a progress thread */
 	bool unchecked;		   /* frames may hold anything */
 	size_t longest_frame;
 	uint64_t hint; /* FRAME_MAY_WAIT or 0 */

@@ -524,27 +524,7 @@ static void respond(int from, struct packet_header header, struct packet_challen
 	network_run(MILLISECOND);
 }
 
-static void the_engines_acknowledgement_waits_for_a_prompt_reply(void **state)
-{
-	struct flow *ends[2];
-	uint64_t received;
-
-	network.has_thread = true;
-	assert_int_equal(ping_pong(ends), 200);
-
-	/* The replies stop. One acknowledgement is late, and the next ones are not. */
-	volley(ends[0]);
-	received = ends[0]->received;
-	network_run(MILLISECOND);
-	assert_int_equal(ends[0]->received, received + 1);
-	for (uint64_t i = 2; i < 10; i++) {
-		volley(ends[0]);
-		network_run(network.delay + 5 * MICROSECOND);
-		assert_int_equal(ends[0]->received, received + i);
-	}
-}
-
-static void without_a_thread_no_acknowledgement_of_the_engine_waits(void **state)
+static void the_engines_acknowledgements_carry_the_links(void **state)
 {
 	struct flow *ends[2];
 
@@ -852,8 +832,7 @@ int main(void)
 		TEST(bad_packets_are_dropped_and_traffic_goes_on),
 		TEST(half_a_frame_header_ends_the_channel),
 		TEST(another_version_is_refused_at_once),
-		TEST(the_engines_acknowledgement_waits_for_a_prompt_reply),
-		TEST(without_a_thread_no_acknowledgement_of_the_engine_waits),
+		TEST(the_engines_acknowledgements_carry_the_links),
 		TEST(little_injected_data_is_under_way_and_it_is_not_drained),
 		TEST(an_acknowledgement_to_a_stopped_peer_does_not_hold_up_a_close),
 		TEST(a_lent_buffer_may_move_between_turns),

@@ -18,16 +18,6 @@ static uint32_t new_number(void)
 	return number;
 }
 
-static uint32_t mtu_toward(struct reliable_link *link, const void *address)
-{
-	struct packet_port *port = link->port;
-
-	if (!port->ops->path_mtu)
-		return link->mtu;
-	return max_size(min_size(port->ops->path_mtu(port, address), link->mtu),
-			PACKET_PAYLOAD_MIN);
-}
-
 static struct reliable_channel *new_channel(struct reliable_link *link, const void *address,
 					    uint32_t opener, bool is_opener)
 {
@@ -35,7 +25,7 @@ static struct reliable_channel *new_channel(struct reliable_link *link, const vo
 
 	if (!channel)
 		return NULL;
-	channel->base = (struct channel){ .ops = link->channel_ops,
+	channel->base = (struct channel){ .ops = &reliable_channel_ops,
 					  .link = &link->link,
 					  .send_size = CHANNEL_SEND_MIN,
 					  .frame_size = FRAME_SIZE,
@@ -48,7 +38,7 @@ static struct reliable_channel *new_channel(struct reliable_link *link, const vo
 	channel->phase = is_opener ? RELIABLE_OPENING : RELIABLE_ACCEPTING;
 	memcpy(channel->address, address, link->port->address_size);
 	sender_init(&channel->sender);
-	channel->sender.mtu = mtu_toward(link, address);
+	channel->sender.mtu = link->mtu;
 	receiver_init(&channel->receiver);
 	list_init(&channel->ready_entry);
 	list_init(&channel->waiting_entry);

@@ -62,16 +62,13 @@ struct reliable_sender {
 	uint32_t round_trip;	       /* smoothed, in nanoseconds */
 	uint32_t variation;
 	uint32_t probe_serial;
-	uint32_t injected;	/* payload of injects that is not acknowledged yet */
-	uint32_t payload_end;	/* slots from this one on hold only the engine's acknowledgements */
-	uint8_t replies_wanted; /* before such an acknowledgement may wait for a reply again */
-	bool awaits_reply;	/* the last frame was one of them */
-	uint8_t reordering;	/* how many later serials may overtake a packet that is not lost */
+	uint32_t injected;    /* payload of injects that is not acknowledged yet */
+	uint32_t payload_end; /* slots from this one on hold only the engine's acknowledgements */
+	uint8_t reordering;   /* how many later serials may overtake a packet that is not lost */
 	uint8_t backoff;
 	bool blocked;  /* the engine is owed a writable upcall */
 	bool draining; /* the engine is waiting to close */
 	uint64_t probe_at;
-	uint64_t held_until; /* nonzero while one of them is waiting */
 };
 
 struct reliable_receiver {
@@ -154,15 +151,13 @@ struct reliable_channel {
 struct reliable_link {
 	struct link link;
 	struct packet_port *port;
-	const struct channel_ops *channel_ops;
 	struct fi_provider *provider;
 	const struct settings *settings;
 	struct poller poller;
 	struct task flush;
-	bool in_turn;	 /* the flush task will run before the worker is left */
-	bool stalled;	 /* the port has not taken all that it was offered */
-	bool has_thread; /* timers fire even if the program never calls again */
-	int error;	 /* the port's */
+	bool in_turn; /* the flush task will run before the worker is left */
+	bool stalled; /* the port has not taken all that it was offered */
+	int error;    /* the port's */
 	unsigned int polls;
 	uint32_t mtu;
 	uint32_t window;
@@ -228,6 +223,8 @@ static inline bool reliable_is_at(const struct reliable_channel *channel, const 
 }
 
 /* link.c */
+
+extern const struct channel_ops reliable_channel_ops;
 
 /* Makes sure that the channel is looked at by the time of its new probe_at or ack_at. */
 void reliable_wake_at(struct reliable_channel *channel, uint64_t deadline, uint64_t now);

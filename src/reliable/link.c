@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "object/fabric.h"
 #include "reliable/channel.h"
 
 /* Every slot has room for a whole packet, and larger ones would gain little. */
@@ -240,8 +239,7 @@ static bool channel_drained(struct channel *base)
 {
 	struct reliable_channel *channel = reliable_channel(base);
 
-	if (channel->phase == RELIABLE_OPEN && channel->receiver.ack_at != NEVER &&
-	    !channel->sender.held_until)
+	if (channel->phase == RELIABLE_OPEN && channel->receiver.ack_at != NEVER)
 		receiver_send_ack(channel);
 	return sender_drained(channel);
 }
@@ -251,17 +249,7 @@ static bool channel_delivered(struct channel *base)
 	return !reliable_channel(base)->sender.injected || channel_drained(base);
 }
 
-static const struct channel_ops channel_ops = {
-	.send = sender_send,
-	.post = sender_post,
-	.drained = channel_drained,
-	.delivered = channel_delivered,
-	.close = close_channel,
-	.describe = describe_channel,
-};
-
-/* For a port with hosts, whose addresses a NAT may change. */
-static const struct channel_ops routed_channel_ops = {
+const struct channel_ops reliable_channel_ops = {
 	.send = sender_send,
 	.post = sender_post,
 	.drained = channel_drained,
@@ -385,8 +373,6 @@ int reliable_open_link(const struct link_config *config, struct packet_port *por
 	link->link.name_size = port->address_size;
 	memcpy(link->link.name, port->address, port->address_size);
 	link->port = port;
-	link->channel_ops = port->ops->host_id ? &routed_channel_ops : &channel_ops;
-	link->has_thread = config->domain && config->domain->automatic;
 	link->provider = config->provider;
 	link->settings = config->settings;
 	link->mtu = min_size(port->mtu, MTU_MAX);

@@ -67,8 +67,6 @@ struct packet_port_ops {
 	int (*receive)(struct packet_port *port, struct incoming_packet *packets, size_t count);
 	/* Optional: as a poller's arm (object/worker.h). Without it, the link may always sleep. */
 	bool (*arm)(struct packet_port *port);
-	/* Optional: the largest payload on the way to one peer, when it may be below `mtu`. */
-	size_t (*path_mtu)(struct packet_port *port, const void *address);
 	/*
 	 * Optional, with `liveness port`: a number for the host of an address, the same for all its
 	 * ports and on whichever host it is worked out.

@@ -33,9 +33,6 @@
 #define BACKOFF_MAX 12
 #define PROBES_UNANSWERED 4
 
-/* See note_frame(). */
-#define REPLIES_BEFORE_HOLDING 16
-#define REPLIES_AFTER_MISS 128
 /* See sender_drained(). */
 #define ACK_LINGER SECOND
 
@@ -83,7 +80,6 @@ void sender_init(struct reliable_sender *sender)
 					    .recovery = FIRST_NUMBER,
 					    .probe_serial = FIRST_NUMBER,
 					    .payload_end = FIRST_NUMBER,
-					    .replies_wanted = REPLIES_BEFORE_HOLDING,
 					    .slow_start_threshold = UINT32_MAX,
 					    .round_trip = FIRST_ROUND_TRIP,
 					    .variation = FIRST_ROUND_TRIP / 2,
@@ -244,9 +240,6 @@ bool sender_transmit(struct reliable_channel *channel)
 		now = reliable_now(channel);
 		for (size_t i = 0; i < taken; i++)
 			mark_in_flight(sender, burst[i], now);
-		if (sender->held_until && now >= sender->held_until)
-			sender->replies_wanted = REPLIES_AFTER_MISS;
-		sender->held_until = 0;
 		receiver_ack_carried(channel);
 		probe_after(channel, probe_delay(sender), now);
 		if (taken < count)
@@ -388,39 +381,12 @@ static int out_of_memory(struct reliable_channel *channel)
 	return -FI_EAGAIN;
 }
 
-/*
- * The engine acknowledges every message that has a completion. In a ping-pong that would double
- * the packets, so its acknowledgement waits for the reply, for as long as our own ACK would. A
- * wait in vain delays the peer's completion, so it takes a run of prompt replies to earn one.
- *
- * Returns true if the frame that was just added may wait.
- */
-static bool note_frame(struct reliable_channel *channel, uint64_t control)
-{
-	struct reliable_sender *sender = &channel->sender;
-	bool is_ack = (control & FRAME_CONTINUES) && !frame_length(control);
-	bool follows_ack = sender->awaits_reply;
-
-	sender->awaits_reply = is_ack;
-	if (!is_ack) {
-		sender->payload_end = sender->next;
-		sender->replies_wanted -= follows_ack && sender->replies_wanted;
-		return false;
-	}
-	if (follows_ack && sender->replies_wanted < REPLIES_BEFORE_HOLDING)
-		sender->replies_wanted = REPLIES_BEFORE_HOLDING;
-	/* With a frame of ours under way, the peer might be waiting just as we are. */
-	return !sender->replies_wanted && channel->receiver.ack_at != NEVER &&
-	       sender->backlog == PACKET_OVERHEAD + FRAME_WORDS_SIZE &&
-	       reliable_link(channel)->has_thread;
-}
-
 static void transmit_or_schedule(struct reliable_channel *channel, uint64_t control)
 {
-	if (note_frame(channel, control))
-		channel->sender.held_until = channel->receiver.ack_at;
-	else if ((control & FRAME_MAY_WAIT) || reliable_link(channel)->in_turn ||
-		 !sender_transmit(channel))
+	if (!(control & FRAME_CONTINUES) || frame_length(control))
+		channel->sender.payload_end = channel->sender.next;
+	if ((control & FRAME_MAY_WAIT) || reliable_link(channel)->in_turn ||
+	    !sender_transmit(channel))
 		reliable_schedule(channel);
 }
 
@@ -477,7 +443,7 @@ bool sender_drained(struct reliable_channel *channel)
 	    (sender->payload_end == sender->acked && !sender->unsent &&
 	     channel->probing.silence >= ACK_LINGER))
 		return true;
-	if ((!sender->draining || sender->held_until) && channel->phase == RELIABLE_OPEN) {
+	if (!sender->draining && channel->phase == RELIABLE_OPEN) {
 		sender->draining = true;
 		reliable_queue_control(channel, PACKET_PROBE);
 	}
