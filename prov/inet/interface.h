@@ -32,6 +32,7 @@ struct inet_interfaces {
 
 /* Every address that can be bound now, by rank, and IPv4 first within one. Logs a failure. */
 int inet_list_interfaces(struct fi_provider *provider, struct inet_interfaces *list);
+void inet_sort_interfaces(struct inet_interfaces *list);
 
 /*
  * Keeps what the filter chooses, in the order of its terms. NULL keeps everything.

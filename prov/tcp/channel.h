@@ -149,6 +149,13 @@ static inline bool tcp_has_output(const struct tcp_channel *channel)
 	return channel->output.unwritten;
 }
 
+static inline bool tcp_fits(const struct tcp_channel *channel, size_t size)
+{
+	const struct tcp_output *output = &channel->output;
+
+	return output->end + size <= min_size(channel->window.edge, channel->window.buffer_end);
+}
+
 /* channel.c */
 
 /* A channel around a socket, or NULL without memory. It is in no poller yet. */
@@ -182,6 +189,11 @@ bool tcp_park(struct channel *channel);
 
 /* Brings channel->window up to date. Returns false if the connection is ending. */
 bool tcp_measure_window(struct tcp_channel *channel);
+bool tcp_has_room(const struct tcp_channel *channel, size_t size);
+void tcp_release_transfers(struct tcp_channel *channel);
+/* The timer of a channel that waits for the peer's window, or for a report of its transfers. */
+void tcp_recheck(struct tcp_channel *channel);
+void tcp_recheck_soon(struct tcp_channel *channel);
 
 /* report.c */
 
@@ -212,10 +224,6 @@ int tcp_post(struct channel *channel, struct transfer *transfer);
 void tcp_flush(struct tcp_channel *channel);
 /* Ends a turn: flushes, and makes the upcalls that sending owes. */
 void tcp_end_turn(struct tcp_channel *channel);
-
-/* The timer of a channel that waits for the peer's window, or for a report of its transfers. */
-void tcp_recheck(struct tcp_channel *channel);
-void tcp_recheck_soon(struct tcp_channel *channel);
 
 /* receive.c */
 

@@ -42,8 +42,6 @@
 #define REPORT_INTERVAL ((size_t)8 * 1024)
 /* What the kernel charges a socket's buffer for a write, beyond its bytes. */
 #define WRITE_OVERHEAD 1024
-#define FIRST_RECHECK_DELAY MILLISECOND
-#define LAST_RECHECK_DELAY (250 * MILLISECOND)
 
 static struct tcp_header make_header(uint64_t control, uint64_t tag, uint64_t data)
 {
@@ -178,42 +176,14 @@ static bool may_be_parked(struct tcp_channel *channel, uint64_t control)
 	return channel->sent_at - last > TCP_PARK_IDLE_TIME / 2;
 }
 
-static bool fits(const struct tcp_channel *channel, size_t size)
-{
-	const struct tcp_output *output = &channel->output;
-
-	return output->end + size <= min_size(channel->window.edge, channel->window.buffer_end);
-}
-
-/* Once the peer has read everything, waiting would not make a window that is too small grow. */
-static bool has_room(const struct tcp_channel *channel, size_t size)
-{
-	return fits(channel, size) ||
-	       (channel->output.confirmed >= channel->completed && !channel->output.borrowed);
-}
-
-/* Grows whenever the peer reads. */
-static uint64_t peer_progress(const struct tcp_channel *channel)
-{
-	return channel->output.confirmed + channel->output.written + channel->window.edge;
-}
-
-void tcp_recheck_soon(struct tcp_channel *channel)
-{
-	if (timer_running(&channel->timer) && channel->recheck_delay == FIRST_RECHECK_DELAY)
-		return;
-	channel->recheck_delay = FIRST_RECHECK_DELAY;
-	channel->rechecked = 0;
-	timer_start(channel->poller->worker, &channel->timer, FIRST_RECHECK_DELAY);
-}
-
 /* No event tells of a window that opens. The peer's report does, and failing that our timer. */
 static out_of_line bool find_room(struct tcp_channel *channel, uint64_t control, size_t size)
 {
 	if (!tcp_measure_window(channel))
 		return false;
 	/* Nothing is reported as sent because of these frames. */
-	if ((control & FRAME_CONTINUES) || channel->base.state.closing || has_room(channel, size))
+	if ((control & FRAME_CONTINUES) || channel->base.state.closing ||
+	    tcp_has_room(channel, size))
 		return true;
 	channel->refused_size = size;
 	if (channel->asked < channel->completed || channel->must_ask)
@@ -260,7 +230,7 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 		tcp_flush(channel);
 	}
 	if (unlikely(channel->phase != TCP_PHASE_OPEN) ||
-	    (unlikely(may_be_parked(channel, control) || !fits(channel, size)) &&
+	    (unlikely(may_be_parked(channel, control) || !tcp_fits(channel, size)) &&
 	     !find_room(channel, control, size)))
 		return refuse_frame(channel);
 	start = channel->output.end;
@@ -289,7 +259,7 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	}
 	if (likely(channel->output.written > start)) {
 		/* Asking now, while the frame is on its way, costs the next one no time. */
-		if (unlikely(!fits(channel, size)) && channel->phase == TCP_PHASE_OPEN)
+		if (unlikely(!tcp_fits(channel, size)) && channel->phase == TCP_PHASE_OPEN)
 			tcp_measure_window(channel);
 		return 0;
 	}
@@ -314,23 +284,13 @@ int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 	if ((control & (FRAME_MAY_WAIT | FRAME_CONTINUES)) != FRAME_MAY_WAIT ||
 	    channel->burst.messages <= FEW_MESSAGES ||
 	    channel->burst.poll != current_poll(channel) || channel->phase != TCP_PHASE_OPEN ||
-	    channel->nagle || !fits(channel, size) || !tcp_output_has_room(output, size) ||
+	    channel->nagle || !tcp_fits(channel, size) || !tcp_output_has_room(output, size) ||
 	    output->unwritten != output->tail)
 		return send_any(channel, control, tag, data, payload, length);
 	bytes = tcp_output_append(output, size, 0);
 	channel->completed = output->end;
 	put_frame(bytes, make_header(control, tag, data), payload, length);
 	return 0;
-}
-
-/* Copies the transfers that are inside the peer's window. */
-static void release_transfers(struct tcp_channel *channel)
-{
-	struct tcp_output *output = &channel->output;
-
-	if (channel->window.edge < output->written)
-		tcp_measure_window(channel);
-	tcp_output_copy(output, min_size(channel->window.edge, output->written));
 }
 
 static bool borrow(struct tcp_channel *channel, struct transfer *transfer)
@@ -352,7 +312,7 @@ static bool send_lone(struct tcp_channel *channel, struct transfer *transfer)
 	ask_if_due(channel);
 	tcp_flush(channel);
 	if (channel->phase == TCP_PHASE_OPEN)
-		release_transfers(channel);
+		tcp_release_transfers(channel);
 	if (channel->output.borrowed)
 		return false;
 	list_remove(&transfer->link_entry);
@@ -399,29 +359,7 @@ static bool is_writable_again(struct tcp_channel *channel)
 {
 	return channel->refused && channel->phase == TCP_PHASE_OPEN &&
 	       channel->window.established &&
-	       (!channel->refused_size || has_room(channel, channel->refused_size));
-}
-
-void tcp_recheck(struct tcp_channel *channel)
-{
-	struct tcp_output *output = &channel->output;
-	bool stalled = true;
-
-	if (channel->phase != TCP_PHASE_RESUMING && (output->borrowed || channel->refused_size)) {
-		tcp_measure_window(channel);
-		/* While the peer is reading, its report will soon spare us the copy. */
-		stalled = channel->rechecked == peer_progress(channel);
-		if (stalled)
-			release_transfers(channel);
-		tcp_end_turn(channel);
-	}
-	if (channel->phase >= TCP_PHASE_BROKEN || timer_running(&channel->timer) ||
-	    !(output->borrowed || channel->refused_size))
-		return;
-	channel->recheck_delay = stalled ? min_size(2 * channel->recheck_delay, LAST_RECHECK_DELAY)
-					 : FIRST_RECHECK_DELAY;
-	channel->rechecked = peer_progress(channel);
-	timer_start(channel->poller->worker, &channel->timer, channel->recheck_delay);
+	       (!channel->refused_size || tcp_has_room(channel, channel->refused_size));
 }
 
 void tcp_end_turn(struct tcp_channel *channel)

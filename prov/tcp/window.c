@@ -17,6 +17,8 @@
 #define UNCONFIRMED_LIMIT ((size_t)64 << 20)
 /* Where the kernel does not show the window: what is risked once all earlier bytes have left. */
 #define ASSUMED_WINDOW ((size_t)16 * 1024)
+#define FIRST_RECHECK_DELAY MILLISECOND
+#define LAST_RECHECK_DELAY (250 * MILLISECOND)
 
 /* The kernel's struct tcp_info as far as Linux 5.4 has it, which the C library's may not reach. */
 struct window_info {
@@ -66,4 +68,58 @@ bool tcp_measure_window(struct tcp_channel *channel)
 	if (window->buffer_end < window->edge)
 		window->buffer_end = output->written + buffer_room(channel->watch.fd);
 	return true;
+}
+
+/* Once the peer has read everything, waiting would not make a window that is too small grow. */
+bool tcp_has_room(const struct tcp_channel *channel, size_t size)
+{
+	return tcp_fits(channel, size) ||
+	       (channel->output.confirmed >= channel->completed && !channel->output.borrowed);
+}
+
+/* Copies the transfers that are inside the peer's window. */
+void tcp_release_transfers(struct tcp_channel *channel)
+{
+	struct tcp_output *output = &channel->output;
+
+	if (channel->window.edge < output->written)
+		tcp_measure_window(channel);
+	tcp_output_copy(output, min_size(channel->window.edge, output->written));
+}
+
+/* Grows whenever the peer reads. */
+static uint64_t peer_progress(const struct tcp_channel *channel)
+{
+	return channel->output.confirmed + channel->output.written + channel->window.edge;
+}
+
+void tcp_recheck_soon(struct tcp_channel *channel)
+{
+	if (timer_running(&channel->timer) && channel->recheck_delay == FIRST_RECHECK_DELAY)
+		return;
+	channel->recheck_delay = FIRST_RECHECK_DELAY;
+	channel->rechecked = 0;
+	timer_start(channel->poller->worker, &channel->timer, FIRST_RECHECK_DELAY);
+}
+
+void tcp_recheck(struct tcp_channel *channel)
+{
+	struct tcp_output *output = &channel->output;
+	bool stalled = true;
+
+	if (channel->phase != TCP_PHASE_RESUMING && (output->borrowed || channel->refused_size)) {
+		tcp_measure_window(channel);
+		/* While the peer is reading, its report will soon spare us the copy. */
+		stalled = channel->rechecked == peer_progress(channel);
+		if (stalled)
+			tcp_release_transfers(channel);
+		tcp_end_turn(channel);
+	}
+	if (channel->phase >= TCP_PHASE_BROKEN || timer_running(&channel->timer) ||
+	    !(output->borrowed || channel->refused_size))
+		return;
+	channel->recheck_delay = stalled ? min_size(2 * channel->recheck_delay, LAST_RECHECK_DELAY)
+					 : FIRST_RECHECK_DELAY;
+	channel->rechecked = peer_progress(channel);
+	timer_start(channel->poller->worker, &channel->timer, channel->recheck_delay);
 }

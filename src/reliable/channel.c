@@ -84,6 +84,12 @@ void reliable_free(struct reliable_channel *channel)
 	free(channel);
 }
 
+void reliable_free_all(struct list *channels)
+{
+	list_for_each_safe(channels, struct reliable_channel, channel, entry)
+		reliable_free(channel);
+}
+
 void reliable_fail(struct reliable_channel *channel, int error)
 {
 	if (channel->phase == RELIABLE_DOWN)

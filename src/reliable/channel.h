@@ -13,6 +13,10 @@
 #include "base/pool.h"
 #include "reliable/packet.h"
 
+/* What a packet costs the network beyond its payload. */
+#define PACKET_OVERHEAD 96
+#define MINIMUM_WINDOW_PACKETS 4
+
 enum reliable_phase {
 	RELIABLE_OPENING,   /* we have sent OPEN */
 	RELIABLE_ACCEPTING, /* we have sent ACCEPT; the engine knows nothing of it yet */
@@ -181,6 +185,11 @@ struct reliable_link {
 	uint64_t dropped;
 };
 
+static inline uint32_t slot_cost(const struct send_slot *slot)
+{
+	return slot->copied + slot->borrowed + PACKET_OVERHEAD;
+}
+
 static inline struct reliable_channel *reliable_channel(struct channel *base)
 {
 	return container_of(base, struct reliable_channel, base);
@@ -238,6 +247,7 @@ struct reliable_channel *reliable_new_acceptor(struct reliable_link *link, uint3
 /* Ends a channel that the engine knows. Harmless if it has ended. */
 void reliable_fail(struct reliable_channel *channel, int error);
 void reliable_free(struct reliable_channel *channel);
+void reliable_free_all(struct list *channels);
 /*
  * The channel that has the header's numbers. An acceptor's number that one side does not know yet
  * matches any, but only at the channel's own address. With both numbers right, the caller must
@@ -258,6 +268,11 @@ bool reliable_send_control(struct reliable_channel *channel, enum packet_type ty
 void reliable_send_reset(struct reliable_link *link, const struct packet_header *cause,
 			 const struct incoming_packet *packet);
 
+/* close.c */
+
+void reliable_close_channel(struct channel *base);
+void reliable_await_closing(struct reliable_link *link);
+
 /* input.c */
 
 void input_take(struct reliable_link *link, const struct incoming_packet *packet, uint64_t now);
@@ -276,20 +291,23 @@ bool migration_send(struct reliable_channel *channel, enum packet_type type);
 
 /* sender.c */
 
-void sender_init(struct reliable_sender *sender);
-void sender_set_limits(struct reliable_sender *sender, uint32_t mtu, uint32_t window);
 void sender_destroy(struct reliable_channel *channel);
 int sender_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
 		const void *payload, size_t length);
 int sender_post(struct channel *base, struct transfer *transfer);
 bool sender_drained(struct reliable_channel *channel);
-/* These two return false if the port has no room. */
 bool sender_transmit(struct reliable_channel *channel);
-bool sender_probe(struct reliable_channel *channel);
-/* Arranges the next probe or OPEN, later each time. */
-void sender_back_off(struct reliable_channel *channel, uint64_t now);
 void sender_notify_writable(struct reliable_channel *channel);
 void sender_repeat_unacked(struct reliable_channel *channel);
+
+/* recovery.c */
+
+void sender_init(struct reliable_sender *sender);
+void sender_set_limits(struct reliable_sender *sender, uint32_t mtu, uint32_t window);
+bool sender_probe(struct reliable_channel *channel);
+void sender_restart_probe_timer(struct reliable_channel *channel, uint64_t now);
+/* The same with twice the delay, for the next PROBE or OPEN. */
+void sender_back_off(struct reliable_channel *channel, uint64_t now);
 /* Takes the header's `ack`, and the rest of an ACK. False if it speaks of packets never sent. */
 bool sender_acknowledge(struct reliable_channel *channel, const struct packet_header *header,
 			const struct incoming_packet *packet, uint64_t now);

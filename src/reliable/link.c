@@ -11,9 +11,6 @@
 
 /* Every slot has room for a whole packet, and larger ones would gain little. */
 #define MTU_MAX 16384
-/* RESET is sent several times: after we exit, nobody is left to send it again. */
-#define CLOSE_REPEATS 3
-#define FIRST_CLOSE_PAUSE (50 * MICROSECOND)
 #define STALL_RETRY (50 * MICROSECOND)
 /* The worker's own look at its timers is too rare for round trips of microseconds. */
 #define POLLS_PER_CLOCK_READ 8
@@ -100,18 +97,12 @@ static bool flush_channel(struct reliable_channel *channel)
 	return true;
 }
 
-static void free_channels(struct list *channels)
-{
-	list_for_each_safe(channels, struct reliable_channel, channel, entry)
-		reliable_free(channel);
-}
-
 static void flush(struct task *task)
 {
 	struct reliable_link *link = container_of(task, struct reliable_link, flush);
 
 	/* The link lives on, and will tell those peers when they ask. */
-	free_channels(&link->closing);
+	reliable_free_all(&link->closing);
 	link->in_turn = true;
 	link->stalled = false;
 	while (!link->stalled && !list_empty(&link->ready)) {
@@ -134,7 +125,7 @@ static void fail_link(struct reliable_link *link, int error)
 		channel->peer_gone = true;
 		reliable_fail(channel, error);
 	}
-	free_channels(&link->accepting);
+	reliable_free_all(&link->accepting);
 }
 
 static int poll_port(struct poller *poller)
@@ -184,34 +175,6 @@ static bool arm_port(struct poller *poller)
 
 /* The engine's calls */
 
-static void send_close(struct reliable_channel *channel)
-{
-	unsigned int kind = PACKET_RESET | (channel->failed ? PACKET_ABORTED : 0);
-
-	for (int i = 0; i < CLOSE_REPEATS; i++)
-		sender_repeat_unacked(channel);
-	for (int i = 0; i < CLOSE_REPEATS; i++)
-		reliable_send(channel, reliable_header(channel, kind), NULL, 0);
-}
-
-static void close_channel(struct channel *base)
-{
-	struct reliable_channel *channel = reliable_channel(base);
-	struct reliable_link *link = reliable_link(channel);
-	bool has_peer = channel->acceptor && !channel->peer_gone;
-
-	if (has_peer)
-		send_close(channel);
-	if (!has_peer || !link->port->close_timeout) {
-		reliable_free(channel);
-		return;
-	}
-	channel->phase = RELIABLE_DOWN;
-	list_remove(&channel->entry);
-	list_append(&link->closing, &channel->entry);
-	task_schedule(link->link.worker, &link->flush);
-}
-
 static int describe_channel(struct channel *base, char *text, size_t size)
 {
 	struct reliable_channel *channel = reliable_channel(base);
@@ -254,7 +217,7 @@ const struct channel_ops reliable_channel_ops = {
 	.post = sender_post,
 	.drained = channel_drained,
 	.delivered = channel_delivered,
-	.close = close_channel,
+	.close = reliable_close_channel,
 	.describe = describe_channel,
 	.remote_address = remote_address,
 };
@@ -288,59 +251,13 @@ static int connect_link(struct link *base, const void *address, struct channel *
 	return 0;
 }
 
-/* Any RESET shows that the peer is done with the channel. Returns what the port's receive did. */
-static int take_resets(struct reliable_link *link)
-{
-	struct incoming_packet packets[PACKET_BURST];
-	int count = link->port->ops->receive(link->port, packets, PACKET_BURST);
-
-	for (int i = 0; i < count; i++) {
-		struct packet_header header;
-		struct reliable_channel *channel;
-
-		if (packets[i].refused || packets[i].host_is_up)
-			continue;
-		header = packet_read(packets[i].header);
-		if (packet_type(&header) != PACKET_RESET)
-			continue;
-		reliable_send_reset(link, &header, &packets[i]);
-		channel = reliable_find(link, &header, !(header.kind & PACKET_FROM_OPENER),
-					packets[i].address);
-		if (channel)
-			reliable_free(channel);
-	}
-	return count;
-}
-
-static void await_closing(struct reliable_link *link)
-{
-	uint64_t deadline = clock_now() + link->port->close_timeout;
-	uint64_t pause = FIRST_CLOSE_PAUSE;
-
-	while (!list_empty(&link->closing) && clock_now() < deadline) {
-		int count = take_resets(link);
-
-		if (count < 0)
-			break;
-		if (count)
-			continue;
-		if (pause > FIRST_CLOSE_PAUSE) {
-			list_for_each(&link->closing, struct reliable_channel, channel, entry)
-				send_close(channel);
-		}
-		nanosleep(&(struct timespec){ .tv_nsec = (long)pause }, NULL);
-		pause = min_size(2 * pause, link->port->close_timeout / 8);
-	}
-	free_channels(&link->closing);
-}
-
 static void close_link(struct link *base)
 {
 	struct reliable_link *link = link_of(base);
 
 	assert(list_empty(&link->channels));
-	free_channels(&link->accepting);
-	await_closing(link);
+	reliable_free_all(&link->accepting);
+	reliable_await_closing(link);
 	worker_remove_poller(&link->poller);
 	task_cancel(&link->flush);
 	timer_stop(&link->timer);
