@@ -19,7 +19,7 @@ static bool in_call;
 
 static struct end *end_of(struct channel *channel)
 {
-	return (struct end *)channel->state.peer;
+	return (struct end *)channel->private_to_engine[0];
 }
 
 static struct end *add_end(struct channel *channel)
@@ -29,7 +29,7 @@ static struct end *add_end(struct channel *channel)
 	assert_true(world.end_count <= ARRAY_SIZE(world.ends));
 	end->channel = channel;
 	end->largest = 64;
-	channel->state.peer = (struct peer *)end;
+	channel->private_to_engine[0] = (uintptr_t)end;
 	return end;
 }
 

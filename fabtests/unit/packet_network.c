@@ -286,7 +286,7 @@ static uint8_t *flow_bytes(uint64_t number)
 
 static struct flow *flow_of(struct channel *channel)
 {
-	return (struct flow *)channel->state.peer;
+	return (struct flow *)channel->private_to_engine[0];
 }
 
 static struct flow *add_flow(struct channel *channel)
@@ -298,8 +298,7 @@ static struct flow *add_flow(struct channel *channel)
 	require(channel->send_size >= CHANNEL_SEND_MIN && channel->frame_size >= CHANNEL_FRAME_MIN);
 	*flow = (struct flow){ .channel = channel };
 	list_init(&flow->transfers);
-	list_init(&channel->state.ops);
-	channel->state.peer = (struct peer *)flow;
+	channel->private_to_engine[0] = (uintptr_t)flow;
 	return flow;
 }
 
@@ -449,15 +448,15 @@ struct sink *link_receive_begin(struct channel *channel, uint64_t control, uint6
 
 	check_words(flow, control, tag, data);
 	flow->arriving = (struct iovec){ allocate(length), length };
-	channel->state.sink = (struct sink){ .left = length, .iov = &flow->arriving, .count = 1 };
-	return &channel->state.sink;
+	flow->sink = (struct sink){ .left = length, .iov = &flow->arriving, .count = 1 };
+	return &flow->sink;
 }
 
 void link_receive_end(struct channel *channel)
 {
 	struct flow *flow = flow_of(channel);
 
-	require(!channel->state.sink.left);
+	require(!flow->sink.left);
 	check_payload(flow, flow->arriving.iov_base, flow->arriving.iov_len);
 	free(flow->arriving.iov_base);
 	flow->arriving.iov_base = NULL;

@@ -22,6 +22,7 @@ struct flow {
 	bool acknowledges; /* every whole frame that arrives, with flow_acknowledge() */
 	int error;
 	struct iovec arriving;
+	struct sink sink;
 	struct list transfers;
 };
 

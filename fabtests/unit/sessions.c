@@ -360,8 +360,8 @@ static void a_retired_channel_ends_on_both_sides_though_it_is_parked(void **stat
 	cluster.hosts[1].asleep = true;
 	job_receive(0, 1, 1, 0, 0, 0);
 	/* A frame behind the answer keeps host 1 from the end of the stream for one more pass. */
-	list_for_each(&context_of(cluster.hosts[0].ep)->transport->channels, struct channel,
-		      channel, state.transport_entry)
+	for_each_channel(&context_of(cluster.hosts[0].ep)->transport->channels, channel,
+			 transport_entry)
 		transmit_control(channel, OP_THROTTLE, 0, false, NULL, 0);
 	sim_run_short_of_descriptors(1);
 	wait_seconds(1);

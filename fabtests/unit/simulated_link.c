@@ -220,7 +220,7 @@ static bool takes_frame(struct sim_end *end, uint64_t control, bool queues)
 		    (!sim_chance(sim.weather.refusals));
 
 	/* As a link with fixed buffers must, it keeps room for the last frame. */
-	if (end->base.state.closing && end->other && !end->awaits_resumption &&
+	if (end->base.closing && end->other && !end->awaits_resumption &&
 	    list_empty(&end->transfers))
 		room = true;
 	end->refused |= !room;

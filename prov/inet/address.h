@@ -9,7 +9,7 @@
 
 #include <netinet/in.h>
 
-#include "object/transport_class.h"
+#include "link/transport_class.h"
 
 union inet_address {
 	struct sockaddr any;

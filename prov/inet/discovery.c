@@ -6,8 +6,8 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "link/settings.h"
 #include "object/info.h"
-#include "object/settings.h"
 
 void inet_define_parameters(struct fi_provider *provider)
 {

@@ -6,7 +6,7 @@
 #include "base/descriptor.h"
 #include "inet/interface.h"
 #include "inet/socket.h"
-#include "object/settings.h"
+#include "link/settings.h"
 
 static bool same_host(const void *one, const void *other)
 {

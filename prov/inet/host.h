@@ -2,7 +2,7 @@
 #ifndef WEFT_INET_HOST_H
 #define WEFT_INET_HOST_H
 
-#include "object/transport_class.h"
+#include "link/transport_class.h"
 
 extern const struct host_ops inet_hosts;
 

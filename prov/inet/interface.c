@@ -10,7 +10,7 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
-#include "object/settings.h"
+#include "link/settings.h"
 
 /* IFF_LOWER_UP, which libc does not name. IFF_RUNNING can follow it by a second. */
 #define HAS_CARRIER 0x10000

@@ -6,7 +6,7 @@
 #ifndef WEFT_LNX_LNX_H
 #define WEFT_LNX_LNX_H
 
-#include "object/transport_class.h"
+#include "link/transport_class.h"
 
 /* The name of the fabric whose context is an lnx_request. The number is that struct's version. */
 #define LNX_REQUEST_NAME "weft-lnx-request-1"

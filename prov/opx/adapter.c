@@ -10,7 +10,7 @@
 #include <rdma/fi_errno.h>
 
 #include "base/log.h"
-#include "object/settings.h"
+#include "link/settings.h"
 
 #define TEXT_SIZE 128
 

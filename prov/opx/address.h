@@ -4,7 +4,7 @@
 
 #include <endian.h>
 
-#include "object/transport_class.h"
+#include "link/transport_class.h"
 
 #define OPX_ADDRESS_VERSION 2
 

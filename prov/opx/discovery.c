@@ -7,11 +7,11 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "link/settings.h"
 #include "object/hints.h"
 #include "object/info.h"
 #include "object/nic.h"
 #include "object/offer.h"
-#include "object/settings.h"
 #include "opx/adapter.h"
 #include "opx/address.h"
 #include "placement/placement.h"

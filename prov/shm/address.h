@@ -2,7 +2,7 @@
 #ifndef WEFT_SHM_ADDRESS_H
 #define WEFT_SHM_ADDRESS_H
 
-#include "object/transport_class.h"
+#include "link/transport_class.h"
 
 extern const struct address_ops shm_addresses;
 

@@ -33,7 +33,7 @@ static bool send_packet(struct shm_channel *channel, struct packet packet, struc
 	iov[0] = (struct iovec){ &packet, sizeof(packet) };
 	error = shm_socket_send(fd, iov, count, -1);
 	/* A ring keeps a line for the goodbye. */
-	if (error == -EAGAIN && channel->base.state.closing &&
+	if (error == -EAGAIN && channel->base.closing &&
 	    !setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ LARGER_BUFFER }, sizeof(int)))
 		error = shm_socket_send(fd, iov, count, -1);
 	/*

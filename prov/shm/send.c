@@ -48,7 +48,7 @@ static inline int notify(struct shm_channel *channel)
 static uint32_t free_lines(const struct shm_channel *channel)
 {
 	uint64_t used = cursor_position(&channel->out) - channel->consumed + SPARE_LINES -
-			channel->base.state.closing;
+			channel->base.closing;
 
 	return used < channel->out.capacity ? (uint32_t)(channel->out.capacity - used) : 0;
 }

@@ -182,8 +182,7 @@ static out_of_line bool find_room(struct tcp_channel *channel, uint64_t control,
 	if (!tcp_measure_window(channel))
 		return false;
 	/* Nothing is reported as sent because of these frames. */
-	if ((control & FRAME_CONTINUES) || channel->base.state.closing ||
-	    tcp_has_room(channel, size))
+	if ((control & FRAME_CONTINUES) || channel->base.closing || tcp_has_room(channel, size))
 		return true;
 	channel->refused_size = size;
 	if (channel->asked < channel->completed || channel->must_ask)

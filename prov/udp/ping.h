@@ -3,7 +3,7 @@
 #define WEFT_UDP_PING_H
 
 #include "inet/address.h"
-#include "object/worker.h"
+#include "link/worker.h"
 
 struct pings {
 	struct list waiting; /* oldest first */

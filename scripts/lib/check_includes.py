@@ -19,8 +19,8 @@ PROTOCOL = [
 ENGINE = [
     "src/base",
     "src/memory",
-    "src/object",
     "src/link",
+    "src/object",
     *PROTOCOL,
     "src/reliable",
     "src/extension",

@@ -53,8 +53,8 @@ fast_path bool send_fast(struct context *context, const struct request *request)
 					length)))
 		return false;
 	peer->poll_budget -= (int64_t)(length + MESSAGE_WEIGHT);
-	channel->state.traffic.sent++;
-	channel->state.traffic.bytes_sent += length;
+	state_of(channel)->traffic.sent++;
+	state_of(channel)->traffic.bytes_sent += length;
 	if (unlikely(wants_ack))
 		request_await_ack(context, channel, flags, request->context, request->tag, length);
 	else

@@ -2,7 +2,7 @@
 #ifndef WEFT_EXTENSION_ENGINE_H
 #define WEFT_EXTENSION_ENGINE_H
 
-#include "object/transport_class.h"
+#include "link/transport_class.h"
 
 int engine_open_fabric(const struct transport_class *transport_class, struct fi_fabric_attr *attr,
 		       struct fid_fabric **fabric, void *context);

@@ -21,9 +21,9 @@
 
 #include "base/iov.h"
 #include "link/frame.h"
-#include "object/settings.h"
-#include "object/transport_class.h"
-#include "object/worker.h"
+#include "link/settings.h"
+#include "link/transport_class.h"
+#include "link/worker.h"
 
 /* Every channel's send() takes this much: an inject and the largest header that precedes it. */
 #define CHANNEL_SEND_MIN (4096 + 256)
@@ -33,20 +33,14 @@
 /* The most rails that a link has beside itself. */
 #define LINK_RAIL_LIMIT 15
 
-#define PROOF_NONCE_SIZE 16
-
 /* Returned by post, get and put when they have started and will report the end by an upcall. */
 #define LINK_PENDING 1
 /* Ends an attempt to connect: the host is up, and the endpoint is too busy or behind a filter. */
 #define LINK_NO_ANSWER (-FI_EINPROGRESS)
 
-struct rail_set;
 struct channel;
-struct claims;
 struct op;
-struct peer;
 struct transport;
-struct session;
 
 /* A frame whose payload stays in the sender's memory. */
 struct transfer {
@@ -176,80 +170,7 @@ struct sink {
 	size_t offset; /* bytes past the end of the list are dropped */
 };
 
-/* Operations, and their payload in bytes. */
-struct traffic {
-	uint64_t sent;
-	uint64_t bytes_sent;
-	uint64_t received;
-	uint64_t bytes_received;
-};
-
-/* A peer's recent accesses with keys that no region has. */
-struct wrong_keys {
-	uint64_t last_key;
-	uint64_t count_until; /* when the count starts again */
-	uint32_t count;
-};
-
-/* The engine's own part of a channel. */
-struct channel_state {
-	struct peer *peer;
-	struct transport *transport;
-	struct traffic traffic;
-	uint64_t acked_flags; /* a message with any of these waits for its acknowledgement */
-	uint8_t phase;
-	bool outbound;
-	bool hello_sent;     /* our handshake has been handed to the link */
-	bool hello_received; /* and theirs has come */
-	bool blocked;	     /* the link owes a writable upcall */
-	bool throttled;	     /* the peer has asked us to keep payloads until they are matched */
-	bool throttling;     /* we have asked the same of it */
-	bool retiring;	     /* another channel has taken over; this one ends when it is idle */
-	bool closing; /* its end is announced; a link with fixed buffers keeps room for that */
-	bool streams_first;
-	bool rejected;
-	bool renewed; /* the peer has seen none of its requests, which go to the next channel */
-	bool tells_of_loss;  /* our handshake does; see loss.h */
-	bool resume_refused; /* a live endpoint at the peer's address has refused to resume it */
-	uint8_t proof;	     /* how far the proof of the auth key has come */
-	uint8_t nonces[2][PROOF_NONCE_SIZE]; /* the opener's and the acceptor's */
-	struct claims *claims;		     /* the aliases that it holds */
-	struct session *session;	     /* if it can outlive its connection */
-	struct session *resumes; /* if it was opened only to give that one a connection */
-	uint64_t swept_traffic;	 /* operations, at the last search for idle channels */
-	uint8_t park_tries;	 /* since it was last found busy */
-	uint8_t overdue_passes;	 /* passes since its handshake became overdue */
-	struct connection_request *request; /* while it is about to be announced */
-	int error;
-	const char *refusal; /* explains `error`, if the handshake was refused by either side */
-	const char *frame_refusal; /* why the frame in hand was refused, for its acknowledgement */
-	uint64_t incarnation;
-	size_t acks_owed;
-	size_t bytes_past_throttle; /* bytes that the peer has sent unmatched since it was throttled
-				     */
-	size_t rts_count;
-	size_t reply_bytes;	   /* of the results of reads in `controls` */
-	struct list controls;	   /* small replies that the link has not taken yet */
-	struct list streams;	   /* replies that carry a payload */
-	struct list unacked;	   /* in the order of their acknowledgements */
-	struct list ops;	   /* everything that fails if the channel does */
-	struct list transfers;	   /* lent to the link */
-	struct list unmatched_rts; /* unmatched messages whose payload is still at the peer */
-	struct op *incoming_op;	   /* takes the peer's continuation frames */
-	struct rail_set *rail_set; /* of a rail, or of a channel that may have some */
-	size_t pieces;		   /* of striped payloads, on their way */
-	struct wrong_keys wrong_keys;
-	struct sink sink;
-	struct op *sink_op;
-	uint64_t sink_header[3];
-	struct iovec spill; /* collects a frame that must be read whole */
-	struct task task;
-	struct timer timer;
-	struct list transport_entry;
-	struct list peer_entry;
-};
-
-/* Embedded in the link's own channel. The link zeroes it and sets all but `state`. */
+/* Embedded in the link's own channel. The link zeroes it and sets all but the last two. */
 struct channel {
 	const struct channel_ops *ops;
 	struct link *link;
@@ -271,7 +192,11 @@ struct channel {
 	/* For now a get may still read a buffer after revoke, and learns of that only afterwards.
 	 */
 	bool revokes_late;
-	struct channel_state state;
+	/* Set by the engine before its last frame. A link with fixed buffers keeps room for that.
+	 */
+	bool closing;
+	/* The engine's state lives here, so that reaching it costs no pointer. */
+	uint64_t private_to_engine[70];
 };
 
 struct link_config {

@@ -18,8 +18,8 @@
 
 #include "base/descriptor.h"
 #include "base/hash.h"
+#include "link/transport_class.h"
 #include "object/av_table.h"
-#include "object/transport_class.h"
 
 #define TABLE_VERSION 3
 /* Pages are paid for only when touched, so there is always room for this many. */

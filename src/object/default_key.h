@@ -2,7 +2,7 @@
 #ifndef WEFT_OBJECT_DEFAULT_KEY_H
 #define WEFT_OBJECT_DEFAULT_KEY_H
 
-#include "object/settings.h"
+#include "link/settings.h"
 
 /* The most bytes in the variable or the file. */
 #define DEFAULT_KEY_LIMIT 4096

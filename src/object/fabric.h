@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "base/multimap.h"
 #include "base/thread.h"
-#include "object/settings.h"
-#include "object/transport_class.h"
+#include "link/settings.h"
+#include "link/transport_class.h"
 #include "object/wait.h"
 
 struct fabric {

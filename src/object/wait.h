@@ -9,7 +9,7 @@
 
 #include <rdma/fi_eq.h>
 
-#include "object/worker.h"
+#include "link/worker.h"
 
 struct fabric;
 

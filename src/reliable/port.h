@@ -65,7 +65,7 @@ struct packet_port_ops {
 	 * is beyond recovery, which fails every channel.
 	 */
 	int (*receive)(struct packet_port *port, struct incoming_packet *packets, size_t count);
-	/* Optional: as a poller's arm (object/worker.h). Without it, the link may always sleep. */
+	/* Optional: as a poller's arm (link/worker.h). Without it, the link may always sleep. */
 	bool (*arm)(struct packet_port *port);
 	/*
 	 * Optional, with `liveness port`: a number for the host of an address, the same for all its

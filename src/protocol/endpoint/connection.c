@@ -15,11 +15,11 @@ static struct fid *fid_of(const struct transport *transport)
 
 static void establish(struct channel *channel, const void *private_data, size_t size)
 {
-	struct transport *transport = channel->state.transport;
+	struct transport *transport = state_of(channel)->transport;
 
-	channel->state.phase = PHASE_OPEN;
-	channel->state.peer->was_up = true;
-	peer_update(channel->state.peer);
+	state_of(channel)->phase = PHASE_OPEN;
+	state_of(channel)->peer->was_up = true;
+	peer_update(state_of(channel)->peer);
 	transport->view.limit = 1;
 	eq_write_connection(transport->owner->eq, FI_CONNECTED, fid_of(transport), NULL,
 			    private_data, size);
@@ -44,8 +44,8 @@ static void report_failure(struct transport *transport, int error, const void *p
 
 static void rejected(struct channel *channel, const void *private_data, size_t size)
 {
-	report_failure(channel->state.transport, -FI_ECONNREFUSED, private_data, size);
-	channel->state.rejected = true;
+	report_failure(state_of(channel)->transport, -FI_ECONNREFUSED, private_data, size);
+	state_of(channel)->rejected = true;
 }
 
 static void ended(struct transport *transport, const struct channel_state *state)
@@ -140,7 +140,7 @@ static int connected_accept(struct fid_ep *fid, const void *private_data, size_t
 		peer_add_channel(transport->routes[0], channel);
 		transport->routes[0]->channel = channel;
 		handshake_send_hello(channel, private_data, size);
-		if (channel->state.phase != PHASE_DOWN)
+		if (state_of(channel)->phase != PHASE_DOWN)
 			establish(channel, NULL, 0);
 	}
 	worker_leave(endpoint->worker);

@@ -26,7 +26,7 @@ static void on_ack(struct channel *channel, struct frame *frame)
 
 static void on_fail(struct channel *channel, struct frame *frame)
 {
-	struct list *unacked = &channel->state.unacked;
+	struct list *unacked = &state_of(channel)->unacked;
 
 	if (!list_empty(unacked))
 		op_note_error(list_first(unacked, struct op, entry), wire_error(frame->data),
@@ -36,8 +36,8 @@ static void on_fail(struct channel *channel, struct frame *frame)
 
 static void on_throttle(struct channel *channel, struct frame *frame)
 {
-	channel->state.throttled = frame->data;
-	peer_update(channel->state.peer);
+	state_of(channel)->throttled = frame->data;
+	peer_update(state_of(channel)->peer);
 }
 
 static void (*const handlers[FRAME_OPCODE_MASK + 1])(struct channel *, struct frame *) = {
@@ -74,7 +74,7 @@ static bool is_answer(uint64_t control)
 /* Checks all that the header alone can tell, and takes its acknowledgements. */
 static bool admit(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 
 	if (state->phase == PHASE_NEW)
 		return handshake_admits(channel, control, tag, data);
@@ -96,7 +96,7 @@ static bool admit(struct channel *channel, uint64_t control, uint64_t tag, uint6
 
 static void acknowledge(struct channel *channel, uint64_t control)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	const char *why = state->frame_refusal;
 
 	state->frame_refusal = NULL;
@@ -131,7 +131,7 @@ static struct op *payload_owner(struct channel *channel, const struct frame *fra
 	if (frame_opcode(frame->control) == OP_PIECE)
 		return stripe_receive(channel, frame);
 	if (frame_opcode(frame->control) == OP_MORE)
-		op = channel->state.incoming_op;
+		op = state_of(channel)->incoming_op;
 	else
 		op = op_find(channel, frame->tag, EXPECT_DATA);
 	if (op && frame->data == op->moved && frame->length <= op->length - op->moved)
@@ -142,7 +142,7 @@ static struct op *payload_owner(struct channel *channel, const struct frame *fra
 
 static void collect_whole(struct channel *channel, size_t length)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 
 	if (length > WHOLE_FRAME_LIMIT) {
 		channel_violation(channel, "an overlong frame");
@@ -166,7 +166,7 @@ static bool is_payload(uint64_t control)
 struct sink *link_receive_begin(struct channel *channel, uint64_t control, uint64_t tag,
 				uint64_t data)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	struct frame frame = { control, tag, data, NULL, frame_length(control) };
 
 	state->sink = (struct sink){ .left = frame.length };
@@ -188,7 +188,7 @@ struct sink *link_receive_begin(struct channel *channel, uint64_t control, uint6
 
 void link_receive_end(struct channel *channel)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	struct frame frame = { state->sink_header[0], state->sink_header[1], state->sink_header[2],
 			       state->spill.iov_base, frame_length(state->sink_header[0]) };
 	struct op *op = state->sink_op;
@@ -223,7 +223,7 @@ static inline bool is_plain(const struct channel *channel, uint64_t control, uin
 	const uint64_t mask = FRAME_OPCODE_MASK | FRAME_CONTEXT_MASK | FRAME_ACKS_MASK |
 			      FRAME_WANTS_ACK | QUEUE_COLLECTIVE << FRAME_QUEUE_SHIFT;
 
-	return (control & mask) == (OP_MESSAGE | flags) && channel->state.phase == PHASE_OPEN;
+	return (control & mask) == (OP_MESSAGE | flags) && state_of(channel)->phase == PHASE_OPEN;
 }
 
 static out_of_line void receive_any(struct channel *channel, uint64_t control, uint64_t tag,

@@ -22,7 +22,7 @@ static void turn_away(struct request_handle *handle)
 {
 	struct channel *channel = container_of(handle, struct connection_request, handle)->channel;
 
-	free(channel->state.spill.iov_base);
+	free(state_of(channel)->spill.iov_base);
 	channel->ops->close(channel);
 }
 
@@ -60,12 +60,13 @@ static void announce(struct task *task)
 {
 	struct connection_request *request = container_of(task, struct connection_request, task);
 	struct channel *channel = request->channel;
-	struct passive *passive = container_of(channel->state.transport, struct passive, transport);
+	struct passive *passive =
+		container_of(state_of(channel)->transport, struct passive, transport);
 	const struct link *link = passive->transport.link;
 	struct fi_info *info = info_copy(passive->listener.info);
 
-	channel->state.request = NULL;
-	if (channel->state.phase == PHASE_DOWN) {
+	state_of(channel)->request = NULL;
+	if (state_of(channel)->phase == PHASE_DOWN) {
 		free(request);
 		info_free(info);
 		return;
@@ -96,12 +97,12 @@ static void on_hello(struct channel *channel, const struct peer_hello *peer_hell
 						.name_size = peer_hello->name_size,
 						.private_size = peer_hello->private_size };
 	request_handle_init(&request->handle, turn_away);
-	if (channel->state.transport->has_key)
-		memcpy(request->key, channel->state.transport->key, sizeof(request->key));
+	if (state_of(channel)->transport->has_key)
+		memcpy(request->key, state_of(channel)->transport->key, sizeof(request->key));
 	memcpy(request->name, peer_hello->name, peer_hello->name_size);
 	memcpy(request->private_data, peer_hello->private_data, peer_hello->private_size);
-	channel->state.phase = PHASE_HELD;
-	channel->state.request = request;
+	state_of(channel)->phase = PHASE_HELD;
+	state_of(channel)->request = request;
 	task_init(&request->task, announce);
 	task_schedule(channel->link->worker, &request->task);
 }
@@ -156,7 +157,7 @@ static int passive_reject(struct fid_pep *fid, fid_t handle, const void *private
 	if (!error) {
 		/* The peer closes when it has read this. */
 		handshake_say_goodbye(channel, GOODBYE_REJECTED, private_data, size);
-		timer_start(passive->listener.worker, &channel->state.timer,
+		timer_start(passive->listener.worker, &state_of(channel)->timer,
 			    passive->transport.settings->linger);
 	}
 	worker_leave(passive->listener.worker);

@@ -11,7 +11,7 @@
 #ifndef WEFT_PROTOCOL_INSPECT_ROSTER_H
 #define WEFT_PROTOCOL_INSPECT_ROSTER_H
 
-#include "object/worker.h"
+#include "link/worker.h"
 
 /*
  * The memfd's name is this and five hexadecimal numbers, with colons between: SURVEY_VERSION,

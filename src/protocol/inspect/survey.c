@@ -45,9 +45,9 @@ static const uint32_t layout[] = {
 	AT(peer, source), AT(peer, died), AT(peer, left), AT(peer, channel), AT(peer, channels),
 	AT(peer, backlog), AT(peer, started), AT(peer, retry.attempts), AT(peer, entry),
 	AT(peer, name_size), AT(peer, name),
-	AT(channel, link), AT(channel, state.traffic), AT(channel, state.phase),
-	AT(channel, state.hello_received), AT(channel, state.blocked), AT(channel, state.throttled),
-	AT(channel, state.ops), AT(channel, state.transport_entry), AT(channel, state.peer_entry),
+	AT(channel, link), AT(channel_state, traffic), AT(channel_state, phase),
+	AT(channel_state, hello_received), AT(channel_state, blocked), AT(channel_state, throttled),
+	AT(channel_state, ops), AT(channel_state, transport_entry), AT(channel_state, peer_entry),
 	AT(op, entry), AT(op, channel_entry), AT(op, peer), AT(op, channel), AT(op, stage),
 	AT(op, expects), AT(op, wants_ack), AT(op, endpoint), AT(op, context), AT(op, flags),
 	AT(op, size), AT(op, tag), AT(op, envelope), AT(op, receive),
@@ -303,9 +303,9 @@ static const char *peer_state(struct walk *walk, const struct peer *peer,
 			      const struct channel *channel, bool answered)
 {
 	if (channel && answered) {
-		if (PEEK_FLAG(channel, state.blocked))
+		if (PEEK_FLAG(state_of(channel), blocked))
 			return "full";
-		return PEEK_FLAG(channel, state.throttled) ? "throttled" : "connected";
+		return PEEK_FLAG(state_of(channel), throttled) ? "throttled" : "connected";
 	}
 	if (channel || PEEK(peer, retry.attempts))
 		return "connecting";
@@ -339,11 +339,11 @@ static void add_peer(struct walk *walk, const struct peer *peer)
 	found->in_flight = PEEK(peer, started);
 	if (link)
 		peek_text(walk, found->path, PEEK(link, kind), sizeof(found->path));
-	walk_list(FIELD(peer, channels), CHANNELS_PER_PEER, struct channel, channel,
-		  state.peer_entry) {
-		answered |= PEEK_FLAG(channel, state.hello_received);
-		add_traffic(found->traffic, PEEK(channel, state.traffic));
-		walk_list(FIELD(channel, state.ops), SURVEY_OLDEST, struct op, op, channel_entry)
+	walk_list(FIELD(peer, channels), CHANNELS_PER_PEER, struct channel_state, channel,
+		  peer_entry) {
+		answered |= PEEK_FLAG(channel, hello_received);
+		add_traffic(found->traffic, PEEK(channel, traffic));
+		walk_list(FIELD(channel, ops), SURVEY_OLDEST, struct op, op, channel_entry)
 			add_op(walk, op);
 	}
 	state = peer_state(walk, peer, current, answered);
@@ -412,10 +412,10 @@ static bool count(struct walk *walk, const struct transport *transport, uint64_t
 	tx_cq = PEEK(owner, tx_cq);
 	rx_cq = PEEK(owner, rx_cq);
 	add_traffic(counters, PEEK(transport, traffic));
-	walk_list(FIELD(transport, channels), CHANNEL_LIMIT, struct channel, channel,
-		  state.transport_entry) {
-		add_traffic(counters, PEEK(channel, state.traffic));
-		counters[SURVEY_CONNECTIONS] += PEEK(channel, state.phase) == PHASE_OPEN;
+	walk_list(FIELD(transport, channels), CHANNEL_LIMIT, struct channel_state, channel,
+		  transport_entry) {
+		add_traffic(counters, PEEK(channel, traffic));
+		counters[SURVEY_CONNECTIONS] += PEEK(channel, phase) == PHASE_OPEN;
 	}
 	for (size_t i = 0; (queue = queue_at(walk, transport, i)); i++) {
 		counters[SURVEY_UNEXPECTED] += PEEK(queue, claims.count);

@@ -11,7 +11,7 @@
 #ifndef WEFT_PROTOCOL_INSPECT_SURVEY_H
 #define WEFT_PROTOCOL_INSPECT_SURVEY_H
 
-#include "object/transport_class.h"
+#include "link/transport_class.h"
 
 #define SURVEY_VERSION 1
 #define SURVEY_OLDEST 32 /* operations from each queue, and from each peer */

@@ -37,8 +37,8 @@ static inline uint64_t completion_flags(uint64_t control)
 
 static inline void count_arrival(struct channel *channel, size_t length)
 {
-	channel->state.traffic.received++;
-	channel->state.traffic.bytes_received += length;
+	state_of(channel)->traffic.received++;
+	state_of(channel)->traffic.bytes_received += length;
 }
 
 static struct envelope open_envelope(struct channel *channel, const struct frame *frame,
@@ -46,8 +46,8 @@ static struct envelope open_envelope(struct channel *channel, const struct frame
 {
 	count_arrival(channel, length);
 	return (struct envelope){
-		&channel->state.transport->receivers[frame_context(frame->control)],
-		channel->state.peer,
+		&state_of(channel)->transport->receivers[frame_context(frame->control)],
+		state_of(channel)->peer,
 		completion_flags(frame->control),
 		frame->tag,
 		frame->data,
@@ -92,7 +92,7 @@ static size_t cost(const struct message *message)
 
 static void charge(struct channel *channel, size_t bytes)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	struct transport *transport = state->transport;
 
 	transport->held_bytes += bytes;
@@ -112,10 +112,10 @@ static void refund(struct transport *transport, size_t bytes)
 	    transport->held_bytes > transport->settings->unexpected_size / 2)
 		return;
 	transport->throttling = false;
-	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
-		if (channel->state.throttling)
+	for_each_channel(&transport->channels, channel, transport_entry) {
+		if (state_of(channel)->throttling)
 			transmit_control(channel, OP_THROTTLE, 0, false, NULL, 0);
-		channel->state.throttling = false;
+		state_of(channel)->throttling = false;
 	}
 }
 
@@ -126,9 +126,9 @@ static struct message *new_message(struct channel *channel, const struct envelop
 	size_t size = has_payload ? envelope->length : sizeof(struct kept_rts);
 	struct message *message;
 
-	if (has_payload ? channel->state.throttling &&
-				  channel->state.bytes_past_throttle > OVERDRAFT_LIMIT
-			: channel->state.rts_count >= OFFER_COUNT_LIMIT) {
+	if (has_payload ? state_of(channel)->throttling &&
+				  state_of(channel)->bytes_past_throttle > OVERDRAFT_LIMIT
+			: state_of(channel)->rts_count >= OFFER_COUNT_LIMIT) {
 		channel_violation(channel, "more unmatched messages than it is allowed");
 		return NULL;
 	}
@@ -146,8 +146,8 @@ static struct message *new_message(struct channel *channel, const struct envelop
 	matcher_hold(matcher_of(envelope), &message->waiting);
 	if (has_payload)
 		charge(channel, cost(message));
-	if (unlikely(channel->state.transport->profile))
-		profile_notify(channel->state.transport->profile, FI_EVENT_UNEXP_MSG_RECVD,
+	if (unlikely(state_of(channel)->transport->profile))
+		profile_notify(state_of(channel)->transport->profile, FI_EVENT_UNEXP_MSG_RECVD,
 			       envelope);
 	return message;
 }
@@ -167,8 +167,9 @@ static struct message *keep(struct channel *channel, const struct envelope *enve
 static void unlist_rts(struct message *message)
 {
 	list_remove(&kept_rts(message)->entry);
-	hash_remove(&message->channel->state.transport->unmatched_rts, &kept_rts(message)->node);
-	message->channel->state.rts_count--;
+	hash_remove(&state_of(message->channel)->transport->unmatched_rts,
+		    &kept_rts(message)->node);
+	state_of(message->channel)->rts_count--;
 }
 
 static void message_free(struct message *message)
@@ -207,8 +208,8 @@ static void lose(struct message *message, int error)
 
 void message_lose_rts(struct channel *channel)
 {
-	list_for_each_safe(&channel->state.unmatched_rts, struct kept_rts, rts, entry)
-		lose(container_of(rts, struct message, bytes), channel->state.error);
+	list_for_each_safe(&state_of(channel)->unmatched_rts, struct kept_rts, rts, entry)
+		lose(container_of(rts, struct message, bytes), state_of(channel)->error);
 }
 
 void message_on_whole(struct channel *channel, struct frame *frame)
@@ -246,8 +247,8 @@ static inline bool takes_plainly(const struct receive *receive, size_t length)
 static out_of_line void deliver_plainly(struct channel *channel, uint64_t control, uint64_t tag,
 					uint64_t data, const void *payload)
 {
-	struct transport *transport = channel->state.transport;
-	struct peer *peer = channel->state.peer;
+	struct transport *transport = state_of(channel)->transport;
+	struct peer *peer = state_of(channel)->peer;
 	struct endpoint *endpoint = transport->receivers->endpoint;
 	struct matcher *matcher = &transport->receivers->queue->matchers[frame_queue(control)];
 	struct receive *receive =
@@ -284,7 +285,7 @@ static inline bool reports_quickly(const struct endpoint *endpoint, const struct
 void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 		     const void *payload)
 {
-	const struct receive_context *receiver = channel->state.transport->receivers;
+	const struct receive_context *receiver = state_of(channel)->transport->receivers;
 	struct matcher *matcher = &receiver->queue->matchers[QUEUE_TAGGED];
 	struct receive *receive = list_first(&matcher->posted, struct receive, posted.entry);
 	const struct endpoint *endpoint = receiver->endpoint;
@@ -294,7 +295,7 @@ void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, ui
 	if (unlikely(frame_queue(control) != QUEUE_TAGGED || length > COPY_INLINE_LIMIT ||
 		     !matcher->posted_count || receive->posted.sequence ||
 		     !pattern_matches(&receive->posted.pattern, tag,
-				      channel->state.peer->identity) ||
+				      state_of(channel)->peer->identity) ||
 		     !takes_plainly(receive, length) || !reports_quickly(endpoint, receive))) {
 		deliver_plainly(channel, control, tag, data, payload);
 		return;
@@ -337,7 +338,7 @@ static struct op *new_arrival(struct channel *channel, const struct envelope *en
 /* Sends the rest of the payload to a receive, or nowhere. */
 static void aim(struct op *op, struct receive *receive)
 {
-	struct channel_state *state = &op->channel->state;
+	struct channel_state *state = state_of(op->channel);
 
 	op->message = NULL;
 	op->receive = receive;
@@ -374,11 +375,11 @@ void message_on_long(struct channel *channel, struct frame *frame)
 {
 	uint64_t length;
 
-	if (channel->state.incoming_op || !frame_take(frame, &length, sizeof(length)) ||
+	if (state_of(channel)->incoming_op || !frame_take(frame, &length, sizeof(length)) ||
 	    le64toh(length) - 1 >= EAGER_LIMIT)
 		channel_violation(channel, "a malformed message");
 	else
-		channel->state.incoming_op = message_begin(channel, frame, le64toh(length));
+		state_of(channel)->incoming_op = message_begin(channel, frame, le64toh(length));
 }
 
 static void take_up(struct channel *channel, const struct envelope *envelope, const struct rts *rts,
@@ -403,7 +404,7 @@ static uint64_t rts_hash(const struct channel *channel, uint64_t id)
 /* NULL if it has been matched, and then the sender hears of that instead. */
 static struct message *find_rts(const struct channel *channel, uint64_t id)
 {
-	const struct hash *unmatched_rts = &channel->state.transport->unmatched_rts;
+	const struct hash *unmatched_rts = &state_of(channel)->transport->unmatched_rts;
 
 	for (struct hash_node *node = hash_chain(unmatched_rts, rts_hash(channel, id)); node;
 	     node = node->next) {
@@ -472,10 +473,10 @@ void message_on_rts(struct channel *channel, struct frame *frame)
 		return;
 	message->channel = channel;
 	kept_rts(message)->rts = rts;
-	list_append(&channel->state.unmatched_rts, &kept_rts(message)->entry);
-	hash_insert(&channel->state.transport->unmatched_rts, &kept_rts(message)->node,
+	list_append(&state_of(channel)->unmatched_rts, &kept_rts(message)->entry);
+	hash_insert(&state_of(channel)->transport->unmatched_rts, &kept_rts(message)->node,
 		    rts_hash(channel, rts.id));
-	channel->state.rts_count++;
+	state_of(channel)->rts_count++;
 }
 
 static out_of_line void free_and_notify(struct message *message)
@@ -498,7 +499,7 @@ static void free_matched(struct message *message)
 
 static size_t bytes_arrived(const struct op *op)
 {
-	const struct channel_state *state = &op->channel->state;
+	const struct channel_state *state = state_of(op->channel);
 
 	return state->sink_op == op ? state->sink.offset : op->moved;
 }

@@ -60,8 +60,8 @@ static void add_range(struct transport *transport, struct access *access,
 /* Counts an unknown key. Trying the same one again tells a peer nothing, and is not counted. */
 static bool guesses_keys(struct channel *channel, uint64_t key)
 {
-	struct wrong_keys *wrong = &channel->state.wrong_keys;
-	uint64_t now = channel->state.transport->worker->clock();
+	struct wrong_keys *wrong = &state_of(channel)->wrong_keys;
+	uint64_t now = state_of(channel)->transport->worker->clock();
 
 	if (now >= wrong->count_until) {
 		wrong->count = 0;
@@ -76,7 +76,7 @@ static bool guesses_keys(struct channel *channel, uint64_t key)
 static bool open_access(struct channel *channel, struct frame *frame, uint64_t flags,
 			uint64_t rights, struct access *access)
 {
-	struct transport *transport = channel->state.transport;
+	struct transport *transport = state_of(channel)->transport;
 	size_t count = frame->tag & ACCESS_RANGES_MASK;
 	struct wire_range wire[IOV_LIMIT];
 	bool valid = count <= IOV_LIMIT && frame_take(frame, wire, count * sizeof(wire[0]));
@@ -103,8 +103,8 @@ static bool open_access(struct channel *channel, struct frame *frame, uint64_t f
 			return false;
 		}
 	}
-	channel->state.traffic.received++;
-	channel->state.traffic.bytes_received += access->length;
+	state_of(channel)->traffic.received++;
+	state_of(channel)->traffic.bytes_received += access->length;
 	return true;
 }
 
@@ -125,7 +125,7 @@ static void count_in_regions(const struct access *access, struct worker *worker)
 /* `wrote` covers fetching atomics too, which the endpoint's counters take for reads. */
 static void close_access(struct channel *channel, struct access *access, bool done, bool wrote)
 {
-	struct transport *transport = channel->state.transport;
+	struct transport *transport = state_of(channel)->transport;
 	struct endpoint *endpoint = access->receiver->endpoint;
 	bool has_data = access->flags & FI_REMOTE_CQ_DATA;
 
@@ -139,7 +139,7 @@ static void close_access(struct channel *channel, struct access *access, bool do
 		has_data ? FI_COMPLETION : 0,
 		(struct completion){ { NULL, access->flags, access->length, NULL, access->data, 0 },
 				     has_data && (endpoint->caps & FI_SOURCE)
-					     ? transport_source(transport, channel->state.peer)
+					     ? transport_source(transport, state_of(channel)->peer)
 					     : FI_ADDR_NOTAVAIL });
 }
 
@@ -155,7 +155,7 @@ static void long_access_done(struct op *op)
 
 	close_access(op->channel, access, !op->error, access->flags & FI_REMOTE_WRITE);
 	if (access->refusal)
-		op->channel->state.frame_refusal = access->refusal;
+		state_of(op->channel)->frame_refusal = access->refusal;
 }
 
 /* An operation that keeps the access open. NULL if the channel has failed. */
@@ -204,12 +204,12 @@ void target_on_write(struct channel *channel, struct frame *frame)
 		take_rendezvous_write(channel, frame, &access);
 	} else if (frame->length == access.length) {
 		iov_scatter(access.iov, access.count, 0, frame->payload, frame->length);
-		channel->state.frame_refusal = access.refusal;
+		state_of(channel)->frame_refusal = access.refusal;
 		close_access(channel, &access, true, true);
-	} else if (frame->length || channel->state.incoming_op) {
+	} else if (frame->length || state_of(channel)->incoming_op) {
 		drop_access(channel, &access, "a malformed write");
 	} else {
-		channel->state.incoming_op = prolong(channel, &access);
+		state_of(channel)->incoming_op = prolong(channel, &access);
 	}
 }
 
@@ -285,6 +285,6 @@ void target_on_atomic(struct channel *channel, struct frame *frame)
 	if (fetches)
 		reply(channel, frame->tag >> ACCESS_ID_SHIFT, &access, result);
 	else
-		channel->state.frame_refusal = access.refusal;
+		state_of(channel)->frame_refusal = access.refusal;
 	close_access(channel, &access, true, writes);
 }

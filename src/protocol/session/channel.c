@@ -30,7 +30,7 @@ static void log_end(struct channel *channel, const char *why)
 
 static void mark_down(struct channel *channel, int error)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 
 	state->phase = PHASE_DOWN;
 	state->error = error;
@@ -44,12 +44,12 @@ static void mark_down(struct channel *channel, int error)
 
 void link_channel_down(struct channel *channel, int error)
 {
-	const struct channel_state *state = &channel->state;
+	const struct channel_state *state = state_of(channel);
 
 	if (state->phase == PHASE_DOWN)
 		return;
 	/* A failure to connect is logged when the attempts end. */
-	if (!state->closing && !state->resumes && state->transport &&
+	if (!channel->closing && !state->resumes && state->transport &&
 	    (state->hello_sent || !state->outbound)) {
 		if (error != -FI_ECONNRESET)
 			log_end(channel, fi_strerror(-error));
@@ -64,13 +64,13 @@ void link_channel_down(struct channel *channel, int error)
 
 void channel_drop(struct channel *channel, int error)
 {
-	channel->state.closing = true;
+	channel->closing = true;
 	link_channel_down(channel, error);
 }
 
 void channel_refuse(struct channel *channel, int error, const char *why)
 {
-	if (channel->state.phase == PHASE_DOWN)
+	if (state_of(channel)->phase == PHASE_DOWN)
 		return;
 	log_end(channel, why);
 	mark_down(channel, error);
@@ -86,8 +86,8 @@ void channel_violation(struct channel *channel, const char *what)
 
 static void run_task(struct task *task)
 {
-	struct channel *channel = container_of(task, struct channel, state.task);
-	struct channel_state *state = &channel->state;
+	struct channel *channel = channel_at(task, task);
+	struct channel_state *state = state_of(channel);
 
 	if (state->phase == PHASE_DOWN) {
 		if (state->error == -FI_EPROTO && !state->outbound && !state->peer)
@@ -98,18 +98,18 @@ static void run_task(struct task *task)
 	}
 	transmit_pump(channel);
 	session_run(channel);
-	if (state->retiring && !state->closing && list_empty(&state->ops))
+	if (state->retiring && !channel->closing && list_empty(&state->ops))
 		handshake_say_goodbye(channel, GOODBYE_RETIRED, NULL, 0);
 }
 
 static void handshake_expired(struct timer *timer)
 {
-	struct channel *channel = container_of(timer, struct channel, state.timer);
+	struct channel *channel = channel_at(timer, timer);
 	struct worker *worker = channel->link->worker;
 
-	if (channel->state.closing)
+	if (channel->closing)
 		link_channel_down(channel, -FI_ETIMEDOUT);
-	else if (worker->behind && channel->state.overdue_passes++ < LAST_LOOKS)
+	else if (worker->behind && state_of(channel)->overdue_passes++ < LAST_LOOKS)
 		timer_start(worker, timer, MILLISECOND);
 	else
 		channel_refuse(channel, -FI_ETIMEDOUT, "dropped: no Weft handshake came in time");
@@ -117,7 +117,7 @@ static void handshake_expired(struct timer *timer)
 
 void channel_attach(struct channel *channel, struct transport *transport)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 
 	state->transport = transport;
 	state->acked_flags = FI_DELIVERY_COMPLETE | (channel->arrives ? 0 : FI_TRANSMIT_COMPLETE) |
@@ -142,10 +142,10 @@ void channel_attach(struct channel *channel, struct transport *transport)
 
 void channel_detach(struct channel *channel)
 {
-	task_cancel(&channel->state.task);
-	timer_stop(&channel->state.timer);
-	list_remove(&channel->state.transport_entry);
-	channel->state.transport = NULL;
+	task_cancel(&state_of(channel)->task);
+	timer_stop(&state_of(channel)->timer);
+	list_remove(&state_of(channel)->transport_entry);
+	state_of(channel)->transport = NULL;
 }
 
 void link_channel_accepted(struct channel *channel)
@@ -154,7 +154,7 @@ void link_channel_accepted(struct channel *channel)
 	const struct settings *settings = transport->settings;
 
 	channel_attach(channel, transport);
-	timer_start(transport->worker, &channel->state.timer,
+	timer_start(transport->worker, &state_of(channel)->timer,
 		    max_size(min_size(settings->connect_timeout, settings->peer_timeout),
 			     HANDSHAKE_TIMEOUT_MIN));
 }
@@ -167,7 +167,7 @@ int channel_open(struct link *link, const void *address, struct channel **channe
 
 	if (error)
 		return error;
-	(*channel)->state.outbound = true;
+	state_of(*channel)->outbound = true;
 	link->transport->unanswered++;
 	channel_attach(*channel, link->transport);
 	return 0;
@@ -186,13 +186,13 @@ int channel_connect(struct peer *peer, struct channel **channel)
 
 bool channel_owes_delivery(struct channel *channel)
 {
-	return channel->state.phase != PHASE_DOWN && channel->state.traffic.sent &&
+	return state_of(channel)->phase != PHASE_DOWN && state_of(channel)->traffic.sent &&
 	       (rendezvous_holds_injects(channel) || !channel_has_delivered(channel));
 }
 
 void channel_note_answer(struct channel *channel)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 
 	timer_stop(&state->timer);
 	state->transport->unanswered -= state->outbound && !state->hello_received;
@@ -201,11 +201,11 @@ void channel_note_answer(struct channel *channel)
 
 void link_channel_writable(struct channel *channel)
 {
-	channel->state.blocked = false;
-	if (!channel->state.transport)
+	state_of(channel)->blocked = false;
+	if (!state_of(channel)->transport)
 		return;
 	transmit_pump(channel);
-	if (unlikely(channel->state.resumes))
+	if (unlikely(state_of(channel)->resumes))
 		channel_schedule(channel);
 }
 
@@ -215,7 +215,7 @@ void link_channel_writable(struct channel *channel)
  */
 static void close_link_side(struct channel *channel, struct channel *remains)
 {
-	struct channel_state *from = &channel->state, *to = &remains->state;
+	struct channel_state *from = state_of(channel), *to = state_of(remains);
 
 	*remains = *channel;
 	channel_attach(remains, from->transport);
@@ -245,23 +245,23 @@ static void requeue_requests(struct channel_state *state)
 
 void channel_close(struct channel *channel, int error)
 {
-	struct transport *transport = channel->state.transport;
-	struct peer *peer = channel->state.peer;
+	struct transport *transport = state_of(channel)->transport;
+	struct peer *peer = state_of(channel)->peer;
 	bool was_current = peer && peer->channel == channel;
 	struct channel remains;
-	struct channel_state *state = &remains.state;
+	struct channel_state *state = state_of(&remains);
 
-	if (channel->state.phase != PHASE_DOWN)
-		channel->state.error = error;
-	channel->state.phase = PHASE_DOWN;
+	if (state_of(channel)->phase != PHASE_DOWN)
+		state_of(channel)->error = error;
+	state_of(channel)->phase = PHASE_DOWN;
 	if (was_current)
 		peer->channel = peer->fast_channel = NULL;
 	if (peer && peer->successor == channel)
 		peer->successor = NULL;
 	/* A peer that leaves in the middle of a message has not left in good order. */
-	if (peer && (channel->state.incoming_op || channel->state.rts_count))
+	if (peer && (state_of(channel)->incoming_op || state_of(channel)->rts_count))
 		peer->left = false;
-	transport->unanswered -= channel->state.outbound && !channel->state.hello_received;
+	transport->unanswered -= state_of(channel)->outbound && !state_of(channel)->hello_received;
 	loss_note(channel);
 	session_close(channel);
 	identity_release(channel);

@@ -51,7 +51,7 @@ void channel_note_answer(struct channel *channel);
 /* Sends what it can at the end of the pass. */
 static inline void channel_schedule(struct channel *channel)
 {
-	task_schedule(channel->link->worker, &channel->state.task);
+	task_schedule(channel->link->worker, &state_of(channel)->task);
 }
 
 #endif

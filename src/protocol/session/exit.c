@@ -48,7 +48,7 @@ void exit_delist(struct transport *transport)
 /* A receiver in this process is exiting too. */
 static bool leads_here(const struct channel *channel)
 {
-	const struct peer *peer = channel->state.peer;
+	const struct peer *peer = state_of(channel)->peer;
 
 	list_for_each(&process.transports, struct transport, transport, process_entry) {
 		if (transport->link->name_size == peer->name_size &&
@@ -65,7 +65,7 @@ static bool is_awaited(struct channel *channel)
 
 static bool owes_delivery(const struct transport *transport)
 {
-	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
+	for_each_channel(&transport->channels, channel, transport_entry) {
 		if (is_awaited(channel))
 			return true;
 	}
@@ -75,7 +75,7 @@ static bool owes_delivery(const struct transport *transport)
 /* A request that is cancelled, and any reply, ends with ABORT if it has more to send. */
 static void leave_channel(struct channel *channel)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 
 	/* The rest of a payload is dropped, but a frame that is being collected may be needed. */
 	if (state->sink_op)
@@ -101,7 +101,7 @@ void exit_stop_using_memory(struct transport *transport)
 				op_discard(op);
 		}
 	}
-	list_for_each(&transport->channels, struct channel, channel, state.transport_entry)
+	for_each_channel(&transport->channels, channel, transport_entry)
 		leave_channel(channel);
 }
 

@@ -29,8 +29,8 @@ static const struct {
 
 void handshake_send_hello(struct channel *channel, const void *private_data, size_t size)
 {
-	const struct transport *transport = channel->state.transport;
-	const struct peer *peer = channel->state.peer;
+	const struct transport *transport = state_of(channel)->transport;
+	const struct peer *peer = state_of(channel)->peer;
 	const struct link *link = transport->link;
 	struct wire_hello hello = { .incarnation = htole64(transport->incarnation),
 				    .lost_to = htole64(peer ? peer->lost_to : 0),
@@ -58,15 +58,15 @@ void handshake_send_hello(struct channel *channel, const void *private_data, siz
 void handshake_say_goodbye(struct channel *channel, enum goodbye reason, const void *private_data,
 			   size_t size)
 {
-	channel->state.closing = true;
-	channel->state.blocked = false;
+	channel->closing = true;
+	state_of(channel)->blocked = false;
 	transmit_control(channel, OP_GOODBYE, WIRE_MAGIC, reason, private_data,
 			 private_data ? min_size(size, PRIVATE_DATA_LIMIT) : 0);
 }
 
 static void end_refused(struct channel *channel, enum goodbye reason)
 {
-	channel->state.refusal = refusals[reason].why;
+	state_of(channel)->refusal = refusals[reason].why;
 	channel_refuse(channel, refusals[reason].error, refusals[reason].why);
 }
 
@@ -92,7 +92,7 @@ bool handshake_admits(struct channel *channel, uint64_t control, uint64_t tag, u
 		channel_violation(channel, "a malformed handshake");
 	else if (opens && proof_is_due(channel))
 		handshake_turn_away(channel, GOODBYE_WRONG_KEY);
-	return channel->state.phase != PHASE_DOWN;
+	return state_of(channel)->phase != PHASE_DOWN;
 }
 
 /* Takes an address of this size off the frame, in its canonical form. */
@@ -129,7 +129,7 @@ static bool take_addresses(const struct transport *transport, struct frame *fram
 
 void handshake_on_hello(struct channel *channel, struct frame *frame)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	const struct transport *transport = state->transport;
 	_Alignas(8) char name[ADDRESS_MAX], aliases[ALIAS_LIMIT * FI_NAME_MAX];
 	char private_data[PRIVATE_DATA_LIMIT];
@@ -165,7 +165,7 @@ void handshake_on_hello(struct channel *channel, struct frame *frame)
 
 void handshake_on_goodbye(struct channel *channel, struct frame *frame)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	const struct transport_role *role = state->transport->role;
 	uint64_t reason = frame->data;
 
@@ -186,8 +186,8 @@ void handshake_on_goodbye(struct channel *channel, struct frame *frame)
 			       min_size(frame->length, PRIVATE_DATA_LIMIT));
 	/* An old incarnation's goodbye says nothing of one that has taken its place. */
 	if (reason == GOODBYE_CLOSED && state->peer &&
-	    (!state->peer->channel || !state->peer->channel->state.hello_received ||
-	     state->peer->channel->state.incarnation == state->incarnation))
+	    (!state->peer->channel || !state_of(state->peer->channel)->hello_received ||
+	     state_of(state->peer->channel)->incarnation == state->incarnation))
 		state->peer->left = true;
 	channel_drop(channel, reason == GOODBYE_REJECTED ? -FI_ECONNREFUSED : -FI_ECONNRESET);
 }
@@ -202,7 +202,7 @@ static void note_host(struct transport *transport, const struct peer *peer)
 
 static void connectionless_on_hello(struct channel *channel, const struct peer_hello *peer_hello)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	struct origin origin;
 	struct peer *peer;
 
@@ -228,7 +228,7 @@ static void connectionless_on_hello(struct channel *channel, const struct peer_h
 	}
 	loss_report(channel, peer_hello);
 	/* The peer may have forgotten them, or be the successor of the one that knew them. */
-	list_for_each(&peer->channels, struct channel, other, state.peer_entry)
+	for_each_channel(&peer->channels, other, peer_entry)
 		session_wake(other);
 	peer_update(peer);
 }

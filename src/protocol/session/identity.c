@@ -35,8 +35,8 @@ void identity_start(struct transport *transport)
 
 static bool has_live_session(const struct peer *peer)
 {
-	list_for_each(&peer->channels, struct channel, channel, state.peer_entry) {
-		if (channel->state.hello_received && channel->state.phase != PHASE_DOWN)
+	for_each_channel(&peer->channels, channel, peer_entry) {
+		if (state_of(channel)->hello_received && state_of(channel)->phase != PHASE_DOWN)
 			return true;
 	}
 	return false;
@@ -106,12 +106,12 @@ static void forward_backlog(struct peer *alias, struct peer *primary)
 {
 	struct channel *attempt = alias->channel;
 
-	if (attempt && attempt->state.hello_sent)
+	if (attempt && state_of(attempt)->hello_sent)
 		return;
 	if (attempt) {
 		alias->channel = NULL;
-		attempt->state.peer = NULL;
-		list_remove(&attempt->state.peer_entry);
+		state_of(attempt)->peer = NULL;
+		list_remove(&state_of(attempt)->peer_entry);
 		peer_release(alias);
 		channel_drop(attempt, -FI_ECANCELED);
 	}
@@ -140,7 +140,7 @@ static void contest(struct peer *alias)
 /* `forwards`: sends to the alias take the primary's channel, since connecting may not work. */
 static bool claim(struct channel *channel, const void *name, size_t size, bool forwards)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	struct peer *peer = state->peer, *primary = peer->primary ? peer->primary : peer;
 	const struct link *link = state->transport->link;
 	struct peer *alias;
@@ -175,15 +175,15 @@ static bool claim(struct channel *channel, const void *name, size_t size, bool f
 
 void identity_release(struct channel *channel)
 {
-	struct claims *claims = channel->state.claims;
+	struct claims *claims = state_of(channel)->claims;
 
-	channel->state.claims = NULL;
+	state_of(channel)->claims = NULL;
 	for (size_t i = 0; claims && i < claims->count; i++) {
 		struct peer *alias = claims->peers[i];
 
 		if (--alias->claimants == 0)
 			alias->contested = false;
-		if (alias->primary && !channel->state.transport->closing) {
+		if (alias->primary && !state_of(channel)->transport->closing) {
 			alias->was_up = true;
 			transport_remember(alias);
 		}
@@ -213,7 +213,7 @@ static bool lists_host(const struct host_ops *hosts, const struct peer_hello *pe
 static bool claim_aliases(struct channel *channel, const struct peer_hello *peer_hello,
 			  const void *seen)
 {
-	const struct host_ops *hosts = hosts_of(channel->state.transport);
+	const struct host_ops *hosts = hosts_of(state_of(channel)->transport);
 	bool is_neighbour = peer_hello->alias_count && hosts->is_local(seen);
 
 	for (size_t i = 0; i < peer_hello->alias_count; i++) {
@@ -221,7 +221,7 @@ static bool claim_aliases(struct channel *channel, const struct peer_hello *peer
 
 		if ((is_neighbour || !hosts->is_local(alias)) &&
 		    !claim(channel, alias, peer_hello->name_size,
-			   !channel->state.outbound && hosts->same_host(alias, seen)))
+			   !state_of(channel)->outbound && hosts->same_host(alias, seen)))
 			return false;
 	}
 	return true;
@@ -229,7 +229,7 @@ static bool claim_aliases(struct channel *channel, const struct peer_hello *peer
 
 static bool give_peer(struct channel *channel, const void *name, size_t size)
 {
-	struct peer *peer = transport_get_peer(channel->state.transport, name, size);
+	struct peer *peer = transport_get_peer(state_of(channel)->transport, name, size);
 
 	if (!peer)
 		return false;
@@ -242,20 +242,20 @@ static bool give_peer(struct channel *channel, const void *name, size_t size)
  */
 static bool note_incarnation(struct channel *channel)
 {
-	struct peer *peer = channel->state.peer;
+	struct peer *peer = state_of(channel)->peer;
 	const struct channel *current = peer->channel;
 
-	if (current && current != channel && current->state.hello_received &&
-	    current->state.incarnation > channel->state.incarnation)
+	if (current && current != channel && state_of(current)->hello_received &&
+	    state_of(current)->incarnation > state_of(channel)->incarnation)
 		return false;
-	renew(peer, channel->state.incarnation);
+	renew(peer, state_of(channel)->incarnation);
 	return true;
 }
 
 static bool establish_opened(struct channel *channel, const struct peer_hello *peer_hello)
 {
-	const struct host_ops *hosts = hosts_of(channel->state.transport);
-	struct peer *dialled = channel->state.peer, *named;
+	const struct host_ops *hosts = hosts_of(state_of(channel)->transport);
+	struct peer *dialled = state_of(channel)->peer, *named;
 	bool direct;
 
 	if (!note_incarnation(channel) || !hosts)
@@ -267,7 +267,7 @@ static bool establish_opened(struct channel *channel, const struct peer_hello *p
 	if (hosts->same_host(peer_hello->name, dialled->name))
 		return claim_aliases(channel, peer_hello, dialled->name);
 	/* We have dialled an alias. Its primary is the name under which it would connect to us. */
-	named = transport_get_peer(channel->state.transport, peer_hello->name,
+	named = transport_get_peer(state_of(channel)->transport, peer_hello->name,
 				   peer_hello->name_size);
 	if (!named)
 		return false;
@@ -284,15 +284,17 @@ static bool establish_opened(struct channel *channel, const struct peer_hello *p
 
 static bool is_taken(const struct channel *channel, const void *name, size_t size)
 {
-	const struct peer *peer = directory_find(&channel->state.transport->directory, name, size);
+	const struct peer *peer =
+		directory_find(&state_of(channel)->transport->directory, name, size);
 
-	return peer && peer->incarnation != channel->state.incarnation && has_live_session(peer);
+	return peer && peer->incarnation != state_of(channel)->incarnation &&
+	       has_live_session(peer);
 }
 
 static bool establish_accepted(struct channel *channel, const struct peer_hello *peer_hello,
 			       struct origin *origin)
 {
-	const struct host_ops *hosts = hosts_of(channel->state.transport);
+	const struct host_ops *hosts = hosts_of(state_of(channel)->transport);
 	_Alignas(8) uint8_t seen[ADDRESS_MAX];
 	size_t size = peer_hello->name_size;
 
@@ -320,8 +322,8 @@ static bool establish_accepted(struct channel *channel, const struct peer_hello 
 bool identity_establish(struct channel *channel, const struct peer_hello *peer_hello,
 			struct origin *origin)
 {
-	return channel->state.outbound ? establish_opened(channel, peer_hello)
-				       : establish_accepted(channel, peer_hello, origin);
+	return state_of(channel)->outbound ? establish_opened(channel, peer_hello)
+					   : establish_accepted(channel, peer_hello, origin);
 }
 
 /* The AV */

@@ -50,7 +50,7 @@ static bool is_our_doing(int error)
 
 static bool fails_requests(const struct channel *channel)
 {
-	list_for_each(&channel->state.ops, struct op, op, channel_entry) {
+	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
 		if (op->peer && op->done)
 			return true;
 	}
@@ -59,10 +59,10 @@ static bool fails_requests(const struct channel *channel)
 
 void loss_note(struct channel *channel)
 {
-	const struct channel_state *state = &channel->state;
+	const struct channel_state *state = state_of(channel);
 	struct peer *peer = state->peer;
 
-	if (!peer || !state->hello_received || state->closing || state->transport->closing ||
+	if (!peer || !state->hello_received || channel->closing || state->transport->closing ||
 	    !state->transport->av)
 		return;
 	peer->knows_of_loss = !state->traffic.sent || fails_requests(channel);
@@ -79,7 +79,7 @@ void loss_note(struct channel *channel)
 
 void loss_note_close(struct channel *channel)
 {
-	const struct channel_state *state = &channel->state;
+	const struct channel_state *state = state_of(channel);
 
 	if (state->phase != PHASE_DOWN && state->traffic.sent && !channel_has_delivered(channel))
 		tell_sender(state->peer, -FI_ETIMEDOUT);
@@ -87,8 +87,8 @@ void loss_note_close(struct channel *channel)
 
 bool loss_could_be_overtaken(struct channel *current, const struct channel *next)
 {
-	return current->state.incarnation == next->state.incarnation &&
-	       current->state.traffic.sent && !channel_has_delivered(current);
+	return state_of(current)->incarnation == state_of(next)->incarnation &&
+	       state_of(current)->traffic.sent && !channel_has_delivered(current);
 }
 
 void loss_follow_up(struct peer *peer, const struct channel_state *ended)
@@ -100,7 +100,8 @@ void loss_follow_up(struct peer *peer, const struct channel_state *ended)
 	if (!next && ended->resume_refused) {
 		/* The handshake will show whether it is the same incarnation. */
 		peer_connect(peer);
-	} else if (next && next->state.hello_received && next->state.incarnation == peer->lost_to) {
+	} else if (next && state_of(next)->hello_received &&
+		   state_of(next)->incarnation == peer->lost_to) {
 		peer->lost_to = 0;
 		transmit_control(next, OP_LOSS, 0, 0, NULL, 0);
 		tell_sender(peer, -FI_ECONNRESET);
@@ -109,20 +110,21 @@ void loss_follow_up(struct peer *peer, const struct channel_state *ended)
 
 void loss_on_notice(struct channel *channel, struct frame *frame)
 {
-	tell_receivers(channel->state.peer, -FI_ECONNRESET, MAY_BE_MISSING);
+	tell_receivers(state_of(channel)->peer, -FI_ECONNRESET, MAY_BE_MISSING);
 }
 
 void loss_report(struct channel *channel, const struct peer_hello *peer_hello)
 {
-	struct peer *peer = channel->state.peer;
-	uint64_t ours = peer->transport->incarnation, incarnation = channel->state.incarnation;
+	struct peer *peer = state_of(channel)->peer;
+	uint64_t ours = peer->transport->incarnation, incarnation = state_of(channel)->incarnation;
 
 	if (peer_hello->lost_to == ours || (peer->lost_from && peer->lost_from == incarnation))
 		tell_receivers(peer, -FI_ECONNRESET, MAY_BE_MISSING);
 	if (peer_hello->lost_from == ours || (peer->lost_to && peer->lost_to == incarnation))
 		tell_sender(peer, -FI_ECONNRESET);
 	/* An acceptor's handshake has yet to arrive. */
-	channel->state.tells_of_loss = !channel->state.outbound && peer->lost_to == incarnation;
+	state_of(channel)->tells_of_loss =
+		!state_of(channel)->outbound && peer->lost_to == incarnation;
 	peer->lost_to = peer->lost_from = 0;
 	peer->knows_of_loss = false;
 }

@@ -51,12 +51,12 @@ struct op *op_new(struct transport *transport, void (*done)(struct op *))
 void op_attach(struct op *op, struct channel *channel)
 {
 	op->channel = channel;
-	list_append(&channel->state.ops, &op->channel_entry);
+	list_append(&state_of(channel)->ops, &op->channel_entry);
 }
 
 struct op *op_new_reply(struct channel *channel, void (*done)(struct op *))
 {
-	struct op *op = op_new(channel->state.transport, done);
+	struct op *op = op_new(state_of(channel)->transport, done);
 
 	if (op)
 		op_attach(op, channel);
@@ -124,7 +124,7 @@ int op_assign_id(struct op *op)
 
 struct op *op_find(struct channel *channel, uint64_t id, unsigned int reply)
 {
-	const struct op_table *table = &channel->state.transport->ops;
+	const struct op_table *table = &state_of(channel)->transport->ops;
 	size_t index = id & INDEX_MASK;
 	struct op *op = index < table->slot_count ? table->slots[index].op : NULL;
 
@@ -157,7 +157,7 @@ static void detach(struct op *op)
 		channel->ops->deregister_buffer(channel->link, op->registration);
 	if (op->gate != GATE_NONE)
 		open_gate(op);
-	if (channel && unlikely(channel->state.retiring))
+	if (channel && unlikely(state_of(channel)->retiring))
 		channel_schedule(channel);
 }
 

@@ -8,8 +8,8 @@
 
 #include "base/multimap.h"
 #include "base/pool.h"
-#include "link/link.h"
 #include "object/endpoint.h"
+#include "protocol/session/state.h"
 #include "protocol/session/wire.h"
 
 #define OP_HEAD_SIZE (IOV_LIMIT * sizeof(struct wire_range) + sizeof(struct wire_rts))

@@ -27,7 +27,7 @@ static void sweep_within(struct transport *transport, uint64_t delay)
 /* Returns true if the channel is worth another look soon. */
 static bool try_to_park(struct transport *transport, struct channel *channel)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	/* One more, so that a channel is never idle at its first sweep. */
 	uint64_t traffic = state->traffic.sent + state->traffic.received + 1;
 	bool unwanted = state->peer && state->peer->removed;
@@ -63,12 +63,11 @@ static void sweep(struct timer *timer)
 	struct transport *transport = container_of(timer, struct transport, sweep);
 	uint64_t now = transport->worker->clock(), delay = NEVER;
 
-	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
+	for_each_channel(&transport->channels, channel, transport_entry) {
 		visit(transport, channel, now, &delay);
-		if (!channel->state.rail_set)
+		if (!state_of(channel)->rail_set)
 			continue;
-		list_for_each(&channel->state.rail_set->rails, struct channel, rail,
-			      state.peer_entry)
+		for_each_channel(&state_of(channel)->rail_set->rails, rail, peer_entry)
 			visit(transport, rail, now, &delay);
 	}
 	if (delay != SWEEP_PERIOD)

@@ -86,9 +86,9 @@ const char *peer_describe(const struct peer *peer, char *text, size_t size)
 void peer_update(struct peer *peer)
 {
 	struct channel *channel = peer->channel;
-	bool clear = channel && channel->state.phase == PHASE_OPEN && channel->state.hello_sent &&
-		     !channel->state.throttled && list_empty(&peer->backlog) && !peer->long_reads &&
-		     !peer->barriers;
+	bool clear = channel && state_of(channel)->phase == PHASE_OPEN &&
+		     state_of(channel)->hello_sent && !state_of(channel)->throttled &&
+		     list_empty(&peer->backlog) && !peer->long_reads && !peer->barriers;
 
 	peer->fast_channel = clear ? channel : NULL;
 }
@@ -190,8 +190,8 @@ static void attempt_failed(struct peer *peer, int error)
 
 void peer_add_channel(struct peer *peer, struct channel *channel)
 {
-	channel->state.peer = peer_hold(peer);
-	list_append(&peer->channels, &channel->state.peer_entry);
+	state_of(channel)->peer = peer_hold(peer);
+	list_append(&peer->channels, &state_of(channel)->peer_entry);
 }
 
 void peer_connect(struct peer *peer)
@@ -257,8 +257,8 @@ static void use_channel(struct peer *peer, struct channel *channel)
 /* A hello can outlive its sender, and come after that of the next endpoint at its address. */
 static bool is_outdated(const struct channel *channel, const struct channel *current)
 {
-	return current->state.hello_received &&
-	       channel->state.incarnation < current->state.incarnation;
+	return state_of(current)->hello_received &&
+	       state_of(channel)->incarnation < state_of(current)->incarnation;
 }
 
 static int compose_flush(struct op *op)
@@ -281,7 +281,7 @@ static void flushed(struct op *op)
 		peer->successor = NULL;
 		return;
 	}
-	op->channel->state.retiring = true;
+	state_of(op->channel)->retiring = true;
 	channel_schedule(op->channel);
 	use_channel(peer, peer->successor);
 }
@@ -317,12 +317,12 @@ void peer_choose_channel(struct peer *peer, struct channel *channel,
 		return;
 	if (!current) {
 		use_channel(peer, channel);
-	} else if (current->state.outbound && !current->state.hello_sent) {
+	} else if (state_of(current)->outbound && !state_of(current)->hello_sent) {
 		use_channel(peer, channel);
 		channel_drop(current, -FI_ECANCELED);
-	} else if (!current->state.outbound ||
-		   (current->state.hello_received &&
-		    current->state.incarnation != channel->state.incarnation)) {
+	} else if (!state_of(current)->outbound ||
+		   (state_of(current)->hello_received &&
+		    state_of(current)->incarnation != state_of(channel)->incarnation)) {
 		/* The peer has lost the old one, which we keep until its last frames are in. */
 		if (!in_mid_operation(peer) && !loss_could_be_overtaken(current, channel))
 			use_channel(peer, channel);
@@ -338,9 +338,9 @@ static struct channel *other_channel(const struct peer *peer)
 {
 	struct channel *newest = NULL;
 
-	list_for_each(&peer->channels, struct channel, channel, state.peer_entry) {
-		if (channel->state.phase == PHASE_OPEN && !channel->state.retiring &&
-		    !channel->state.closing)
+	for_each_channel(&peer->channels, channel, peer_entry) {
+		if (state_of(channel)->phase == PHASE_OPEN && !state_of(channel)->retiring &&
+		    !channel->closing)
 			newest = channel;
 	}
 	return newest;

@@ -17,7 +17,7 @@ enum role {
 
 static void compute(const struct channel *channel, enum role prover, uint8_t proof[PROOF_SIZE])
 {
-	const struct channel_state *state = &channel->state;
+	const struct channel_state *state = state_of(channel);
 	const char *word = prover == OPENER ? "opener" : "acceptor";
 	struct iovec parts[] = { { (void *)word, strlen(word) },
 				 { (void *)state->nonces, sizeof(state->nonces) } };
@@ -41,7 +41,7 @@ static bool check(struct channel *channel, enum role prover, struct frame *frame
 
 void proof_begin(struct channel *channel)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 
 	if (!state->outbound || !proof_is_due(channel))
 		return;
@@ -53,7 +53,7 @@ void proof_begin(struct channel *channel)
 
 static void answer_as_acceptor(struct channel *channel)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	const struct settings *settings = state->transport->settings;
 	uint8_t payload[PROOF_NONCE_SIZE + PROOF_SIZE];
 
@@ -74,13 +74,13 @@ static void answer_as_opener(struct channel *channel)
 	compute(channel, OPENER, proof);
 	transmit_control(channel, OP_PROOF | FRAME_MAY_WAIT | FRAME_CONTINUES, WIRE_MAGIC,
 			 WIRE_VERSION, proof, sizeof(proof));
-	channel->state.proof = PROOF_DONE;
+	state_of(channel)->proof = PROOF_DONE;
 	transmit_pump(channel);
 }
 
 void proof_on_challenge(struct channel *channel, struct frame *frame)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	enum role theirs = state->outbound ? ACCEPTOR : OPENER;
 
 	if (state->phase == PHASE_NEW && !state->transport->has_key)
@@ -97,7 +97,7 @@ void proof_on_challenge(struct channel *channel, struct frame *frame)
 
 void proof_on_proof(struct channel *channel, struct frame *frame)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 
 	if (state->outbound || state->proof != PROOF_CHALLENGED)
 		channel_violation(channel, "a malformed handshake");

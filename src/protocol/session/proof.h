@@ -22,12 +22,12 @@ enum proof {
 /* Whether the peer has yet to prove the key. */
 static inline bool proof_is_due(const struct channel *channel)
 {
-	return channel->state.transport->has_key && channel->state.proof != PROOF_DONE;
+	return state_of(channel)->transport->has_key && state_of(channel)->proof != PROOF_DONE;
 }
 
 static inline bool proof_holds_back(const struct channel *channel, uint64_t control)
 {
-	return !channel->state.hello_sent && proof_is_due(channel) &&
+	return !state_of(channel)->hello_sent && proof_is_due(channel) &&
 	       !frame_needs_no_proof(control);
 }
 

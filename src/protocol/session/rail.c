@@ -32,7 +32,7 @@ void rail_announce(struct channel *channel)
 	list_init(&rail_set->rails);
 	list_init(&rail_set->transfers);
 	timer_init(&rail_set->wait_timer, wait_expired);
-	channel->state.rail_set = rail_set;
+	state_of(channel)->rail_set = rail_set;
 	for (size_t i = 0; i < link->rail_count; i++)
 		memcpy(names + i * link->name_size, link->rails[i]->name, link->name_size);
 	transmit_control(channel, OP_RAILS, rail_set->node.hash, link->name_size, names,
@@ -41,7 +41,7 @@ void rail_announce(struct channel *channel)
 
 void rail_on_announcement(struct channel *channel, struct frame *frame)
 {
-	struct rail_set *rail_set = channel->state.rail_set;
+	struct rail_set *rail_set = state_of(channel)->rail_set;
 	size_t size = frame->data;
 
 	if (!frame->tag || !size || size > FI_NAME_MAX || frame->length % size ||
@@ -64,10 +64,10 @@ void rail_on_announcement(struct channel *channel, struct frame *frame)
 /* From here on it is the main channel's, and neither the transport nor the peer lists it. */
 static void attach(struct rail_set *rail_set, struct channel *rail)
 {
-	rail->state.rail_set = rail_set;
-	rail->state.peer = peer_hold(rail_set->main_channel->state.peer);
-	list_remove(&rail->state.transport_entry);
-	list_append(&rail_set->rails, &rail->state.peer_entry);
+	state_of(rail)->rail_set = rail_set;
+	state_of(rail)->peer = peer_hold(state_of(rail_set->main_channel)->peer);
+	list_remove(&state_of(rail)->transport_entry);
+	list_append(&rail_set->rails, &state_of(rail)->peer_entry);
 }
 
 static void log_failure(const struct link *link, const struct peer *peer, int error)
@@ -113,7 +113,7 @@ void rail_dial(struct rail_set *rail_set)
 		int error = dial(rail_set, link, rail_set->names + i * rail_set->name_size);
 
 		if (error)
-			log_failure(link, main_channel->state.peer, error);
+			log_failure(link, state_of(main_channel)->peer, error);
 	}
 	free(rail_set->names);
 	rail_set->names = NULL;
@@ -135,9 +135,10 @@ static struct rail_set *find_rail_set(struct transport *transport,
 
 static void accept_rail(struct channel *rail, const struct peer_hello *peer_hello)
 {
-	struct rail_set *rail_set = find_rail_set(rail->state.transport, peer_hello);
+	struct rail_set *rail_set = find_rail_set(state_of(rail)->transport, peer_hello);
 
-	if (!rail_set || rail_set->main_channel->state.incarnation != rail->state.incarnation ||
+	if (!rail_set ||
+	    state_of(rail_set->main_channel)->incarnation != state_of(rail)->incarnation ||
 	    rail_set->accepted == rail_set->main_channel->link->rail_count ||
 	    rail->link->rail_count) {
 		channel_refuse(rail, -FI_ECONNRESET, "dropped: it is the rail of no connection");
@@ -145,14 +146,14 @@ static void accept_rail(struct channel *rail, const struct peer_hello *peer_hell
 	}
 	rail_set->accepted++;
 	attach(rail_set, rail);
-	rail->state.phase = PHASE_OPEN;
+	state_of(rail)->phase = PHASE_OPEN;
 	session_open(rail, &peer_hello->token, NULL, 0);
 	handshake_send_hello(rail, NULL, 0);
 }
 
 bool rail_on_hello(struct channel *channel, const struct peer_hello *peer_hello)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 
 	if (!state->outbound && peer_hello->private_size == sizeof(uint64_t))
 		accept_rail(channel, peer_hello);
@@ -167,14 +168,14 @@ bool rail_on_hello(struct channel *channel, const struct peer_hello *peer_hello)
  */
 bool rail_lingers(struct channel *channel)
 {
-	struct rail_set *rail_set = channel->state.rail_set;
+	struct rail_set *rail_set = state_of(channel)->rail_set;
 	bool busy = false;
 
 	if (!rail_set || rail_set->main_channel != channel ||
-	    channel->state.error != -FI_ECONNRESET)
+	    state_of(channel)->error != -FI_ECONNRESET)
 		return false;
-	list_for_each(&rail_set->rails, struct channel, rail, state.peer_entry)
-		busy = busy || rail->state.pieces;
+	for_each_channel(&rail_set->rails, rail, peer_entry)
+		busy = busy || state_of(rail)->pieces;
 	if (busy && !rail_set->has_waited) {
 		rail_set->has_waited = true;
 		timer_start(channel->link->worker, &rail_set->wait_timer, RAIL_WAIT);
@@ -184,11 +185,11 @@ bool rail_lingers(struct channel *channel)
 
 static void lose_rail(struct rail_set *rail_set, struct channel *rail)
 {
-	struct channel_state *state = &rail->state;
+	struct channel_state *state = state_of(rail);
 	struct channel *main_channel = rail_set->main_channel;
 
 	list_remove(&state->peer_entry);
-	if (main_channel->state.phase == PHASE_DOWN)
+	if (state_of(main_channel)->phase == PHASE_DOWN)
 		channel_schedule(main_channel);
 	else if (state->pieces)
 		link_channel_down(main_channel, state->error);
@@ -198,11 +199,11 @@ static void lose_rail(struct rail_set *rail_set, struct channel *rail)
 
 void rail_leave_set(struct channel *channel)
 {
-	struct rail_set *rail_set = channel->state.rail_set;
+	struct rail_set *rail_set = state_of(channel)->rail_set;
 
 	if (!rail_set)
 		return;
-	channel->state.rail_set = NULL;
+	state_of(channel)->rail_set = NULL;
 	if (rail_set->main_channel != channel) {
 		lose_rail(rail_set, channel);
 		return;
@@ -210,15 +211,14 @@ void rail_leave_set(struct channel *channel)
 	while (!list_empty(&rail_set->transfers))
 		list_remove(rail_set->transfers.next);
 	while (!list_empty(&rail_set->rails)) {
-		struct channel *rail =
-			list_first(&rail_set->rails, struct channel, state.peer_entry);
+		struct channel *rail = channel_at(rail_set->rails.next, peer_entry);
 
-		if (rail->state.hello_sent)
+		if (state_of(rail)->hello_sent)
 			handshake_say_goodbye(rail, GOODBYE_RETIRED, NULL, 0);
-		channel_close(rail, channel->state.error);
+		channel_close(rail, state_of(channel)->error);
 	}
 	timer_stop(&rail_set->wait_timer);
-	hash_remove(&channel->state.transport->rail_sets, &rail_set->node);
+	hash_remove(&state_of(channel)->transport->rail_sets, &rail_set->node);
 	free(rail_set->names);
 	free(rail_set);
 }

@@ -31,7 +31,7 @@ struct rail_set {
 
 static inline bool is_rail(const struct channel *channel)
 {
-	return channel->state.rail_set && channel->state.rail_set->main_channel != channel;
+	return state_of(channel)->rail_set && state_of(channel)->rail_set->main_channel != channel;
 }
 
 /* Follows our handshake, and tells the peer of the link's rails if it has any. */

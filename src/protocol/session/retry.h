@@ -2,7 +2,7 @@
 #ifndef WEFT_PROTOCOL_SESSION_RETRY_H
 #define WEFT_PROTOCOL_SESSION_RETRY_H
 
-#include "link/link.h"
+#include "protocol/session/state.h"
 
 /* The least time for which a listener waits for a new channel's handshake. */
 #define HANDSHAKE_TIMEOUT_MIN SECOND

@@ -89,7 +89,7 @@ static struct session *find(const struct transport *transport, const struct toke
 	     node = node->next) {
 		struct session *session = container_of(node, struct session, node);
 
-		if (session->channel->state.outbound == opener &&
+		if (state_of(session->channel)->outbound == opener &&
 		    secrets_equal(&session->token, token, sizeof(*token)))
 			return session;
 	}
@@ -98,13 +98,13 @@ static struct session *find(const struct transport *transport, const struct toke
 
 static struct transport *transport_of(const struct session *session)
 {
-	return session->channel->state.transport;
+	return state_of(session->channel)->transport;
 }
 
 /* Asked each time, since the program may insert the peer with FI_FIREWALL_ADDR at any moment. */
 static bool can_connect(const struct session *session)
 {
-	const struct channel_state *state = &session->channel->state;
+	const struct channel_state *state = state_of(session->channel);
 
 	return session->address_size && (state->outbound || !identity_is_firewalled(state->peer));
 }
@@ -122,7 +122,7 @@ static void retry_expired(struct timer *timer)
 void session_open(struct channel *channel, const struct token *token, const void *address,
 		  size_t size)
 {
-	struct transport *transport = channel->state.transport;
+	struct transport *transport = state_of(channel)->transport;
 	struct session *session;
 
 	if (!channel->ops->resume || !transport->av)
@@ -140,14 +140,14 @@ void session_open(struct channel *channel, const struct token *token, const void
 		random_fill(&session->token, sizeof(session->token));
 	timer_init(&session->retry.timer, retry_expired);
 	hash_insert(&transport->sessions, &session->node, hash_of(&session->token));
-	channel->state.session = session;
+	state_of(channel)->session = session;
 }
 
 void session_describe(const struct channel *channel, struct wire_hello *hello)
 {
-	const struct session *session = channel->state.session;
+	const struct session *session = state_of(channel)->session;
 
-	if (session && channel->state.outbound)
+	if (session && state_of(channel)->outbound)
 		hello->token = session->token;
 	else if (session && !can_connect(session))
 		hello->flags |= HELLO_ONE_WAY;
@@ -155,7 +155,7 @@ void session_describe(const struct channel *channel, struct wire_hello *hello)
 
 bool session_is_known(const struct channel *channel, const struct token *token)
 {
-	const struct transport *transport = channel->state.transport;
+	const struct transport *transport = state_of(channel)->transport;
 
 	return channel->ops->resume && transport->av &&
 	       (find(transport, token, false) || find_ended(transport, token));
@@ -163,12 +163,13 @@ bool session_is_known(const struct channel *channel, const struct token *token)
 
 bool session_has_arrived(struct channel *channel)
 {
-	struct session *session = channel->state.session;
+	struct session *session = state_of(channel)->session;
 
-	if (!session || channel->state.hello_received)
+	if (!session || state_of(channel)->hello_received)
 		return true;
 	if (!session->has_arrived)
-		session->has_arrived = channel->state.hello_sent && channel->ops->drained(channel);
+		session->has_arrived =
+			state_of(channel)->hello_sent && channel->ops->drained(channel);
 	return session->has_arrived;
 }
 
@@ -182,7 +183,7 @@ static void drop_attempt(struct session *session)
 	if (!attempt)
 		return;
 	session->attempt = NULL;
-	attempt->state.resumes = NULL;
+	state_of(attempt)->resumes = NULL;
 	channel_drop(attempt, -FI_ECANCELED);
 }
 
@@ -194,7 +195,7 @@ static void begin_attempts(struct session *session, enum attachment attachment, 
 	/* The last attempt takes a while too. */
 	uint64_t time = timed_out ? 0 : timeout - timeout / 8;
 	/* A host that is up while an established connection is silent has a firewall in the way. */
-	bool filtered = timed_out && session->channel->state.hello_received;
+	bool filtered = timed_out && state_of(session->channel)->hello_received;
 
 	drop_attempt(session);
 	session->attachment = attachment;
@@ -234,8 +235,8 @@ static void send_resume(struct session *session, struct channel *fresh)
 		.token = session->token,
 		.position = htole64(channel->ops->position(channel)),
 		.generation = htole32(session->generation),
-		.flags = htole32((channel->state.outbound ? RESUME_FROM_OPENER : 0) |
-				 (channel->state.hello_received ? 0 : RESUME_UNANSWERED)),
+		.flags = htole32((state_of(channel)->outbound ? RESUME_FROM_OPENER : 0) |
+				 (state_of(channel)->hello_received ? 0 : RESUME_UNANSWERED)),
 	};
 
 	proof_begin(fresh);
@@ -254,7 +255,7 @@ static void make_attempt(struct session *session)
 		return;
 	}
 	session->attempt = fresh;
-	fresh->state.resumes = session;
+	state_of(fresh)->resumes = session;
 	if (session->attachment == PROBING)
 		handshake_say_goodbye(fresh, GOODBYE_PROBE, NULL, 0);
 	else
@@ -264,20 +265,20 @@ static void make_attempt(struct session *session)
 
 void session_run(struct channel *channel)
 {
-	struct session *session = channel->state.session, *resumed = channel->state.resumes;
+	struct session *session = state_of(channel)->session, *resumed = state_of(channel)->resumes;
 
 	/* The link has taken the probe's only frame, so it has connected. */
-	if (resumed && resumed->attachment == PROBING && list_empty(&channel->state.controls))
+	if (resumed && resumed->attachment == PROBING && list_empty(&state_of(channel)->controls))
 		rest(resumed);
 	if (session && (session->attachment == INTERRUPTED || session->attachment == PROBING) &&
 	    !session->attempt && !timer_running(&session->retry.timer) && can_connect(session) &&
-	    channel->state.phase != PHASE_DOWN)
+	    state_of(channel)->phase != PHASE_DOWN)
 		make_attempt(session);
 }
 
 void session_close(struct channel *channel)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	struct session *session = state->session, *resumed = state->resumes;
 
 	state->session = state->resumes = NULL;
@@ -288,7 +289,7 @@ void session_close(struct channel *channel)
 	}
 	if (!session)
 		return;
-	if (!state->outbound && !state->closing && !state->transport->closing &&
+	if (!state->outbound && !channel->closing && !state->transport->closing &&
 	    !(state->hello_sent && channel_has_delivered(channel)))
 		bury(state->transport, &session->token, GOODBYE_ENDED);
 	drop_attempt(session);
@@ -299,19 +300,19 @@ void session_close(struct channel *channel)
 /* A link that is being parked refuses the goodbye, and is then drained without having sent it. */
 static bool goodbye_has_arrived(struct channel *channel)
 {
-	return list_empty(&channel->state.controls) && channel->ops->drained(channel);
+	return list_empty(&state_of(channel)->controls) && channel->ops->drained(channel);
 }
 
 void link_channel_interrupted(struct channel *channel, int error)
 {
-	const struct channel_state *state = &channel->state;
+	const struct channel_state *state = state_of(channel);
 	struct session *session = state->session;
 	bool orderly = !error || error == -FI_ESHUTDOWN;
 
 	if (state->phase == PHASE_DOWN)
 		return;
 	/* An orderly end is the only sign of a death that a side gets if it cannot call back. */
-	if (!session || (state->closing && (!state->retiring || goodbye_has_arrived(channel))) ||
+	if (!session || (channel->closing && (!state->retiring || goodbye_has_arrived(channel))) ||
 	    (state->outbound && !state->hello_sent) ||
 	    (error == -FI_ESHUTDOWN && !can_connect(session))) {
 		link_channel_down(channel, orderly ? -FI_ECONNRESET : error);
@@ -339,19 +340,19 @@ static bool is_parked(const struct session *session)
 
 void session_wake(struct channel *channel)
 {
-	if (is_parked(channel->state.session))
-		begin_attempts(channel->state.session, INTERRUPTED, false);
+	if (is_parked(state_of(channel)->session))
+		begin_attempts(state_of(channel)->session, INTERRUPTED, false);
 }
 
 void session_forbid_parking(struct channel *channel)
 {
-	if (channel->state.session)
-		channel->state.session->may_park = false;
+	if (state_of(channel)->session)
+		state_of(channel)->session->may_park = false;
 }
 
 bool session_may_park(const struct channel *channel)
 {
-	const struct session *session = channel->state.session;
+	const struct session *session = state_of(channel)->session;
 
 	return !session || (session->may_park && can_connect(session));
 }
@@ -371,12 +372,12 @@ static bool is_awaited(const struct peer *peer)
 
 bool session_watch_parked(struct channel *channel, uint64_t now)
 {
-	struct session *session = channel->state.session;
+	struct session *session = state_of(channel)->session;
 	uint64_t pause = PROBE_PAUSE;
 
 	if (!is_parked(session))
 		return false;
-	if (list_empty(&channel->state.ops) && !is_awaited(channel->state.peer))
+	if (list_empty(&state_of(channel)->ops) && !is_awaited(state_of(channel)->peer))
 		pause = max_size(session->probe_pause,
 				 transport_of(session)->settings->peer_timeout);
 	if (!can_connect(session) || session->attachment == PROBING ||
@@ -385,7 +386,7 @@ bool session_watch_parked(struct channel *channel, uint64_t now)
 	session->probe_pause = min_size(2 * pause, PROBE_PAUSE_MOST);
 	/* A probe would take the peer's successor for the peer, and operations would wait for ever.
 	 */
-	begin_attempts(session, list_empty(&channel->state.ops) ? PROBING : INTERRUPTED, false);
+	begin_attempts(session, list_empty(&state_of(channel)->ops) ? PROBING : INTERRUPTED, false);
 	return true;
 }
 
@@ -395,7 +396,7 @@ static void take_connection(struct session *session, struct channel *fresh,
 			    const struct wire_resume *resume)
 {
 	struct channel *channel = session->channel;
-	int error = fresh->state.hello_sent
+	int error = state_of(fresh)->hello_sent
 			    ? channel->ops->resume(channel, fresh, le64toh(resume->position))
 			    : -FI_ECONNRESET;
 
@@ -417,7 +418,7 @@ static void refuse_resume(struct channel *fresh, enum goodbye reason, uint32_t g
 
 static void refuse_stranger(struct channel *fresh, const struct wire_resume *resume)
 {
-	struct transport *transport = fresh->state.transport;
+	struct transport *transport = state_of(fresh)->transport;
 	const struct ended *ended = find_ended(transport, &resume->token);
 
 	refuse_resume(fresh, ended ? ended->answer : GOODBYE_UNKNOWN, 0);
@@ -428,15 +429,15 @@ static void refuse_stranger(struct channel *fresh, const struct wire_resume *res
 static void accept_resume(struct channel *fresh, const struct wire_resume *resume)
 {
 	bool from_opener = le32toh(resume->flags) & RESUME_FROM_OPENER;
-	struct session *session = find(fresh->state.transport, &resume->token, !from_opener);
+	struct session *session = find(state_of(fresh)->transport, &resume->token, !from_opener);
 	struct channel *channel = session ? session->channel : NULL;
 
 	if (!channel || channel->ops != fresh->ops) {
 		refuse_stranger(fresh, resume);
-	} else if (channel->state.phase == PHASE_DOWN) {
+	} else if (state_of(channel)->phase == PHASE_DOWN) {
 		refuse_resume(fresh, GOODBYE_ENDED, 0);
 	} else if (le32toh(resume->generation) < session->generation ||
-		   (!from_opener && session->attempt && session->attempt->state.hello_sent)) {
+		   (!from_opener && session->attempt && state_of(session->attempt)->hello_sent)) {
 		/* It is late, or it has crossed ours, and then the opener's attempt wins. */
 		refuse_resume(fresh, GOODBYE_TRY_AGAIN, session->generation);
 	} else if (session->attachment == ATTACHED) {
@@ -452,13 +453,13 @@ static void accept_resume(struct channel *fresh, const struct wire_resume *resum
 
 void session_on_resume(struct channel *channel, struct frame *frame)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	struct session *session = state->resumes;
 	struct wire_resume resume;
 
 	if (state->phase != PHASE_NEW || !frame_take(frame, &resume, sizeof(resume)) ||
 	    (state->outbound &&
-	     (!session || session->channel->state.phase == PHASE_DOWN ||
+	     (!session || state_of(session->channel)->phase == PHASE_DOWN ||
 	      !secrets_equal(&resume.token, &session->token, sizeof(resume.token)))))
 		channel_violation(channel, "a malformed handshake");
 	else if (state->outbound)
@@ -470,7 +471,7 @@ void session_on_resume(struct channel *channel, struct frame *frame)
 /* Whether the requests that have started can be sent again, since the peer has seen none. */
 static bool may_renew(const struct session *session)
 {
-	const struct channel_state *state = &session->channel->state;
+	const struct channel_state *state = state_of(session->channel);
 
 	if (state->peer->channel != session->channel)
 		return false;
@@ -485,7 +486,7 @@ static bool may_renew(const struct session *session)
 
 void session_on_refusal(struct channel *channel, struct frame *frame)
 {
-	struct session *session = channel->state.resumes;
+	struct session *session = state_of(channel)->resumes;
 	struct channel *old = session->channel;
 	uint32_t generation;
 
@@ -497,11 +498,11 @@ void session_on_refusal(struct channel *channel, struct frame *frame)
 		return;
 	}
 	drop_attempt(session);
-	if (old->state.phase == PHASE_DOWN)
+	if (state_of(old)->phase == PHASE_DOWN)
 		return;
-	old->state.renewed = frame->data == GOODBYE_UNKNOWN && may_renew(session);
-	old->state.resume_refused = true;
-	if (old->state.renewed)
+	state_of(old)->renewed = frame->data == GOODBYE_UNKNOWN && may_renew(session);
+	state_of(old)->resume_refused = true;
+	if (state_of(old)->renewed)
 		channel_drop(old, -FI_ECONNRESET);
 	else
 		channel_refuse(old, -FI_ECONNRESET,

@@ -21,7 +21,7 @@
 
 static int block(struct channel *channel)
 {
-	channel->state.blocked = true;
+	state_of(channel)->blocked = true;
 	session_wake(channel);
 	return BLOCKED;
 }
@@ -77,7 +77,7 @@ static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t dat
 		transfer->copy = NULL;
 		op->holds++;
 		op->lent++;
-		list_append(&channel->state.transfers, &transfer->entry);
+		list_append(&state_of(channel)->transfers, &transfer->entry);
 		return 0;
 	}
 	pool_put(transfers, transfer);
@@ -104,7 +104,7 @@ static void all_sent(struct op *op)
 	if (op->expects)
 		return;
 	if (op->wants_ack)
-		list_append(&op->channel->state.unacked, &op->entry);
+		list_append(&state_of(op->channel)->unacked, &op->entry);
 	else
 		op_release(op);
 }
@@ -132,8 +132,8 @@ static int send_first(struct op *op)
 	}
 	if (send_list(op, op->control | flags, op->tag, op->data, iov, count, length))
 		return BLOCKED;
-	op->channel->state.traffic.sent += op->endpoint != NULL;
-	op->channel->state.traffic.bytes_sent += op->size;
+	state_of(op->channel)->traffic.sent += op->endpoint != NULL;
+	state_of(op->channel)->traffic.bytes_sent += op->size;
 	if (op->body_opcode)
 		op->stage = STAGE_BODY;
 	else
@@ -199,7 +199,7 @@ static void start(struct op *op, struct channel *channel)
 	op->gate = GATE_FENCES;
 	error = op->compose(op);
 	/* Until the peer has answered, it may yet turn us away. */
-	op->wants_ack = op->wants_ack || !channel->state.hello_received;
+	op->wants_ack = op->wants_ack || !state_of(channel)->hello_received;
 	op->reply_weight = reply_weight(op);
 	peer->reply_weight += op->reply_weight;
 	peer->started++;
@@ -220,23 +220,23 @@ void transmit_await_ack(struct op *op, struct channel *channel)
 
 static bool can_send(const struct channel *channel)
 {
-	return !channel->state.blocked && channel->state.phase != PHASE_DOWN;
+	return !state_of(channel)->blocked && state_of(channel)->phase != PHASE_DOWN;
 }
 
 static void note_control_sent(struct channel *channel, uint64_t control)
 {
-	channel->state.hello_sent |= !frame_needs_no_proof(control);
+	state_of(channel)->hello_sent |= !frame_needs_no_proof(control);
 }
 
 static bool send_control(struct channel *channel)
 {
-	struct op *op = list_first(&channel->state.controls, struct op, entry);
+	struct op *op = list_first(&state_of(channel)->controls, struct op, entry);
 	uint64_t control = op->control;
 	size_t size = frame_opcode(control) == OP_DATA ? op->head_size : 0;
 
 	if (proof_holds_back(channel, control) || send_first(op))
 		return false;
-	channel->state.reply_bytes -= size;
+	state_of(channel)->reply_bytes -= size;
 	note_control_sent(channel, control);
 	return true;
 }
@@ -245,7 +245,7 @@ static bool send_control(struct channel *channel)
 
 static bool send_request(struct channel *channel)
 {
-	struct peer *peer = channel->state.peer;
+	struct peer *peer = state_of(channel)->peer;
 	struct op *op;
 
 	if (!peer || peer->channel != channel || list_empty(&peer->backlog) || !can_send(channel))
@@ -263,13 +263,13 @@ static bool send_request(struct channel *channel)
 
 static bool send_stream(struct channel *channel)
 {
-	return !list_empty(&channel->state.streams) && can_send(channel) &&
-	       !send_body(list_first(&channel->state.streams, struct op, entry));
+	return !list_empty(&state_of(channel)->streams) && can_send(channel) &&
+	       !send_body(list_first(&state_of(channel)->streams, struct op, entry));
 }
 
 void transmit_pump(struct channel *channel)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	bool busy = true;
 
 	while (!list_empty(&state->controls) && can_send(channel) && send_control(channel))
@@ -293,7 +293,7 @@ bool transmit_try(struct op *op)
 	struct peer *peer = op->peer;
 	struct channel *channel = peer->channel;
 
-	if (!channel || !channel->state.hello_sent || !can_send(channel) ||
+	if (!channel || !state_of(channel)->hello_sent || !can_send(channel) ||
 	    !list_empty(&peer->backlog) || held_at_gate(peer, op))
 		return false;
 	start(op, channel);
@@ -313,7 +313,7 @@ void transmit_enqueue(struct op *op)
 	list_append(&peer->backlog, &op->entry);
 	peer->fast_channel = NULL;
 	peer_connect(peer);
-	if (peer->channel && !peer->channel->state.blocked)
+	if (peer->channel && !state_of(peer->channel)->blocked)
 		transmit_pump(peer->channel);
 	peer_release(peer);
 }
@@ -321,7 +321,7 @@ void transmit_enqueue(struct op *op)
 void transmit_control(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 		      const void *payload, size_t size)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	struct op *op;
 	bool passes;
 
@@ -368,13 +368,13 @@ void transmit_stream(struct op *op, uint64_t remote_id)
 	op->remote_id = remote_id;
 	if (!op->cancelled && stripe_send(op))
 		return;
-	list_append(&op->channel->state.streams, &op->entry);
+	list_append(&state_of(op->channel)->streams, &op->entry);
 	transmit_pump(op->channel);
 }
 
 void transmit_acknowledged(struct channel *channel, size_t count)
 {
-	struct list *unacked = &channel->state.unacked;
+	struct list *unacked = &state_of(channel)->unacked;
 
 	for (; count && !list_empty(unacked); count--) {
 		struct op *op = list_first(unacked, struct op, entry);

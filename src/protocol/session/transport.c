@@ -186,7 +186,7 @@ static bool owes_data(const struct op *op)
 
 static bool has_op(const struct channel *channel, const struct endpoint *endpoint, bool owing)
 {
-	list_for_each(&channel->state.ops, struct op, op, channel_entry) {
+	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
 		if ((!endpoint || op->endpoint == endpoint) && (!owing || owes_data(op)))
 			return true;
 	}
@@ -201,13 +201,13 @@ static bool is_drained(struct transport *transport, const struct endpoint *endpo
 				return false;
 		}
 	}
-	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
-		if (channel->state.phase == PHASE_DOWN)
+	for_each_channel(&transport->channels, channel, transport_entry) {
+		if (state_of(channel)->phase == PHASE_DOWN)
 			continue;
 		/* A context's operations must end altogether, since the channel outlives it. */
 		if (endpoint ? has_op(channel, endpoint, false)
-			     : channel->state.hello_sent && (has_op(channel, NULL, true) ||
-							     !channel->ops->drained(channel)))
+			     : state_of(channel)->hello_sent && (has_op(channel, NULL, true) ||
+								 !channel->ops->drained(channel)))
 			return false;
 	}
 	return true;
@@ -215,7 +215,7 @@ static bool is_drained(struct transport *transport, const struct endpoint *endpo
 
 static bool has_delivered(struct transport *transport)
 {
-	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
+	for_each_channel(&transport->channels, channel, transport_entry) {
 		if (channel_owes_delivery(channel))
 			return false;
 	}
@@ -246,7 +246,7 @@ void transport_drain(struct transport *transport, const struct endpoint *endpoin
 	struct timespec pause = { 0, MICROSECOND };
 
 	if (!endpoint) {
-		list_for_each(&transport->channels, struct channel, channel, state.transport_entry)
+		for_each_channel(&transport->channels, channel, transport_entry)
 			rendezvous_unload_injects(channel);
 	}
 	worker_run_tasks(worker);
@@ -267,9 +267,9 @@ void transport_drain(struct transport *transport, const struct endpoint *endpoin
 /* What is sure to arrive, or only fetches, is dropped without a word, as the manual says. */
 static void silence_delivered(struct channel *channel)
 {
-	bool drained = channel->state.phase != PHASE_DOWN && channel->ops->drained(channel);
+	bool drained = state_of(channel)->phase != PHASE_DOWN && channel->ops->drained(channel);
 
-	list_for_each(&channel->state.ops, struct op, op, channel_entry) {
+	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
 		if (op->peer && !(op->flags & COMPLETE_BY_HOOK) &&
 		    ((drained && !owes_data(op)) || (op->flags & FI_READ)))
 			op->done = NULL;
@@ -281,12 +281,11 @@ void transport_disconnect(struct transport *transport)
 	transport_drain(transport, NULL);
 	transport->closing = true;
 	while (!list_empty(&transport->channels)) {
-		struct channel *channel =
-			list_first(&transport->channels, struct channel, state.transport_entry);
+		struct channel *channel = channel_at(transport->channels.next, transport_entry);
 
 		loss_note_close(channel);
 		silence_delivered(channel);
-		if (channel->state.hello_sent)
+		if (state_of(channel)->hello_sent)
 			handshake_say_goodbye(channel, GOODBYE_CLOSED, NULL, 0);
 		channel_close(channel, -FI_ECANCELED);
 	}
@@ -303,7 +302,7 @@ void transport_disconnect(struct transport *transport)
 
 void transport_count_traffic(struct transport *transport, const struct channel *channel)
 {
-	const struct traffic *traffic = &channel->state.traffic;
+	const struct traffic *traffic = &state_of(channel)->traffic;
 
 	transport->traffic.sent += traffic->sent;
 	transport->traffic.bytes_sent += traffic->bytes_sent;

@@ -16,7 +16,7 @@ static bool is_part_of(const struct op *part, const struct op *op)
 
 static bool copy_transfers(struct channel *channel, const struct op *op)
 {
-	list_for_each(&channel->state.transfers, struct transfer, transfer, entry) {
+	list_for_each(&state_of(channel)->transfers, struct transfer, transfer, entry) {
 		size_t length = frame_length(transfer->control);
 
 		if (!is_part_of(transfer->op, op) || transfer->copy ||
@@ -34,7 +34,7 @@ static bool copy_transfers(struct channel *channel, const struct op *op)
 /* Has the channel follow a change in the operation's list of buffers. */
 static bool let_go_on(struct channel *channel, const struct op *op)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 
 	if (op->striped) {
 		list_for_each(&state->ops, struct op, piece, channel_entry) {
@@ -73,7 +73,7 @@ static bool copy_payload(struct op *op)
 /* Returns false if the link will not let go before the channel closes. */
 static bool release_memory(struct op *op)
 {
-	struct rail_set *rail_set = op->channel->state.rail_set;
+	struct rail_set *rail_set = state_of(op->channel)->rail_set;
 	bool sends = op->peer && !(op->flags & FI_READ), released;
 
 	if (op->in_zcopy || (op->registered && !revoke_registration(op)))
@@ -84,7 +84,7 @@ static bool release_memory(struct op *op)
 		return false;
 	released = let_go_on(op->channel, op);
 	if (op->striped && rail_set) {
-		list_for_each(&rail_set->rails, struct channel, rail, state.peer_entry)
+		for_each_channel(&rail_set->rails, rail, peer_entry)
 			released = released && let_go_on(rail, op);
 	}
 	return released;
@@ -167,8 +167,8 @@ void cancel_all(struct transport *transport, const struct endpoint *endpoint)
 	struct list chosen;
 
 	list_init(&chosen);
-	list_for_each(&transport->channels, struct channel, channel, state.transport_entry) {
-		list_for_each(&channel->state.ops, struct op, op, channel_entry)
+	for_each_channel(&transport->channels, channel, transport_entry) {
+		list_for_each(&state_of(channel)->ops, struct op, op, channel_entry)
 			gather(&chosen, op, endpoint);
 	}
 	list_for_each(&transport->directory.peers, struct peer, peer, entry) {
@@ -181,7 +181,7 @@ void cancel_all(struct transport *transport, const struct endpoint *endpoint)
 
 void cancel_on_abort(struct channel *channel, struct frame *frame)
 {
-	struct channel_state *state = &channel->state;
+	struct channel_state *state = state_of(channel);
 	struct op *op = frame->tag ? op_find(channel, frame->tag, EXPECT_DATA) : state->incoming_op;
 
 	if (!op || op->striped) {

@@ -31,7 +31,7 @@ bool compose_uses_rendezvous(const struct op *op, const struct channel *channel)
 		op->length <= channel->eager_size || op->suits_whole || (op->flags & FI_INJECT);
 
 	return (op->flags & FI_SEND) &&
-	       (!eager || channel->state.throttled || (op->flags & FI_MATCH_COMPLETE));
+	       (!eager || state_of(channel)->throttled || (op->flags & FI_MATCH_COMPLETE));
 }
 
 static int compose_message(struct op *op)

@@ -13,7 +13,7 @@ bool compose_uses_rendezvous(const struct op *op, const struct channel *channel)
 /* Whether a message with these flags is complete only when the peer has acknowledged it. */
 static inline bool compose_wants_ack(uint64_t flags, const struct channel *channel)
 {
-	return !(flags & REQUEST_SILENT) && (flags & channel->state.acked_flags);
+	return !(flags & REQUEST_SILENT) && (flags & state_of(channel)->acked_flags);
 }
 
 #endif

@@ -77,7 +77,7 @@ static bool start_zcopy(struct op *op, const struct rts *rts,
 	op->remote_id = rts->id;
 	if (op->length) {
 		if (!rts->has_key || !copy || op->count > IOV_LIMIT ||
-		    channel->state.phase == PHASE_DOWN)
+		    state_of(channel)->phase == PHASE_DOWN)
 			return false;
 		op->zcopy.count = iov_slice(op->zcopy.iov, op->iov, op->count, 0, op->length);
 		op->zcopy.length = op->length;
@@ -124,7 +124,7 @@ static bool is_held_inject(const struct op *op)
 
 void rendezvous_unload_injects(struct channel *channel)
 {
-	list_for_each(&channel->state.ops, struct op, op, channel_entry) {
+	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
 		if (is_held_inject(op) && op->stage == STAGE_SENT)
 			transmit_control(channel, OP_UNLOAD | FRAME_MAY_WAIT, op->id, 0, op->buffer,
 					 op->length);
@@ -133,7 +133,7 @@ void rendezvous_unload_injects(struct channel *channel)
 
 bool rendezvous_holds_injects(const struct channel *channel)
 {
-	list_for_each(&channel->state.ops, struct op, op, channel_entry) {
+	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
 		if (is_held_inject(op))
 			return true;
 	}

@@ -214,7 +214,7 @@ static int turn_inject_away(struct peer *peer)
 	if (!peer->channel && !peer->inject_error) {
 		peer->inject_waits = true;
 		peer_connect(peer);
-	} else if (peer->channel && !peer->channel->state.hello_received) {
+	} else if (peer->channel && !state_of(peer->channel)->hello_received) {
 		peer->inject_waits = true;
 	}
 	error = peer->inject_error;
@@ -234,7 +234,8 @@ static int transmit(struct op *op)
 		error = silent && !session_has_arrived(peer->channel) ? turn_inject_away(peer) : 0;
 	/* What goes out ahead of the peer's answer may have to be sent again. */
 	if (!error && peer->channel &&
-	    (!peer->channel->state.hello_received || compose_uses_rendezvous(op, peer->channel)))
+	    (!state_of(peer->channel)->hello_received ||
+	     compose_uses_rendezvous(op, peer->channel)))
 		error = keep_payload(op);
 	if (!error && transmit_try(op))
 		return 0;
@@ -270,7 +271,7 @@ static struct op *new_request(struct context *context, struct peer *peer, uint64
 void request_await_ack(struct context *context, struct channel *channel, uint64_t flags,
 		       void *user_context, uint64_t tag, size_t length)
 {
-	struct op *op = new_request(context, channel->state.peer, flags, user_context, length);
+	struct op *op = new_request(context, state_of(channel)->peer, flags, user_context, length);
 
 	assert(op);
 	op->tag = tag;

@@ -12,7 +12,7 @@ static void deal(struct rail_set *rail_set);
 
 static void piece_done(struct op *piece)
 {
-	struct channel_state *state = &piece->channel->state;
+	struct channel_state *state = state_of(piece->channel);
 	struct op *whole = piece->context;
 
 	state->pieces--;
@@ -21,7 +21,7 @@ static void piece_done(struct op *piece)
 	op_release(whole);
 	if (!state->rail_set)
 		return;
-	if (state->rail_set->main_channel->state.phase == PHASE_DOWN)
+	if (state_of(state->rail_set->main_channel)->phase == PHASE_DOWN)
 		channel_schedule(state->rail_set->main_channel);
 	else
 		deal(state->rail_set);
@@ -36,7 +36,7 @@ static struct op *new_piece(struct channel *channel, struct op *whole, size_t of
 		return NULL;
 	/* A closing channel ends its operations in order, and the whole must outlast its pieces. */
 	list_remove(&piece->channel_entry);
-	list_append(channel->state.ops.next, &piece->channel_entry);
+	list_append(state_of(channel)->ops.next, &piece->channel_entry);
 	piece->context = whole;
 	piece->iov = whole->iov;
 	piece->count = whole->count;
@@ -44,7 +44,7 @@ static struct op *new_piece(struct channel *channel, struct op *whole, size_t of
 	piece->length = offset + length;
 	whole->holds++;
 	whole->striped = true;
-	channel->state.pieces++;
+	state_of(channel)->pieces++;
 	return piece;
 }
 
@@ -53,12 +53,12 @@ static struct channel *least_loaded(struct rail_set *rail_set)
 {
 	struct channel *best = rail_set->main_channel;
 
-	list_for_each(&rail_set->rails, struct channel, rail, state.peer_entry) {
-		if (rail->state.outbound && rail->state.phase == PHASE_OPEN &&
-		    rail->state.pieces < best->state.pieces)
+	for_each_channel(&rail_set->rails, rail, peer_entry) {
+		if (state_of(rail)->outbound && state_of(rail)->phase == PHASE_OPEN &&
+		    state_of(rail)->pieces < state_of(best)->pieces)
 			best = rail;
 	}
-	return best->state.pieces < PIECE_WINDOW ? best : NULL;
+	return state_of(best)->pieces < PIECE_WINDOW ? best : NULL;
 }
 
 static void deal(struct rail_set *rail_set)
@@ -78,7 +78,7 @@ static void deal(struct rail_set *rail_set)
 		piece->body_opcode = OP_PIECE;
 		piece->remote_id = whole->remote_id;
 		piece->wants_ack = true;
-		list_append(&channel->state.streams, &piece->entry);
+		list_append(&state_of(channel)->streams, &piece->entry);
 		channel_schedule(channel);
 		whole->moved = piece->length;
 		if (whole->moved == whole->length) {
@@ -90,7 +90,7 @@ static void deal(struct rail_set *rail_set)
 
 bool stripe_send(struct op *op)
 {
-	struct rail_set *rail_set = op->channel->state.rail_set;
+	struct rail_set *rail_set = state_of(op->channel)->rail_set;
 
 	if (!rail_set || rail_set->main_channel != op->channel || op->length < STRIPE_SIZE)
 		return false;
@@ -105,12 +105,12 @@ bool stripe_send(struct op *op)
 
 struct op *stripe_receive(struct channel *channel, const struct frame *frame)
 {
-	struct rail_set *rail_set = channel->state.rail_set;
+	struct rail_set *rail_set = state_of(channel)->rail_set;
 	struct op *whole =
 		rail_set ? op_find(rail_set->main_channel, frame->tag, EXPECT_DATA) : NULL;
 	struct op *piece;
 
-	if (!whole || whole == rail_set->main_channel->state.sink_op ||
+	if (!whole || whole == state_of(rail_set->main_channel)->sink_op ||
 	    frame->length > whole->length - whole->moved ||
 	    frame->data > whole->length - frame->length) {
 		channel_violation(channel, "data that nothing asked for");

@@ -1,5 +1,5 @@
 /* The engine's parameters. They belong to no provider, and are named FI_WEFT_*. */
-#include "object/settings.h"
+#include "link/settings.h"
 
 #include <stdatomic.h>
 

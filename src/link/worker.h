@@ -7,8 +7,8 @@
  * Whenever a thread sleeps on a worker that nobody is inside, every poller is armed or the
  * worker's descriptor is readable. worker_leave() keeps that true.
  */
-#ifndef WEFT_OBJECT_WORKER_H
-#define WEFT_OBJECT_WORKER_H
+#ifndef WEFT_LINK_WORKER_H
+#define WEFT_LINK_WORKER_H
 
 #include <sys/epoll.h>
 

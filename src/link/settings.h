@@ -1,6 +1,6 @@
 /* The parameters that every provider shares, and how a provider reads its own. */
-#ifndef WEFT_OBJECT_SETTINGS_H
-#define WEFT_OBJECT_SETTINGS_H
+#ifndef WEFT_LINK_SETTINGS_H
+#define WEFT_LINK_SETTINGS_H
 
 #include <rdma/providers/fi_prov.h>
 

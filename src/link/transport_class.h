@@ -3,8 +3,8 @@
  * offer.h and hints.h) and one constant `struct transport_class`, which its fi_provider.fabric
  * passes to engine_open_fabric() in extension/engine.h.
  */
-#ifndef WEFT_OBJECT_TRANSPORT_CLASS_H
-#define WEFT_OBJECT_TRANSPORT_CLASS_H
+#ifndef WEFT_LINK_TRANSPORT_CLASS_H
+#define WEFT_LINK_TRANSPORT_CLASS_H
 
 #include <rdma/fi_endpoint.h>
 #include <rdma/providers/fi_prov.h>

@@ -1,5 +1,5 @@
 /* The worker's slow side: epoll, timers, tasks, and arming for those who sleep on it. */
-#include "object/worker.h"
+#include "link/worker.h"
 
 #include <errno.h>
 #include <stdlib.h>
