@@ -12,8 +12,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "object/mr.h"
 #include "placement/placement.h"
-#include "verbs/cache.h"
 #include "verbs/queue.h"
 #include "verbs/verbs.h"
 
@@ -30,7 +30,7 @@
 void verbs_define_parameters(struct fi_provider *provider)
 {
 	inet_define_parameters(provider);
-	verbs_cache_define_parameters();
+	mr_cache_define_parameters();
 	fi_param_define(provider, "device_name", FI_PARAM_STRING,
 			"Devices to list: names or their beginnings, separated by commas (default: "
 			"all, the nearest first)");
@@ -133,11 +133,40 @@ static bool survives_fork(const struct verbs_device *device)
 	return false;
 }
 
+static int register_pages(void *device, void *start, size_t size, bool writable, void **mr)
+{
+	/* On iWARP, the local buffer of an RDMA read needs remote write access too. */
+	int access = writable ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE
+			      : IBV_ACCESS_REMOTE_READ;
+
+	*mr = ibv_reg_mr(((struct verbs_device *)device)->pd, start, size, access);
+	return *mr ? 0 : verbs_errno();
+}
+
+static void deregister_pages(void *mr)
+{
+	ibv_dereg_mr(mr);
+}
+
+static int open_cache(struct verbs_device *device)
+{
+	struct rcache_config config = { .provider = device->provider,
+					.device = device,
+					.register_pages = register_pages,
+					.deregister = deregister_pages };
+	/* Half of the device's regions are left to our buffers and to the program. */
+	size_t limit = survives_fork(device) ? (size_t)device->limits->max_mr / 2 : 0;
+
+	mr_cache_read_limits(&config);
+	config.max_count = min_size(config.max_count, limit);
+	return rcache_open(&config, &device->cache);
+}
+
 void verbs_close_domain(struct domain *domain)
 {
 	struct verbs_device *device = domain->device;
 
-	verbs_cache_close(device->cache);
+	rcache_close(device->cache);
 	if (device->pd)
 		ibv_dealloc_pd(device->pd);
 	if (device->context)
@@ -164,7 +193,7 @@ int verbs_open_domain(struct domain *domain)
 		error = open_context(device);
 	if (!error) {
 		device->node = placement_node(device->name);
-		error = verbs_cache_open(device, survives_fork(device), &device->cache);
+		error = open_cache(device);
 	}
 	if (error)
 		verbs_close_domain(domain);
@@ -259,7 +288,7 @@ void verbs_device_read_events(struct verbs_device *device)
 
 bool verbs_make_room(struct verbs_device *device)
 {
-	return errno == ENOMEM && verbs_cache_trim(device->cache);
+	return errno == ENOMEM && rcache_trim(device->cache);
 }
 
 struct ibv_mr *verbs_register(struct verbs_device *device, void *memory, size_t size, int access)

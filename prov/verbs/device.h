@@ -7,10 +7,9 @@
 
 #include <errno.h>
 
+#include "memory/rcache.h"
 #include "object/fabric.h"
 #include "verbs/port.h"
-
-struct verbs_cache;
 
 /* What the parameters say of every connection. */
 struct verbs_tuning {
@@ -29,12 +28,13 @@ struct verbs_device {
 	const char *name;
 	const struct ibv_device_attr *limits;
 	struct verbs_tuning tuning;
-	struct verbs_cache *cache;
+	struct rcache *cache;
 	int node;
 	/* Each stands alone, and pairs with nothing. */
 	atomic_uint inline_size; /* the most that a queue pair has been found to take */
 	atomic_bool failed;
 	atomic_bool warned_of_memlock;
+	atomic_bool warned_of_copying;
 };
 
 /* Registered memory of our own, in whole pages on the device's node. */

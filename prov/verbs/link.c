@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "verbs/cache.h"
 #include "verbs/channel.h"
 #include "verbs/verbs.h"
 
@@ -337,7 +336,7 @@ static void tick(struct timer *timer)
 		channel->heard = false;
 	}
 	verbs_queue_check(&link->queue);
-	verbs_cache_sweep(link->device->cache);
+	rcache_sweep(link->device->cache);
 	start_tick(link);
 }
 

@@ -1,14 +1,13 @@
 /*
- * Zero copy, by RDMA read and write between regions of the registration cache. Each request has
+ * Zero copy, by RDMA read and write between entries of the registration cache. Each request has
  * one buffer, since devices allow reads fewer than sends, and only a copy's last is signalled.
  */
-#include "verbs/cache.h"
 #include "verbs/channel.h"
 
 struct copy {
 	enum ibv_wr_opcode opcode;
 	struct iovec pieces[IOV_LIMIT]; /* none is empty */
-	struct verbs_region *regions[IOV_LIMIT];
+	struct rcache_entry *entries[IOV_LIMIT];
 	size_t count;
 	size_t next; /* the piece whose rest is to be posted */
 };
@@ -18,28 +17,46 @@ void verbs_copies_init(struct verbs_link *link)
 	pool_init(&link->copies, sizeof(struct copy));
 }
 
+/* NULL if the device refuses, which is logged once. */
+static struct rcache_entry *acquire(struct verbs_device *device, const struct iovec *buffer,
+				    bool writable)
+{
+	struct rcache_entry *entry;
+	int error = rcache_get(device->cache, buffer->iov_base, buffer->iov_len, writable, &entry);
+
+	if (error && !atomic_exchange(&device->warned_of_copying, true))
+		verbs_refuse_memory(device, "to register, so that it must be copied, a buffer",
+				    buffer->iov_len, error);
+	return entry;
+}
+
+static const struct ibv_mr *mr_of(const struct rcache_entry *entry)
+{
+	return entry->registration;
+}
+
 int verbs_register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
 			  struct remote_buffer *key, void **handle)
 {
-	struct verbs_region *region =
-		verbs_cache_get(verbs_channel_of(channel)->link->device->cache, buffer, writable);
+	struct rcache_entry *entry =
+		acquire(verbs_channel_of(channel)->link->device, buffer, writable);
 
-	if (!region)
+	if (!entry)
 		return -FI_ENOMEM;
-	*key = (struct remote_buffer){ (uintptr_t)buffer->iov_base, region->mr->rkey };
-	*handle = region;
+	*key = (struct remote_buffer){ (uintptr_t)buffer->iov_base, mr_of(entry)->rkey };
+	*handle = entry;
 	return 0;
 }
 
 void verbs_deregister_buffer(struct link *link, void *handle)
 {
-	verbs_cache_put(container_of(link, struct verbs_link, link)->device->cache, handle);
+	rcache_put(container_of(link, struct verbs_link, link)->device->cache, handle);
 }
 
 static void release(struct verbs_link *link, struct copy *copy)
 {
-	for (size_t i = 0; i < copy->count && copy->regions[i]; i++)
-		verbs_cache_put(link->device->cache, copy->regions[i]);
+	for (size_t i = 0; i < copy->count && copy->entries[i]; i++)
+		rcache_put(link->device->cache, copy->entries[i]);
 	pool_put(&link->copies, copy);
 }
 
@@ -50,7 +67,7 @@ static void post_piece(struct verbs_channel *channel, struct zcopy *zcopy)
 	size_t length = min_size(rest->iov_len, channel->link->port->attributes.max_msg_sz);
 	bool last = length == rest->iov_len && copy->next + 1 == copy->count;
 	struct ibv_sge piece = { (uintptr_t)rest->iov_base, (uint32_t)length,
-				 copy->regions[copy->next]->mr->lkey };
+				 mr_of(copy->entries[copy->next])->lkey };
 	struct ibv_send_wr request = {
 		.sg_list = &piece,
 		.num_sge = 1,
@@ -92,9 +109,9 @@ static int start(struct verbs_channel *channel, struct zcopy *zcopy, enum ibv_wr
 	*copy = (struct copy){ .opcode = opcode };
 	copy->count = iov_slice(copy->pieces, zcopy->iov, zcopy->count, 0, zcopy->length);
 	for (size_t i = 0; i < copy->count; i++) {
-		copy->regions[i] = verbs_cache_get(link->device->cache, &copy->pieces[i],
-						   opcode == IBV_WR_RDMA_READ);
-		if (!copy->regions[i]) {
+		copy->entries[i] =
+			acquire(link->device, &copy->pieces[i], opcode == IBV_WR_RDMA_READ);
+		if (!copy->entries[i]) {
 			release(link, copy);
 			return -FI_ENOMEM;
 		}

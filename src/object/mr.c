@@ -4,6 +4,7 @@
 #include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/pages.h"
 #include "base/random.h"
@@ -13,6 +14,9 @@
 #define ACCESS_FLAGS                                                                               \
 	(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_COLLECTIVE)
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+#define CACHE_COUNT_DEFAULT 1024
+#define CACHE_COUNT_LIMIT ((size_t)1 << 16)
 
 const char mr_unknown_key[] = "no region has that key";
 static const char hole[] = "part of the range is not mapped, or its pages forbid that access";
@@ -359,3 +363,28 @@ struct fi_ops_mr mr_ops = {
 	.regv = mr_regv,
 	.regattr = mr_regattr,
 };
+
+void mr_cache_define_parameters(void)
+{
+	fi_param_define(NULL, "mr_cache_max_count", FI_PARAM_SIZE_T,
+			"The most registrations that a domain keeps for reuse, up to 65536; 0 "
+			"turns the cache off (default: 1024)");
+	fi_param_define(NULL, "mr_cache_max_size", FI_PARAM_SIZE_T,
+			"The most bytes that they keep pinned (default: half of the memory, "
+			"divided by the number of CPUs)");
+	fi_param_define(NULL, "mr_cache_monitor", FI_PARAM_STRING,
+			"\"disabled\" turns the registration cache off; any other value means "
+			"userfaultfd");
+}
+
+void mr_cache_read_limits(struct rcache_config *config)
+{
+	const char *monitor = setting_string(NULL, "mr_cache_monitor");
+	long pages = sysconf(_SC_PHYS_PAGES) / sysconf(_SC_NPROCESSORS_ONLN) / 2;
+	size_t count = setting_size(NULL, "mr_cache_max_count", CACHE_COUNT_DEFAULT);
+
+	config->max_bytes =
+		setting_size(NULL, "mr_cache_max_size", (size_t)(pages * sysconf(_SC_PAGESIZE)));
+	config->max_count =
+		monitor && strcasestr(monitor, "disabled") ? 0 : min_size(count, CACHE_COUNT_LIMIT);
+}

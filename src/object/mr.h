@@ -5,6 +5,7 @@
 #include <rdma/fi_rma.h>
 
 #include "base/iov.h"
+#include "memory/rcache.h"
 #include "object/counter.h"
 
 struct endpoint;
@@ -51,6 +52,10 @@ struct mr *mr_pin(struct domain *domain, const struct endpoint *endpoint,
 		  const struct fi_rma_iov *range, uint64_t access, const char **why);
 
 void mr_unpin(struct mr *mr);
+
+/* For a provider with a registration cache: the FI_MR_CACHE_* parameters, and their limits. */
+void mr_cache_define_parameters(void);
+void mr_cache_read_limits(struct rcache_config *config);
 
 /* fi_mr_map_raw */
 int mr_map_raw_key(const struct domain *domain, const struct fi_mr_map_raw *raw);

@@ -6,7 +6,7 @@
  * Ranges are registered for write protection and never protected, which yields the events of
  * munmap, mremap, brk and madvise, and no page faults.
  */
-#include "verbs/monitor.h"
+#include "memory/monitor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -43,7 +43,7 @@ struct uffdio_writeprotect {
 #define PAGE_IS_SHARED (UINT64_C(1) << 61)
 #define PAGEMAP_BATCH 512
 
-struct verbs_monitor {
+struct monitor {
 	int faults;
 	int pagemap;
 	int stop;
@@ -52,21 +52,21 @@ struct verbs_monitor {
 
 	pthread_mutex_t mutex; /* held from before an event is read until it is in the history */
 	uint64_t count;
-	struct verbs_range history[HISTORY];
+	struct page_range history[HISTORY];
 };
 
 static struct {
 	pthread_once_t once;
 	pthread_mutex_t mutex;
-	struct verbs_monitor *monitor;
+	struct monitor *monitor;
 } shared = { .once = PTHREAD_ONCE_INIT, .mutex = PTHREAD_MUTEX_INITIALIZER };
 
-static void record(struct verbs_monitor *monitor, uint64_t start, uint64_t end)
+static void record(struct monitor *monitor, uint64_t start, uint64_t end)
 {
-	monitor->history[monitor->count++ % HISTORY] = (struct verbs_range){ start, end };
+	monitor->history[monitor->count++ % HISTORY] = (struct page_range){ start, end };
 }
 
-static void read_event(struct verbs_monitor *monitor)
+static void read_event(struct monitor *monitor)
 {
 	struct uffd_msg event;
 
@@ -83,7 +83,7 @@ static void read_event(struct verbs_monitor *monitor)
 
 static void run_thread(void *argument)
 {
-	struct verbs_monitor *monitor = argument;
+	struct monitor *monitor = argument;
 	struct pollfd waits[] = { { monitor->faults, POLLIN, 0 }, { monitor->stop, POLLIN, 0 } };
 
 	while (!waits[1].revents) {
@@ -108,7 +108,7 @@ static int open_faults(void)
 	return descriptor_adopt((int)fd);
 }
 
-static int start(struct verbs_monitor *monitor)
+static int start(struct monitor *monitor)
 {
 	struct uffdio_api api = { .api = UFFD_API, .features = FEATURES };
 
@@ -125,7 +125,7 @@ static int start(struct verbs_monitor *monitor)
 	return thread_start(&monitor->thread);
 }
 
-static void destroy(struct verbs_monitor *monitor)
+static void destroy(struct monitor *monitor)
 {
 	descriptor_close(monitor->faults);
 	descriptor_close(monitor->pagemap);
@@ -133,9 +133,9 @@ static void destroy(struct verbs_monitor *monitor)
 	free(monitor);
 }
 
-static int create(struct verbs_monitor **result)
+static int create(struct monitor **result)
 {
-	struct verbs_monitor *monitor = calloc(1, sizeof(*monitor));
+	struct monitor *monitor = calloc(1, sizeof(*monitor));
 	int error;
 
 	if (!monitor)
@@ -161,7 +161,7 @@ static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-int verbs_monitor_hold(struct verbs_monitor **monitor)
+int monitor_hold(struct monitor **monitor)
 {
 	int error = 0;
 
@@ -177,7 +177,7 @@ int verbs_monitor_hold(struct verbs_monitor **monitor)
 	return error;
 }
 
-void verbs_monitor_release(struct verbs_monitor *monitor)
+void monitor_release(struct monitor *monitor)
 {
 	pthread_mutex_lock(&shared.mutex);
 	if (--monitor->users == 0) {
@@ -190,7 +190,7 @@ void verbs_monitor_release(struct verbs_monitor *monitor)
 }
 
 /* Shared pages go without an event: through shmdt, or when somebody truncates their file. */
-static bool is_private(const struct verbs_monitor *monitor, struct verbs_range range)
+static bool is_private(const struct monitor *monitor, struct page_range range)
 {
 	size_t page_size = (size_t)sysconf(_SC_PAGESIZE), end = range.end / page_size;
 	uint64_t entries[PAGEMAP_BATCH];
@@ -209,7 +209,7 @@ static bool is_private(const struct verbs_monitor *monitor, struct verbs_range r
 	return true;
 }
 
-bool verbs_monitor_watch(struct verbs_monitor *monitor, struct verbs_range range)
+bool monitor_watch(struct monitor *monitor, struct page_range range)
 {
 	struct uffdio_register request = { .range = { range.start, range.end - range.start },
 					   .mode = UFFDIO_REGISTER_MODE_WP };
@@ -217,7 +217,7 @@ bool verbs_monitor_watch(struct verbs_monitor *monitor, struct verbs_range range
 	return is_private(monitor, range) && !ioctl(monitor->faults, UFFDIO_REGISTER, &request);
 }
 
-void verbs_monitor_unwatch(struct verbs_monitor *monitor, struct verbs_range range)
+void monitor_unwatch(struct monitor *monitor, struct page_range range)
 {
 	struct uffdio_range request = { range.start, range.end - range.start };
 
@@ -232,14 +232,14 @@ void verbs_monitor_unwatch(struct verbs_monitor *monitor, struct verbs_range ran
  * anew. From before the fact until the event has been read, this request fails with EAGAIN; at
  * other times it fails for its empty range.
  */
-bool verbs_monitor_settled(struct verbs_monitor *monitor)
+bool monitor_settled(struct monitor *monitor)
 {
 	struct uffdio_writeprotect nothing = { 0 };
 
 	return !ioctl(monitor->faults, UFFDIO_WRITEPROTECT, &nothing) || errno != EAGAIN;
 }
 
-uint64_t verbs_monitor_count(struct verbs_monitor *monitor)
+uint64_t monitor_count(struct monitor *monitor)
 {
 	uint64_t count;
 
@@ -249,9 +249,9 @@ uint64_t verbs_monitor_count(struct verbs_monitor *monitor)
 	return count;
 }
 
-struct verbs_range verbs_monitor_change(struct verbs_monitor *monitor, uint64_t *number)
+struct page_range monitor_change(struct monitor *monitor, uint64_t *number)
 {
-	struct verbs_range range = { 0, UINTPTR_MAX };
+	struct page_range range = { 0, UINTPTR_MAX };
 
 	pthread_mutex_lock(&monitor->mutex);
 	if (monitor->count - *number <= HISTORY)
