@@ -287,6 +287,51 @@ TEST(thread_atomics_lose_no_update, RDM)
 		EQUAL(((uint64_t *)region->buf)[i], THREADS * 10 * ROUNDS);
 }
 
+static void write_until_refused(struct task *task)
+{
+	struct node *x = open_sibling(task->pair.a), *y = open_sibling(task->pair.a);
+	fi_addr_t to_y = insert(x, &y->name);
+	int error = 0;
+
+	for (int round = 0; !error; round++)
+		error = outcome(WRITE(x, .len = round % 50 ? 16 : 50000, .region = task->region,
+				      .offset = task->index * 50000, .peer = to_y));
+	EQUAL(error, FI_EACCES);
+	close_nodes();
+}
+
+/* Reading the counter and closing the region both drive the endpoints of the other threads. */
+TEST(thread_closes_a_region_that_others_write, RDM)
+{
+	struct node *a;
+	struct region *region;
+	struct fid_cntr *counter;
+	struct task tasks[THREADS];
+
+	set_number("FI_WEFT_LINGER_MS", scaled(PATIENCE_MS));
+	a = NODE(.caps = FI_RMA | FI_RMA_EVENT, .threading = FI_THREAD_COMPLETION,
+		 .mr_mode = FI_MR_ALLOCATED);
+	counter = open_counter(a);
+	region = expose(a, THREADS * 50000, REMOTE_ACCESS);
+	OK(fi_mr_bind(region->mr, &counter->fid, FI_REMOTE_WRITE));
+	for (size_t i = 0; i < THREADS; i++) {
+		memcpy(&tasks[i],
+		       &(struct task){ .pair = { a, NULL },
+				       .region = region,
+				       .index = i,
+				       .run = write_until_refused },
+		       sizeof(tasks[i]));
+		start(&tasks[i]);
+	}
+	/* Enough writes for the region to be pinned without a count. */
+	AWAIT(fi_cntr_read(counter) >= 400);
+	close_owned(a, &region->mr->fid);
+	memset(region->buf, UNTOUCHED, region->len);
+	for (size_t i = 0; i < THREADS; i++)
+		finish(&tasks[i]);
+	CHECK(untouched(region->buf, region->len));
+}
+
 /* A transmit and a receive context, with queues of their own, talk to the same two of the peer. */
 static struct node *open_contexts(const struct node *parent, int index, struct fid_ep **receives)
 {

@@ -34,31 +34,32 @@ int verbs_open_mr(struct mr *mr)
 
 	if (!verbs_registers_regions(mr->domain))
 		return 0;
-	if (mr->count > 1)
+	if (mr->region->count > 1)
 		return refuse(device->provider, FI_LOG_MR, -FI_EINVAL,
 			      "a region for FI_EP_MSG is one buffer\n");
 	/* An empty region needs no device, and its key must be no rkey. */
 	mr->fid.key = UINT64_C(1) << 62 | (uintptr_t)mr;
-	if (!mr->length)
+	if (!mr->region->length)
 		return 0;
-	if (mr->access & (FI_RECV | FI_READ | FI_REMOTE_WRITE))
+	if (mr->region->access & (FI_RECV | FI_READ | FI_REMOTE_WRITE))
 		access |= IBV_ACCESS_LOCAL_WRITE;
-	if ((mr->access & FI_REMOTE_WRITE) ||
-	    ((mr->access & FI_READ) && device->ports.items->iwarp))
+	if ((mr->region->access & FI_REMOTE_WRITE) ||
+	    ((mr->region->access & FI_READ) && device->ports.items->iwarp))
 		access |= IBV_ACCESS_REMOTE_WRITE;
-	if (mr->access & FI_REMOTE_READ)
+	if (mr->region->access & FI_REMOTE_READ)
 		access |= IBV_ACCESS_REMOTE_READ;
-	mr->device = verbs_register(device, mr->iov->iov_base, mr->length, access);
-	if (!mr->device)
-		return verbs_refuse_memory(device, "a region", mr->length, verbs_errno());
-	mr->fid.key = ((struct ibv_mr *)mr->device)->rkey;
+	mr->region->registration =
+		verbs_register(device, mr->region->iov->iov_base, mr->region->length, access);
+	if (!mr->region->registration)
+		return verbs_refuse_memory(device, "a region", mr->region->length, verbs_errno());
+	mr->fid.key = ((struct ibv_mr *)mr->region->registration)->rkey;
 	return 0;
 }
 
 void verbs_close_mr(struct mr *mr)
 {
-	if (mr->device)
-		ibv_dereg_mr(mr->device);
+	if (mr->region->registration)
+		ibv_dereg_mr(mr->region->registration);
 }
 
 static void report(struct verbs_endpoint *endpoint, const struct verbs_operation *operation,
@@ -195,15 +196,15 @@ static int describe(const struct iovec *iov, void **descriptors, size_t count, b
 	int used = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		const struct mr *mr = descriptors ? descriptors[i] : NULL;
+		const struct region *region = descriptors ? descriptors[i] : NULL;
 
 		if (!iov[i].iov_len || (receives && !iov[i].iov_base))
 			continue;
-		if (!mr || !mr->device)
+		if (!region || !region->registration)
 			return -FI_EINVAL;
 		pieces[used++] =
 			(struct ibv_sge){ (uintptr_t)iov[i].iov_base, (uint32_t)iov[i].iov_len,
-					  ((const struct ibv_mr *)mr->device)->lkey };
+					  ((const struct ibv_mr *)region->registration)->lkey };
 	}
 	return used;
 }

@@ -48,7 +48,12 @@ static bool membarrier(int command)
 	return syscall(SYS_membarrier, command, 0, 0) == 0;
 }
 
-static void fence_all_threads(void)
+bool can_fence_all_threads(void)
+{
+	return atomic_load_explicit(&support, memory_order_relaxed) == ALLOWED;
+}
+
+void fence_all_threads(void)
 {
 	uint64_t start;
 
@@ -123,7 +128,7 @@ static void grant_bias(struct lock *lock)
 {
 	struct lock_slot *slot = find_slot(lock, 0);
 
-	if (!slot || atomic_load_explicit(&support, memory_order_relaxed) != ALLOWED)
+	if (!slot || !can_fence_all_threads())
 		return;
 	__atomic_store_n(&slot->state, this_thread(), __ATOMIC_RELAXED);
 	__atomic_store_n(&slot->revoked, false, __ATOMIC_RELAXED);

@@ -71,6 +71,10 @@ static inline uintptr_t this_thread(void)
 
 void lock_init(struct lock *lock);
 
+/* A full fence in every thread, by membarrier(2). The first lock_init() finds out if it works. */
+bool can_fence_all_threads(void);
+void fence_all_threads(void);
+
 /* The halves that the functions below are made of, for callers that fold in work of their own. */
 void lock_take_by_mutex(struct lock *lock);
 bool lock_try_by_mutex(struct lock *lock);

@@ -76,7 +76,7 @@ struct transport_class {
 	int (*open_passive)(struct fabric *fabric, struct fi_info *info, struct fid_pep **passive,
 			    void *context);
 
-	/* A device's state lives in domain->device and mr->device. open_mr may set the key. */
+	/* These set domain->device and a region's `registration`. open_mr may also set the key. */
 	int (*open_domain)(struct domain *domain);
 	void (*close_domain)(struct domain *domain);
 	int (*open_mr)(struct mr *mr);

@@ -131,7 +131,7 @@ static void domain_free(struct domain *domain)
 {
 	waitable_destroy(&domain->all);
 	worker_release(domain->worker);
-	hash_destroy(&domain->regions);
+	region_table_destroy(&domain->regions);
 	multimap_destroy(&domain->triggers_by_name);
 	info_free(domain->info);
 	free(domain);
@@ -191,7 +191,7 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 	lock_init(&domain->followers_lock);
 	list_init(&domain->followers);
 	list_init(&domain->av_watchers);
-	hash_init(&domain->regions);
+	region_table_init(&domain->regions);
 	list_init(&domain->triggers);
 	multimap_init(&domain->triggers_by_name);
 	list_init(&domain->due_counters);

@@ -9,6 +9,7 @@
 #include "base/thread.h"
 #include "link/settings.h"
 #include "link/transport_class.h"
+#include "memory/region.h"
 #include "object/wait.h"
 
 struct fabric {
@@ -35,6 +36,7 @@ struct domain {
 	struct eq *eq;
 	bool mr_events; /* registrations are reported to the EQ */
 	atomic_uint references;
+	struct region_table regions;
 
 	struct worker *worker;	    /* under FI_THREAD_DOMAIN, the only one; under followers_lock */
 	struct waitable all;	    /* drives every worker; the progress thread sleeps on it */
@@ -45,8 +47,7 @@ struct domain {
 	atomic_bool attended; /* a hint: the application has polled since the thread last looked */
 	atomic_bool stopping;
 
-	struct lock lock; /* guards what follows, and takes no other lock but a counter's */
-	struct hash regions;
+	struct lock lock;     /* guards what follows, and takes no other lock but a counter's */
 	struct list triggers; /* operations that wait on counters */
 	struct multimap triggers_by_name;
 	uint64_t triggers_added;

@@ -1,4 +1,4 @@
-/* Registering memory. A region is a table entry, and the transport's own registration if any. */
+/* Registering memory. memory/region.h has the regions themselves. */
 #include "object/mr.h"
 
 #include <endian.h>
@@ -6,114 +6,26 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/pages.h"
 #include "base/random.h"
 #include "object/endpoint.h"
 #include "object/unsupported.h"
 
 #define ACCESS_FLAGS                                                                               \
 	(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_COLLECTIVE)
-#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
 #define CACHE_COUNT_DEFAULT 1024
 #define CACHE_COUNT_LIMIT ((size_t)1 << 16)
-
-const char mr_unknown_key[] = "no region has that key";
-static const char hole[] = "part of the range is not mapped, or its pages forbid that access";
 
 static struct mr *mr_of(struct fid *fid)
 {
 	return container_of(fid, struct mr, fid.fid);
 }
 
-static struct mr *find(const struct domain *domain, uint64_t key)
+static bool unpinned(void *argument)
 {
-	for (struct hash_node *node = hash_chain(&domain->regions, hash_word(key)); node;
-	     node = node->next) {
-		struct mr *mr = container_of(node, struct mr, node);
+	struct mr *mr = argument;
 
-		if (mr->fid.key == key)
-			return mr;
-	}
-	return NULL;
-}
-
-static bool is_within(const struct fi_rma_iov *range, uint64_t base, size_t length)
-{
-	return range->addr >= base && range->len <= length &&
-	       range->addr - base <= length - range->len;
-}
-
-/* Returns NULL, or the reason to refuse. `hole` is only a suspicion, for probe() to settle. */
-static const char *check_access(const struct mr *mr, const struct endpoint *endpoint,
-				const struct fi_rma_iov *range, uint64_t access)
-{
-	if (!mr)
-		return mr_unknown_key;
-	if (!mr->enabled)
-		return "the region has not been enabled";
-	if (mr->endpoint && mr->endpoint != endpoint)
-		return "the region is bound to another endpoint";
-	if ((mr->access & access) != access)
-		return "the region was registered without that access right";
-	if (likely(is_within(range, mr->base, mr->mapped_length)))
-		return NULL;
-	return is_within(range, mr->base, mr->length) ? hole : "the range is outside the region";
-}
-
-/* Unpins the region and returns NULL if the range has a hole. */
-static out_of_line struct mr *probe(struct mr *mr, const struct fi_rma_iov *range, uint64_t access,
-				    const char **why)
-{
-	struct iovec parts[IOV_LIMIT];
-	size_t count = iov_slice(parts, mr->iov, mr->count, range->addr - mr->base, range->len);
-
-	for (size_t i = 0; i < count; i++) {
-		if (!pages_accessible(parts[i].iov_base, parts[i].iov_len,
-				      access & FI_REMOTE_WRITE)) {
-			mr_unpin(mr);
-			return NULL;
-		}
-	}
-	*why = NULL;
-	return mr;
-}
-
-struct mr *mr_pin(struct domain *domain, const struct endpoint *endpoint,
-		  const struct fi_rma_iov *range, uint64_t access, const char **why)
-{
-	struct mr *mr;
-
-	lock_take(&domain->lock);
-	mr = find(domain, range->key);
-	*why = check_access(mr, endpoint, range, access);
-	if (!*why || *why == hole)
-		atomic_fetch_add_explicit(&mr->pins, 1, memory_order_relaxed);
-	lock_release(&domain->lock);
-	if (likely(!*why))
-		return mr;
-	return *why == hole ? probe(mr, range, access, why) : NULL;
-}
-
-void mr_unpin(struct mr *mr)
-{
-	atomic_fetch_sub_explicit(&mr->pins, 1, memory_order_release);
-}
-
-static bool unpinned(void *mr)
-{
-	return !atomic_load_explicit(&((struct mr *)mr)->pins, memory_order_acquire);
-}
-
-static bool set_enabled(struct mr *mr, bool enabled)
-{
-	bool before;
-
-	lock_take(&mr->domain->lock);
-	before = mr->enabled;
-	mr->enabled = enabled;
-	lock_release(&mr->domain->lock);
-	return before;
+	return !region_is_pinned(&mr->domain->regions, mr->region);
 }
 
 static void mr_free(struct mr *mr)
@@ -122,6 +34,7 @@ static void mr_free(struct mr *mr)
 
 	if (domain->transport_class->close_mr)
 		domain->transport_class->close_mr(mr);
+	region_free(&domain->regions, mr->region);
 	free(mr);
 }
 
@@ -134,22 +47,22 @@ static int mr_close(struct fid *fid)
 
 	if (fabric_inherited(domain->fabric))
 		return 0;
-	/* The initiator may know that a transfer is over before the link here does. */
-	enabled = set_enabled(mr, false);
+	enabled = region_disable(mr->region);
+	/*
+	 * The initiator may have told the program that a transfer is over before our link knows, so
+	 * make progress. That enters each worker through its lock, whichever thread usually runs
+	 * it.
+	 */
 	if (!unpinned(mr) &&
 	    waitable_wait_anyhow(&domain->all, unpinned, mr, (int)min_size(linger, INT32_MAX))) {
-		set_enabled(mr, enabled);
+		if (enabled)
+			region_enable(mr->region);
 		return refuse(domain->provider, FI_LOG_MR, -FI_EBUSY,
 			      "a peer's transfer still uses the region with key %#" PRIx64 "\n",
 			      mr->fid.key);
 	}
-	if (mr->access & REMOTE_ACCESS) {
-		lock_take(&domain->lock);
-		hash_remove(&domain->regions, &mr->node);
-		lock_release(&domain->lock);
-	}
-	if (mr->counter)
-		mr->counter->references--;
+	if (mr->region->counter)
+		mr->region->counter->references--;
 	mr_free(mr);
 	domain->references--;
 	return 0;
@@ -160,27 +73,23 @@ static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	struct mr *mr = mr_of(fid);
 	struct domain *domain = mr->domain;
 	size_t class = bound ? bound->fclass : FI_CLASS_UNSPEC;
-	struct counter *counter = NULL;
 
-	if (class == FI_CLASS_CNTR && flags == FI_REMOTE_WRITE && !mr->counter) {
-		int error;
+	if (class == FI_CLASS_CNTR && flags == FI_REMOTE_WRITE && !mr->region->counter) {
+		struct counter *counter = container_of(bound, struct counter, fid.fid);
+		int error = counter_drive_domain(counter);
 
-		counter = container_of(bound, struct counter, fid.fid);
-		error = counter_drive_domain(counter);
 		if (error)
 			return error;
 		counter->references++;
-	} else if ((class != FI_CLASS_EP && class != FI_CLASS_SEP) || flags || mr->endpoint) {
+		mr->region->counter = counter;
+	} else if ((class == FI_CLASS_EP || class == FI_CLASS_SEP) && !flags &&
+		   !mr->region->endpoint) {
+		mr->region->endpoint = endpoint_of(bound);
+	} else {
 		return refuse(domain->provider, FI_LOG_MR, -FI_EINVAL,
 			      "a region can be bound to one counter, with FI_REMOTE_WRITE, and to "
 			      "one endpoint, with no flags\n");
 	}
-	lock_take(&domain->lock);
-	if (counter)
-		mr->counter = counter;
-	else
-		mr->endpoint = endpoint_of(bound);
-	lock_release(&domain->lock);
 	return 0;
 }
 
@@ -197,7 +106,7 @@ static int get_raw_key(const struct mr *mr, struct fi_mr_raw_attr *raw)
 		return -FI_ETOOSMALL;
 	memcpy(raw->raw_key, &key, sizeof(key));
 	if (raw->base_addr)
-		*raw->base_addr = mr->base;
+		*raw->base_addr = mr->region->base;
 	return 0;
 }
 
@@ -219,15 +128,15 @@ static int mr_control(struct fid *fid, int command, void *argument)
 
 	switch (command) {
 	case FI_ENABLE:
-		if ((mr->domain->mr_mode & FI_MR_ENDPOINT) && !mr->endpoint)
+		if ((mr->domain->mr_mode & FI_MR_ENDPOINT) && !mr->region->endpoint)
 			return refuse(mr->domain->provider, FI_LOG_MR, -FI_EINVAL,
 				      "under FI_MR_ENDPOINT, bind a region to an endpoint first\n");
-		set_enabled(mr, true);
+		region_enable(mr->region);
 		return 0;
 	case FI_GET_RAW_MR:
 		return get_raw_key(mr, argument);
-	case FI_REFRESH: /* Peers reach a region through its addresses, whichever pages are there.
-			  */
+	case FI_REFRESH:
+		/* Peers reach a region through its addresses, whichever pages are there. */
 		return 0;
 	default:
 		return -FI_ENOSYS;
@@ -249,45 +158,41 @@ static int check_attributes(const struct domain *domain, const struct fi_mr_attr
 	return 0;
 }
 
-/* The first free key from a random start. If every key is taken, it returns one of them. */
-static uint64_t choose_key(const struct domain *domain, uint64_t random)
+/* Takes the first free key from a random start. */
+static int choose_key(struct mr *mr)
 {
+	struct domain *domain = mr->domain;
 	uint64_t max = mr_key_max(domain->info->domain_attr->mr_key_size);
-	uint64_t key = random % max + 1;
 
-	for (uint64_t tried = 1; tried < max && find(domain, key); tried++)
-		key = key % max + 1;
-	return key;
+	random_fill(&mr->fid.key, sizeof(mr->fid.key));
+	for (uint64_t tried = 0; tried < max; tried++) {
+		mr->fid.key = mr->fid.key % max + 1;
+		if (region_publish(&domain->regions, mr->region, mr->fid.key))
+			return 0;
+	}
+	if (!(mr->region->access & REMOTE_ACCESS))
+		return 0;
+	return refuse(domain->provider, FI_LOG_MR, -FI_ENOKEY,
+		      "every key is taken; close regions, or ask for a larger mr_key_size\n");
 }
 
 /* Only regions that peers may reach need a key of their own. */
 static int publish(struct mr *mr, uint64_t requested_key)
 {
 	struct domain *domain = mr->domain;
-	bool remote = mr->access & REMOTE_ACCESS;
-	bool chooses = mr->fid.key == FI_KEY_NOTAVAIL && (domain->mr_mode & FI_MR_PROV_KEY);
-	uint64_t random = 0;
-	int error = 0;
+	bool reserved;
 
-	if (chooses)
-		random_fill(&random, sizeof(random));
-	lock_take(&domain->lock);
+	if (mr->fid.key == FI_KEY_NOTAVAIL && (domain->mr_mode & FI_MR_PROV_KEY))
+		return choose_key(mr);
 	if (mr->fid.key == FI_KEY_NOTAVAIL)
-		mr->fid.key = chooses ? choose_key(domain, random) : requested_key;
-	if (remote && mr->fid.key == FI_KEY_NOTAVAIL)
-		error = -FI_EKEYREJECTED;
-	else if (remote && find(domain, mr->fid.key))
-		error = -FI_ENOKEY;
-	else if (remote)
-		hash_insert(&domain->regions, &mr->node, hash_word(mr->fid.key));
-	lock_release(&domain->lock);
-	if (error && chooses)
-		log_warn(domain->provider, FI_LOG_MR,
-			 "every key is taken; close regions, or ask for a larger mr_key_size\n");
-	else if (error)
-		log_warn(domain->provider, FI_LOG_MR, "key %#" PRIx64 " is %s; request another\n",
-			 mr->fid.key, error == -FI_ENOKEY ? "taken" : "reserved");
-	return error;
+		mr->fid.key = requested_key;
+	reserved = mr->fid.key == FI_KEY_NOTAVAIL;
+	if (!(mr->region->access & REMOTE_ACCESS) ||
+	    (!reserved && region_publish(&domain->regions, mr->region, mr->fid.key)))
+		return 0;
+	return refuse(domain->provider, FI_LOG_MR, reserved ? -FI_EKEYREJECTED : -FI_ENOKEY,
+		      "key %#" PRIx64 " is %s; request another\n", mr->fid.key,
+		      reserved ? "reserved" : "taken");
 }
 
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
@@ -296,29 +201,27 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	static struct fi_ops fid_ops = { FID_OPS_BASE, .close = mr_close, .bind = mr_bind,
 					 .control = mr_control };
 	struct domain *domain = container_of(fid, struct domain, fid.fid);
+	struct region *region;
 	struct mr *mr;
 	int error = attr && result ? check_attributes(domain, attr, flags) : -FI_EINVAL;
 
 	if (error)
 		return error;
-	mr = calloc(1, sizeof(*mr));
-	if (!mr)
+	mr = malloc(sizeof(*mr));
+	region = mr ? region_new(&domain->regions, attr->mr_iov, attr->iov_count,
+				 attr->access & ACCESS_FLAGS)
+		    : NULL;
+	if (!region) {
+		free(mr);
 		return -FI_ENOMEM;
-	mr->fid = (struct fid_mr){ { FI_CLASS_MR, attr->context, &fid_ops }, mr, FI_KEY_NOTAVAIL };
-	mr->domain = domain;
-	mr->count = attr->iov_count;
-	for (size_t i = 0; i < mr->count; i++)
-		mr->iov[i] = attr->mr_iov[i];
-	mr->length = iov_length(mr->iov, mr->count);
-	/* No buffer starts at NULL or has SIZE_MAX bytes: such a region is the address space. */
-	if (mr->length != SIZE_MAX && !iov_has_null(mr->iov, mr->count))
-		mr->mapped_length = mr->length;
-	mr->base = domain->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)mr->iov[0].iov_base : 0;
-	mr->access = attr->access & ACCESS_FLAGS;
-	mr->enabled = !(domain->mr_mode & FI_MR_ENDPOINT) &&
-		      !((domain->mr_mode & FI_MR_RMA_EVENT) && (flags & FI_RMA_EVENT));
+	}
+	*mr = (struct mr){ { { FI_CLASS_MR, attr->context, &fid_ops }, region, FI_KEY_NOTAVAIL },
+			   domain,
+			   region };
+	region->base = domain->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)region->iov[0].iov_base : 0;
 	error = domain->transport_class->open_mr ? domain->transport_class->open_mr(mr) : 0;
 	if (error) {
+		region_free(&domain->regions, region);
 		free(mr);
 		return error;
 	}
@@ -327,6 +230,9 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		mr_free(mr);
 		return error;
 	}
+	if (!(domain->mr_mode & FI_MR_ENDPOINT) &&
+	    !((domain->mr_mode & FI_MR_RMA_EVENT) && (flags & FI_RMA_EVENT)))
+		region_enable(region);
 	domain->references++;
 	*result = &mr->fid;
 	if (domain->mr_events)

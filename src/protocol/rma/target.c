@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "base/arithmetic.h"
-#include "object/mr.h"
+#include "object/counter.h"
 #include "protocol/session/channel.h"
 #include "protocol/session/transmit.h"
 #include "protocol/transfer/rendezvous.h"
@@ -21,13 +21,14 @@
 #define WRONG_KEY_PERIOD (60 * SECOND)
 
 struct access {
+	struct region_reader *reader;
 	struct receive_context *receiver;
 	uint64_t flags; /* of its completion */
 	uint64_t data;
 	size_t length;
 	const char *refusal; /* if set, there is no memory to touch */
 	size_t region_count;
-	struct mr *regions[IOV_LIMIT];
+	struct region *regions[IOV_LIMIT];
 	size_t count;
 	struct iovec iov[IOV_LIMIT * IOV_LIMIT];
 };
@@ -35,19 +36,18 @@ struct access {
 static void unpin(struct access *access)
 {
 	while (access->region_count)
-		mr_unpin(access->regions[--access->region_count]);
+		region_unpin(access->reader, access->regions[--access->region_count]);
 }
 
 static void add_range(struct transport *transport, struct access *access,
 		      const struct fi_rma_iov *range, uint64_t rights)
 {
-	struct mr *mr =
-		mr_pin(transport->owner->domain, transport->owner, range, rights, &access->refusal);
+	struct region *region = region_pin(access->reader, range, rights, &access->refusal);
 
-	if (mr) {
-		access->regions[access->region_count++] = mr;
-		access->count += iov_slice(access->iov + access->count, mr->iov, mr->count,
-					   range->addr - mr->base, range->len);
+	if (region) {
+		access->regions[access->region_count++] = region;
+		access->count += iov_slice(access->iov + access->count, region->iov, region->count,
+					   range->addr - region->base, range->len);
 		return;
 	}
 	log_warn(transport->provider, FI_LOG_MR,
@@ -81,6 +81,7 @@ static bool open_access(struct channel *channel, struct frame *frame, uint64_t f
 	struct wire_range wire[IOV_LIMIT];
 	bool valid = count <= IOV_LIMIT && frame_take(frame, wire, count * sizeof(wire[0]));
 
+	access->reader = &transport->regions;
 	access->receiver = &transport->receivers[frame_context(frame->control)];
 	access->flags = flags | (frame->control & FRAME_CQ_DATA ? FI_REMOTE_CQ_DATA : 0);
 	access->data = frame->data;
@@ -98,7 +99,7 @@ static bool open_access(struct channel *channel, struct frame *frame, uint64_t f
 					    le64toh(wire[i].key) };
 
 		add_range(transport, access, &range, rights);
-		if (access->refusal == mr_unknown_key && guesses_keys(channel, range.key)) {
+		if (access->refusal == region_unknown_key && guesses_keys(channel, range.key)) {
 			channel_violation(channel, "too many wrong memory keys");
 			return false;
 		}
@@ -170,6 +171,7 @@ static struct op *prolong(struct channel *channel, struct access *access)
 		link_channel_down(channel, -FI_ENOMEM);
 		return NULL;
 	}
+	region_keep_pins(access->reader);
 	*kept = *access;
 	op->buffer = kept;
 	op->stage = STAGE_SENT;

@@ -86,6 +86,8 @@ int transport_init(struct transport *transport, const struct transport_role *rol
 	hash_init(&transport->unmatched_rts);
 	hash_init(&transport->rail_sets);
 	op_table_init(&transport->ops);
+	if (owner)
+		region_reader_open(&transport->regions, &owner->domain->regions, owner);
 	directory_init(&transport->directory);
 	list_init(&transport->channels);
 	parking_init(transport);
@@ -103,6 +105,7 @@ void transport_destroy(struct transport *transport)
 {
 	transport_close_link(transport);
 	op_table_destroy(&transport->ops);
+	region_reader_close(&transport->regions);
 	hash_destroy(&transport->directory.table);
 	hash_destroy(&transport->sessions);
 	hash_destroy(&transport->unmatched_rts);

@@ -53,6 +53,7 @@ struct transport {
 
 	size_t route_count;
 	struct op_table ops;
+	struct region_reader regions;
 	size_t request_limit;
 	struct hash unmatched_rts; /* unmatched, by channel and id */
 	size_t held_bytes;	   /* of unmatched messages */

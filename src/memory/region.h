@@ -1,0 +1,111 @@
+/*
+ * Registered memory, and a domain's table of it, in which any thread finds a region by key without
+ * a lock. A lookup may therefore still be looking at a region that another thread has just closed,
+ * so the table reuses regions, and frees them only when it is destroyed.
+ *
+ * A peer's access pins the region, and closing waits until no pin is left. A pin is an atomic
+ * count, until the region has been used so often that it is "hot". Then the reader only stores a
+ * pointer to the region (a hazard pointer), and closing pays for the fence with membarrier(2).
+ */
+#ifndef WEFT_MEMORY_REGION_H
+#define WEFT_MEMORY_REGION_H
+
+#include <rdma/fi_domain.h>
+#include <rdma/fi_rma.h>
+
+#include "base/iov.h"
+#include "base/list.h"
+#include "base/lock.h"
+
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+struct counter;
+struct endpoint;
+
+struct region {
+	/* Private to the table. A late lookup may touch these even while the region is free. */
+	_Atomic uint64_t key; /* FI_KEY_NOTAVAIL unless peers can find it */
+	struct region *_Atomic next;
+	atomic_uint state;
+	atomic_uint pins;
+	atomic_uint uses; /* may lose updates, and pairs with nothing */
+	bool was_hot;
+
+	/* Constant once the region is published. */
+	enum fi_hmem_iface kind;
+	uint64_t access;
+	uint64_t base; /* the address that peers give for its first byte */
+	size_t length;
+	/* The length, or 0 if the region may have holes, so that each access has to be probed. */
+	size_t mapped_length;
+	size_t count;
+	struct iovec iov[IOV_LIMIT];
+	void *registration; /* what the provider's open_mr made of it, such as a struct ibv_mr */
+
+	/* Set by fi_mr_bind, which may run beside a peer's access. */
+	const struct endpoint *_Atomic endpoint; /* if set, no other may serve the region */
+	struct counter *_Atomic counter;
+};
+
+struct region_table {
+	/* Its stores pair with the loads of lookups. */
+	struct region_block *_Atomic newest;
+	struct lock lock; /* held to change the table; it takes no other lock */
+	struct region *spare;
+	struct list readers;
+};
+
+/* An endpoint's handle for pinning regions. One thread at a time may use it. */
+struct region_reader {
+	struct region_table *table;
+	const struct endpoint *endpoint;
+	struct region *_Atomic hazard;
+	struct list entry;
+};
+
+void region_table_init(struct region_table *table);
+void region_table_destroy(struct region_table *table);
+
+void region_reader_open(struct region_reader *reader, struct region_table *table,
+			const struct endpoint *endpoint);
+/* Harmless for a reader that is all zeroes. */
+void region_reader_close(struct region_reader *reader);
+
+/* A disabled region of host memory with no key, or NULL without memory. */
+struct region *region_new(struct region_table *table, const struct iovec *iov, size_t count,
+			  uint64_t access);
+/* The region is disabled, and not pinned. */
+void region_free(struct region_table *table, struct region *region);
+
+/* Returns false if the key is taken. Only a region with remote access takes the key itself. */
+bool region_publish(struct region_table *table, struct region *region, uint64_t key);
+
+void region_enable(struct region *region);
+/* Refuses new pins, and returns whether the region was enabled. */
+bool region_disable(struct region *region);
+/* For a disabled region. Once this has returned false, no peer's access touches its memory. */
+bool region_is_pinned(struct region_table *table, const struct region *region);
+
+/* The reason that region_pin() gives for a key that no region has. Compare its address. */
+extern const char region_unknown_key[];
+
+/*
+ * Checks a peer's access against the key, the bounds, the rights and any holes. Returns the region,
+ * pinned, or NULL with the reason in *why.
+ */
+struct region *region_pin(struct region_reader *reader, const struct fi_rma_iov *range,
+			  uint64_t access, const char **why);
+
+/* For pins that will last: counts them all, which frees the hazard pointer for later accesses. */
+void region_keep_pins(struct region_reader *reader);
+
+/* Both releases pair with the loads in region_is_pinned(). */
+static inline void region_unpin(struct region_reader *reader, struct region *region)
+{
+	if (atomic_load_explicit(&reader->hazard, memory_order_relaxed) == region)
+		atomic_store_explicit(&reader->hazard, NULL, memory_order_release);
+	else
+		atomic_fetch_sub_explicit(&region->pins, 1, memory_order_release);
+}
+
+#endif
