@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "extension/engine.h"
+#include "api/engine.h"
 #include "object/fabric.h"
 #include "object/offer.h"
 

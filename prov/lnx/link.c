@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "extension/engine.h"
+#include "api/engine.h"
 #include "lnx/lnx.h"
 #include "lnx/plan.h"
 #include "object/fabric.h"

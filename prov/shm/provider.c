@@ -1,8 +1,8 @@
 /* The shm provider: reliable endpoints between the processes of one user on one host. */
 #include <string.h>
 
+#include "api/engine.h"
 #include "base/log.h"
-#include "extension/engine.h"
 #include "object/hints.h"
 #include "object/info.h"
 #include "object/offer.h"

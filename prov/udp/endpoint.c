@@ -32,7 +32,7 @@ static int find_destination(struct udp_endpoint *udp, fi_addr_t destination, voi
 	return 0;
 }
 
-static int send_datagram(struct datagram *datagram, const struct datagram_send *send)
+static int send_datagram(struct datagram *datagram, const struct request *send)
 {
 	struct udp_endpoint *udp = udp_endpoint_of(&datagram->endpoint);
 	union {
@@ -42,7 +42,7 @@ static int send_datagram(struct datagram *datagram, const struct datagram_send *
 	struct msghdr message = { .msg_name = &address,
 				  .msg_iov = (struct iovec *)send->iov,
 				  .msg_iovlen = send->count };
-	int error = find_destination(udp, send->destination, &address);
+	int error = find_destination(udp, send->address, &address);
 
 	if (error)
 		return error;
@@ -56,8 +56,6 @@ static int send_datagram(struct datagram *datagram, const struct datagram_send *
 		      "cannot send from %s to %s: %s\n", inet_text(&udp->socket.name).text,
 		      inet_text(&address.inet).text, fi_strerror(error));
 }
-
-static const struct datagram_ops datagram_ops = { .send = send_datagram };
 
 /* Receiving */
 
@@ -234,7 +232,7 @@ static const struct endpoint_class endpoint_class = {
 	.enable = enable,
 	.disable = disable,
 	.destroy = destroy,
-	.cancel = datagram_cancel,
+	DATAGRAM_CLASS,
 };
 
 int udp_open_datagram(struct domain *domain, struct fi_info *info, struct fid_ep **result,
@@ -249,13 +247,13 @@ int udp_open_datagram(struct domain *domain, struct fi_info *info, struct fid_ep
 	udp = calloc(1, sizeof(*udp));
 	if (!udp)
 		return -FI_ENOMEM;
-	error = datagram_init(&udp->datagram, &datagram_ops, &endpoint_class, domain, info,
-			      context);
+	error = datagram_init(&udp->datagram, &endpoint_class, domain, info, context);
 	if (error) {
 		free(udp);
 		return error;
 	}
 	endpoint_limit_sizes(&udp->datagram.endpoint, OFFER_INJECT_SIZE, UDP_PAYLOAD_MAX);
+	udp->datagram.send = send_datagram;
 	udp->socket.fd = -1;
 	udp->poller = (struct poller){ .poll = poll_inlets, .arm = arm_inlets };
 	list_init(&udp->inlets);

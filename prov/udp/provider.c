@@ -1,5 +1,5 @@
 /* The udp provider: reliable endpoints over the reliable link, and plain datagram endpoints. */
-#include "extension/engine.h"
+#include "api/engine.h"
 #include "inet/discovery.h"
 #include "object/hints.h"
 #include "object/info.h"

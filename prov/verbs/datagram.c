@@ -134,7 +134,7 @@ static uint64_t send_id(uint32_t number)
 	return (uint64_t)number << 1 | 1;
 }
 
-static int send_datagram(struct datagram *base, const struct datagram_send *send)
+static int send_datagram(struct datagram *base, const struct request *send)
 {
 	struct verbs_datagram *endpoint = container_of(base, struct verbs_datagram, datagram);
 	struct verbs_sends *sends = &endpoint->sends;
@@ -156,11 +156,9 @@ static int send_datagram(struct datagram *base, const struct datagram_send *send
 			return -FI_EAGAIN;
 		verbs_paths_forget(&endpoint->paths);
 	}
-	error = verbs_paths_direct(&endpoint->paths, send->destination, &request);
+	error = verbs_paths_direct(&endpoint->paths, send->address, &request);
 	if (error)
 		return error;
-	if (unlikely(send->length > verbs_port_mtu(endpoint->port)))
-		return -FI_EMSGSIZE;
 	if (verbs_sends_outstanding(sends) == sends->depth)
 		verbs_queue_drain(&endpoint->queue);
 	if (verbs_sends_outstanding(sends) == sends->depth)
@@ -283,9 +281,8 @@ int verbs_open_datagram(struct domain *domain, struct fi_info *info, struct fid_
 			void *context)
 {
 	static const struct endpoint_class class = {
-		.enable = enable, .disable = disable, .destroy = destroy, .cancel = datagram_cancel
+		.enable = enable, .disable = disable, .destroy = destroy, DATAGRAM_CLASS
 	};
-	static const struct datagram_ops ops = { send_datagram };
 	static struct fi_ops_cm cm_ops = {
 		.size = sizeof(cm_ops),
 		.getname = get_name,
@@ -299,9 +296,8 @@ int verbs_open_datagram(struct domain *domain, struct fi_info *info, struct fid_
 		UNSUPPORTED(fi_ops_cm, join),
 	};
 	struct verbs_datagram *endpoint = calloc(1, sizeof(*endpoint));
-	int error =
-		endpoint ? datagram_init(&endpoint->datagram, &ops, &class, domain, info, context)
-			 : -FI_ENOMEM;
+	int error = endpoint ? datagram_init(&endpoint->datagram, &class, domain, info, context)
+			     : -FI_ENOMEM;
 	struct fid_ep *fid;
 
 	if (error) {
@@ -310,6 +306,7 @@ int verbs_open_datagram(struct domain *domain, struct fi_info *info, struct fid_
 	}
 	fid = &endpoint->datagram.endpoint.handle.fid;
 	fid->cm = &cm_ops;
+	endpoint->datagram.send = send_datagram;
 	endpoint->device = domain->device;
 	endpoint->queue.complete = complete;
 	endpoint->queue.fail = queue_failed;

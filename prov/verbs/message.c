@@ -434,6 +434,9 @@ int verbs_open_message(struct domain *domain, struct fi_info *info, struct fid_e
 	static const struct endpoint_class class = { .enable = enable,
 						     .disable = disable,
 						     .destroy = destroy,
+						     .submit = verbs_message_submit,
+						     .flags = FI_FENCE | FI_REMOTE_CQ_DATA |
+							      FI_DELIVERY_COMPLETE,
 						     .cm_data_size = MESSAGE_CM_DATA_SIZE };
 	static struct fi_ops_cm cm_ops = {
 		.size = sizeof(cm_ops),
@@ -469,8 +472,10 @@ int verbs_open_message(struct domain *domain, struct fi_info *info, struct fid_e
 	endpoint_warn_keyless(domain);
 	fid = &endpoint->endpoint.handle.fid;
 	fid->cm = &cm_ops;
-	fid->msg = &verbs_message_ops;
-	fid->rma = &verbs_rma_ops;
+	endpoint->endpoint.calls = FI_MSG | FI_RMA | (endpoint->endpoint.caps & CALL_DIRECTIONS);
+	/* A write with remote CQ data uses up a receive, even where messages are not in use. */
+	if (endpoint->endpoint.caps & FI_REMOTE_WRITE)
+		endpoint->endpoint.calls |= FI_RECV;
 	endpoint->device = domain->device;
 	timer_init(&endpoint->tick, tick);
 	error = place(endpoint, info);

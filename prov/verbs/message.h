@@ -101,8 +101,7 @@ void verbs_message_ended(struct verbs_endpoint *endpoint, int error,
 			 const struct verbs_event *event);
 
 /* message_data.c */
-extern struct fi_ops_msg verbs_message_ops;
-extern struct fi_ops_rma verbs_rma_ops;
+int verbs_message_submit(struct endpoint *base, const struct request *request);
 void verbs_message_complete(struct verbs_queue *queue, const struct ibv_wc *completion);
 /* Makes sure that a completion is coming. */
 void verbs_message_probe(struct verbs_endpoint *endpoint);

@@ -4,28 +4,8 @@
  */
 #include <stdlib.h>
 
+#include "object/request.h"
 #include "verbs/message.h"
-
-#define TRANSMIT_FLAGS                                                                             \
-	(FI_COMPLETION | FI_INJECT | FI_MORE | FI_FENCE | FI_REMOTE_CQ_DATA | FI_INJECT_COMPLETE | \
-	 FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
-#define RECEIVE_FLAGS (FI_COMPLETION | FI_MORE)
-
-#define SEND (FI_MSG | FI_SEND)
-#define WRITE (FI_RMA | FI_WRITE)
-#define READ (FI_RMA | FI_READ)
-
-/* Any transmit call. */
-struct call {
-	uint64_t kind;
-	const struct iovec *iov;
-	void **descriptors;
-	size_t count;
-	void *context;
-	uint64_t data;
-	uint64_t address;
-	uint64_t key;
-};
 
 int verbs_open_mr(struct mr *mr)
 {
@@ -186,25 +166,24 @@ void verbs_message_probe(struct verbs_endpoint *endpoint)
 		submit(endpoint, &probe, (struct verbs_operation){ 0 });
 }
 
-/*
- * Empty buffers are left out: some devices read a length of 0 as 2 GiB. A receive's NULL buffer
- * counts as empty. Returns the count.
- */
-static int describe(const struct iovec *iov, void **descriptors, size_t count, bool receives,
-		    struct ibv_sge *pieces)
+/* Returns the count. Empty buffers are left out: some devices read a length of 0 as 2 GiB. */
+static int describe(const struct request *call, struct ibv_sge *pieces)
 {
+	size_t left = call->length; /* a read may be shorter than its buffers */
 	int used = 0;
 
-	for (size_t i = 0; i < count; i++) {
-		const struct region *region = descriptors ? descriptors[i] : NULL;
+	for (size_t i = 0; i < call->count; i++) {
+		const struct region *region = call->descriptors ? call->descriptors[i] : NULL;
+		size_t length = min_size(call->iov[i].iov_len, left);
 
-		if (!iov[i].iov_len || (receives && !iov[i].iov_base))
+		if (!length)
 			continue;
 		if (!region || !region->registration)
 			return -FI_EINVAL;
 		pieces[used++] =
-			(struct ibv_sge){ (uintptr_t)iov[i].iov_base, (uint32_t)iov[i].iov_len,
+			(struct ibv_sge){ (uintptr_t)call->iov[i].iov_base, (uint32_t)length,
 					  ((const struct ibv_mr *)region->registration)->lkey };
+		left -= length;
 	}
 	return used;
 }
@@ -217,10 +196,11 @@ static int refuse_unregistered(const struct verbs_endpoint *endpoint)
 }
 
 /* Copies a short payload: into `small` if it can go inline, and else into the slot's buffer. */
-static int copy_payload(struct verbs_endpoint *endpoint, const struct call *call, size_t length,
-			uint8_t *small, struct ibv_send_wr *request)
+static int copy_payload(struct verbs_endpoint *endpoint, const struct request *call, uint8_t *small,
+			struct ibv_send_wr *request)
 {
 	const struct verbs_sends *sends = &endpoint->sends;
+	size_t length = call->length;
 	uint8_t *copy = small;
 	uint32_t key = 0;
 
@@ -245,38 +225,40 @@ static int copy_payload(struct verbs_endpoint *endpoint, const struct call *call
 	return 0;
 }
 
-static enum ibv_wr_opcode opcode_of(uint64_t kind, uint64_t flags)
+static enum ibv_wr_opcode opcode_of(uint64_t flags)
 {
-	if (kind == READ)
+	if (flags & FI_READ)
 		return IBV_WR_RDMA_READ;
 	if (flags & FI_REMOTE_CQ_DATA)
-		return kind == SEND ? IBV_WR_SEND_WITH_IMM : IBV_WR_RDMA_WRITE_WITH_IMM;
-	return kind == SEND ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
+		return flags & FI_SEND ? IBV_WR_SEND_WITH_IMM : IBV_WR_RDMA_WRITE_WITH_IMM;
+	return flags & FI_SEND ? IBV_WR_SEND : IBV_WR_RDMA_WRITE;
 }
 
-static int post_transmit(struct verbs_endpoint *endpoint, const struct call *call, size_t length,
-			 uint64_t flags)
+static int post_transmit(struct verbs_endpoint *endpoint, const struct request *call)
 {
-	struct verbs_operation operation = { call->context, flags | call->kind, length };
+	uint64_t flags = endpoint_tx_flags(&endpoint->endpoint, call->flags);
+	size_t length = call->length;
+	struct verbs_operation operation = { call->context, flags, length };
+	struct fi_rma_iov range = call->remote ? call->remote->ranges[0] : (struct fi_rma_iov){ 0 };
 	/* An acknowledgement may precede the data's placement. The answer to a read cannot. */
-	bool confirm = (flags & FI_DELIVERY_COMPLETE) && call->kind != READ;
+	bool confirm = (flags & FI_DELIVERY_COMPLETE) && !(flags & FI_READ);
 	struct ibv_sge pieces[IOV_LIMIT];
 	uint8_t small[VERBS_INLINE_LIMIT];
 	struct ibv_send_wr request = { .sg_list = pieces,
-				       .opcode = opcode_of(call->kind, flags),
+				       .opcode = opcode_of(flags),
 				       .send_flags = flags & FI_FENCE ? IBV_SEND_FENCE : 0,
 				       .imm_data = htobe32((uint32_t)call->data),
-				       .wr.rdma = { call->address, (uint32_t)call->key } };
+				       .wr.rdma = { range.addr, (uint32_t)range.key } };
 	int error = 0;
 
 	if (unlikely(endpoint->phase != MESSAGE_CONNECTED))
 		return -FI_ENOTCONN;
 	if (unlikely(verbs_sends_outstanding(&endpoint->sends) + confirm >= endpoint->sends.depth))
 		return -FI_EAGAIN;
-	request.num_sge = describe(call->iov, call->descriptors, call->count, false, pieces);
-	if (call->kind != READ && length <= MESSAGE_INJECT_SIZE &&
+	request.num_sge = describe(call, pieces);
+	if (!(flags & FI_READ) && length <= MESSAGE_INJECT_SIZE &&
 	    ((flags & FI_INJECT) || request.num_sge < 0 || length <= endpoint->sends.inline_size))
-		error = copy_payload(endpoint, call, length, small, &request);
+		error = copy_payload(endpoint, call, small, &request);
 	else if (request.num_sge < 0)
 		error = refuse_unregistered(endpoint);
 	if (!error && confirm) {
@@ -289,134 +271,7 @@ static int post_transmit(struct verbs_endpoint *endpoint, const struct call *cal
 	return error ? error : submit(endpoint, &request, operation);
 }
 
-static int check_call(const struct verbs_endpoint *endpoint, uint64_t direction,
-		      const struct iovec *iov, size_t count, uint64_t unknown_flags)
-{
-	const struct endpoint *base = &endpoint->endpoint;
-
-	if (unlikely(!base->enabled))
-		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EOPBADSTATE,
-			      "the endpoint is not enabled; call fi_enable first\n");
-	if (unlikely((base->caps & direction) != direction))
-		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EOPNOTSUPP,
-			      "the endpoint was opened without the capability for that call\n");
-	if (unlikely(count > verbs_message_iov_limit(endpoint->device->limits)))
-		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
-			      "a vector of %zu elements is over the iov_limit\n", count);
-	if (unlikely(count && !iov))
-		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
-			      "a vector with elements is NULL\n");
-	if (unlikely(unknown_flags & ~COMPLETION_FLAGS))
-		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EBADFLAGS,
-			      "flags %#llx do not apply to a queue pair\n",
-			      (unsigned long long)(unknown_flags & ~COMPLETION_FLAGS));
-	return 0;
-}
-
-static struct verbs_endpoint *endpoint_at(struct fid_ep *fid)
-{
-	return container_of(handle_of(fid)->endpoint, struct verbs_endpoint, endpoint);
-}
-
-static ssize_t transmit(struct fid_ep *fid, const struct call *call, uint64_t flags)
-{
-	struct verbs_endpoint *endpoint = endpoint_at(fid);
-	struct endpoint *base = &endpoint->endpoint;
-	enum transfer_kind kind = call->kind == SEND ? TRANSFER_MSG : TRANSFER_RMA;
-	int error =
-		check_call(endpoint, call->kind, call->iov, call->count, flags & ~TRANSMIT_FLAGS);
-	size_t length,
-		limit = min_size(base->max_size[kind], endpoint->port->attributes.max_msg_sz);
-
-	if (unlikely(error))
-		return error;
-	if (call->kind == READ)
-		flags &= ~FI_INJECT;
-	if (flags & FI_INJECT)
-		limit = min_size(base->inject_size[kind], MESSAGE_INJECT_SIZE);
-	if (unlikely(iov_has_null(call->iov, call->count)))
-		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
-			      "a buffer with a length is NULL\n");
-	length = iov_length(call->iov, call->count);
-	if (unlikely(length > limit))
-		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EMSGSIZE,
-			      "a transfer of %zu bytes is over the %s of %zu\n", length,
-			      flags & FI_INJECT ? "inject_size" : "max_msg_size", limit);
-	if (unlikely(call->key > UINT32_MAX && length))
-		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
-			      "the key is not one that fi_mr_key gave for such a region\n");
-	worker_enter(base->worker);
-	error = post_transmit(endpoint, call, length, flags & TRANSMIT_FLAGS);
-	worker_leave(base->worker);
-	return error;
-}
-
-/* The flags of a call that has none of its own. */
-static uint64_t usual_flags(struct fid_ep *fid)
-{
-	return (handle_of(fid)->tx_flags & TRANSMIT_FLAGS & ~FI_REMOTE_CQ_DATA) |
-	       handle_of(fid)->endpoint->tx_always;
-}
-
-static ssize_t transmit_buffer(struct fid_ep *fid, struct call call, const void *buffer,
-			       size_t length, void *descriptor, uint64_t flags)
-{
-	struct iovec iov = { (void *)buffer, length };
-
-	call.iov = &iov;
-	call.descriptors = &descriptor;
-	call.count = 1;
-	return transmit(fid, &call, flags);
-}
-
-static ssize_t send_message(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)
-{
-	struct call call = { SEND,
-			     message->msg_iov,
-			     message->desc,
-			     message->iov_count,
-			     message->context,
-			     .data = message->data };
-
-	return transmit(fid, &call, flags | handle_of(fid)->endpoint->tx_always);
-}
-
-static ssize_t send_vector(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
-			   size_t count, fi_addr_t peer, void *context)
-{
-	struct call call = { SEND, iov, descriptors, count, .context = context };
-
-	return transmit(fid, &call, usual_flags(fid));
-}
-
-static ssize_t send_buffer(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
-			   fi_addr_t peer, void *context)
-{
-	return transmit_buffer(fid, (struct call){ SEND, .context = context }, buffer, length,
-			       descriptor, usual_flags(fid));
-}
-
-static ssize_t send_data(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
-			 uint64_t data, fi_addr_t peer, void *context)
-{
-	return transmit_buffer(fid, (struct call){ SEND, .context = context, .data = data }, buffer,
-			       length, descriptor, usual_flags(fid) | FI_REMOTE_CQ_DATA);
-}
-
-static ssize_t inject(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t peer)
-{
-	return transmit_buffer(fid, (struct call){ .kind = SEND }, buffer, length, NULL, FI_INJECT);
-}
-
-static ssize_t inject_data(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
-			   fi_addr_t peer)
-{
-	return transmit_buffer(fid, (struct call){ SEND, .data = data }, buffer, length, NULL,
-			       FI_INJECT | FI_REMOTE_CQ_DATA);
-}
-
-static int post_receive(struct verbs_endpoint *endpoint, const struct fi_msg *message,
-			uint64_t flags)
+static int post_receive(struct verbs_endpoint *endpoint, const struct request *call)
 {
 	struct ibv_sge pieces[IOV_LIMIT];
 	struct ibv_recv_wr request = { .sg_list = pieces }, *refused;
@@ -427,8 +282,7 @@ static int post_receive(struct verbs_endpoint *endpoint, const struct fi_msg *me
 	if (unlikely(endpoint->receives_posted - endpoint->receives_retired ==
 		     endpoint->receive_depth))
 		return -FI_EAGAIN;
-	request.num_sge =
-		describe(message->msg_iov, message->desc, message->iov_count, true, pieces);
+	request.num_sge = describe(call, pieces);
 	if (unlikely(request.num_sge < 0))
 		return refuse_unregistered(endpoint);
 	error = -abs(ibv_post_recv(endpoint->sends.qp, &request, &refused));
@@ -437,147 +291,32 @@ static int post_receive(struct verbs_endpoint *endpoint, const struct fi_msg *me
 			      "%s refuses a receive: %s\n", endpoint->device->name,
 			      fi_strerror(-error));
 	endpoint->receives[endpoint->receives_posted++ % endpoint->receive_depth] =
-		(struct verbs_operation){ .context = message->context, .flags = flags };
+		(struct verbs_operation){ .context = call->context,
+					  .flags = call->flags | endpoint->endpoint.rx_always };
 	return 0;
 }
 
-static ssize_t receive_message(struct fid_ep *fid, const struct fi_msg *message, uint64_t flags)
+/* Checks only the limits that the device adds to those of every endpoint. */
+int verbs_message_submit(struct endpoint *base, const struct request *request)
 {
-	struct verbs_endpoint *endpoint = endpoint_at(fid);
-	struct endpoint *base = &endpoint->endpoint;
-	/* Remote CQ data takes a receive even where messages are not in use. */
-	int error = check_call(endpoint, base->caps & FI_REMOTE_WRITE ? 0 : FI_RECV,
-			       message->msg_iov, message->iov_count, flags & ~RECEIVE_FLAGS);
+	struct verbs_endpoint *endpoint = container_of(base, struct verbs_endpoint, endpoint);
+	const struct remote *remote = request->remote;
 
-	if (unlikely(error))
-		return error;
-	worker_enter(base->worker);
-	error = post_receive(endpoint, message, flags | base->rx_always);
-	worker_leave(base->worker);
-	return error;
-}
-
-static ssize_t receive_vector(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
-			      size_t count, fi_addr_t peer, void *context)
-{
-	struct fi_msg message = { iov, descriptors, count, peer, context, 0 };
-
-	return receive_message(fid, &message, handle_of(fid)->rx_flags & RECEIVE_FLAGS);
-}
-
-static ssize_t receive_buffer(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
-			      fi_addr_t peer, void *context)
-{
-	return receive_vector(fid, &(struct iovec){ buffer, length }, &descriptor, 1, peer,
-			      context);
-}
-
-struct fi_ops_msg verbs_message_ops = {
-	.size = sizeof(verbs_message_ops),
-	.recv = receive_buffer,
-	.recvv = receive_vector,
-	.recvmsg = receive_message,
-	.send = send_buffer,
-	.sendv = send_vector,
-	.sendmsg = send_message,
-	.inject = inject,
-	.senddata = send_data,
-	.injectdata = inject_data,
-};
-
-static ssize_t access_message(struct fid_ep *fid, uint64_t kind, const struct fi_msg_rma *message,
-			      uint64_t flags)
-{
-	struct endpoint *base = handle_of(fid)->endpoint;
-	struct call call = { kind,
-			     message->msg_iov,
-			     message->desc,
-			     message->iov_count,
-			     message->context,
-			     .data = message->data };
-
-	if (message->rma_iov_count != 1)
+	if (unlikely(request->count > verbs_message_iov_limit(endpoint->device->limits)))
+		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
+			      "a vector of %zu elements is over the iov_limit\n", request->count);
+	if (request->flags & FI_RECV)
+		return post_receive(endpoint, request);
+	/* fi_setname may have moved the endpoint to another port since its sizes were set. */
+	if (unlikely(request->length > endpoint->port->attributes.max_msg_sz))
+		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EMSGSIZE,
+			      "%zu bytes are over the port's limit\n", request->length);
+	if (remote && unlikely(remote->range_count != 1))
 		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
 			      "the rma_iov_limit is 1, and %zu ranges were given\n",
-			      message->rma_iov_count);
-	call.address = message->rma_iov->addr;
-	call.key = message->rma_iov->key;
-	return transmit(fid, &call, flags | base->tx_always);
+			      remote->range_count);
+	if (remote && unlikely(remote->ranges->key > UINT32_MAX && request->length))
+		return refuse(base->provider, FI_LOG_EP_DATA, -FI_EINVAL,
+			      "the key is not one that fi_mr_key gave for such a region\n");
+	return post_transmit(endpoint, request);
 }
-
-static ssize_t read_message(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t flags)
-{
-	return access_message(fid, READ, message, flags);
-}
-
-static ssize_t write_message(struct fid_ep *fid, const struct fi_msg_rma *message, uint64_t flags)
-{
-	return access_message(fid, WRITE, message, flags);
-}
-
-static ssize_t read_vector(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
-			   size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
-			   void *context)
-{
-	struct call call = { READ, iov, descriptors, count, context, 0, address, key };
-
-	return transmit(fid, &call, usual_flags(fid));
-}
-
-static ssize_t write_vector(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
-			    size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
-			    void *context)
-{
-	struct call call = { WRITE, iov, descriptors, count, context, 0, address, key };
-
-	return transmit(fid, &call, usual_flags(fid));
-}
-
-static ssize_t read_buffer(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
-			   fi_addr_t peer, uint64_t address, uint64_t key, void *context)
-{
-	return read_vector(fid, &(struct iovec){ buffer, length }, &descriptor, 1, peer, address,
-			   key, context);
-}
-
-static ssize_t write_buffer(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
-			    fi_addr_t peer, uint64_t address, uint64_t key, void *context)
-{
-	return write_vector(fid, &(struct iovec){ (void *)buffer, length }, &descriptor, 1, peer,
-			    address, key, context);
-}
-
-static ssize_t write_data(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
-			  uint64_t data, fi_addr_t peer, uint64_t address, uint64_t key,
-			  void *context)
-{
-	return transmit_buffer(fid, (struct call){ WRITE, .context = context, data, address, key },
-			       buffer, length, descriptor, usual_flags(fid) | FI_REMOTE_CQ_DATA);
-}
-
-static ssize_t inject_write(struct fid_ep *fid, const void *buffer, size_t length, fi_addr_t peer,
-			    uint64_t address, uint64_t key)
-{
-	return transmit_buffer(fid, (struct call){ WRITE, .address = address, key }, buffer, length,
-			       NULL, FI_INJECT);
-}
-
-static ssize_t inject_write_data(struct fid_ep *fid, const void *buffer, size_t length,
-				 uint64_t data, fi_addr_t peer, uint64_t address, uint64_t key)
-{
-	return transmit_buffer(fid, (struct call){ WRITE, .data = data, address, key }, buffer,
-			       length, NULL, FI_INJECT | FI_REMOTE_CQ_DATA);
-}
-
-struct fi_ops_rma verbs_rma_ops = {
-	.size = sizeof(verbs_rma_ops),
-	.read = read_buffer,
-	.readv = read_vector,
-	.readmsg = read_message,
-	.write = write_buffer,
-	.writev = write_vector,
-	.writemsg = write_message,
-	.inject = inject_write,
-	.writedata = write_data,
-	.injectdata = inject_write_data,
-};

@@ -31,9 +31,6 @@ MAY_INCLUDE = {layer: STACK[: height + 1] for height, layer in enumerate(STACK)}
 MAY_INCLUDE["src/core"] = ["include", "src/base", "src/core"]
 # Includes that still point upward. Add none.
 TOLERATED = {
-    ("src/extension/engine.c", "src/api/calls.h"),
-    ("src/protocol/endpoint/context.c", "src/api/calls.h"),
-    ("src/protocol/endpoint/trigger.h", "src/api/calls.h"),
     ("src/protocol/inspect/profile.c", "src/protocol/endpoint/context.h"),
     ("src/protocol/message/message.c", "src/protocol/inspect/profile.h"),
     ("src/protocol/session/channel.c", "src/protocol/message/message.h"),
@@ -47,8 +44,6 @@ TOLERATED = {
     ("src/protocol/session/transmit.c", "src/protocol/transfer/stripe.h"),
     ("src/protocol/session/transport.c", "src/protocol/transfer/rendezvous.h"),
     ("src/protocol/session/transport.h", "src/protocol/inspect/roster.h"),
-    ("src/protocol/transfer/request.c", "src/protocol/endpoint/trigger.h"),
-    ("src/protocol/transfer/request.h", "src/protocol/endpoint/context.h"),
 }
 SEARCH_PATH = ["include", "src", "prov", "."]
 

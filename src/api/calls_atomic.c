@@ -1,5 +1,6 @@
 /* fi_atomic and its relatives. Their counts of elements become bytes here. */
 #include "api/calls.h"
+#include "protocol/session/wire.h"
 
 /* A count that would overflow becomes one that is merely too large. */
 static size_t bytes_of(size_t count, size_t element)
@@ -18,7 +19,7 @@ static bool read_list(struct iovec *iov, size_t *count, const struct fi_ioc *lis
 	return true;
 }
 
-int read_atomic_msg(struct context *context, struct whole_request *whole,
+int read_atomic_msg(const struct endpoint *endpoint, struct whole_request *whole,
 		    const struct fi_msg_atomic *msg, const struct fi_msg_fetch *fetch,
 		    const struct fi_msg_compare *compare, uint64_t flags)
 {
@@ -26,12 +27,12 @@ int read_atomic_msg(struct context *context, struct whole_request *whole,
 	size_t element;
 
 	if (!msg)
-		return refuse_null_msg(context);
+		return refuse_null_msg(endpoint);
 	remote->form = compare ? ARITHMETIC_COMPARE : fetch ? ARITHMETIC_FETCH : ARITHMETIC_BASE;
 	remote->datatype = msg->datatype;
 	remote->op = msg->op;
 	if (!arithmetic_valid(remote->form, msg->datatype, msg->op))
-		return refuse(context->endpoint.provider, FI_LOG_EP_DATA, -FI_EOPNOTSUPP,
+		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EOPNOTSUPP,
 			      "this call has no operation %d on datatype %d; see fi_query_atomic\n",
 			      (int)msg->op, (int)msg->datatype);
 	element = datatype_size(msg->datatype);
@@ -50,14 +51,14 @@ int read_atomic_msg(struct context *context, struct whole_request *whole,
 				 fetch->iov_count, element)) ||
 	    (compare && !read_list(remote->compare, &remote->compare_count, compare->msg_iov,
 				   compare->iov_count, element)))
-		return refuse(context->endpoint.provider, FI_LOG_EP_DATA, -FI_EINVAL,
+		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EINVAL,
 			      "each list of an atomic has at most %d entries, and is not NULL\n",
 			      IOV_LIMIT);
 	for (size_t i = 0; i < msg->rma_iov_count; i++)
 		remote->ranges[i] = (struct fi_rma_iov){ msg->rma_iov[i].addr,
 							 bytes_of(msg->rma_iov[i].count, element),
 							 msg->rma_iov[i].key };
-	return request_add_flags(context, &whole->request, flags);
+	return request_add_flags(endpoint, &whole->request, flags);
 }
 
 static ssize_t submit_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
@@ -65,12 +66,12 @@ static ssize_t submit_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
 			  uint64_t flags, bool silent)
 {
 	struct whole_request whole;
-	int error = read_atomic_msg(context_of(ep), &whole, msg, fetch, compare, flags);
+	int error = read_atomic_msg(handle_of(ep)->endpoint, &whole, msg, fetch, compare, flags);
 
 	if (error)
 		return error;
 	whole.request.flags |= silent ? REQUEST_SILENT : 0;
-	return request_submit(context_of(ep), &whole.request);
+	return request_submit(handle_of(ep)->endpoint, &whole.request);
 }
 
 /* The arguments that all the short forms share. */
@@ -200,24 +201,29 @@ static int count_valid(enum arithmetic_form form, enum fi_datatype datatype, enu
 	return 0;
 }
 
-static size_t limit_of(struct fid_ep *ep)
+static int endpoint_valid(struct fid_ep *ep, enum arithmetic_form form, enum fi_datatype datatype,
+			  enum fi_op op, size_t *count)
 {
-	return handle_of(ep)->endpoint->max_size[TRANSFER_ATOMIC];
+	const struct endpoint *endpoint = handle_of(ep)->endpoint;
+
+	if (!(endpoint->calls & FI_ATOMIC))
+		return -FI_ENOSYS;
+	return count_valid(form, datatype, op, endpoint->max_size[TRANSFER_ATOMIC], count);
 }
 
 static int base_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
-	return count_valid(ARITHMETIC_BASE, datatype, op, limit_of(ep), count);
+	return endpoint_valid(ep, ARITHMETIC_BASE, datatype, op, count);
 }
 
 static int fetch_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
-	return count_valid(ARITHMETIC_FETCH, datatype, op, limit_of(ep), count);
+	return endpoint_valid(ep, ARITHMETIC_FETCH, datatype, op, count);
 }
 
 static int compare_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
-	return count_valid(ARITHMETIC_COMPARE, datatype, op, limit_of(ep), count);
+	return endpoint_valid(ep, ARITHMETIC_COMPARE, datatype, op, count);
 }
 
 int atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,

@@ -1,9 +1,10 @@
 /*
  * fi_send, fi_recv and their relatives, tagged or not. A small send with nothing in its way goes
  * straight to the link, and a receive with nothing to match goes straight to its queue. Both give
- * up, having changed nothing, at anything unusual, and the call then becomes a request.
+ * up at anything unusual, and the call then becomes a request.
  */
 #include "api/calls.h"
+#include "protocol/endpoint/context.h"
 #include "protocol/transfer/compose.h"
 
 #define MSG_SEND (FI_MSG | FI_SEND)
@@ -11,9 +12,7 @@
 #define TAGGED_SEND (FI_TAGGED | FI_SEND)
 #define TAGGED_RECV (FI_TAGGED | FI_RECV)
 #define INJECT (FI_INJECT | REQUEST_SILENT)
-
-/* Each entry point needs its own copy of a fast path, with its own constants folded in. */
-#define fast_path static inline __attribute__((always_inline))
+#define DEFAULT_RX_FLAGS (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER)
 
 fast_path bool send_fast(struct context *context, const struct request *request)
 {
@@ -37,11 +36,14 @@ fast_path bool send_fast(struct context *context, const struct request *request)
 		return false;
 	}
 	if (unlikely(length > endpoint->max_size[kind] || (!buffer && length) ||
-		     (flags & (FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER)) ||
-		     peer->poll_budget < (int64_t)(length + MESSAGE_WEIGHT)))
+		     (flags & (FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER | FI_MULTICAST))))
 		return false;
 	wants_ack = compose_wants_ack(flags, channel);
 	if (unlikely(wants_ack) && (channel->confirms || !request_has_room(context->transport)))
+		return false;
+	/* Charged first, so that the peer is not needed after the link's call. */
+	peer->poll_budget -= (int64_t)(length + MESSAGE_WEIGHT);
+	if (unlikely(peer->poll_budget < 0))
 		return false;
 	if (!(flags & REQUEST_SILENT))
 		flags |= endpoint->tx_always;
@@ -52,16 +54,14 @@ fast_path bool send_fast(struct context *context, const struct request *request)
 					flags & FI_REMOTE_CQ_DATA ? request->data : 0, buffer,
 					length)))
 		return false;
-	peer->poll_budget -= (int64_t)(length + MESSAGE_WEIGHT);
 	state_of(channel)->traffic.sent++;
+	/* Keeps gcc from making seven vector instructions of the two additions. */
+	atomic_signal_fence(memory_order_seq_cst);
 	state_of(channel)->traffic.bytes_sent += length;
 	if (unlikely(wants_ack))
 		request_await_ack(context, channel, flags, request->context, request->tag, length);
 	else
-		endpoint_complete(endpoint, COUNT_SEND, flags,
-				  (struct completion){ { request->context, flags & COMPLETION_FLAGS,
-							 length, NULL, 0, 0 },
-						       FI_ADDR_NOTAVAIL });
+		endpoint_complete_send(endpoint, flags, request->context, length);
 	return true;
 }
 
@@ -75,7 +75,7 @@ fast_path bool receive_fast(struct context *context, const struct request *reque
 
 	if (unlikely((request->flags &
 		      (FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD | FI_TRIGGER)) ||
-		     (!request->iov->iov_base && request->iov->iov_len)))
+		     (!request->iov->iov_base && (lean || request->iov->iov_len))))
 		return false;
 	if (lean && unlikely(!context->queue->receives.free || matcher->waiting_count))
 		return false;
@@ -101,98 +101,94 @@ fast_path bool receive_fast(struct context *context, const struct request *reque
 	return true;
 }
 
-fast_path ssize_t submit(struct context *context, struct request request)
+/* Returns true if the request, which has one buffer, is done with. */
+fast_path bool try_shortcut(struct endpoint *endpoint, const struct request *request)
 {
-	struct worker *worker = context->endpoint.worker;
+	bool receives = request->flags & FI_RECV, done;
 
-	if (likely(context->endpoint.enabled && request.count == 1 && request.iov)) {
-		bool done;
-
-		worker_enter(worker);
-		done = request.flags & FI_RECV ? receive_fast(context, &request, false)
-					       : send_fast(context, &request);
-		worker_leave(worker);
-		if (likely(done))
-			return 0;
-	}
-	/* Copies, so that the fast path never needs the originals in memory. */
-	if (request.count == 1 && request.iov) {
-		struct iovec iov = *request.iov;
-		struct request copy = request;
-
-		copy.iov = &iov;
-		return request_submit(context, &copy);
-	}
-	return request_submit(context, &(struct request){ .flags = request.flags,
-							  .context = request.context,
-							  .address = request.address,
-							  .tag = request.tag,
-							  .ignore = request.ignore,
-							  .data = request.data,
-							  .iov = request.iov,
-							  .count = request.count });
+	if (unlikely(!(receives ? endpoint->fast_receive : endpoint->fast_send)))
+		return false;
+	worker_enter(endpoint->worker);
+	done = receives ? receive_fast(context_at(endpoint), request, false)
+			: send_fast(context_at(endpoint), request);
+	worker_leave(endpoint->worker);
+	return done;
 }
 
-fast_path ssize_t send_list(struct fid_ep *ep, uint64_t flags, const struct iovec *iov,
-			    size_t count, fi_addr_t address, uint64_t tag, uint64_t data,
-			    void *context)
+/* The vector and message forms of the calls share this one copy of the shortcuts. */
+static out_of_line ssize_t submit(struct fid_ep *ep, struct request *request)
+{
+	struct endpoint *endpoint = handle_of(ep)->endpoint;
+
+	if (request->count == 1 && request->iov && try_shortcut(endpoint, request))
+		return 0;
+	return request_submit(endpoint, request);
+}
+
+/* `request` lacks only its buffer. It is in memory, and so costs stores, only on the slow path. */
+fast_path ssize_t submit_buffer(struct fid_ep *ep, struct request request, const void *buffer,
+				size_t length, void *desc)
+{
+	struct endpoint *endpoint = handle_of(ep)->endpoint;
+	struct request copy;
+
+	request.iov = &(struct iovec){ (void *)buffer, length };
+	request.count = 1;
+	if (likely(try_shortcut(endpoint, &request)))
+		return 0;
+	copy = request;
+	copy.iov = &(struct iovec){ (void *)buffer, length };
+	copy.descriptors = (void *[]){ desc };
+	return request_submit(endpoint, &copy);
+}
+
+fast_path struct request new_send(struct fid_ep *ep, uint64_t flags, fi_addr_t to, uint64_t tag,
+				  uint64_t data, void *context)
 {
 	if (!(flags & REQUEST_SILENT))
 		flags |= default_tx_flags(handle_of(ep));
-	return submit(context_of(ep), (struct request){ .flags = flags,
-							.context = context,
-							.address = address,
-							.tag = tag,
-							.data = data,
-							.iov = iov,
-							.count = count });
+	return (struct request){ flags, context, to, tag, .data = data };
 }
 
-fast_path ssize_t send_buffer(struct fid_ep *ep, uint64_t flags, const void *buffer, size_t length,
-			      fi_addr_t address, uint64_t tag, uint64_t data, void *context)
+fast_path struct request new_receive(struct fid_ep *ep, uint64_t flags, fi_addr_t source,
+				     uint64_t tag, uint64_t ignore, void *context)
 {
-	return send_list(ep, flags, &(struct iovec){ (void *)buffer, length }, 1, address, tag,
-			 data, context);
-}
-
-fast_path ssize_t receive_list(struct fid_ep *ep, uint64_t flags, const struct iovec *iov,
-			       size_t count, fi_addr_t address, uint64_t tag, uint64_t ignore,
-			       void *user_context)
-{
-	struct context *context = context_of(ep);
-
-	flags |= handle_of(ep)->rx_flags & (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER);
+	flags |= handle_of(ep)->rx_flags & DEFAULT_RX_FLAGS;
 	if (unlikely(flags & FI_MULTI_RECV) && (flags & FI_TAGGED) &&
-	    !(context->endpoint.caps & FI_TAGGED_MULTI_RECV))
+	    !(handle_of(ep)->endpoint->caps & FI_TAGGED_MULTI_RECV))
 		flags &= ~FI_MULTI_RECV;
-	return submit(context, (struct request){ .flags = flags,
-						 .context = user_context,
-						 .address = address,
-						 .tag = tag,
-						 .ignore = ignore,
-						 .iov = iov,
-						 .count = count });
+	return (struct request){ flags, context, source, tag, .ignore = ignore };
 }
 
-int read_msg(struct context *context, struct request *request, uint64_t kind,
+static inline ssize_t submit_list(struct fid_ep *ep, struct request request,
+				  const struct iovec *iov, void **desc, size_t count)
+{
+	request.iov = iov;
+	request.descriptors = desc;
+	request.count = count;
+	return submit(ep, &request);
+}
+
+int read_msg(const struct endpoint *endpoint, struct request *request, uint64_t kind,
 	     const struct fi_msg *msg, uint64_t flags)
 {
 	if (!msg)
-		return refuse_null_msg(context);
+		return refuse_null_msg(endpoint);
 	*request = (struct request){ .flags = kind,
 				     .context = msg->context,
 				     .address = msg->addr,
 				     .data = msg->data,
 				     .iov = msg->msg_iov,
+				     .descriptors = msg->desc,
 				     .count = msg->iov_count };
-	return request_add_flags(context, request, flags);
+	return request_add_flags(endpoint, request, flags);
 }
 
-int read_tagged_msg(struct context *context, struct request *request, uint64_t kind,
+int read_tagged_msg(const struct endpoint *endpoint, struct request *request, uint64_t kind,
 		    const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	if (!msg)
-		return refuse_null_msg(context);
+		return refuse_null_msg(endpoint);
 	*request = (struct request){ .flags = kind,
 				     .context = msg->context,
 				     .address = msg->addr,
@@ -200,44 +196,39 @@ int read_tagged_msg(struct context *context, struct request *request, uint64_t k
 				     .ignore = msg->ignore,
 				     .data = msg->data,
 				     .iov = msg->msg_iov,
+				     .descriptors = msg->desc,
 				     .count = msg->iov_count };
-	return request_add_flags(context, request, flags);
-}
-
-/* For the forms of call that are too rare to deserve a copy of the fast paths each. */
-static out_of_line ssize_t submit_read(struct context *context, const struct request *request)
-{
-	return submit(context, *request);
+	return request_add_flags(endpoint, request, flags);
 }
 
 static ssize_t submit_msg(struct fid_ep *ep, uint64_t kind, const struct fi_msg *msg,
 			  uint64_t flags)
 {
 	struct request request;
-	int error = read_msg(context_of(ep), &request, kind, msg, flags);
+	int error = read_msg(handle_of(ep)->endpoint, &request, kind, msg, flags);
 
-	return error ? error : submit_read(context_of(ep), &request);
+	return error ? error : submit(ep, &request);
 }
 
 static ssize_t submit_tagged_msg(struct fid_ep *ep, uint64_t kind, const struct fi_msg_tagged *msg,
 				 uint64_t flags)
 {
 	struct request request;
-	int error = read_tagged_msg(context_of(ep), &request, kind, msg, flags);
+	int error = read_tagged_msg(handle_of(ep)->endpoint, &request, kind, msg, flags);
 
-	return error ? error : submit_read(context_of(ep), &request);
+	return error ? error : submit(ep, &request);
 }
 
 static ssize_t msg_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t source,
 			void *context)
 {
-	return receive_list(ep, MSG_RECV, &(struct iovec){ buf, len }, 1, source, 0, 0, context);
+	return submit_buffer(ep, new_receive(ep, MSG_RECV, source, 0, 0, context), buf, len, desc);
 }
 
 static ssize_t msg_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t source, void *context)
 {
-	return receive_list(ep, MSG_RECV, iov, count, source, 0, 0, context);
+	return submit_list(ep, new_receive(ep, MSG_RECV, source, 0, 0, context), iov, desc, count);
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
@@ -248,13 +239,13 @@ static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t
 static ssize_t msg_send(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t to,
 			void *context)
 {
-	return send_buffer(ep, MSG_SEND, buf, len, to, 0, 0, context);
+	return submit_buffer(ep, new_send(ep, MSG_SEND, to, 0, 0, context), buf, len, desc);
 }
 
 static ssize_t msg_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
 			 fi_addr_t to, void *context)
 {
-	return send_list(ep, MSG_SEND, iov, count, to, 0, 0, context);
+	return submit_list(ep, new_send(ep, MSG_SEND, to, 0, 0, context), iov, desc, count);
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
@@ -264,19 +255,22 @@ static ssize_t msg_sendmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t
 
 static ssize_t msg_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t to)
 {
-	return send_buffer(ep, MSG_SEND | INJECT, buf, len, to, 0, 0, NULL);
+	return submit_buffer(ep, new_send(ep, MSG_SEND | INJECT, to, 0, 0, NULL), buf, len, NULL);
 }
 
 static ssize_t msg_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc,
 			    uint64_t data, fi_addr_t to, void *context)
 {
-	return send_buffer(ep, MSG_SEND | FI_REMOTE_CQ_DATA, buf, len, to, 0, data, context);
+	return submit_buffer(ep, new_send(ep, MSG_SEND | FI_REMOTE_CQ_DATA, to, 0, data, context),
+			     buf, len, desc);
 }
 
 static ssize_t msg_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
 			      fi_addr_t to)
 {
-	return send_buffer(ep, MSG_SEND | INJECT | FI_REMOTE_CQ_DATA, buf, len, to, 0, data, NULL);
+	return submit_buffer(ep,
+			     new_send(ep, MSG_SEND | INJECT | FI_REMOTE_CQ_DATA, to, 0, data, NULL),
+			     buf, len, NULL);
 }
 
 struct fi_ops_msg msg_calls = {
@@ -296,8 +290,8 @@ static out_of_line ssize_t tagged_recv_slowly(struct fid_ep *ep, void *buf, size
 					      fi_addr_t source, uint64_t tag, uint64_t ignore,
 					      void *context)
 {
-	return receive_list(ep, TAGGED_RECV, &(struct iovec){ buf, len }, 1, source, tag, ignore,
-			    context);
+	return submit_buffer(ep, new_receive(ep, TAGGED_RECV, source, tag, ignore, context), buf,
+			     len, desc);
 }
 
 static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t source,
@@ -305,8 +299,7 @@ static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,
 {
 	struct context *context = context_of(ep);
 	struct request request = { .flags = TAGGED_RECV |
-					    (handle_of(ep)->rx_flags &
-					     (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER)),
+					    (handle_of(ep)->rx_flags & DEFAULT_RX_FLAGS),
 				   .context = user_context,
 				   .address = source,
 				   .tag = tag,
@@ -314,7 +307,7 @@ static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,
 				   .iov = &(struct iovec){ buf, len } };
 
 	/* Queueing a receive adds no work for worker_leave(), so the bare lock will do. */
-	if (likely(context->endpoint.enabled &&
+	if (likely(context->endpoint.fast_receive &&
 		   lock_take_by_bias(&context->endpoint.worker->lock))) {
 		bool done = receive_fast(context, &request, true);
 
@@ -328,7 +321,8 @@ static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,
 static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
 			    fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-	return receive_list(ep, TAGGED_RECV, iov, count, source, tag, ignore, context);
+	return submit_list(ep, new_receive(ep, TAGGED_RECV, source, tag, ignore, context), iov,
+			   desc, count);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
@@ -339,13 +333,13 @@ static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg
 static ssize_t tagged_send(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t to,
 			   uint64_t tag, void *context)
 {
-	return send_buffer(ep, TAGGED_SEND, buf, len, to, tag, 0, context);
+	return submit_buffer(ep, new_send(ep, TAGGED_SEND, to, tag, 0, context), buf, len, desc);
 }
 
 static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
 			    fi_addr_t to, uint64_t tag, void *context)
 {
-	return send_list(ep, TAGGED_SEND, iov, count, to, tag, 0, context);
+	return submit_list(ep, new_send(ep, TAGGED_SEND, to, tag, 0, context), iov, desc, count);
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
@@ -356,20 +350,24 @@ static ssize_t tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg
 static ssize_t tagged_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t to,
 			     uint64_t tag)
 {
-	return send_buffer(ep, TAGGED_SEND | INJECT, buf, len, to, tag, 0, NULL);
+	return submit_buffer(ep, new_send(ep, TAGGED_SEND | INJECT, to, tag, 0, NULL), buf, len,
+			     NULL);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc,
 			       uint64_t data, fi_addr_t to, uint64_t tag, void *context)
 {
-	return send_buffer(ep, TAGGED_SEND | FI_REMOTE_CQ_DATA, buf, len, to, tag, data, context);
+	return submit_buffer(ep,
+			     new_send(ep, TAGGED_SEND | FI_REMOTE_CQ_DATA, to, tag, data, context),
+			     buf, len, desc);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
 				 fi_addr_t to, uint64_t tag)
 {
-	return send_buffer(ep, TAGGED_SEND | INJECT | FI_REMOTE_CQ_DATA, buf, len, to, tag, data,
-			   NULL);
+	return submit_buffer(
+		ep, new_send(ep, TAGGED_SEND | INJECT | FI_REMOTE_CQ_DATA, to, tag, data, NULL),
+		buf, len, NULL);
 }
 
 struct fi_ops_tagged tagged_calls = {

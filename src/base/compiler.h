@@ -13,6 +13,9 @@
 /* Keeps a rare path, and the registers that it needs, out of its fast caller. */
 #define out_of_line __attribute__((noinline))
 
+/* Gives each caller its own copy of a fast path, with its own constants folded in. */
+#define fast_path static inline __attribute__((always_inline))
+
 #ifndef container_of
 #define container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #endif

@@ -8,7 +8,6 @@
 
 #include <rdma/providers/fi_peer.h>
 
-#include "object/unsupported.h"
 #include "protocol/endpoint/context.h"
 #include "protocol/message/message.h"
 
@@ -261,7 +260,6 @@ int foreign_receiver_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr
 	importer->shared->queue.foreign = &importer->matcher;
 	pool_init(&importer->loans, sizeof(struct loan));
 	av_watch(domain, &importer->watcher);
-	(*result)->msg = &unsupported_msg_ops;
-	(*result)->tagged = &unsupported_tagged_ops;
+	importer->shared->context.endpoint.calls = 0;
 	return 0;
 }

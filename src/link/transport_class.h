@@ -1,7 +1,7 @@
 /*
  * What a provider gives the engine. A provider is its discovery (fi_provider.getinfo, built on
  * offer.h and hints.h) and one constant `struct transport_class`, which its fi_provider.fabric
- * passes to engine_open_fabric() in extension/engine.h.
+ * passes to engine_open_fabric() in api/engine.h.
  */
 #ifndef WEFT_LINK_TRANSPORT_CLASS_H
 #define WEFT_LINK_TRANSPORT_CLASS_H

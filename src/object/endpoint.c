@@ -354,17 +354,11 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
 	endpoint->info = info_copy(info);
 	if (!endpoint->info)
 		return -FI_ENOMEM;
-	endpoint->handle = (struct handle){ .fid = { .fid = { fid_class, context, &fid_ops },
-						     .ops = &endpoint_option_ops,
-						     .cm = &unsupported_cm_ops,
-						     .msg = &unsupported_msg_ops,
-						     .rma = &unsupported_rma_ops,
-						     .tagged = &unsupported_tagged_ops,
-						     .atomic = &unsupported_atomic_ops,
-						     .collective = &unsupported_collective_ops },
-					    .endpoint = endpoint,
-					    .tx_flags = info->tx_attr->op_flags,
-					    .rx_flags = info->rx_attr->op_flags };
+	endpoint->handle = (struct handle){ *domain->data_calls, endpoint, info->tx_attr->op_flags,
+					    info->rx_attr->op_flags };
+	endpoint->handle.fid.fid = (struct fid){ fid_class, context, &fid_ops };
+	endpoint->handle.fid.ops = &endpoint_option_ops;
+	endpoint->handle.fid.cm = &unsupported_cm_ops;
 	endpoint->caps = with_directions(info->caps);
 	endpoint->class = class;
 	endpoint->domain = domain;

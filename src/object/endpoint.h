@@ -13,6 +13,11 @@
 #include "object/cq.h"
 #include "object/eq.h"
 
+/*
+ * In an operation's flags: it came from fi_inject or one of its relatives. It makes no CQ entry
+ * unless it fails, and the program may never call again to make progress on it.
+ */
+#define REQUEST_SILENT (UINT64_C(1) << 60)
 /* In an operation's flags: its context is a struct completion_hook, which takes the result. */
 #define COMPLETE_BY_HOOK (UINT64_C(1) << 62)
 
@@ -20,6 +25,10 @@
 #define COMPLETION_FLAGS                                                                           \
 	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE | FI_MULTICAST | FI_SEND |        \
 	 FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+/* The two halves of a request's kind, and of endpoint.calls. */
+#define CALL_KINDS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
+#define CALL_DIRECTIONS (FI_SEND | FI_RECV | FI_READ | FI_WRITE)
 
 /* In the order of their flags, FI_READ first. */
 enum counter_kind {
@@ -42,6 +51,7 @@ enum transfer_kind {
 };
 
 struct endpoint;
+struct request;
 
 /* What the application holds: an endpoint's own, or an alias with other default flags. */
 struct handle {
@@ -60,7 +70,14 @@ struct endpoint_class {
 	void (*disable)(struct endpoint *endpoint);
 	/* Frees it, outside the worker. Its bindings are gone; its domain and info are not. */
 	void (*destroy)(struct endpoint *endpoint);
-	/* Inside the worker. */
+	/*
+	 * Starts a request that src/api has checked, inside the worker. Returns 0 if it will
+	 * complete or has, and otherwise the negative error for the program's call.
+	 */
+	int (*submit)(struct endpoint *endpoint, const struct request *request);
+	/* Those that submit honours, besides REQUEST_BASIC_FLAGS. A call with any other fails. */
+	uint64_t flags;
+	/* Optional: inside the worker. */
 	void (*cancel)(struct endpoint *endpoint, void *context);
 	/* Optional: binds what endpoint.c does not know, such as shared receive contexts. */
 	int (*bind)(struct endpoint *endpoint, struct fid *fid, uint64_t flags);
@@ -84,8 +101,12 @@ struct endpoint {
 	struct counter *counters[COUNT_KINDS];
 	size_t inject_size[TRANSFER_KINDS];
 	size_t max_size[TRANSFER_KINDS];
-	uint64_t caps; /* with the directions spelt out */
+	uint64_t caps;	/* with the directions spelt out */
+	uint64_t calls; /* the CALL_KINDS and CALL_DIRECTIONS that it takes; set by its opener */
 	bool enabled;
+	/* It is an enabled struct context, and a small message may skip request_submit(). */
+	bool fast_send;
+	bool fast_receive;
 
 	const struct endpoint_class *class;
 	struct domain *domain;
@@ -111,8 +132,8 @@ struct completion_hook {
 };
 
 /*
- * Prepares a zeroed endpoint, with tables in which every data and connection call gives
- * -FI_ENOSYS; the caller replaces those that it implements. After success, fi_close undoes it.
+ * Prepares a zeroed endpoint, on which every data and connection call gives -FI_ENOSYS until the
+ * caller sets `calls` and handle.fid.cm. After success, fi_close undoes it.
  */
 int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
 		  struct domain *domain, const struct fi_info *info, size_t fid_class,
@@ -171,8 +192,8 @@ static inline struct cq *endpoint_cq(const struct endpoint *endpoint, enum count
 }
 
 /* endpoint_report() for a success without a hook, where the caller knows the direction. */
-static inline void endpoint_complete(struct endpoint *endpoint, enum counter_kind kind,
-				     uint64_t flags, struct completion completion)
+fast_path void endpoint_complete(struct endpoint *endpoint, enum counter_kind kind, uint64_t flags,
+				 struct completion completion)
 {
 	struct cq *cq = endpoint_cq(endpoint, kind);
 
@@ -181,6 +202,22 @@ static inline void endpoint_complete(struct endpoint *endpoint, enum counter_kin
 	if (unlikely(endpoint->counters[kind]))
 		counter_count(endpoint->counters[kind], endpoint->worker, completion.entry.len,
 			      false);
+}
+
+/* A transmit's flags, with FI_COMPLETION if its success is to make a CQ entry. */
+static inline uint64_t endpoint_tx_flags(const struct endpoint *endpoint, uint64_t flags)
+{
+	return flags & (REQUEST_SILENT | COMPLETE_BY_HOOK) ? flags : flags | endpoint->tx_always;
+}
+
+/* endpoint_complete() for a message that has been sent. */
+fast_path void endpoint_complete_send(struct endpoint *endpoint, uint64_t flags, void *context,
+				      size_t length)
+{
+	struct fi_cq_tagged_entry entry = { context, flags & COMPLETION_FLAGS, .len = length };
+
+	endpoint_complete(endpoint, COUNT_SEND, flags,
+			  (struct completion){ entry, FI_ADDR_NOTAVAIL });
 }
 
 #endif

@@ -34,7 +34,8 @@ struct domain {
 	bool automatic;	      /* FI_PROGRESS_AUTO */
 	int mr_mode;	      /* as bits, also for programs older than API 1.5 */
 	struct eq *eq;
-	bool mr_events; /* registrations are reported to the EQ */
+	const struct fid_ep *data_calls; /* the tables of src/api, which every endpoint gets */
+	bool mr_events;			 /* registrations are reported to the EQ */
 	atomic_uint references;
 	struct region_table regions;
 

@@ -39,62 +39,6 @@ struct fi_ops_cm unsupported_cm_ops = {
 	UNSUPPORTED(fi_ops_cm, join),
 };
 
-struct fi_ops_msg unsupported_msg_ops = {
-	.size = sizeof(struct fi_ops_msg),
-	UNSUPPORTED(fi_ops_msg, recv),
-	UNSUPPORTED(fi_ops_msg, recvv),
-	UNSUPPORTED(fi_ops_msg, recvmsg),
-	UNSUPPORTED(fi_ops_msg, send),
-	UNSUPPORTED(fi_ops_msg, sendv),
-	UNSUPPORTED(fi_ops_msg, sendmsg),
-	UNSUPPORTED(fi_ops_msg, inject),
-	UNSUPPORTED(fi_ops_msg, senddata),
-	UNSUPPORTED(fi_ops_msg, injectdata),
-};
-
-struct fi_ops_tagged unsupported_tagged_ops = {
-	.size = sizeof(struct fi_ops_tagged),
-	UNSUPPORTED(fi_ops_tagged, recv),
-	UNSUPPORTED(fi_ops_tagged, recvv),
-	UNSUPPORTED(fi_ops_tagged, recvmsg),
-	UNSUPPORTED(fi_ops_tagged, send),
-	UNSUPPORTED(fi_ops_tagged, sendv),
-	UNSUPPORTED(fi_ops_tagged, sendmsg),
-	UNSUPPORTED(fi_ops_tagged, inject),
-	UNSUPPORTED(fi_ops_tagged, senddata),
-	UNSUPPORTED(fi_ops_tagged, injectdata),
-};
-
-struct fi_ops_rma unsupported_rma_ops = {
-	.size = sizeof(struct fi_ops_rma),
-	UNSUPPORTED(fi_ops_rma, read),
-	UNSUPPORTED(fi_ops_rma, readv),
-	UNSUPPORTED(fi_ops_rma, readmsg),
-	UNSUPPORTED(fi_ops_rma, write),
-	UNSUPPORTED(fi_ops_rma, writev),
-	UNSUPPORTED(fi_ops_rma, writemsg),
-	UNSUPPORTED(fi_ops_rma, inject),
-	UNSUPPORTED(fi_ops_rma, writedata),
-	UNSUPPORTED(fi_ops_rma, injectdata),
-};
-
-struct fi_ops_atomic unsupported_atomic_ops = {
-	.size = sizeof(struct fi_ops_atomic),
-	UNSUPPORTED(fi_ops_atomic, write),
-	UNSUPPORTED(fi_ops_atomic, writev),
-	UNSUPPORTED(fi_ops_atomic, writemsg),
-	UNSUPPORTED(fi_ops_atomic, inject),
-	UNSUPPORTED(fi_ops_atomic, readwrite),
-	UNSUPPORTED(fi_ops_atomic, readwritev),
-	UNSUPPORTED(fi_ops_atomic, readwritemsg),
-	UNSUPPORTED(fi_ops_atomic, compwrite),
-	UNSUPPORTED(fi_ops_atomic, compwritev),
-	UNSUPPORTED(fi_ops_atomic, compwritemsg),
-	UNSUPPORTED(fi_ops_atomic, writevalid),
-	UNSUPPORTED(fi_ops_atomic, readwritevalid),
-	UNSUPPORTED(fi_ops_atomic, compwritevalid),
-};
-
 struct fi_ops_collective unsupported_collective_ops = {
 	.size = sizeof(struct fi_ops_collective),
 	UNSUPPORTED(fi_ops_collective, barrier),

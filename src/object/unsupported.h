@@ -27,10 +27,6 @@ int fid_describe(const struct fid *fid, char *text, size_t size);
 
 extern struct fi_ops_ep unsupported_endpoint_ops;
 extern struct fi_ops_cm unsupported_cm_ops;
-extern struct fi_ops_msg unsupported_msg_ops;
-extern struct fi_ops_tagged unsupported_tagged_ops;
-extern struct fi_ops_rma unsupported_rma_ops;
-extern struct fi_ops_atomic unsupported_atomic_ops;
 extern struct fi_ops_collective unsupported_collective_ops;
 
 #endif

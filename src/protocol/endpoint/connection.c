@@ -206,7 +206,7 @@ int connected_open(struct domain *domain, struct fi_info *info, struct fid_ep **
 	static const struct endpoint_class class = { .enable = protocol_endpoint_enable,
 						     .disable = protocol_endpoint_disable,
 						     .destroy = destroy,
-						     .cancel = context_cancel,
+						     CONTEXT_CLASS,
 						     .bind = protocol_endpoint_bind,
 						     .cm_data_size = PRIVATE_DATA_LIMIT };
 	struct connection_request *request = connection_request_of(info->handle);

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "api/calls.h"
 #include "object/offer.h"
 #include "object/unsupported.h"
 #include "protocol/endpoint/trigger.h"
@@ -17,56 +16,26 @@ _Static_assert(OFFER_IOV_LIMIT == IOV_LIMIT && OFFER_CONTEXT_LIMIT == FRAME_CONT
 		       OFFER_INJECT_SIZE + OP_HEAD_SIZE <= CHANNEL_SEND_MIN,
 	       "the offer is what the protocol can do");
 
-static ssize_t wrong_direction(void)
-{
-	return -FI_EOPNOTSUPP;
-}
-
-#define REFUSED(table, slot)                                                                       \
-	((table)->slot = (__typeof__((table)->slot))(void (*)(void))wrong_direction)
-
-/* A context of one direction has its own tables, in which the other direction's calls fail. */
-static void keep_direction(struct context *context, uint64_t direction)
-{
-	struct fid_ep *fid = &context->endpoint.handle.fid;
-	struct fi_ops_msg *msg = fid->msg = &context->own_msg_calls;
-	struct fi_ops_tagged *tagged = fid->tagged = &context->own_tagged_calls;
-
-	*msg = msg_calls;
-	*tagged = tagged_calls;
-	if (direction == FI_SEND) {
-		REFUSED(msg, recv), REFUSED(msg, recvv), REFUSED(msg, recvmsg);
-		REFUSED(tagged, recv), REFUSED(tagged, recvv), REFUSED(tagged, recvmsg);
-		return;
-	}
-	REFUSED(msg, send), REFUSED(msg, sendv), REFUSED(msg, sendmsg);
-	REFUSED(msg, inject), REFUSED(msg, senddata), REFUSED(msg, injectdata);
-	REFUSED(tagged, send), REFUSED(tagged, sendv), REFUSED(tagged, sendmsg);
-	REFUSED(tagged, inject), REFUSED(tagged, senddata), REFUSED(tagged, injectdata);
-}
-
 int context_init(struct context *context, const struct endpoint_class *class, struct domain *domain,
 		 const struct fi_info *info, size_t fid_class, uint64_t directions,
 		 void *user_context)
 {
 	struct endpoint *endpoint = &context->endpoint;
-	struct fid_ep *fid = &endpoint->handle.fid;
 	int error = endpoint_init(endpoint, class, domain, info, fid_class, user_context);
 	uint64_t directed = FI_DIRECTED_RECV | FI_EXACT_DIRECTED_RECV;
 
 	if (error)
 		return error;
 	endpoint->open_ops = profile_open;
-	if (directions == (FI_SEND | FI_RECV)) {
-		fid->msg = &msg_calls;
-		fid->tagged = &tagged_calls;
-	} else if (directions) {
-		keep_direction(context, directions);
-	}
-	if (directions & FI_SEND) {
-		fid->rma = &rma_calls;
-		fid->atomic = &atomic_calls;
-	}
+	/*
+	 * Programs use kinds of call that they did not ask for, and other implementations let them.
+	 * So only an endpoint that was opened as send-only or receive-only is held to its caps.
+	 */
+	endpoint->calls = directions ? FI_MSG | FI_TAGGED | directions : 0;
+	if (directions & FI_SEND)
+		endpoint->calls |= FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
+	if (fid_class == FI_CLASS_EP && (endpoint->caps & (FI_SEND | FI_RECV)))
+		endpoint->calls &= endpoint->caps | ~(FI_SEND | FI_RECV);
 	endpoint_limit_sizes(endpoint, OFFER_INJECT_SIZE, SIZE_MAX);
 	if (info->ep_attr->type == FI_EP_MSG)
 		return 0;
@@ -74,6 +43,14 @@ int context_init(struct context *context, const struct endpoint_class *class, st
 	context->directed[QUEUE_TAGGED] = endpoint->caps & (directed | FI_TAGGED_DIRECTED_RECV);
 	context->directed[QUEUE_COLLECTIVE] = true;
 	return 0;
+}
+
+void context_allow_shortcuts(struct context *context)
+{
+	struct endpoint *endpoint = &context->endpoint;
+
+	endpoint->fast_send = endpoint->calls & FI_SEND;
+	endpoint->fast_receive = endpoint->calls & FI_RECV;
 }
 
 struct endpoint *context_reporter(struct context *context)
@@ -86,6 +63,70 @@ struct endpoint *context_reporter(struct context *context)
 		return NULL;
 	return &list_first(&shared->endpoints, struct protocol_endpoint, shared_entry)
 			->context.endpoint;
+}
+
+static int start_receive(struct context *context, const struct request *request)
+{
+	struct pattern pattern = { request->tag, request->ignore, NULL };
+	bool claiming = (request->flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
+	struct endpoint *reporter = context_reporter(context);
+	struct peer *peer = NULL;
+	size_t ignored;
+	int error;
+
+	/* A claim is known by its context alone: Open MPI passes any address with it. */
+	if (request->address != FI_ADDR_UNSPEC && !claiming &&
+	    context->directed[queue_kind_of(request->flags)]) {
+		error = context->transport
+				? transport_route(context->transport, request->address, &peer,
+						  &ignored)
+				: context_shared_source(context, request->address, &peer);
+		if (error)
+			return error;
+		pattern.source = peer->identity;
+	}
+	error = receive_start(reporter ? reporter : &context->endpoint, context->queue, request,
+			      pattern);
+	/* A dead peer may have come back. If it has not, trying it fails the receive. */
+	if (peer && peer->transport && peer->identity->died && !(request->flags & FI_PEEK))
+		peer_connect(peer);
+	if (peer && !context->transport)
+		peer_release(peer);
+	return error;
+}
+
+int request_start(struct context *context, const struct request *request)
+{
+	return request->flags & FI_RECV ? start_receive(context, request)
+					: request_transmit(context, request);
+}
+
+/*
+ * A peek makes a pass only for a program that has made none since its last peek. MPICH probes any
+ * source and then receives from any source, and extra passes make the two find different messages.
+ */
+static void progress_for_peek(struct worker *worker)
+{
+	if (worker->passes == worker->passes_at_peek)
+		worker_progress(worker);
+	worker->passes_at_peek = worker->passes;
+}
+
+int context_submit(struct endpoint *endpoint, const struct request *request)
+{
+	struct context *context = context_at(endpoint);
+	struct worker *worker = endpoint->worker;
+	int error;
+
+	if (unlikely(request->flags & FI_PEEK))
+		progress_for_peek(worker);
+	error = request_start(context, request);
+	if (unlikely(error == -FI_EAGAIN || context->wants_pass)) {
+		worker->own_passes += !error;
+		context->wants_pass = false;
+		worker_progress(worker);
+	}
+	return error;
 }
 
 /*
@@ -104,7 +145,7 @@ static void cancel_unread_failure(const struct endpoint *endpoint, const void *u
 
 void context_cancel(struct endpoint *endpoint, void *user_context)
 {
-	struct context *context = container_of(endpoint, struct context, endpoint);
+	struct context *context = context_at(endpoint);
 
 	if (context->queue &&
 	    receive_cancel(context_reporter(context), context->queue, user_context))
@@ -132,7 +173,7 @@ int protocol_endpoint_bind(struct endpoint *endpoint, struct fid *fid, uint64_t 
 	ep->context.queue = ep->transport.receivers[0].queue = &shared->queue;
 	ep->transport.shared_peers = &shared->shared_peers;
 	if (shared->queue.foreign)
-		keep_direction(&ep->context, FI_SEND);
+		endpoint->calls &= ~FI_RECV;
 	endpoint->worker = shared->context.endpoint.worker;
 	worker_hold(endpoint->worker);
 	return 0;
@@ -165,6 +206,8 @@ int protocol_endpoint_enable(struct endpoint *endpoint)
 	error = transport_start(transport, endpoint->worker);
 	if (error)
 		list_remove(&ep->shared_entry);
+	else
+		context_allow_shortcuts(&ep->context);
 	return error;
 }
 
@@ -278,7 +321,7 @@ int connectionless_open(struct domain *domain, struct fi_info *info, struct fid_
 	static const struct endpoint_class class = { .enable = protocol_endpoint_enable,
 						     .disable = protocol_endpoint_disable,
 						     .destroy = protocol_endpoint_destroy,
-						     .cancel = context_cancel,
+						     CONTEXT_CLASS,
 						     .bind = protocol_endpoint_bind };
 
 	return protocol_endpoint_open(domain, info, &class, &connectionless_role, FI_CLASS_EP,

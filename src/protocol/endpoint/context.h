@@ -1,24 +1,8 @@
-/*
- * The objects that take data calls: endpoints, the contexts of scalable endpoints, and shared
- * receive contexts. They differ only in whose transport they send through and whose queue they post
- * to.
- */
+/* The kinds of context: endpoints, the contexts of scalable endpoints, shared receive contexts. */
 #ifndef WEFT_PROTOCOL_ENDPOINT_CONTEXT_H
 #define WEFT_PROTOCOL_ENDPOINT_CONTEXT_H
 
-#include <rdma/fi_tagged.h>
-
 #include "protocol/message/receive.h"
-
-struct context {
-	struct endpoint endpoint;
-	struct transport *transport; /* NULL for a shared receive context */
-	struct queue *queue;	     /* NULL where it cannot receive */
-	bool directed[QUEUE_KINDS];  /* a receive's source address counts */
-	bool wants_pass;	     /* a peer's poll budget has run out */
-	struct fi_ops_msg own_msg_calls;
-	struct fi_ops_tagged own_tagged_calls;
-};
 
 /* An endpoint with an address of its own: ordinary or scalable. */
 struct protocol_endpoint {
@@ -41,7 +25,7 @@ struct shared_receiver {
 
 static inline struct context *context_of(struct fid_ep *fid)
 {
-	return container_of(handle_of(fid)->endpoint, struct context, endpoint);
+	return context_at(handle_of(fid)->endpoint);
 }
 
 static inline struct protocol_endpoint *protocol_endpoint_of(struct endpoint *endpoint)
@@ -57,7 +41,20 @@ int context_init(struct context *context, const struct endpoint_class *class, st
 /* Where the completions go that no message is behind, such as a cancellation's. May be NULL. */
 struct endpoint *context_reporter(struct context *context);
 
+/* Starts a checked request. The caller is inside the worker, and in no upcall. */
+int request_start(struct context *context, const struct request *request);
+
+/* The last step of enabling a context: lets src/api use its shortcuts for small messages. */
+void context_allow_shortcuts(struct context *context);
+
+int context_submit(struct endpoint *endpoint, const struct request *request);
 void context_cancel(struct endpoint *endpoint, void *user_context);
+
+/* The part of a struct endpoint_class that all contexts have in common. */
+#define CONTEXT_CLASS                                                                              \
+	.submit = context_submit, .cancel = context_cancel,                                        \
+	.flags = FI_TRIGGER | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_REMOTE_CQ_DATA |       \
+		 FI_FENCE | FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD
 
 /* The class of endpoints, for the kinds of endpoint that build on it. */
 int protocol_endpoint_enable(struct endpoint *endpoint);

@@ -30,6 +30,7 @@ static int member_enable(struct endpoint *endpoint)
 
 	if (member->receiver)
 		member->receiver->endpoint = endpoint;
+	context_allow_shortcuts(&member->context);
 	return 0;
 }
 
@@ -62,7 +63,7 @@ static int open_member(struct endpoint *scalable, size_t fid_class, int index, u
 						     .enable = member_enable,
 						     .disable = member_disable,
 						     .destroy = member_destroy,
-						     .cancel = context_cancel };
+						     CONTEXT_CLASS };
 	struct protocol_endpoint *ep = protocol_endpoint_of(scalable);
 	bool receives = fid_class == FI_CLASS_RX_CTX;
 	size_t receivers = ep->transport.receiver_count;
@@ -112,7 +113,7 @@ int scalable_open(struct domain *domain, struct fi_info *info, struct fid_ep **r
 	static const struct endpoint_class class = { .enable = protocol_endpoint_enable,
 						     .disable = protocol_endpoint_disable,
 						     .destroy = protocol_endpoint_destroy,
-						     .cancel = context_cancel,
+						     CONTEXT_CLASS,
 						     .open_context = open_member };
 	struct protocol_endpoint *ep;
 	struct fid_ep *fid;

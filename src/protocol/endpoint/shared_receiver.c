@@ -45,6 +45,7 @@ int context_shared_source(struct context *context, fi_addr_t address, struct pee
 
 static int shared_enable(struct endpoint *endpoint)
 {
+	context_allow_shortcuts(context_at(endpoint));
 	return 0;
 }
 
@@ -69,7 +70,7 @@ int shared_receiver_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr,
 	static const struct endpoint_class class = { .enable = shared_enable,
 						     .disable = shared_disable,
 						     .destroy = shared_destroy,
-						     .cancel = context_cancel };
+						     CONTEXT_CLASS };
 	struct domain *domain = container_of(domain_fid, struct domain, fid);
 	struct fi_info info = *domain->info;
 	struct shared_receiver *shared;

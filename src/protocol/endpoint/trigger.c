@@ -181,9 +181,12 @@ void trigger_forget(struct context *context)
 void trigger_copy_request(struct whole_request *copy, const struct request *request)
 {
 	copy->request = *request;
-	for (size_t i = 0; i < request->count; i++)
+	for (size_t i = 0; i < request->count; i++) {
 		copy->iov[i] = request->iov[i];
+		copy->descriptors[i] = request->descriptors ? request->descriptors[i] : NULL;
+	}
 	copy->request.iov = copy->iov;
+	copy->request.descriptors = copy->descriptors;
 	if (request->remote) {
 		copy->remote = *request->remote;
 		copy->request.remote = &copy->remote;
@@ -260,6 +263,7 @@ static bool keep_inject(struct triggered_request *held)
 		return false;
 	iov_gather(held->payload, request->iov, request->count, 0, length);
 	held->whole.iov[0] = (struct iovec){ held->payload, length };
+	request->descriptors = NULL;
 	request->count = 1;
 	return true;
 }

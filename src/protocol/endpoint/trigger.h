@@ -5,7 +5,7 @@
 #ifndef WEFT_PROTOCOL_ENDPOINT_TRIGGER_H
 #define WEFT_PROTOCOL_ENDPOINT_TRIGGER_H
 
-#include "api/calls.h"
+#include "protocol/endpoint/context.h"
 
 struct trigger {
 	/* Set by trigger_add(), and under the domain's lock. */

@@ -3,7 +3,6 @@
 
 #include "protocol/message/message.h"
 #include "protocol/session/identity.h"
-#include "protocol/transfer/request.h"
 
 /* In a receive's flags: it is a piece of a multi-receive buffer. */
 #define PIECE (UINT64_C(1) << 61)

@@ -3,9 +3,7 @@
 #define WEFT_PROTOCOL_MESSAGE_RECEIVE_H
 
 #include "protocol/message/match.h"
-#include "protocol/session/transport.h"
-
-struct request;
+#include "protocol/transfer/request.h"
 
 /* Another provider's receives, which take the place of a queue's untagged and tagged ones. */
 struct foreign_matcher {
@@ -76,16 +74,6 @@ void receive_redirect(const struct transport *transport, struct peer *from, stru
 
 /* Fails the receives of collectives that name the peer, which a peer's successor cannot satisfy. */
 void receive_fail_collective(struct peer *peer, int error);
-
-static inline uint64_t queue_flag(enum queue_kind kind)
-{
-	return kind == QUEUE_TAGGED ? FI_TAGGED : kind == QUEUE_MSG ? FI_MSG : FI_COLLECTIVE;
-}
-
-static inline enum queue_kind queue_kind_of(uint64_t flags)
-{
-	return flags & FI_TAGGED ? QUEUE_TAGGED : flags & FI_MSG ? QUEUE_MSG : QUEUE_COLLECTIVE;
-}
 
 static inline void receive_free(struct receive *receive)
 {

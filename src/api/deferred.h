@@ -1,6 +1,6 @@
 /* The domain's deferred work queue. */
-#ifndef WEFT_EXTENSION_DEFERRED_H
-#define WEFT_EXTENSION_DEFERRED_H
+#ifndef WEFT_API_DEFERRED_H
+#define WEFT_API_DEFERRED_H
 
 #include <rdma/fi_trigger.h>
 

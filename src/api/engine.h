@@ -1,6 +1,6 @@
 /* The engine's front door: a provider's fi_provider.fabric is one call to this. */
-#ifndef WEFT_EXTENSION_ENGINE_H
-#define WEFT_EXTENSION_ENGINE_H
+#ifndef WEFT_API_ENGINE_H
+#define WEFT_API_ENGINE_H
 
 #include "link/transport_class.h"
 

@@ -1,8 +1,9 @@
 /* Deferred work: triggers that complete to a counter of their own, not to their endpoint. */
-#include "extension/deferred.h"
+#include "api/deferred.h"
 
 #include <stdlib.h>
 
+#include "api/calls.h"
 #include "protocol/endpoint/trigger.h"
 
 struct deferred {
@@ -76,7 +77,7 @@ static void fire(struct trigger *trigger)
 	drop(trigger);
 }
 
-static int read_operation(struct context *context, struct whole_request *whole,
+static int read_operation(const struct endpoint *endpoint, struct whole_request *whole,
 			  const struct fi_deferred_work *work)
 {
 	const struct fi_op_fetch_atomic *fetch = work->op.fetch_atomic;
@@ -86,27 +87,27 @@ static int read_operation(struct context *context, struct whole_request *whole,
 	switch (type) {
 	case FI_OP_RECV:
 	case FI_OP_SEND:
-		return read_msg(context, &whole->request,
+		return read_msg(endpoint, &whole->request,
 				FI_MSG | (type == FI_OP_RECV ? FI_RECV : FI_SEND),
 				&work->op.msg->msg, work->op.msg->flags);
 	case FI_OP_TRECV:
 	case FI_OP_TSEND:
-		return read_tagged_msg(context, &whole->request,
+		return read_tagged_msg(endpoint, &whole->request,
 				       FI_TAGGED | (type == FI_OP_TRECV ? FI_RECV : FI_SEND),
 				       &work->op.tagged->msg, work->op.tagged->flags);
 	case FI_OP_READ:
 	case FI_OP_WRITE:
-		return read_rma_msg(context, whole,
+		return read_rma_msg(endpoint, whole,
 				    FI_RMA | (type == FI_OP_READ ? FI_READ : FI_WRITE),
 				    &work->op.rma->msg, work->op.rma->flags);
 	case FI_OP_ATOMIC:
-		return read_atomic_msg(context, whole, &work->op.atomic->msg, NULL, NULL,
+		return read_atomic_msg(endpoint, whole, &work->op.atomic->msg, NULL, NULL,
 				       work->op.atomic->flags);
 	case FI_OP_FETCH_ATOMIC:
-		return read_atomic_msg(context, whole, &fetch->msg, &fetch->fetch, NULL,
+		return read_atomic_msg(endpoint, whole, &fetch->msg, &fetch->fetch, NULL,
 				       fetch->flags);
 	default:
-		return read_atomic_msg(context, whole, &compare->msg, &compare->fetch,
+		return read_atomic_msg(endpoint, whole, &compare->msg, &compare->fetch,
 				       &compare->compare, compare->flags);
 	}
 }
@@ -125,14 +126,14 @@ static int prepare_transfer(struct domain *domain, struct deferred *deferred,
 	if (!context || !domain_has_link_for(domain, context->endpoint.info->ep_attr->type))
 		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_EINVAL,
 			      "deferred work needs a reliable endpoint of this domain\n");
-	error = read_operation(context, &whole, work);
+	error = read_operation(&context->endpoint, &whole, work);
 	if (error)
 		return error;
 	if ((whole.request.flags & (FI_MULTI_RECV | FI_PEEK | FI_DISCARD)) ||
 	    !(whole.request.flags & FI_RECV ? context->queue != NULL : context->transport != NULL))
 		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_ENOSYS,
 			      "that operation cannot be deferred on that endpoint\n");
-	error = request_check(context, &whole.request);
+	error = request_check(&context->endpoint, &whole.request);
 	if (error)
 		return error;
 	trigger_copy_request(&deferred->whole, &whole.request);

@@ -1,15 +1,16 @@
 /* The tables of fabrics and domains, which tie all the engine's layers together. */
-#include "extension/engine.h"
+#include "api/engine.h"
 
 #include "api/calls.h"
+#include "api/deferred.h"
 #include "extension/collective.h"
-#include "extension/deferred.h"
 #include "extension/foreign.h"
 #include "object/endpoint_options.h"
 #include "object/mr.h"
 #include "object/sets.h"
 #include "object/unsupported.h"
 #include "protocol/endpoint/connection.h"
+#include "protocol/endpoint/context.h"
 
 static struct domain *domain_of(struct fid_domain *fid)
 {
@@ -112,8 +113,17 @@ static struct fi_ops_domain domain_ops = {
 static int open_domain(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **result,
 		       void *context)
 {
-	return domain_open(container_of(fid, struct fabric, fid), info, &domain_fid_ops,
-			   &domain_ops, result, context);
+	static const struct fid_ep data_calls = { .msg = &msg_calls,
+						  .rma = &rma_calls,
+						  .tagged = &tagged_calls,
+						  .atomic = &atomic_calls,
+						  .collective = &unsupported_collective_ops };
+	int error = domain_open(container_of(fid, struct fabric, fid), info, &domain_fid_ops,
+				&domain_ops, result, context);
+
+	if (!error)
+		domain_of(*result)->data_calls = &data_calls;
+	return error;
 }
 
 static int open_domain_with_flags(struct fid_fabric *fid, struct fi_info *info,
