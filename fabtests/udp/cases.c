@@ -2,6 +2,7 @@
 #include "../suite/fixture.h"
 
 #include <arpa/inet.h>
+#include <poll.h>
 
 static void exchange_every_size(struct pair p)
 {
@@ -169,14 +170,19 @@ TEST(datagrams_wait_for_receives_without_waking_a_sleeper, DGRAM)
 {
 	struct pair p = PAIR(.wait = FI_WAIT_FD);
 	struct operation *receives[100];
-	struct fi_cq_tagged_entry entry;
-	int64_t start;
+	struct fid *cq = &p.b->rx_cq->fid;
+	struct pollfd watch = { .events = POLLIN };
+	int wakeups = 0;
 
 	for (size_t i = 0; i < COUNT(receives); i++)
 		DONE(SEND(p.a, .len = i, .seed = i + 1));
-	start = cpu_us();
-	EQUAL(fi_cq_sread(p.b->rx_cq, &entry, 1, NULL, scaled(200)), -FI_EAGAIN);
-	CHECK(cpu_us() - start < scaled(50) * INT64_C(1000));
+	OK(fi_control(cq, FI_GETWAIT, &watch.fd));
+	for (int sleeps = 0; sleeps < 20; sleeps++) {
+		EQUAL(fi_cq_read(p.b->rx_cq, NULL, 0), -FI_EAGAIN);
+		OK(fi_trywait(p.b->fabric, &cq, 1));
+		wakeups += poll(&watch, 1, 0);
+	}
+	EQUAL(wakeups, 0);
 	for (size_t i = 0; i < COUNT(receives); i++)
 		receives[i] = RECV(p.b, .len = 100);
 	for (size_t i = 0; i < COUNT(receives); i++)

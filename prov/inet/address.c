@@ -1,7 +1,6 @@
 /* Checking, comparing, parsing and printing IP addresses. */
 #include "inet/address.h"
 
-#include "inet/host.h"
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <stdio.h>

@@ -19,6 +19,7 @@ union inet_address {
 
 /* For FI_SOCKADDR, FI_SOCKADDR_IP, FI_SOCKADDR_IN and FI_SOCKADDR_IN6. */
 extern const struct address_ops inet_addresses;
+extern const struct host_ops inet_hosts;
 
 /* AF_INET, AF_INET6, AF_UNSPEC for a format that allows both, or -1 for any other format. */
 int inet_family(uint32_t format);

@@ -4,10 +4,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/descriptor.h"
 #include "base/log.h"
+#include "inet/socket.h"
 #include "link/settings.h"
 #include "object/info.h"
+
+/* The addresses that a query names. One that it does not name has the family AF_UNSPEC. */
+struct inet_ends {
+	union inet_address source;
+	union inet_address destination;
+};
 
 void inet_define_parameters(struct fi_provider *provider)
 {
@@ -45,8 +51,8 @@ static int hinted_end(struct fi_provider *provider, const char *field, const voi
 	return 0;
 }
 
-int inet_query_ends(struct fi_provider *provider, const struct inet_query *query,
-		    struct inet_ends *ends)
+static int read_ends(struct fi_provider *provider, const struct inet_query *query,
+		     struct inet_ends *ends)
 {
 	const struct fi_info *hints = query->hints;
 	bool named = query->node || query->service;
@@ -77,20 +83,6 @@ int inet_query_ends(struct fi_provider *provider, const struct inet_query *query
 			      : family		  ? "has no IPv6 address"
 						  : "has no IP address");
 	return 0;
-}
-
-/* Connecting a datagram socket consults the routing table, and no more. */
-static const struct inet_interface *route_to(const struct inet_interfaces *list,
-					     const union inet_address *destination)
-{
-	int fd = descriptor_adopt(socket(destination->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-	union inet_address source = { 0 };
-	socklen_t size = sizeof(source);
-	bool routed = fd >= 0 && connect(fd, &destination->any, inet_size(destination)) == 0 &&
-		      getsockname(fd, &source.any, &size) == 0;
-
-	descriptor_close(fd);
-	return routed ? inet_find_interface(list, &source) : NULL;
 }
 
 static void keep_only(struct inet_interfaces *list, const struct inet_interface *interface)
@@ -157,7 +149,8 @@ static int choose_sources(struct fi_provider *provider, const struct inet_ends *
 	const union inet_address *source = &ends->source, *destination = &ends->destination;
 	const char *filter = setting_string(provider, "iface");
 	int family = given(source) ? source->any.sa_family : destination->any.sa_family;
-	const struct inet_interface *routed;
+	const struct inet_interface *routed = NULL;
+	union inet_address route;
 	int error;
 
 	if (given(source) && !inet_is_wildcard(source))
@@ -168,7 +161,8 @@ static int choose_sources(struct fi_provider *provider, const struct inet_ends *
 	if (error)
 		return error;
 	/* Without a route the entries still open, and the route may be there by the first send. */
-	routed = given(destination) && !names_interface(hints) ? route_to(list, destination) : NULL;
+	if (given(destination) && !names_interface(hints) && inet_route(destination, &route))
+		routed = inet_find_interface(list, &route);
 	if (routed)
 		keep_only(list, routed);
 	else if (hints && (hints->caps & FI_REMOTE_COMM) && !filter && !names_interface(hints))
@@ -209,7 +203,7 @@ int inet_discover(struct fi_provider *provider, const struct inet_query *query,
 	struct fi_info **tail = offers;
 	struct inet_ends ends;
 	bool wildcard;
-	int error = inet_query_ends(provider, query, &ends);
+	int error = read_ends(provider, query, &ends);
 
 	*offers = NULL;
 	if (!error)

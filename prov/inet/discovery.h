@@ -12,18 +12,8 @@ struct inet_query {
 	const struct fi_info *hints;
 };
 
-/* The addresses that a query names. One that it does not name has the family AF_UNSPEC. */
-struct inet_ends {
-	union inet_address source;
-	union inet_address destination;
-};
-
 /* Defines "iface", "port_low_range" and "port_high_range". Call it from the entry point. */
 void inet_define_parameters(struct fi_provider *provider);
-
-/* Returns 0, or -FI_ENODATA after one warning that begins "no match: ". */
-int inet_query_ends(struct fi_provider *provider, const struct inet_query *query,
-		    struct inet_ends *ends);
 
 /*
  * Makes the offers for hints_select(): for each of a list of templates in turn, one copy for each

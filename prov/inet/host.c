@@ -1,9 +1,7 @@
 /* The host_ops of IP addresses. Every address given here is canonical and aligned. */
-#include "inet/host.h"
 
 #include <stdlib.h>
 
-#include "base/descriptor.h"
 #include "inet/interface.h"
 #include "inet/socket.h"
 #include "link/settings.h"
@@ -23,21 +21,12 @@ static void set_port(void *address, uint16_t port)
 	inet_set_port(address, port);
 }
 
-/* Only an address of this host can be bound. */
 static bool is_local(const void *address)
 {
-	union inet_address place;
-	bool bound;
-	int fd;
+	union inet_address host;
 
-	inet_import(&place, address, sizeof(place));
-	if (inet_is_loopback(&place))
-		return true;
-	inet_set_port(&place, 0);
-	fd = inet_socket(place.any.sa_family, SOCK_DGRAM);
-	bound = fd >= 0 && !bind(fd, &place.any, inet_size(&place));
-	descriptor_close(fd);
-	return bound;
+	inet_import(&host, address, sizeof(host));
+	return inet_is_loopback(&host) || inet_can_bind(host);
 }
 
 static size_t list_aliases(struct fi_provider *provider, const void *place, const void *name,

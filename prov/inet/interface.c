@@ -8,9 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/descriptor.h"
 #include "base/log.h"
-#include "link/settings.h"
+#include "inet/socket.h"
 
 /* IFF_LOWER_UP, which libc does not name. IFF_RUNNING can follow it by a second. */
 #define HAS_CARRIER 0x10000
@@ -96,20 +95,6 @@ static unsigned int prefix_length(const union inet_address *address, const struc
 	return length;
 }
 
-/* An IPv6 address is listed while it is still being checked for duplicates, or has one. */
-static bool can_bind(const union inet_address *address)
-{
-	bool bound;
-	int fd;
-
-	if (!inet_is_v6(address))
-		return true;
-	fd = descriptor_adopt(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-	bound = fd >= 0 && bind(fd, &address->any, inet_size(address)) == 0;
-	descriptor_close(fd);
-	return bound;
-}
-
 static int compare_sizes(size_t a, size_t b)
 {
 	return (a > b) - (a < b);
@@ -159,8 +144,10 @@ int inet_list_interfaces(struct fi_provider *provider, struct inet_interfaces *l
 		struct inet_interface *item = &list->items[list->count];
 
 		if (!(entry->ifa_flags & (IFF_RUNNING | HAS_CARRIER)) ||
-		    inet_import(&item->address, entry->ifa_addr, sizeof(item->address)) ||
-		    !can_bind(&item->address))
+		    inet_import(&item->address, entry->ifa_addr, sizeof(item->address)))
+			continue;
+		/* An IPv6 address is listed even before it has passed the check for duplicates. */
+		if (inet_is_v6(&item->address) && !inet_can_bind(item->address))
 			continue;
 		snprintf(item->name, sizeof(item->name), "%s", entry->ifa_name);
 		item->prefix = prefix_length(&item->address, entry->ifa_netmask);
@@ -170,19 +157,6 @@ int inet_list_interfaces(struct fi_provider *provider, struct inet_interfaces *l
 	freeifaddrs(all);
 	inet_sort_interfaces(list);
 	return 0;
-}
-
-int inet_chosen_interfaces(struct fi_provider *provider, struct inet_interfaces *list)
-{
-	int error = inet_list_interfaces(provider, list);
-
-	if (!error)
-		error = inet_filter_interfaces(provider, setting_string(provider, "iface"), list);
-	if (error) {
-		free(list->items);
-		*list = (struct inet_interfaces){ 0 };
-	}
-	return error;
 }
 
 const struct inet_interface *inet_find_interface(const struct inet_interfaces *list,

@@ -47,9 +47,6 @@ void inet_sort_interfaces(struct inet_interfaces *list);
 int inet_filter_interfaces(struct fi_provider *provider, const char *filter,
 			   struct inet_interfaces *list);
 
-/* Both of the above, with the provider's "iface" parameter. Nothing is left to free on failure. */
-int inet_chosen_interfaces(struct fi_provider *provider, struct inet_interfaces *list);
-
 /* The interface that has this address, or NULL. Loopback has all of its subnet. */
 const struct inet_interface *inet_find_interface(const struct inet_interfaces *list,
 						 const union inet_address *address);

@@ -11,6 +11,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "inet/interface.h"
+#include "link/settings.h"
 
 #define FIRST_UNPRIVILEGED_PORT 1024
 
@@ -27,6 +28,28 @@ int inet_socket_name(int fd, union inet_address *result)
 	return getsockname(fd, &address.any, &size) ? -errno : inet_import(result, &address, size);
 }
 
+bool inet_can_bind(union inet_address address)
+{
+	int fd = inet_socket(address.any.sa_family, SOCK_DGRAM);
+	bool bound;
+
+	inet_set_port(&address, 0);
+	bound = fd >= 0 && !bind(fd, &address.any, inet_size(&address));
+	descriptor_close(fd);
+	return bound;
+}
+
+/* Connecting a datagram socket consults the routing table, and sends nothing. */
+bool inet_route(const union inet_address *destination, union inet_address *source)
+{
+	int fd = inet_socket(destination->any.sa_family, SOCK_DGRAM);
+	bool routed = fd >= 0 && !connect(fd, &destination->any, inet_size(destination)) &&
+		      !inet_socket_name(fd, source);
+
+	descriptor_close(fd);
+	return routed;
+}
+
 /* The best address of the entry's domain, or failing that of the host. */
 static int default_host(struct fi_provider *provider, const struct fi_info *info, int family,
 			union inet_address *host)
@@ -34,10 +57,14 @@ static int default_host(struct fi_provider *provider, const struct fi_info *info
 	const char *domain = info && info->domain_attr ? info->domain_attr->name : NULL;
 	const struct inet_interface *best = NULL;
 	struct inet_interfaces list;
-	int error = inet_chosen_interfaces(provider, &list);
+	int error = inet_list_interfaces(provider, &list);
 
 	if (error)
-		return error == -FI_ENODATA ? -FI_EADDRNOTAVAIL : error;
+		return error;
+	if (inet_filter_interfaces(provider, setting_string(provider, "iface"), &list)) {
+		free(list.items);
+		return -FI_EADDRNOTAVAIL;
+	}
 	for (size_t i = 0; i < list.count; i++) {
 		const struct inet_interface *item = &list.items[i];
 		bool named = domain && strcmp(item->name, domain) == 0;

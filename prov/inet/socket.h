@@ -28,6 +28,11 @@ static inline int inet_set_option(int fd, int level, int option, int value)
 /* The canonical address of our own end. Returns 0 or a negative error. */
 int inet_socket_name(int fd, union inet_address *result);
 
+/* True for an address that this host can use now, whatever its port. */
+bool inet_can_bind(union inet_address address);
+/* The source address of the route to a destination. False if there is no route. */
+bool inet_route(const union inet_address *destination, union inet_address *source);
+
 /*
  * Where an endpoint belongs: at `name` if that is not NULL, else at the entry's source, else at
  * the address of the entry's domain. `place` is what to bind, and may be a wildcard. `host` is the

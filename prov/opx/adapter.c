@@ -11,29 +11,21 @@
 
 #include "base/log.h"
 #include "link/settings.h"
+#include "opx/address.h"
 
 #define TEXT_SIZE 128
 
-enum {
-	CHIP_OPA100 = 7,
-	CHIP_CN5000,
-	CHIP_CN6000
-};
-enum {
-	PORT_ACTIVE = 4,
-	LAST_UNICAST_LID = 0xbfff,
-	SERVICE_LEVELS = 32,
-	MANAGEMENT_LANE = 15
-};
-enum {
-	PKEY_SLOTS = 16,
-	PKEY_MASK = 0x7fff,
-	MANAGEMENT_PARTITION = 0x7fff
-};
-enum {
-	SMALLEST_MTU = 256,
-	LARGEST_MTU = 10240
-};
+#define CHIP_OPA100 7
+#define CHIP_CN5000 8
+#define CHIP_CN6000 9
+#define PORT_ACTIVE 4
+#define SERVICE_LEVELS 32
+#define MANAGEMENT_LANE 15
+#define PKEY_SLOTS 16
+#define PKEY_MASK 0x7fff
+#define MANAGEMENT_PARTITION 0x7fff
+#define SMALLEST_MTU 256
+#define LARGEST_MTU 10240
 
 /* A file that cannot be read gives an empty text. */
 static void read_text(const struct adapter *adapter, const char *file, char text[TEXT_SIZE])

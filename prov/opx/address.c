@@ -13,7 +13,6 @@
 #include <rdma/fi_errno.h>
 
 #define SCHEME "fi_addr_opx://"
-#define LAST_UNICAST_LID 0xbfff
 
 static size_t address_size(uint32_t format)
 {

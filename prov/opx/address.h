@@ -7,6 +7,7 @@
 #include "link/transport_class.h"
 
 #define OPX_ADDRESS_VERSION 2
+#define LAST_UNICAST_LID 0xbfff
 
 /*
  * Context 0 is the driver's own, so in a source address it stands for any. Mercury builds these

@@ -144,6 +144,13 @@ static inline struct tcp_channel *tcp_channel(struct channel *channel)
 	return container_of(channel, struct tcp_channel, base);
 }
 
+static inline void tcp_put_header(char *bytes, uint64_t control, uint64_t tag, uint64_t data)
+{
+	struct tcp_header header = { htole64(control), htole64(tag), htole64(data) };
+
+	memcpy(bytes, &header, sizeof(header));
+}
+
 static inline bool tcp_has_output(const struct tcp_channel *channel)
 {
 	return channel->output.unwritten;

@@ -37,15 +37,17 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 		bytes += fill_sink(channel, bytes, length);
 	while ((size_t)(end - bytes) >= sizeof(struct tcp_header)) {
 		struct tcp_header header;
-		uint64_t control;
+		uint64_t control, tag, data;
 		size_t size;
 
 		memcpy(&header, bytes, sizeof(header));
 		bytes += sizeof(header);
 		control = le64toh(header.control);
+		tag = le64toh(header.tag);
+		data = le64toh(header.data);
 		size = frame_length(control);
 		if (unlikely(control & TCP_REPORT)) {
-			tcp_take_report(channel, le64toh(header.tag), le64toh(header.data));
+			tcp_take_report(channel, tag, data);
 			continue;
 		}
 		frames = true;
@@ -56,12 +58,10 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 		if (size || !(control >> FRAME_ACKS_SHIFT & FRAME_ACKS_MAX))
 			channel->large = size >= LARGE_FRAME;
 		if (likely(size <= (size_t)(end - bytes))) {
-			link_receive(&channel->base, control, le64toh(header.tag),
-				     le64toh(header.data), bytes);
+			link_receive(&channel->base, control, tag, data, bytes);
 			bytes += size;
 		} else {
-			channel->sink = link_receive_begin(
-				&channel->base, control, le64toh(header.tag), le64toh(header.data));
+			channel->sink = link_receive_begin(&channel->base, control, tag, data);
 			bytes += fill_sink(channel, bytes, (size_t)(end - bytes));
 		}
 	}

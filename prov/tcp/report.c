@@ -11,18 +11,16 @@
 void tcp_report(struct tcp_channel *channel, uint64_t flags)
 {
 	bool asks = channel->must_ask || (flags & TCP_REPORT_ASKS);
-	struct tcp_header header = { htole64(TCP_REPORT), htole64(channel->taken),
-				     htole64(flags | (asks ? TCP_REPORT_ASKS : 0)) };
 	char *bytes;
 
 	if (channel->phase >= TCP_PHASE_BROKEN)
 		return;
-	bytes = tcp_output_append(&channel->output, sizeof(header), 0);
+	bytes = tcp_output_append(&channel->output, sizeof(struct tcp_header), 0);
 	if (!bytes) {
 		tcp_channel_break(channel, -FI_ENOMEM);
 		return;
 	}
-	memcpy(bytes, &header, sizeof(header));
+	tcp_put_header(bytes, TCP_REPORT, channel->taken, flags | (asks ? TCP_REPORT_ASKS : 0));
 	channel->reported = channel->taken;
 	channel->must_ask = channel->must_report = false;
 	list_remove(&channel->unreported_entry);

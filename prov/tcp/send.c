@@ -16,7 +16,6 @@
  */
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <stdlib.h>
 
 #include "inet/socket.h"
 #include "tcp/channel.h"
@@ -42,11 +41,6 @@
 #define REPORT_INTERVAL ((size_t)8 * 1024)
 /* What the kernel charges a socket's buffer for a write, beyond its bytes. */
 #define WRITE_OVERHEAD 1024
-
-static struct tcp_header make_header(uint64_t control, uint64_t tag, uint64_t data)
-{
-	return (struct tcp_header){ htole64(control), htole64(tag), htole64(data) };
-}
 
 static size_t unwritten(const struct tcp_channel *channel)
 {
@@ -201,12 +195,6 @@ static void ask_if_due(struct tcp_channel *channel)
 		channel->must_ask = true;
 }
 
-static void put_frame(char *bytes, struct tcp_header header, const void *payload, size_t length)
-{
-	memcpy(bytes, &header, sizeof(header));
-	copy_bytes(bytes + sizeof(header), payload, length);
-}
-
 /* Room for the rest of a burst like the last, and little for a channel with little traffic. */
 static size_t bytes_expected(const struct tcp_channel *channel)
 {
@@ -244,8 +232,8 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	/* Under a sleeper, tasks run as soon as this call ends. */
 	long_burst = channel->nagle || (!held && channel->burst.immediate >= BURST_BEFORE_NAGLE &&
 					!channel->poller->worker->sleepers);
-	put_frame(bytes, make_header(control | (long_burst ? TCP_WANTS_QUICK_ACK : 0), tag, data),
-		  payload, length);
+	tcp_put_header(bytes, control | (long_burst ? TCP_WANTS_QUICK_ACK : 0), tag, data);
+	copy_bytes(bytes + sizeof(struct tcp_header), payload, length);
 	if (held) {
 		schedule_turn(channel);
 		return 0;
@@ -256,12 +244,8 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 		set_nagle(channel, true);
 		schedule_turn(channel);
 	}
-	if (likely(channel->output.written > start)) {
-		/* Asking now, while the frame is on its way, costs the next one no time. */
-		if (unlikely(!tcp_fits(channel, size)) && channel->phase == TCP_PHASE_OPEN)
-			tcp_measure_window(channel);
+	if (likely(channel->output.written > start))
 		return 0;
-	}
 	/* The socket has taken none of it, so it is refused after all, with any report behind it.
 	 */
 	tcp_output_truncate(&channel->output, start);
@@ -288,21 +272,9 @@ int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 		return send_any(channel, control, tag, data, payload, length);
 	bytes = tcp_output_append(output, size, 0);
 	channel->completed = output->end;
-	put_frame(bytes, make_header(control, tag, data), payload, length);
+	tcp_put_header(bytes, control, tag, data);
+	copy_bytes(bytes + sizeof(struct tcp_header), payload, length);
 	return 0;
-}
-
-static bool borrow(struct tcp_channel *channel, struct transfer *transfer)
-{
-	struct tcp_header header = make_header(transfer->control, transfer->tag, transfer->data);
-	char *bytes = tcp_output_borrow(&channel->output, transfer, sizeof(header));
-
-	if (!bytes) {
-		tcp_channel_break(channel, -FI_ENOMEM);
-		return false;
-	}
-	memcpy(bytes, &header, sizeof(header));
-	return true;
 }
 
 /* Returns true if the transfer, which is the only one, has been written and copied. */
@@ -328,6 +300,7 @@ int tcp_post(struct channel *base, struct transfer *transfer)
 	/* Otherwise a later frame asks, or the engine's acknowledgement brings the report. */
 	bool ends_send = !(control & (FRAME_CONTINUES | FRAME_WANTS_ACK));
 	bool lone = !output->borrowed && list_empty(&output->finished), held;
+	char *header;
 
 	if (unlikely(channel->phase != TCP_PHASE_OPEN) ||
 	    (unlikely(may_be_parked(channel, control)) && !tcp_measure_window(channel)))
@@ -335,8 +308,12 @@ int tcp_post(struct channel *base, struct transfer *transfer)
 	if (unlikely(channel->nagle))
 		set_nagle(channel, false);
 	notice_pause(channel);
-	if (!borrow(channel, transfer))
+	header = tcp_output_borrow(output, transfer, sizeof(struct tcp_header));
+	if (!header) {
+		tcp_channel_break(channel, -FI_ENOMEM);
 		return refuse_frame(channel);
+	}
+	tcp_put_header(header, control, transfer->tag, transfer->data);
 	held = may_hold(channel, control) && unwritten(channel) < limit;
 	lone = lone && !held && ends_send && channel->burst.messages <= 1 &&
 	       frame_length(control) <= LONE_COPY_LIMIT;

@@ -45,18 +45,12 @@ static uint64_t host_id(struct packet_port *port, const void *address)
 	return hash_word(be64toh(halves[0])) ^ be64toh(halves[1]);
 }
 
-/* Connecting a datagram socket sends nothing, and makes the kernel choose its address. */
 static void route(struct packet_port *port, const void *address, void *local)
 {
-	const union inet_address *peer = address;
-	int fd = udp_of(port)->wildcard ? inet_socket(peer->any.sa_family, SOCK_DGRAM) : -1;
 	union inet_address chosen;
 
-	if (fd < 0)
-		return;
-	if (!connect(fd, &peer->any, port->address_size) && !inet_socket_name(fd, &chosen))
+	if (udp_of(port)->wildcard && inet_route(address, &chosen))
 		memcpy(local, &chosen, port->address_size);
-	descriptor_close(fd);
 }
 
 static bool ping_host(struct packet_port *port, const void *address)

@@ -41,12 +41,8 @@ static const void *find_control(struct msghdr *message, int level, int type)
 
 static void make_canonical(union inet_address *address)
 {
-	union inet_address copy;
-
-	if (inet_is_v6(address)) {
-		copy = *address;
-		inet_import(address, &copy, sizeof(copy));
-	}
+	if (inet_is_v6(address))
+		inet_import(address, address, sizeof(*address));
 }
 
 /* Leaves our own name there if the kernel does not say. */

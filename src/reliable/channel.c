@@ -38,7 +38,6 @@ static struct reliable_channel *new_channel(struct reliable_link *link, const vo
 	channel->phase = is_opener ? RELIABLE_OPENING : RELIABLE_ACCEPTING;
 	memcpy(channel->address, address, link->port->address_size);
 	sender_init(&channel->sender);
-	channel->sender.mtu = link->mtu;
 	receiver_init(&channel->receiver);
 	list_init(&channel->ready_entry);
 	list_init(&channel->waiting_entry);
@@ -176,12 +175,9 @@ static uint64_t own_host_id(struct reliable_channel *channel)
 static bool send_parameters(struct reliable_channel *channel, enum packet_type type)
 {
 	struct reliable_link *link = reliable_link(channel);
-	struct packet_parameters parameters = { .mtu = htole32(channel->sender.mtu),
-						.window = htole32(link->window),
-						.liveness_port = htole32(link->port->liveness_port),
-						.incarnation = htole32(link->incarnation),
-						.host = htole64(own_host_id(channel)),
-						.secret = htole64(channel->migration.secret) };
+	struct packet_parameters parameters = packet_convert_parameters((struct packet_parameters){
+		link->mtu, link->window, link->port->liveness_port, link->incarnation,
+		own_host_id(channel), channel->migration.secret });
 
 	return reliable_send(channel, reliable_header(channel, type), &parameters,
 			     sizeof(parameters));

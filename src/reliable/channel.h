@@ -330,7 +330,7 @@ void receiver_ack_carried(struct reliable_channel *channel);
 
 /* watchdog.c */
 
-void watchdog_init(struct reliable_link *link);
+void watchdog_expired(struct timer *timer);
 /* There is a channel to watch. */
 void watchdog_start(struct reliable_link *link);
 /* The peer's host has refused a packet of an open channel. True if the process has gone. */

@@ -28,11 +28,7 @@ static bool read_parameters(struct reliable_link *link, const struct incoming_pa
 {
 	if (packet->length == sizeof(*parameters)) {
 		memcpy(parameters, packet->payload, sizeof(*parameters));
-		*parameters = (struct packet_parameters){
-			le32toh(parameters->mtu),	    le32toh(parameters->window),
-			le32toh(parameters->liveness_port), le32toh(parameters->incarnation),
-			le64toh(parameters->host),	    le64toh(parameters->secret)
-		};
+		*parameters = packet_convert_parameters(*parameters);
 		if (parameters->mtu >= PACKET_PAYLOAD_MIN && parameters->window &&
 		    parameters->window <= WINDOW_MAX)
 			return true;
@@ -46,7 +42,7 @@ static void apply_parameters(struct reliable_channel *channel,
 {
 	struct packet_port *port = reliable_link(channel)->port;
 
-	sender_set_limits(&channel->sender, min_size(parameters->mtu, channel->sender.mtu),
+	sender_set_limits(&channel->sender, min_size(parameters->mtu, reliable_link(channel)->mtu),
 			  parameters->window);
 	channel->liveness_port = port->ops->liveness_address ? parameters->liveness_port : 0;
 	channel->incarnation = parameters->incarnation;

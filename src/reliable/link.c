@@ -298,7 +298,7 @@ int reliable_open_link(const struct link_config *config, struct packet_port *por
 	list_init(&link->poller.entry);
 	task_init(&link->flush, flush);
 	timer_init(&link->timer, timer_expired);
-	watchdog_init(link);
+	timer_init(&link->watchdog, watchdog_expired);
 	hash_init(&link->table);
 	hash_init(&link->hosts);
 	list_init(&link->channels);

@@ -91,6 +91,13 @@ static inline struct packet_header packet_convert(struct packet_header header)
 	return header;
 }
 
+static inline struct packet_parameters packet_convert_parameters(struct packet_parameters from)
+{
+	return (struct packet_parameters){ htole32(from.mtu),		htole32(from.window),
+					   htole32(from.liveness_port), htole32(from.incarnation),
+					   htole64(from.host),		htole64(from.secret) };
+}
+
 static inline struct packet_header packet_read(const void *bytes)
 {
 	struct packet_header header;

@@ -193,7 +193,7 @@ static void check_timeouts(struct reliable_link *link, struct reliable_channel *
 		check_open(link, channel);
 }
 
-static void run_round(struct timer *timer)
+void watchdog_expired(struct timer *timer)
 {
 	struct reliable_link *link = container_of(timer, struct reliable_link, watchdog);
 	uint64_t now = link->link.worker->clock();
@@ -227,11 +227,6 @@ static void run_round(struct timer *timer)
 	list_splice(&link->channels, &probed);
 	if (link->table.count)
 		watchdog_start(link);
-}
-
-void watchdog_init(struct reliable_link *link)
-{
-	timer_init(&link->watchdog, run_round);
 }
 
 void watchdog_start(struct reliable_link *link)
