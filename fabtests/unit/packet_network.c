@@ -8,8 +8,10 @@
 #include "base/hash.h"
 #include "base/log.h"
 
-/* An address is a host's index, plus DOOR for its liveness port, plus a multiple of MAPPING behind
- * a NAT. */
+/*
+ * An address is a host's index, plus LIVENESS_PORT for that port, plus a multiple of MAPPING behind
+ * a NAT.
+ */
 #define LIVENESS_PORT 0x100
 #define MAPPING 0x200
 #define PATTERN_SIZE ((size_t)512 * 1024)

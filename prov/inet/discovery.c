@@ -61,7 +61,7 @@ static int read_ends(struct fi_provider *provider, const struct inet_query *quer
 	int error = 0;
 
 	memset(ends, 0, sizeof(*ends));
-	/* A format that is not ours is for hints_select() to refuse, among its other reasons. */
+	/* hints_select() refuses a format that is not ours, and logs why. */
 	if (family < 0)
 		return 0;
 	if (hints && !names_source)
@@ -131,7 +131,7 @@ static bool names_interface(const struct fi_info *hints)
 			 (hints->fabric_attr && hints->fabric_attr->name));
 }
 
-/* Open MPI deals a host's ranks over all the entries, so each must be fit to reach other hosts. */
+/* Open MPI spreads a host's ranks over all the entries, so each must reach other hosts. */
 static void keep_reachable(struct inet_interfaces *list)
 {
 	size_t count = 0;

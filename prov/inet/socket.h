@@ -34,9 +34,9 @@ bool inet_can_bind(union inet_address address);
 bool inet_route(const union inet_address *destination, union inet_address *source);
 
 /*
- * Where an endpoint belongs: at `name` if that is not NULL, else at the entry's source, else at
- * the address of the entry's domain. `place` is what to bind, and may be a wildcard. `host` is the
- * same but never a wildcard, for the endpoint's name. Logs a failure.
+ * Chooses an endpoint's address: `name` if that is not NULL, else the entry's source, else the
+ * address of the entry's domain. `place` is what to bind, and may be a wildcard. `host` is the same
+ * but never a wildcard, for the endpoint's name. Logs a failure.
  */
 int inet_place(struct fi_provider *provider, const struct fi_info *info, const void *name,
 	       union inet_address *place, union inet_address *host);

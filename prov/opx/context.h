@@ -47,8 +47,8 @@ struct receive_queue {
 	size_t buffer_size, buffer_count;
 	size_t position; /* in bytes */
 	unsigned int sequence;
-	unsigned int newest_buffer; /* that holds a packet which we have taken */
-	unsigned int eager_head;    /* as the adapter last heard it */
+	unsigned int newest_buffer; /* the last eager buffer that we have taken a packet from */
+	unsigned int eager_head;    /* the last value written to its register */
 };
 
 struct hfi_context {

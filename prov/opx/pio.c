@@ -75,8 +75,8 @@ static inline unsigned int count_room(const struct pio *pio)
 }
 
 /*
- * A packet that is left over needs another call, which the sender of an inject does not promise.
- * So wait for a moment, unless the last wait was in vain: then the fabric is holding us back.
+ * A packet that finds no room waits for the program's next call, which may never come after an
+ * inject. So spin briefly, unless the last spin timed out: then the fabric is congested.
  */
 static out_of_line unsigned int await_room(struct pio *pio, unsigned int blocks)
 {

@@ -16,7 +16,7 @@
 /* With fewer bytes than this in a row, the system call costs more than the CPU's stores. */
 #define SDMA_THRESHOLD ((size_t)16 * 1024)
 
-/* A sleeper gets up this often, to see whether the context has stopped. */
+/* A sleeping thread wakes this often, because a context that stops raises no interrupt. */
 #define HEALTH_INTERVAL (500 * MILLISECOND)
 
 #define CLOSE_TIMEOUT (200 * MILLISECOND)
@@ -40,8 +40,8 @@ static struct opx_port *port_of(struct packet_port *port)
 }
 
 /*
- * How many of the next packets are for SDMA. The two ways of sending overtake each other, so a
- * peer that has packets in the SDMA queue gets its next ones that way too.
+ * How many of the next packets go by SDMA. PIO would overtake SDMA, so a peer that has packets in
+ * the SDMA queue gets its next ones that way too.
  */
 static size_t count_sdma_run(struct sdma *sdma, const struct outgoing_packet *packets, size_t count)
 {
@@ -87,7 +87,7 @@ static size_t port_send(struct packet_port *base, const struct outgoing_packet *
 	return done;
 }
 
-/* Both ends say why they cannot talk, and the sender learns that nobody listens here. */
+/* Logs the mismatch once, and returns the header to its sender as a refusal. */
 static out_of_line void refuse_other_job(struct opx_port *port,
 					 const struct incoming_packet *packet)
 {
@@ -217,7 +217,7 @@ static const struct packet_port_ops port_ops = {
 	.close = port_close,
 };
 
-/* One entry always stays empty, and one buffer may be nearly all spent. */
+/* One entry always stays empty, and the buffer that is being filled may have no room left. */
 static size_t count_capacity(const struct hfi_context *context)
 {
 	const struct receive_queue *queue = &context->queue;

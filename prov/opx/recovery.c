@@ -24,7 +24,7 @@ enum {
 	STATUS_PORT
 };
 
-/* The driver and the adapter write these words. No other data hangs on them. */
+/* The driver and the adapter write these words, which order no other data. */
 static uint64_t peek(const _Atomic uint64_t *word)
 {
 	return atomic_load_explicit(word, memory_order_relaxed);

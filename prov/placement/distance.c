@@ -1,7 +1,7 @@
 /*
- * Ranks devices with hwloc. A device is the nearer the smaller the part of the machine that holds
- * both it and the caller's CPUs. Among equals the firmware's NUMA latencies decide, which is what
- * tells a neighbouring socket from a distant one.
+ * Ranks devices with hwloc, by the size of the smallest part of the machine that holds both the
+ * device and the caller's CPUs. Ties go by the firmware's NUMA latencies, which tell a neighbouring
+ * socket from a distant one.
  */
 #include "placement/distance.h"
 

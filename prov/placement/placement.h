@@ -17,7 +17,7 @@
  */
 void placement_sort(void *items, size_t count, size_t item_size, size_t name_offset);
 
-/* The NUMA node that a device hangs on, or PLACEMENT_NO_NODE. */
+/* The device's NUMA node, or PLACEMENT_NO_NODE. */
 int placement_node(const char *device);
 
 /* Asks that page-aligned memory which has not been touched yet come from a node. */

@@ -1,6 +1,6 @@
 /*
- * A channel's life, from its socket to its close. Whatever ends it, it is first broken, then read
- * to the end from its task, and only then reported as interrupted.
+ * Creates and closes channels, and handles their events. A channel whose socket fails is first
+ * marked broken, then read to the end by its task, and only then reported to the engine.
  */
 #include "tcp/channel.h"
 
@@ -15,7 +15,7 @@
 #include "base/descriptor.h"
 #include "inet/socket.h"
 
-/* A frame that is being sent keeps replies waiting, for 50 microseconds at 10 GB/s. */
+/* Replies wait behind a frame that is being sent: 50 microseconds at 10 GB/s. */
 #define FRAME_SIZE ((size_t)512 * 1024)
 /* Above this, the round trip of a rendezvous costs less than a few percent of the transfer. */
 #define EAGER_SIZE ((size_t)4 << 20)
@@ -50,7 +50,7 @@ static void run_task(struct task *task)
 		return;
 	}
 	tcp_end_turn(channel);
-	/* One that broke just now has scheduled the task again, to be read first. */
+	/* If it broke during this turn, the task is scheduled again and must read it first. */
 	if (channel->phase == TCP_PHASE_BROKEN && list_empty(&task->entry))
 		tcp_lose_socket(channel);
 }

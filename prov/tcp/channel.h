@@ -1,10 +1,10 @@
 /*
- * The inside of the TCP link. A channel is a stream of frames in each direction, carried by one
- * socket at a time. Each side keeps what it has sent until the other confirms it with a report, so
- * that a new socket can go on where a lost one stopped.
+ * The TCP link's own state. A channel is a stream of frames in each direction, carried by one
+ * socket at a time. Each side keeps what it has sent until the other confirms it in a report
+ * (report.c), so that a new socket can go on where a lost one stopped. A position is an offset in a
+ * stream, and "ACK" always means TCP's own.
  *
- * An idle channel owns almost no buffer. What all the channels of a worker can share, whichever
- * link they belong to, is in that worker's poller.
+ * An idle channel owns almost no buffer: all channels of a worker share those of its poller.
  */
 #ifndef WEFT_TCP_CHANNEL_H
 #define WEFT_TCP_CHANNEL_H
@@ -15,7 +15,7 @@
 #define TCP_STAGING_SIZE ((size_t)64 * 1024)
 /* Up to here, copying a frame costs less than waiting for the report that frees its memory. */
 #define TCP_SEND_SIZE ((size_t)6 * 1024)
-/* The kernel moves the most in writes of about this size. */
+/* Larger writes gain no more bandwidth. */
 #define TCP_WRITE_SIZE ((size_t)2 << 20)
 /* Beyond two sockets, one epoll_wait() is cheaper than a recv() for each. */
 #define TCP_HOT_LIMIT 2
@@ -27,7 +27,7 @@
 #define TCP_REPORT (UINT64_C(1) << 63) /* the link's own frame: `tag` bytes have been read */
 
 /* In the data word of a report. */
-#define TCP_REPORT_ASKS 1  /* for a report in return */
+#define TCP_REPORT_ASKS 1  /* the peer must send a report in return */
 #define TCP_REPORT_PARKS 2 /* the end of the connection follows, and is no failure */
 
 /* Little-endian. */
@@ -41,8 +41,8 @@ static_assert(sizeof(struct tcp_header) == 24, "the header is part of the wire f
 
 enum tcp_phase {
 	TCP_PHASE_CONNECTING,
-	TCP_PHASE_PROBING,  /* connecting met silence; the socket now asks whether the host is up */
-	TCP_PHASE_RESUMING, /* the peer's first bytes will show that it has resumed too */
+	TCP_PHASE_PROBING,  /* connecting timed out; see connect.c */
+	TCP_PHASE_RESUMING, /* silent until the peer shows that it has resumed too */
 	TCP_PHASE_OPEN,
 	TCP_PHASE_BLOCKED, /* the socket's buffer is full */
 	TCP_PHASE_BROKEN,  /* nothing can be sent; what has arrived is still to be delivered */
@@ -57,12 +57,12 @@ struct tcp_window {
 	bool established; /* false once the connection is ending */
 };
 
-/* What has been sent to one peer since the program last polled, or paused. */
+/* What has been sent to one peer since the program last polled or paused. */
 struct tcp_burst {
-	uint64_t poll; /* the last one */
+	uint64_t poll; /* the number of that poll */
 	size_t messages;
 	size_t bytes;
-	unsigned int immediate; /* frames that could not wait */
+	unsigned int immediate; /* frames without FRAME_MAY_WAIT */
 };
 
 struct tcp_channel {
@@ -76,21 +76,21 @@ struct tcp_channel {
 
 	struct tcp_output output;
 	struct tcp_window window;
-	uint64_t completed; /* the end of the last frame that may have been reported as sent */
+	uint64_t completed; /* the end of the last frame whose send may have completed */
 	uint64_t delivered; /* while down: all before this had reached the peer's host */
 	uint64_t asked;	    /* the end of our last report that asks for one */
 	bool must_ask;
-	size_t last_write; /* of copies; a smaller write only halves it */
+	size_t last_write; /* sizes new chunks; a smaller write only halves it */
 	struct tcp_burst burst;
 	uint64_t sent_at;   /* coarse: when a message last began a burst or could not wait */
 	uint64_t busy_at;   /* when a transfer was last queued or written */
-	struct timer timer; /* limits connecting, and then looks at the window again */
+	struct timer timer; /* the connect timeout, and later tcp_recheck() */
 	uint64_t recheck_delay;
-	uint64_t rechecked; /* how far the peer had come at the last look */
-	size_t refused_size;
-	bool nagle;   /* the kernel may hold small frames back; see send.c */
-	bool corked;  /* inside an upcall, after which the channel is flushed */
-	bool refused; /* the engine is owed a writable upcall */
+	uint64_t rechecked;  /* peer_progress() when the timer was started */
+	size_t refused_size; /* of a frame that waits for the window, or 0 */
+	bool nagle;	     /* the kernel may hold small frames back; see send.c */
+	bool corked;	     /* inside an upcall, after which the channel is flushed */
+	bool refused;	     /* the engine is owed a writable upcall */
 
 	uint64_t taken;	   /* bytes of the peer's stream that have been read */
 	uint64_t reported; /* of those, how many the peer has been told of */
@@ -100,16 +100,16 @@ struct tcp_channel {
 	bool must_report;
 	uint64_t parked_at; /* `taken` when the peer said that it parks */
 	struct sink *sink;  /* of the frame that is arriving */
-	bool large;	    /* the last frame but for acks was, so the next one probably is */
+	bool large;	    /* the last frame was large, so expect another */
 	bool quick_ack;	    /* the last frame had TCP_WANTS_QUICK_ACK */
 	uint8_t partial_size;
 	char partial[sizeof(struct tcp_header)]; /* the start of a header */
 
-	bool hot;	     /* read on every pass, and unknown to epoll while it can send */
+	bool hot;	     /* read on every pass, without epoll; see poller.c */
 	unsigned int misses; /* passes since a hot channel had input */
 
 	struct list unacked_entry;
-	bool suspect;
+	bool suspect; /* the peer's host seemed gone at the last check */
 	union inet_address local;
 	union inet_address remote;
 };
@@ -120,15 +120,15 @@ struct tcp_poller {
 	size_t links;
 
 	struct tcp_channel *recent[TCP_HOT_LIMIT]; /* the last to have input, the latest first */
-	unsigned int streak;			   /* reads since any other channel had some */
-	unsigned int idle_passes;		   /* since any channel had some */
-	uint64_t epoll_checked_at;		   /* when an idle poller last had epoll asked */
-	uint64_t next_clock_pass;		   /* the pass in which it next reads the clock */
+	unsigned int streak;			   /* reads since any other channel had input */
+	unsigned int idle_passes;		   /* since any channel had input */
+	uint64_t epoll_checked_at;		   /* by the clock, while no channel is hot */
+	uint64_t next_clock_pass;		   /* the pass that next reads the clock for that */
 	size_t readers;				   /* channels that wait for EPOLLIN */
 	size_t writers;				   /* and for EPOLLOUT */
 	bool urgent;				   /* counted in worker->urgent */
 
-	struct list unacked; /* channels with data that the peer's host may not have */
+	struct list unacked; /* channels with data that still lacks its ACK */
 	struct timer watchdog;
 	uint64_t peer_timeout;
 
@@ -172,7 +172,7 @@ int tcp_channel_attach(struct tcp_channel *channel, struct tcp_poller *poller);
 void tcp_channel_detach(struct tcp_channel *channel);
 /* Stops sending, and has the channel go down from its task. May be called from anywhere. */
 void tcp_channel_break(struct tcp_channel *channel, int error);
-/* Moves between open and blocked. */
+/* Also brings the epoll set up to date. */
 void tcp_channel_set_phase(struct tcp_channel *channel, enum tcp_phase phase);
 
 /* connect.c */
@@ -216,7 +216,7 @@ void tcp_report_timer_expired(struct timer *timer);
 /* The worker's poller, made if need be, or NULL without memory. */
 struct tcp_poller *tcp_poller_hold(struct worker *worker, const struct settings *settings);
 void tcp_poller_release(struct tcp_poller *poller);
-/* Makes epoll watch for what the channel's phase and heat call for. */
+/* Makes epoll watch for the events that the channel's phase needs. */
 int tcp_poller_watch(struct tcp_channel *channel);
 /* Reads a channel that epoll has reported. */
 void tcp_poller_read(struct tcp_channel *channel);
@@ -229,7 +229,7 @@ int tcp_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_t d
 int tcp_post(struct channel *channel, struct transfer *transfer);
 /* Writes what an open channel holds, as far as the socket takes it. Makes no upcall. */
 void tcp_flush(struct tcp_channel *channel);
-/* Ends a turn: flushes, and makes the upcalls that sending owes. */
+/* Flushes, and tells the engine of finished transfers and of new room. */
 void tcp_end_turn(struct tcp_channel *channel);
 
 /* receive.c */
@@ -243,11 +243,11 @@ void tcp_keep_alive(struct tcp_channel *channel);
 /* Has the watchdog follow the channel until the peer's host has acknowledged everything. */
 void tcp_watch_acks(struct tcp_channel *channel);
 void tcp_watchdog_expired(struct timer *timer);
-/* Undoes what would make the kernel give the socket up early, once it is closed. */
+/* Restores the retransmission timeout, so that the kernel keeps trying after the close. */
 void tcp_prepare_to_close(struct tcp_channel *channel);
 /* The position before which the peer's host has everything. */
 uint64_t tcp_delivered(const struct tcp_channel *channel);
-/* For how long no data has come. */
+/* The time since the socket last received data. */
 uint64_t tcp_idle_time(const struct tcp_channel *channel);
 bool tcp_drained(struct channel *channel);
 

@@ -1,7 +1,7 @@
 /*
- * Connecting. A host drops the request without a word while its listener's queue is full, just as
- * if it were not there. So an attempt that meets silence ends by knocking: it connects to port 0,
- * where nothing can listen, and a refusal from there shows that the host is up.
+ * Connecting. A host whose listener's queue is full drops a SYN silently, just as if the host were
+ * down. So an attempt that times out is followed by a probe: a connection to port 0, where nothing
+ * can listen. A refusal from there shows that the host is up.
  */
 #include <errno.h>
 #include <poll.h>
@@ -19,7 +19,7 @@ static int bind_source(int fd, const union inet_address *source, const union ine
 {
 	if (source->any.sa_family != remote->any.sa_family)
 		return 0;
-	/* Loopback and link-local addresses reach only their like. */
+	/* A loopback or link-local source can reach only addresses of its own kind. */
 	if (!inet_port(source) && ((inet_is_loopback(source) && !inet_is_loopback(remote)) ||
 				   inet_is_link_local(source) != inet_is_link_local(remote)))
 		return 0;
@@ -88,7 +88,7 @@ void tcp_connecting_expired(struct tcp_channel *channel)
 {
 	struct pollfd result = { .fd = channel->watch.fd, .events = POLLOUT };
 
-	/* One pass takes only some of the events that wait for a program that was away. */
+	/* The result may be there, and epoll may not have reported it yet. */
 	if (poll(&result, 1, 0) > 0)
 		return;
 	if (channel->phase == TCP_PHASE_CONNECTING)
@@ -107,7 +107,7 @@ void tcp_finish_connecting(struct tcp_channel *channel, uint32_t events)
 		error = errno;
 	if (channel->phase == TCP_PHASE_PROBING)
 		error = error == ECONNREFUSED ? -LINK_NO_ANSWER : ETIMEDOUT;
-	/* The listener has tired of waiting. While nothing is sent, the engine can try again. */
+	/* The listener gave up on our handshake. Nothing is sent yet, so the engine can retry. */
 	if (!error && (events & EPOLLRDHUP))
 		error = ECONNRESET;
 	if (error)

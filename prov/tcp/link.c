@@ -1,4 +1,4 @@
-/* A link's own part: its address, its listening socket, and making channels in both directions. */
+/* A link's address and listening socket, and opening channels in both directions. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -39,7 +39,7 @@ static void set_name(struct tcp_link *link, const union inet_address *name)
 	memcpy(link->base.name, name, link->base.name_size);
 }
 
-/* Takes the socket, also when it fails. */
+/* Closes the socket if it fails. */
 static int add_channel(struct tcp_link *link, int fd, enum tcp_phase phase,
 		       const union inet_address *remote, struct tcp_channel **result)
 {
@@ -71,7 +71,7 @@ static int accept_one(struct tcp_link *link)
 	return error;
 }
 
-/* The connections wait in the kernel meanwhile, so a short shortage loses none. */
+/* Connections wait in the kernel meanwhile, so a brief lack of descriptors loses none. */
 static void pause_accepting(struct tcp_link *link, int error)
 {
 	if (!link->starved)

@@ -21,13 +21,13 @@
 #define CHECKS_PER_TIMEOUT 16
 /* One check to suspect, one to confirm, and one to spare for timers that run late. */
 #define SILENT_CHECKS (CHECKS_PER_TIMEOUT - 3)
-/* With any more, the kernel would run out of retransmissions before the timeout. */
+/* With more, the kernel would run out of retransmissions before the timeout. */
 #define PROBES_PER_TIMEOUT 8
 #define KERNEL_RTO_MAX_MS 120000
 
 /* The kernel counts keepalive in seconds, and needs one before a probe and one after it. */
 #define SHORTEST_TIMEOUT (2 * SECOND)
-/* An outage counts from the last answer, so a long idle time would shorten the one ridden out. */
+/* An outage counts from the last answer, so a longer idle time would make it fatal sooner. */
 #define KEEPALIVE_IDLE_MAX 8
 #define KEEPALIVE_SECONDS_MAX 32767
 #define KEEPALIVE_PROBES_MAX 127
@@ -119,7 +119,7 @@ void tcp_watchdog_expired(struct timer *timer)
 			list_remove(&channel->unacked_entry);
 			continue;
 		}
-		/* The first time, the answer to a rare probe may just be on its way. */
+		/* Check twice: the answer to a window probe may just be on its way. */
 		channel->suspect = seems_gone(channel);
 		if (suspected && channel->suspect)
 			tcp_channel_break(channel, -FI_ETIMEDOUT);
@@ -133,7 +133,7 @@ uint64_t tcp_idle_time(const struct tcp_channel *channel)
 	return socket_state(channel).tcpi_last_data_recv * MILLISECOND;
 }
 
-/* The peer reads a socket to its end before it lets go of it, so its host's word is enough. */
+/* The peer reads a socket to its end before closing it, so its kernel's ACK means delivery. */
 uint64_t tcp_delivered(const struct tcp_channel *channel)
 {
 	const struct tcp_output *output = &channel->output;

@@ -19,7 +19,7 @@ struct tcp_chunk {
 	char bytes[];
 };
 
-/* Full-sized chunks that no stream is using. The allocator would give them back to the kernel. */
+/* Unused full-sized chunks, kept because free() would return their pages to the kernel. */
 struct tcp_spares {
 	struct list chunks;
 	size_t count;
@@ -33,7 +33,7 @@ struct tcp_output {
 	uint64_t confirmed;
 	size_t borrowed; /* transfers in `chunks` */
 	struct list chunks;
-	struct list finished; /* transfers that are needed no more; the engine has yet to hear */
+	struct list finished; /* transfers that await link_transfer_done() */
 	struct tcp_spares *spares;
 };
 
@@ -80,7 +80,7 @@ void tcp_output_advance(struct tcp_output *output, size_t length);
 /* The peer has all before `position`, which is from `confirmed` to `written`. */
 void tcp_output_confirm(struct tcp_output *output, uint64_t position);
 
-/* Has all that is not confirmed written again. */
+/* Marks everything that is not confirmed as unwritten. */
 void tcp_output_rewind(struct tcp_output *output);
 
 /*

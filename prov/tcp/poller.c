@@ -1,25 +1,22 @@
 /*
- * Decides how a worker's sockets are polled, at a cost that does not depend on idle ones.
+ * Polls all the sockets of a worker, at a cost that does not depend on the idle ones.
  *
- * While all input comes from one or two channels, those are hot: each pass calls recv() on them,
- * which finds and fetches a message in one system call, and they leave the epoll set, which spares
- * the kernel a wake-up for each segment. All others are epoll's. Only recent channels are hot, and
- * none is while anybody sleeps on the worker.
+ * While all input comes from one or two channels, as for a client of one server, those are hot:
+ * each pass calls recv() on them, which finds and fetches a message in one system call. They leave
+ * the epoll set, which spares the kernel a wake-up for each segment. No channel is hot while a
+ * thread sleeps on the worker.
  */
 #include <stdlib.h>
 
 #include "tcp/channel.h"
 
-/* Enough reads to repay the two epoll_ctl() calls of heating and cooling. */
+/* Enough reads to repay the two epoll_ctl() calls that make a channel hot and cold again. */
 #define STREAK_TO_HEAT 8
 /* Some hundreds of microseconds. */
 #define PASSES_TO_COOL 1024
-/* How often epoll is asked when the traffic is elsewhere. A power of two. */
+/* How often epoll is asked while the traffic is on hot channels. A power of two. */
 #define PASSES_PER_EPOLL 16
-/*
- * And at most how often while another link has all the traffic. When that is idle too, the worker
- * asks sooner by itself.
- */
+/* The same while another link has all the traffic. An idle worker asks sooner by itself. */
 #define IDLE_EPOLL_INTERVAL (32 * MICROSECOND)
 #define PASSES_PER_CLOCK_READ 256
 
@@ -98,7 +95,7 @@ void tcp_poller_read(struct tcp_channel *channel)
 		note_input(channel->poller, channel);
 }
 
-/* Another link, such as shm, would feel each of our system calls in its latency. */
+/* If another link, such as shm, is on this worker, each of our system calls delays it. */
 static bool shares_worker(const struct tcp_poller *poller)
 {
 	return poller->base.entry.next != poller->base.entry.previous;
@@ -130,7 +127,7 @@ static bool is_hot(const struct tcp_channel *channel)
 	return channel && channel->hot;
 }
 
-/* A program that polls seldom finds the pause over each time, and gets a glance each time. */
+/* The interval is a time, so a program that seldom polls has epoll asked on every poll. */
 static bool epoll_is_due(struct tcp_poller *poller, bool idle)
 {
 	uint64_t passes = poller->worker->passes, now;

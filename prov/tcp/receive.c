@@ -1,7 +1,7 @@
 /*
  * Reading frames. Input passes through the poller's staging buffer, except for the rest of a frame
- * that has begun, which goes straight to its sink. Staging is emptied before each turn ends, so a
- * channel keeps at most a part of one header.
+ * that has begun, which goes straight to its sink. Each read empties that buffer, so a channel
+ * keeps at most a part of one header.
  */
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -11,7 +11,7 @@
 
 /* From here on, copying a payload out of staging costs more than a system call of its own. */
 #define LARGE_FRAME ((size_t)32 * 1024)
-/* What is staged when a large frame is expected: its headers, or some small frames instead. */
+/* The read size when a large frame is expected, so that little of its payload is staged. */
 #define SHORT_READ 512
 #define READS_PER_TURN 8
 
@@ -54,7 +54,7 @@ static void deliver(struct tcp_channel *channel, const char *bytes, size_t lengt
 		if (unlikely(size > CHANNEL_SEND_MIN) && (control & FRAME_WANTS_ACK))
 			channel->awaited = channel->taken - (size_t)(end - bytes) + size;
 		channel->quick_ack = control & TCP_WANTS_QUICK_ACK;
-		/* Acknowledgements come between large frames, and foretell nothing. */
+		/* A bare acknowledgement says nothing about the size of the next frame. */
 		if (size || !(control >> FRAME_ACKS_SHIFT & FRAME_ACKS_MAX))
 			channel->large = size >= LARGE_FRAME;
 		if (likely(size <= (size_t)(end - bytes))) {

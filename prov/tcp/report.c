@@ -1,7 +1,7 @@
 /*
- * Reports: the link's own frames, which say how much of the peer's stream has been read, so that
- * the peer may forget it. They travel with other frames where they can, and are part of the stream
- * themselves, but one is never owed for another.
+ * Reports are the link's own frames. One says how much of the peer's stream has been read, so that
+ * the peer can free it. They travel with other frames where they can. They count as part of the
+ * stream, but are not themselves reported.
  */
 #include "tcp/channel.h"
 
@@ -63,13 +63,13 @@ void tcp_report_timer_expired(struct timer *timer)
 	struct tcp_poller *poller = container_of(timer, struct tcp_poller, report_timer);
 
 	list_for_each_safe(&poller->unreported, struct tcp_channel, channel, unreported_entry) {
-		/* A peer that goes on sending asks when it wants a report. */
+		/* A peer that is still sending will ask when it needs a report. */
 		if (channel->taken != channel->taken_at_timer) {
 			channel->taken_at_timer = channel->taken;
 			continue;
 		}
 		list_remove(&channel->unreported_entry);
-		/* For the first few frames, the peer holds too little to be worth waking it. */
+		/* The peer keeps too little of a short stream to be worth waking. */
 		if (channel->taken >= FIRST_REPORT) {
 			tcp_report(channel, 0);
 			tcp_flush(channel);

@@ -1,8 +1,8 @@
 /*
- * A channel losing its socket, and taking over another's.
+ * Giving up a channel's socket, and going on with a new one.
  *
- * Neither side sends its stream on the new socket while the other could still take those bytes for
- * part of the handshake. The side that connected resumes last, so it speaks first.
+ * Neither side may send its stream on the new socket while the other could still read those bytes
+ * as part of the handshake. The side that connected resumes last, so it sends first.
  */
 #include <sys/socket.h>
 
@@ -14,10 +14,10 @@ void tcp_lose_socket(struct tcp_channel *channel)
 	bool parked =
 		!channel->error || (channel->parked_at && channel->parked_at == channel->taken);
 
-	/* Parking has measured it already; since then the FIN counts as a byte too. */
+	/* tcp_park() has set it already, and now the FIN would count as a byte too. */
 	if (channel->error)
 		channel->delivered = tcp_delivered(channel);
-	/* A reset, since the peer takes an orderly end for our death if it cannot call back. */
+	/* Send a reset: a peer that cannot reconnect takes a FIN to mean that we exited. */
 	if (!parked)
 		setsockopt(channel->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
 			   sizeof(struct linger));

@@ -1,18 +1,17 @@
 /*
  * Writing frames, in as few system calls as their hints allow.
  *
- * Small frames are copied into the stream, and taken only if they end inside the peer's window; see
- * window.c. Output that is held back always has a flush coming: from the channel's task, from the
- * end of the upcall, or from EPOLLOUT.
+ * A small frame is copied into the stream, and accepted only if it ends inside the peer's window;
+ * see window.c. Output that is held back is flushed by the channel's task, at the end of the
+ * upcall, or on EPOLLOUT.
  *
- * A transfer is written from the program's memory, and is needed until the peer reports it. But a
- * send must not wait for a peer that computes. So a lone transfer of moderate size is copied once
- * it is written, while the peer reads it, and so is any other whose report is late.
+ * A transfer is written from the program's memory, which is needed until the peer reports it. So
+ * that a send does not wait for a peer that is computing, a lone transfer of moderate size is
+ * copied once it is written, and so is any other whose report is late.
  *
- * An inject cannot be held here, since the program need never call again. So a long burst of them
- * is left to Nagle's algorithm: the kernel gathers what is written while a packet is unanswered.
- * Those frames ask the peer to answer as soon as it has read them, and our next pass ends it all.
- * So a peer that is waiting for such a frame waits for a round trip, and not for a delayed ACK.
+ * An inject cannot be held here, since the program need never call again. A long burst of them is
+ * left to Nagle's algorithm until our next pass: the kernel gathers what is written while a packet
+ * lacks its ACK. Those frames ask for a quick ACK, so none waits out a delayed one.
  */
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -31,12 +30,11 @@
 /* A program that takes this long between two transfers is computing, and the next is a lone one. */
 #define BURST_PAUSE (100 * MICROSECOND)
 #define ELEMENTS_PER_WRITE (64 * (1 + IOV_LIMIT))
-/* A shorter burst would not repay the peer's extra packet. */
+/* A shorter burst would not repay the peer's extra ACK. */
 #define BURST_BEFORE_NAGLE 16
 /* Beyond this, the peer's report costs less than a copy. */
 #define LONE_COPY_LIMIT ((size_t)256 * 1024)
-/* A sender asks for a report this often. A reply brings one unasked, if it has this much to tell.
- */
+/* Bytes sent before we ask for a report, and read before a reply carries one unasked. */
 #define ASK_INTERVAL ((size_t)384 * 1024)
 #define REPORT_INTERVAL ((size_t)8 * 1024)
 /* What the kernel charges a socket's buffer for a write, beyond its bytes. */
@@ -156,8 +154,8 @@ static int refuse_frame(struct tcp_channel *channel)
 }
 
 /*
- * The peer may have parked the connection while this program was not polling. Looking first keeps
- * a frame out of a socket that is closed already. A long burst of completions is spared the clock.
+ * The peer may have parked the connection while this program was not polling, and then the caller
+ * must check the socket before it accepts a frame. A long burst skips even the clock.
  */
 static bool may_be_parked(struct tcp_channel *channel, uint64_t control)
 {
@@ -170,12 +168,12 @@ static bool may_be_parked(struct tcp_channel *channel, uint64_t control)
 	return channel->sent_at - last > TCP_PARK_IDLE_TIME / 2;
 }
 
-/* No event tells of a window that opens. The peer's report does, and failing that our timer. */
+/* No event signals that the window has opened, so ask for a report and start a timer. */
 static out_of_line bool find_room(struct tcp_channel *channel, uint64_t control, size_t size)
 {
 	if (!tcp_measure_window(channel))
 		return false;
-	/* Nothing is reported as sent because of these frames. */
+	/* Such frames complete no send, so they may lie beyond the window. */
 	if ((control & FRAME_CONTINUES) || channel->base.closing || tcp_has_room(channel, size))
 		return true;
 	channel->refused_size = size;
@@ -195,7 +193,7 @@ static void ask_if_due(struct tcp_channel *channel)
 		channel->must_ask = true;
 }
 
-/* Room for the rest of a burst like the last, and little for a channel with little traffic. */
+/* Sizes a new chunk for a burst like the last, so a quiet channel gets a small one. */
 static size_t bytes_expected(const struct tcp_channel *channel)
 {
 	return 2 * max_size(channel->output.end - channel->output.confirmed, channel->last_write);
@@ -209,7 +207,7 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	bool held, long_burst;
 	char *bytes;
 
-	/* Writing what is held would hide a pause from a transfer that this frame announces. */
+	/* Check for a pause now: a flush would update busy_at and hide it from tcp_post(). */
 	if (unlikely(channel->output.borrowed) && unwritten(channel))
 		notice_pause(channel);
 	if (unlikely(unwritten(channel) + size > max_size(COPIES_HOLD_LIMIT, COPIES_HELD * size))) {
@@ -229,7 +227,7 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	if (!(control & FRAME_CONTINUES))
 		channel->completed = start + size;
 	held = may_hold(channel, control);
-	/* Under a sleeper, tasks run as soon as this call ends. */
+	/* If a thread sleeps on the worker, our task ends Nagle's algorithm at once anyway. */
 	long_burst = channel->nagle || (!held && channel->burst.immediate >= BURST_BEFORE_NAGLE &&
 					!channel->poller->worker->sleepers);
 	tcp_put_header(bytes, control | (long_burst ? TCP_WANTS_QUICK_ACK : 0), tag, data);
@@ -246,8 +244,7 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	}
 	if (likely(channel->output.written > start))
 		return 0;
-	/* The socket has taken none of it, so it is refused after all, with any report behind it.
-	 */
+	/* The socket took none of it: remove the frame, and any report behind it. */
 	tcp_output_truncate(&channel->output, start);
 	channel->completed = completed;
 	channel->asked = channel->reported = 0;
@@ -255,7 +252,7 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	return refuse_frame(channel);
 }
 
-/* send_any(), cut down to the middle of a long burst of messages, whose flush is coming already. */
+/* The fast path of send_any(), for the middle of a long burst whose flush is scheduled. */
 int tcp_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
 	     const void *payload, size_t length)
 {
@@ -297,7 +294,7 @@ int tcp_post(struct channel *base, struct transfer *transfer)
 	struct tcp_output *output = &channel->output;
 	uint64_t control = transfer->control;
 	size_t limit = control & FRAME_CONTINUES ? TCP_WRITE_SIZE : HOLD_LIMIT;
-	/* Otherwise a later frame asks, or the engine's acknowledgement brings the report. */
+	/* Only these ask for a report. For the others a later frame or the peer's reply does. */
 	bool ends_send = !(control & (FRAME_CONTINUES | FRAME_WANTS_ACK));
 	bool lone = !output->borrowed && list_empty(&output->finished), held;
 	char *header;

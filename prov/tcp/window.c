@@ -1,12 +1,11 @@
 /*
- * How far the stream may go and still arrive without this process.
+ * How far the stream may go and still arrive without this process, and waiting for more room.
  *
- * Bytes inside the window that the peer has advertised need nothing from its program: they leave
- * as fast as its kernel acknowledges, and wait there for as long as it computes. Bytes beyond it
- * wait in our kernel, which drops them after we have exited: at the peer's first write, or when its
- * probes run out. So a frame is reported as sent only if it ends inside the window, and close and
- * exit wait for the acknowledgement. The window's edge only moves forward, so the kernel is seldom
- * asked.
+ * Bytes inside the window that the peer has advertised need nothing from its program: they leave as
+ * fast as its kernel acknowledges, and wait there for as long as it computes. Bytes beyond it wait
+ * in our kernel, which drops them after we have exited: at the peer's first write, or when its
+ * probes run out. So a send completes only if its frame ends inside the window, and close and exit
+ * wait for the ACK. The window's edge only moves forward, so the kernel is seldom asked.
  */
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
@@ -15,7 +14,7 @@
 
 /* A peer that reads and never confirms must not make us keep everything. */
 #define UNCONFIRMED_LIMIT ((size_t)64 << 20)
-/* Where the kernel does not show the window: what is risked once all earlier bytes have left. */
+/* The window that is assumed, once all earlier bytes have left, if the kernel does not show it. */
 #define ASSUMED_WINDOW ((size_t)16 * 1024)
 #define FIRST_RECHECK_DELAY MILLISECOND
 #define LAST_RECHECK_DELAY (250 * MILLISECOND)
@@ -70,14 +69,14 @@ bool tcp_measure_window(struct tcp_channel *channel)
 	return true;
 }
 
-/* Once the peer has read everything, waiting would not make a window that is too small grow. */
+/* A frame larger than the whole window is accepted once the peer has confirmed all others. */
 bool tcp_has_room(const struct tcp_channel *channel, size_t size)
 {
 	return tcp_fits(channel, size) ||
 	       (channel->output.confirmed >= channel->completed && !channel->output.borrowed);
 }
 
-/* Copies the transfers that are inside the peer's window. */
+/* Completes the transfers that are inside the peer's window, by copying them. */
 void tcp_release_transfers(struct tcp_channel *channel)
 {
 	struct tcp_output *output = &channel->output;

@@ -1,9 +1,7 @@
 /*
  * A ping is a TCP SYN to the peer's address and port number. The host answers with a reset, or with
- * SYN-ACK if something happens to listen there, and rations neither as it does ICMP errors. Unlike
- * an ICMP echo, it takes no privilege.
- *
- * The handshake is not finished, so such a listener is not given a connection.
+ * SYN-ACK if something listens there; the handshake is never finished. Unlike an ICMP error the
+ * answer is not rate-limited, and unlike an ICMP echo it takes no privilege.
  */
 #include "udp/ping.h"
 

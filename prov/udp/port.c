@@ -24,7 +24,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 		container_of(watch, struct udp_port, watch)->errors_pending = true;
 }
 
-/* A socket in an epoll set costs its senders time, so it joins only when somebody first sleeps. */
+/* Being in an epoll set slows delivery to a socket, so it joins only when a thread first sleeps. */
 static bool arm_port(struct packet_port *port)
 {
 	struct udp_port *udp = udp_of(port);
@@ -107,8 +107,8 @@ static const struct packet_port_ops port_ops = {
 };
 
 /*
- * The liveness port is a socket that is connected to itself: it holds its port, and the kernel
- * refuses everybody else's datagrams there. Peers do without one if it cannot be had.
+ * The liveness port is a socket that is connected to itself, so the kernel refuses everybody else's
+ * datagrams there. If it cannot be opened, peers do without it.
  */
 static void open_liveness_port(struct udp_port *udp)
 {

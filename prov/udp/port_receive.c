@@ -15,7 +15,7 @@
 #include "base/log.h"
 #include "udp/port.h"
 
-/* A socket that never runs dry still has its errors read after this many batches. */
+/* Errors are read when the socket is empty, or at the latest after this many batches. */
 #define BATCHES_PER_ERROR_READ 4096
 
 void udp_prepare_message(struct udp_port *udp, unsigned int i)
@@ -45,7 +45,7 @@ static void make_canonical(union inet_address *address)
 		inet_import(address, address, sizeof(*address));
 }
 
-/* Leaves our own name there if the kernel does not say. */
+/* Falls back to the socket's name if the kernel does not say. */
 static void read_local_address(struct udp_port *udp, struct msghdr *message,
 			       union inet_address *local)
 {

@@ -81,8 +81,7 @@ static void fill_batch(struct udp_port *udp, struct batch *batch,
 	}
 }
 
-/* Sends what it can of a burst with one call. Returns the number of packets, or a negative errno.
- */
+/* One system call. Returns the number of packets sent, or a negative errno. */
 static int send_burst(struct udp_port *udp, const struct outgoing_packet *packets, size_t count)
 {
 	struct batch batch;
@@ -135,10 +134,10 @@ size_t udp_port_send(struct packet_port *port, const struct outgoing_packet *pac
 		if (likely(result > 0)) {
 			done += result;
 			failed_before = false;
-			/* sendmmsg keeps quiet about the error that stopped it. */
+			/* sendmmsg does not report the error that stopped it. */
 			udp->errors_pending |= done < count;
 		} else if (!failed_before) {
-			/* The first failure may be the news of some earlier packet's fate. */
+			/* The first failure may be the ICMP error of an earlier packet. */
 			udp->errors_pending = true;
 			failed_before = true;
 		} else if ((result == -EIO || result == -EINVAL || result == -EMSGSIZE) &&

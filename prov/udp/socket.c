@@ -1,5 +1,4 @@
-/* What reliable and plain endpoints share: the parameters, and a bound socket with large buffers.
- */
+/* What reliable and datagram endpoints share: the parameters, and a bound socket. */
 #include "inet/socket.h"
 
 #include <limits.h>

@@ -156,7 +156,7 @@ bool reliable_send(struct reliable_channel *channel, struct packet_header header
 	return reliable_send_to(channel, channel->address, header, payload, length);
 }
 
-/* The peer compares it with the host that it sees, and so learns of a NAT between us. */
+/* Our host's id. The peer compares it with that of the address it sees, to detect a NAT. */
 static uint64_t own_host_id(struct reliable_channel *channel)
 {
 	struct packet_port *port = reliable_link(channel)->port;

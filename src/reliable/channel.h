@@ -1,10 +1,9 @@
 /*
- * The reliable link's own state. A channel is one channel: link.c opens and closes it and gives it
- * its turns, channel.c keeps it and sends its control packets, input.c hands it its packets,
- * sender.c and receiver.c move its frames, migration.c follows its peer to a new address, and
- * watchdog.c and host.c notice when that peer is gone.
+ * The reliable link's own state. It makes channels out of the lossy packets of a port (port.h).
  *
- * An idle channel owns no buffer and no timer. The link has two timers for all of them.
+ * An idle channel owns no buffer and no timer: the link has two timers for all of them. Functions
+ * here that send a packet return false if the port has no room, and the link's next flush tries
+ * again.
  */
 #ifndef WEFT_RELIABLE_CHANNEL_H
 #define WEFT_RELIABLE_CHANNEL_H
@@ -48,7 +47,7 @@ struct send_slot {
 	uint8_t bytes[];
 };
 
-/* Sizes are in bytes, as segment_cost() counts them, unless they say otherwise. */
+/* Sizes are in bytes, as slot_cost() counts them, unless they say otherwise. */
 struct reliable_sender {
 	struct list slots;	  /* in sequence, from `acked` */
 	struct send_slot *unsent; /* the first that has never left */
@@ -56,14 +55,14 @@ struct reliable_sender {
 	uint32_t next; /* the sequence number of the next new slot */
 	uint32_t serial;
 	uint32_t mtu;
-	uint32_t window;	       /* the peer's limit, in packets */
-	uint32_t lost;		       /* in packets */
-	uint32_t in_flight;	       /* flying */
-	uint32_t backlog;	       /* unsent, flying or lost */
-	uint32_t congestion_window;    /* the congestion window */
-	uint32_t slow_start_threshold; /* below which it doubles with each round trip */
-	uint32_t recovery;	       /* losses of serials before this one have been paid for */
-	uint32_t round_trip;	       /* smoothed, in nanoseconds */
+	uint32_t window; /* the peer's limit, in packets */
+	uint32_t lost;	 /* in packets */
+	uint32_t in_flight;
+	uint32_t backlog; /* unsent, in flight or lost */
+	uint32_t congestion_window;
+	uint32_t slow_start_threshold;
+	uint32_t recovery;   /* losses of earlier serials shrink the window no more */
+	uint32_t round_trip; /* smoothed, in nanoseconds */
 	uint32_t variation;
 	uint32_t probe_serial;
 	uint32_t injected;    /* payload of injects that is not acknowledged yet */
@@ -83,7 +82,7 @@ struct reliable_receiver {
 	uint16_t unacknowledged; /* packets */
 	uint16_t recent;	 /* packets since the watchdog's last round */
 	bool saw_duplicate;
-	bool must_answer; /* a probe, with more than a DATA packet can tell */
+	bool must_answer; /* a probe wants an ACK; a DATA packet will not do */
 	uint64_t ack_at;
 };
 
@@ -106,8 +105,7 @@ struct probe_state {
 	uint64_t last_refusal;
 };
 
-/* A new address from which the opener's packets have come, until it is proved to be the opener's.
- */
+/* The opener's new address, until it has answered a challenge there. */
 struct migration {
 	uint64_t secret;
 	uint64_t nonce; /* of the challenge, at both ends; 0 if there is none */
@@ -147,7 +145,7 @@ struct reliable_channel {
 	struct remote_host *host; /* only while the peer is silent */
 	uint64_t created_at;
 	_Alignas(8) uint8_t address[PACKET_ADDRESS_MAX];
-	/* Which of our addresses the opener has dialled. It believes packets from no other. */
+	/* Our address as the opener knows it. It accepts packets from no other. */
 	_Alignas(8) uint8_t local[PACKET_ADDRESS_MAX];
 	struct migration migration;
 };
@@ -161,7 +159,7 @@ struct reliable_link {
 	struct task flush;
 	bool in_turn; /* the flush task will run before the worker is left */
 	bool stalled; /* the port has not taken all that it was offered */
-	int error;    /* the port's */
+	int error;    /* from the port, once it has failed for good */
 	unsigned int polls;
 	uint32_t mtu;
 	uint32_t window;
@@ -172,7 +170,7 @@ struct reliable_link {
 	size_t accepting_count;
 	struct list closing; /* closed in this pass, and the peer may not know */
 	struct list ready;   /* with something to send */
-	struct list waiting; /* with a probe_at or an ack_at */
+	struct list waiting; /* with a probe_at or an ack_at to come */
 	struct timer timer;  /* not later than any of those */
 	struct timer watchdog;
 	uint64_t watched_at;
@@ -235,7 +233,7 @@ static inline bool reliable_is_at(const struct reliable_channel *channel, const 
 
 extern const struct channel_ops reliable_channel_ops;
 
-/* Makes sure that the channel is looked at by the time of its new probe_at or ack_at. */
+/* Makes sure that the link's timer fires by a channel's new probe_at or ack_at. */
 void reliable_wake_at(struct reliable_channel *channel, uint64_t deadline, uint64_t now);
 
 /* channel.c */
@@ -256,9 +254,9 @@ void reliable_free_all(struct list *channels);
 struct reliable_channel *reliable_find(struct reliable_link *link,
 				       const struct packet_header *header, bool is_opener,
 				       const void *address);
-/* A header with all that every packet of the channel has. */
+/* A header with the fields that every packet of the channel has. */
 struct packet_header reliable_header(const struct reliable_channel *channel, unsigned int kind);
-/* These send a packet that needs no acknowledgement, and return false if the port has no room. */
+/* These send a packet that is not kept for retransmission. */
 bool reliable_send_to(struct reliable_channel *channel, const void *address,
 		      struct packet_header header, const void *payload, size_t length);
 bool reliable_send(struct reliable_channel *channel, struct packet_header header,
@@ -286,7 +284,6 @@ void migration_take_packet(struct reliable_channel *channel, const struct packet
 			   const struct incoming_packet *packet);
 void migration_take_challenge(struct reliable_channel *channel,
 			      const struct incoming_packet *packet);
-/* A CHALLENGE or a RESPONSE. False if the port has no room. */
 bool migration_send(struct reliable_channel *channel, enum packet_type type);
 
 /* sender.c */
@@ -323,7 +320,6 @@ void receiver_destroy(struct reliable_channel *channel);
 void receiver_take_data(struct reliable_channel *channel, const struct packet_header *header,
 			const struct incoming_packet *packet, uint64_t now);
 void receiver_take_probe(struct reliable_channel *channel, const struct packet_header *header);
-/* False if the port has no room. */
 bool receiver_send_ack(struct reliable_channel *channel);
 /* A DATA packet has left with the current `ack`. */
 void receiver_ack_carried(struct reliable_channel *channel);
@@ -331,7 +327,7 @@ void receiver_ack_carried(struct reliable_channel *channel);
 /* watchdog.c */
 
 void watchdog_expired(struct timer *timer);
-/* There is a channel to watch. */
+/* Does nothing if it is running. */
 void watchdog_start(struct reliable_link *link);
 /* The peer's host has refused a packet of an open channel. True if the process has gone. */
 bool watchdog_refused(struct reliable_channel *channel, const struct packet_header *header);
@@ -344,7 +340,7 @@ static inline void watchdog_heard(struct reliable_channel *channel)
 
 /* host.c */
 
-/* For each round of the watchdog: asks after a silent peer's host, and updates host_silence. */
+/* For each round of the watchdog: probes a silent peer's host, and updates host_silence. */
 void host_watch(struct reliable_channel *channel, uint64_t timeout);
 void host_answered(struct reliable_link *link, const void *address);
 void host_release(struct reliable_channel *channel);

@@ -37,7 +37,7 @@ void reliable_close_channel(struct channel *base)
 	task_schedule(link->link.worker, &link->flush);
 }
 
-/* Any RESET shows that the peer is done with the channel. Returns what the port's receive did. */
+/* A RESET confirms that the peer has closed too. Returns the result of the port's receive. */
 static int take_resets(struct reliable_link *link)
 {
 	struct incoming_packet packets[PACKET_BURST];

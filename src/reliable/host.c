@@ -1,9 +1,9 @@
 /*
- * Asks the host of a silent peer whether it is up, once for all of our channels with that host.
+ * Asks the host of a silent peer whether it is up, once for all of our channels to that host.
  *
- * The port's ping_host comes first. Where that gets no answer, as behind a firewall, we knock at
- * the peer's liveness port, where the host refuses every packet. Hosts ration their refusals, to
- * about one a second for each other host, so the knocks of many processes would starve each other.
+ * The port's ping_host comes first. If that gets no answer, as behind a firewall, a probe goes to
+ * the peer's liveness port, where the host refuses every packet. That comes second because a host
+ * sends only about one refusal a second to each other host, for all its processes together.
  */
 #include <stdlib.h>
 
@@ -14,7 +14,7 @@
 #define PROBE_AFTER(timeout) ((timeout)*3 / 8)
 #define ASK_INTERVAL(timeout) ((timeout) / 16)
 
-/* The hash of one word is as good as the word. */
+/* hash_word() is a bijection, so equal hashes mean equal hosts. */
 static struct remote_host *find_host(struct reliable_link *link, uint64_t hash)
 {
 	for (struct hash_node *node = hash_chain(&link->hosts, hash); node; node = node->next) {

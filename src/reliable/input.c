@@ -1,7 +1,6 @@
 /*
- * Hands each packet to its channel, and takes the packets that open and end channels.
- *
- * A packet is believed only if its sender's address and both of its channel's numbers are right.
+ * Hands each packet to its channel, and handles the packets that open and end channels. A packet is
+ * accepted only if its sender's address and both of its channel's numbers are right.
  */
 #include <rdma/fi_errno.h>
 
@@ -33,7 +32,7 @@ static bool read_parameters(struct reliable_link *link, const struct incoming_pa
 		    parameters->window <= WINDOW_MAX)
 			return true;
 	}
-	input_drop(link, packet, "its parameters are impossible");
+	input_drop(link, packet, "its MTU or its window is invalid");
 	return false;
 }
 
@@ -96,7 +95,7 @@ static void confirm(struct reliable_channel *channel)
 	link_channel_accepted(&channel->base);
 }
 
-/* The peer has ended the channel, or has no such channel, or is no more. */
+/* The peer has closed the channel, does not know it, or has died. */
 static void end_channel(struct reliable_channel *channel, int error)
 {
 	channel->peer_gone = true;
@@ -107,7 +106,7 @@ static void end_channel(struct reliable_channel *channel, int error)
 			      channel->phase == RELIABLE_OPENING ? -FI_ECONNREFUSED : error);
 }
 
-/* A half-open channel is left to its timeout, since the opener may already take it for open. */
+/* A half-open channel ignores refusals, since its opener may already be using it. */
 static void take_refusal(struct reliable_link *link, const struct packet_header *header,
 			 const struct incoming_packet *packet)
 {
@@ -123,7 +122,7 @@ static void take_refusal(struct reliable_link *link, const struct packet_header 
 		end_channel(channel, -FI_ECONNRESET);
 }
 
-/* A link that has forgotten the channel, but is the one that opened it with us, has not died. */
+/* A stateless RESET from the same incarnation means that the peer lives, but has given us up. */
 static void take_reset(struct reliable_channel *channel, const struct packet_header *header,
 		       const struct incoming_packet *packet, uint64_t now)
 {
@@ -195,7 +194,7 @@ void input_take(struct reliable_link *link, const struct incoming_packet *packet
 	if (unlikely(header.version != PACKET_VERSION)) {
 		take_other_version(link, channel, &header, packet);
 	} else if (unlikely(type >= PACKET_HOST_PROBE || packet->length > link->mtu)) {
-		input_drop(link, packet, "its type or its length is impossible");
+		input_drop(link, packet, "its type is unknown, or it is longer than the MTU");
 	} else if (unlikely(type == PACKET_OPEN)) {
 		take_open(link, channel, &header, packet);
 	} else if (unlikely(!channel)) {

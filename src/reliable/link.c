@@ -1,6 +1,6 @@
 /*
- * The reliable link: the engine's calls, and the channels' turns. A pass receives in the poller and
- * sends in one task at its end, so that replies and acknowledgements share packets.
+ * The reliable link's operations, poller and timer. A pass receives in the poller and sends in one
+ * task at its end, so that replies and acknowledgements share packets.
  */
 #include <rdma/fi_errno.h>
 #include <stdio.h>
@@ -12,15 +12,13 @@
 /* Every slot has room for a whole packet, and larger ones would gain little. */
 #define MTU_MAX 16384
 #define STALL_RETRY (50 * MICROSECOND)
-/* The worker's own look at its timers is too rare for round trips of microseconds. */
+/* The worker checks its timers too seldom for round trips of microseconds, so the poller does. */
 #define POLLS_PER_CLOCK_READ 8
 
 static struct reliable_link *link_of(struct link *link)
 {
 	return container_of(link, struct reliable_link, link);
 }
-
-/* Turns */
 
 static void set_timer(struct reliable_link *link, uint64_t deadline, uint64_t now)
 {
@@ -73,13 +71,12 @@ static void timer_expired(struct timer *timer)
 			first = deadline;
 		scan_time += MICROSECOND;
 	}
-	/* With many channels waiting, deadlines are gathered so that scans take little time. */
+	/* Leave a microsecond for each channel between scans, which bounds their cost. */
 	timer_stop(timer);
 	if (first != NEVER)
 		set_timer(link, first > now + scan_time ? first : now + scan_time, now);
 }
 
-/* Returns false if the port has no room. */
 static bool flush_channel(struct reliable_channel *channel)
 {
 	if (channel->phase == RELIABLE_DOWN)
@@ -101,7 +98,7 @@ static void flush(struct task *task)
 {
 	struct reliable_link *link = container_of(task, struct reliable_link, flush);
 
-	/* The link lives on, and will tell those peers when they ask. */
+	/* The link is still open, so it can answer those peers with a RESET. */
 	reliable_free_all(&link->closing);
 	link->in_turn = true;
 	link->stalled = false;
@@ -141,7 +138,7 @@ static int poll_port(struct poller *poller)
 		for (int i = 0; i < count; i++)
 			input_take(link, &packets[i], now);
 		link->in_turn = false;
-		/* Behind the engine's tasks, whose frames can then carry our acknowledgements. */
+		/* Flush after the engine's tasks, whose frames can then carry our ACKs. */
 		if (!list_empty(&link->ready)) {
 			task_cancel(&link->flush);
 			task_schedule(link->link.worker, &link->flush);
@@ -172,8 +169,6 @@ static bool arm_port(struct poller *poller)
 	}
 	return !port->ops->arm || port->ops->arm(port);
 }
-
-/* The engine's calls */
 
 static int describe_channel(struct channel *base, char *text, size_t size)
 {

@@ -54,7 +54,8 @@ void migration_take_packet(struct reliable_channel *channel, const struct packet
 		    challenge.secret == migration->secret)
 			move(channel);
 		else
-			input_drop(link, packet, "it does not prove that its channel has moved");
+			input_drop(link, packet,
+				   "it is a wrong answer to the challenge of a peer's new address");
 	} else if (packet_type(header) != PACKET_RESET) {
 		if (!challenged) {
 			memcpy(migration->address, packet->address, size);

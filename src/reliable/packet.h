@@ -2,9 +2,9 @@
  * The reliable link's packets. Every number is little-endian.
  *
  * A channel is named by two random numbers, one from each end, so no packet of an earlier channel
- * is taken for one of a later. The opener sends OPEN until it has ACCEPT; the acceptor believes in
- * the channel once its own number comes back. Both come from the kernel's generator, so a sender
- * that cannot read the traffic has 64 bits to guess.
+ * is taken for one of a later. The opener repeats OPEN until it has ACCEPT, and the acceptor opens
+ * the channel when a packet brings its own number back. A sender that cannot read the traffic has
+ * 64 bits to guess.
  *
  * The payloads of DATA packets, in sequence, are a stream of frames: three words, then the frame's
  * payload. The three words never straddle two packets.
@@ -36,15 +36,14 @@ enum packet_type {
 	PACKET_CHALLENGE,  /* to an opener's new address; carries struct packet_challenge, no secret
 			    */
 	PACKET_RESPONSE,   /* the same nonce, with the secret */
-	PACKET_HOST_PROBE, /* sent to the peer's liveness port, in order to be refused by its host
-			    */
+	PACKET_HOST_PROBE, /* to the peer's liveness port, where its host refuses it */
 	PACKET_TYPES
 };
 
 #define PACKET_TYPE_MASK 0x0f
 #define PACKET_FROM_OPENER 0x10
 #define PACKET_URGENT 0x20	  /* DATA: the sender is waiting for the acknowledgement */
-#define PACKET_SAW_DUPLICATE 0x40 /* ACK: something was sent again for nothing */
+#define PACKET_SAW_DUPLICATE 0x40 /* ACK: a packet has arrived twice */
 #define PACKET_ABORTED 0x20	  /* RESET: the channel has failed, but its endpoint lives on */
 /* RESET: the channel is unknown, `ack` means nothing, and `serial` is the link's incarnation. */
 #define PACKET_STATELESS 0x80

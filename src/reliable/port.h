@@ -46,7 +46,7 @@ struct incoming_packet {
 	bool refused;
 	/* No packet, and no header: the host of `address` has answered ping_host. */
 	bool host_is_up;
-	/* Which of our addresses it was sent to. NULL if the port has only one. */
+	/* The address of ours that it was sent to. NULL if the port has only one. */
 	const void *local;
 };
 
@@ -68,19 +68,17 @@ struct packet_port_ops {
 	/* Optional: as a poller's arm (link/worker.h). Without it, the link may always sleep. */
 	bool (*arm)(struct packet_port *port);
 	/*
-	 * Optional, with `liveness port`: a number for the host of an address, the same for all its
-	 * ports and on whichever host it is worked out.
+	 * Optional: a number for an address's host, the same for all its ports and on every host.
 	 */
 	uint64_t (*host_id)(struct packet_port *port, const void *address);
 	/* Optional, with host_id: our address on the way to a peer, if we have several. */
 	void (*route)(struct packet_port *port, const void *address, void *local);
 	/*
 	 * Optional, with host_id: asks the host of `address` for a sign of life that needs no
-	 * process there, and that the host does not ration. False if it cannot ask just now.
+	 * process there and is not rate-limited. False if it cannot ask just now.
 	 */
 	bool (*ping_host)(struct packet_port *port, const void *address);
-	/* Optional, with `liveness port`: the address of the liveness port that a peer has told us
-	 * of. */
+	/* Optional: the address of a peer's liveness port. */
 	void (*liveness_address)(struct packet_port *port, const void *address,
 				 uint32_t liveness_port, void *result);
 	/* Like snprintf. */
@@ -98,10 +96,9 @@ struct packet_port {
 	_Alignas(8) uint8_t address[PACKET_ADDRESS_MAX];
 	/* The largest payload, from PACKET_PAYLOAD_MIN to _MAX. Two peers use the smaller. */
 	size_t mtu;
-	/* How many full packets can wait to be received. No peer sends more than that ahead. */
+	/* How many full packets can wait to be received. It limits the window of each peer. */
 	size_t capacity;
-	/* receive is called at least this often, in nanoseconds, by a sleeper too; 0 for no need.
-	 */
+	/* The longest time between two calls of receive, in nanoseconds; 0 for no limit. */
 	uint64_t longest_sleep;
 	/*
 	 * The port reports `refused` packets. A silent peer is then probed often enough to find a
@@ -114,8 +111,8 @@ struct packet_port {
 	 */
 	uint32_t liveness_port;
 	/*
-	 * Where nothing refuses packets, only a timeout tells a peer that has missed our close. So
-	 * the link waits this many nanoseconds at most for its peers to confirm theirs.
+	 * How many nanoseconds a closing link waits for its peers to confirm the close. For a
+	 * network without refusals, where a peer that has missed it would have to time out.
 	 */
 	uint64_t close_timeout;
 	/* The device may read a `stable` payload after send has returned. */

@@ -1,9 +1,9 @@
 /*
  * The receiving half of a channel: putting packets in order, reading frames out of them, and
- * acknowledging. A packet that comes in its turn is read where it lies; only early ones are copied.
+ * acknowledging. A packet that arrives in order is read in place; only early ones are copied.
  *
- * Acknowledgements leave at the end of the pass, since the application may never poll again. Only
- * in brisk traffic do they wait a little, for a reply to carry them or for more to cover.
+ * An ACK leaves at the end of the pass, since the program may never poll again. Only a busy channel
+ * delays it a little, so that a reply can carry it or it covers more packets.
  */
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@
 /* For all of a link's early packets. Beyond it they are dropped, and so sent again. */
 #define EARLY_SIZE_LIMIT ((size_t)32 << 20)
 
-/* Traffic is brisk after this many packets in one round of the watchdog. */
+/* A channel is busy after this many packets in one round of the watchdog. */
 #define BUSY_PACKETS 64
 #define ACK_DELAY (200 * MICROSECOND)
 #define PACKETS_PER_ACK 16

@@ -86,7 +86,7 @@ void sender_back_off(struct reliable_channel *channel, uint64_t now)
 	sender_restart_probe_timer(channel, now);
 }
 
-/* Its serial leaves a gap, so that the answer settles the fate of every packet before it. */
+/* A probe's serial skips ahead, so that its ACK marks every earlier packet as arrived or lost. */
 bool sender_probe(struct reliable_channel *channel)
 {
 	struct packet_header header = reliable_header(channel, PACKET_PROBE);
@@ -215,10 +215,10 @@ static bool take_ack(struct reliable_sender *sender, const struct packet_header 
 	if (header->kind & PACKET_SAW_DUPLICATE)
 		sender->reordering = min_size((size_t)sender->reordering * 2, REORDERING_MAX);
 	overtaken = apply_sack(sender, header->serial, packet->payload, packet->length, summary);
-	/* It took a probe to find this loss, so the allowance for reordering has a price. */
+	/* Only a probe found this loss, so tolerate less reordering. */
 	if (answers_probe && sender->lost > lost && sender->reordering > REORDERING_MIN)
 		sender->reordering--;
-	/* One packet that never passes must not keep the network busy. */
+	/* Keep backing off from a black hole, so that it does not keep the network busy. */
 	if (answers_probe && !sender_black_holed(sender))
 		sender->backoff = 0;
 	return overtaken;
@@ -238,7 +238,7 @@ bool sender_acknowledge(struct reliable_channel *channel, const struct packet_he
 	if (header->ack - sender->acked > sent_end(sender) - sender->acked ||
 	    (is_ack && number_before(sender->serial, header->serial)))
 		return false;
-	/* Serials are compared across half their range at most. */
+	/* Keep `recovery` recent: serials compare correctly only within half their range. */
 	if (sender->acked == sent_end(sender) || sender->serial - sender->recovery > (1U << 30))
 		sender->recovery = sender->serial + 1;
 	retire_acked(channel, header->ack, &summary);

@@ -9,10 +9,9 @@
 
 /* A frame up to this size is copied, and a longer one is borrowed until it is acknowledged. */
 #define COPY_LIMIT ((size_t)16 * 1024)
-/* Nothing tells a program whether its injects have arrived, so little of them is under way. */
+/* A program cannot learn whether its injects have arrived, so bound how much of them is at risk. */
 #define INJECTED_LIMIT ((size_t)256 * 1024)
 
-/* See sender_drained(). */
 #define ACK_LINGER SECOND
 
 static struct send_slot *slot_after(struct reliable_sender *sender, struct list *entry)
@@ -35,8 +34,6 @@ void sender_destroy(struct reliable_channel *channel)
 	list_for_each_safe(&channel->sender.slots, struct send_slot, slot, entry)
 		pool_put(&reliable_link(channel)->slots, slot);
 }
-
-/* Transmission */
 
 static void describe_slot(struct reliable_channel *channel, const struct send_slot *slot,
 			  uint32_t serial, bool urgent, struct outgoing_packet *packet)
@@ -70,14 +67,14 @@ static size_t choose_burst(struct reliable_sender *sender, struct send_slot *bur
 	     slot = slot_after(sender, &slot->entry)) {
 		if (slot->state != SLOT_LOST)
 			continue;
-		/* The oldest holds up everything else, so it never waits. */
+		/* The oldest packet holds up all others, so it ignores the congestion window. */
 		if (count == PACKET_BURST ||
 		    (in_flight >= sender->congestion_window && slot->sequence != sender->acked))
 			return count;
 		burst[count++] = slot;
 		in_flight += slot_cost(slot);
 	}
-	/* A copied frame was admitted whole, and its sender may not call again. */
+	/* Copied frames ignore the congestion window: their sender may never call again. */
 	for (slot = sender->unsent;
 	     slot && count < PACKET_BURST && slot->sequence - sender->acked < sender->window &&
 	     (in_flight < sender->congestion_window || !slot->transfer);
@@ -141,7 +138,7 @@ bool sender_transmit(struct reliable_channel *channel)
 	return true;
 }
 
-/* A closing channel cannot wait to learn what was lost, such as the engine's goodbye. */
+/* A closing channel cannot wait to learn what was lost, so it repeats its unacknowledged copies. */
 void sender_repeat_unacked(struct reliable_channel *channel)
 {
 	struct packet_port *port = reliable_link(channel)->port;
@@ -157,8 +154,6 @@ void sender_repeat_unacked(struct reliable_channel *channel)
 	if (count)
 		port->ops->send(port, packets, count);
 }
-
-/* Taking frames */
 
 static bool has_room(const struct reliable_channel *channel)
 {
@@ -311,8 +306,8 @@ int sender_post(struct channel *base, struct transfer *transfer)
 }
 
 /*
- * The engine's own acknowledgements do not hold a close up for long. They have been sent, and if
- * they are lost a silent peer sees an error, but loses no data.
+ * If only the engine's acknowledgements are outstanding, a silent peer delays a close by ACK_LINGER
+ * at most. Should they be lost, that peer sees an error but loses no data.
  */
 bool sender_drained(struct reliable_channel *channel)
 {

@@ -19,11 +19,11 @@
 #define PROBES_PER_TIMEOUT 8
 /* Linux forgets a young UDP mapping after 30 s. */
 #define KEEPALIVE_INTERVAL (15 * SECOND)
-/* Refusals that stop sooner than this, less the round in which they began, end no channel. */
+/* Refusals must last this long, less up to one round, to end a channel. */
 #define REFUSAL_TIME (750 * MILLISECOND)
 /* A NAT that has lost its mapping refuses us until the peer's next probe has made a new one. */
 #define NAT_REFUSAL_TIME (2 * SECOND)
-/* A host that rations its refusals has had time for another by now. */
+/* A host that rate-limits its refusals can send another after this long. */
 #define REFUSAL_INTERVAL (2 * SECOND)
 /* Bounds the traffic of a process with thousands of idle peers. They take turns. */
 #define PROBES_PER_ROUND 256
@@ -71,8 +71,10 @@ bool watchdog_refused(struct reliable_channel *channel, const struct packet_head
 	return false;
 }
 
-/* While there is doubt, a probe precedes each knock. If only the knock is refused, the port is
- * open. */
+/*
+ * A refused host probe shows that refusals get through. If the probes of the peer's own port have
+ * had none lately, that port is open, and the earlier refusals were a passing fault.
+ */
 void watchdog_host_probe_refused(struct reliable_channel *channel)
 {
 	struct probe_state *probing = &channel->probing;
@@ -102,7 +104,7 @@ static void check_refusal(struct reliable_link *link, struct reliable_channel *c
 		reliable_queue_control(channel, PACKET_HOST_PROBE);
 }
 
-/* Returns true if it has sent a probe. Without `turn`, it does so only if that cannot wait. */
+/* Returns true if it queued a probe. Without `turn`, it sends only those that cannot wait. */
 static bool probe(struct reliable_link *link, struct reliable_channel *channel, bool turn)
 {
 	uint64_t timeout = link->settings->peer_timeout;
@@ -124,8 +126,8 @@ static bool probe(struct reliable_link *link, struct reliable_channel *channel, 
 }
 
 /*
- * A limit that the user has set holds even if the host is up. A host that is silent for that long
- * ends only this attempt, and the engine decides whether to make another.
+ * A connect timeout that the user has set holds even if the host is up. Timing out ends only this
+ * attempt, and the engine decides whether to make another.
  */
 static void check_opening(struct reliable_link *link, struct reliable_channel *channel,
 			  uint64_t elapsed)
@@ -143,8 +145,7 @@ static void check_opening(struct reliable_link *link, struct reliable_channel *c
 	else if (probing->silence > timeout && probing->silence - elapsed <= timeout)
 		warn_about(channel, "still waiting", probing->silence,
 			   "the host is up, but the peer has not answered; it is stopped, or a "
-			   "firewall "
-			   "drops its packets (FI_WEFT_CONNECT_TIMEOUT_MS sets a limit)");
+			   "firewall drops its packets (FI_WEFT_CONNECT_TIMEOUT_MS sets a limit)");
 }
 
 static void check_open(struct reliable_link *link, struct reliable_channel *channel)
@@ -160,13 +161,12 @@ static void check_open(struct reliable_link *link, struct reliable_channel *chan
 		give_up(channel, probing->stalled_time,
 			sender_black_holed(&channel->sender)
 				? "the peer answers, but one packet never reaches it; check that "
-				  "the whole "
-				  "path carries the interface's MTU"
+				  "the whole path carries the interface's MTU"
 				: "the peer's packets arrive, but ours do not reach it; check its "
 				  "firewall and our route to it");
 }
 
-/* A peer that is heard has no excuse for leaving our packets unacknowledged. A silent one has. */
+/* Counts the time in which we hear the peer, but it acknowledges nothing of ours. */
 static void count_stalled_time(struct reliable_link *link, struct reliable_channel *channel,
 			       uint64_t elapsed)
 {
