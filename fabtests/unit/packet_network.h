@@ -55,7 +55,7 @@ struct network {
 	size_t black_hole; /* if nonzero, longer payloads vanish */
 	size_t mtu;
 	size_t capacity;
-	uint64_t close_timeout;	   /* real time, unlike all others */
+	uint64_t close_timeout;	   /* really slept, while the virtual clock stands still */
 	bool refusals;		   /* hosts refuse packets for which no process listens */
 	uint64_t refusal_interval; /* the least time between two of one host's refusals */
 	bool pings;		   /* hosts answer ping_host */

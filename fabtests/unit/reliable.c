@@ -340,7 +340,8 @@ static void a_close_is_repeated_where_no_host_would_tell(void **state)
 	start_pair();
 	network.loss = 50;
 	host_stop(0, false);
-	assert_in_range(network.packets[PACKET_RESET], 6, 100);
+	/* Three before each of 16 pauses, which double from 50 us to 25 ms. */
+	assert_int_equal(network.packets[PACKET_RESET], 3 * 16);
 	assert_fails_between(accepted(1, 0), 0, MILLISECOND, -FI_ECONNRESET);
 
 	/* A link that lives on forgets the channel, and a confirmation is not confirmed. */

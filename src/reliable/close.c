@@ -63,10 +63,12 @@ static int take_resets(struct reliable_link *link)
 
 void reliable_await_closing(struct reliable_link *link)
 {
-	uint64_t deadline = clock_now() + link->port->close_timeout;
-	uint64_t pause = FIRST_CLOSE_PAUSE;
+	uint64_t timeout = link->port->close_timeout, pause = FIRST_CLOSE_PAUSE, slept = 0;
+	uint64_t start = list_empty(&link->closing) ? 0 : link->link.worker->clock();
 
-	while (!list_empty(&link->closing) && clock_now() < deadline) {
+	/* The clock bounds this under a flood of packets, and `slept` if the clock stands still. */
+	while (!list_empty(&link->closing) && slept < timeout &&
+	       link->link.worker->clock() - start < timeout) {
 		int count = take_resets(link);
 
 		if (count < 0)
@@ -78,7 +80,8 @@ void reliable_await_closing(struct reliable_link *link)
 				send_close(channel);
 		}
 		nanosleep(&(struct timespec){ .tv_nsec = (long)pause }, NULL);
-		pause = min_size(2 * pause, link->port->close_timeout / 8);
+		slept += pause;
+		pause = min_size(2 * pause, timeout / 8);
 	}
 	reliable_free_all(&link->closing);
 }
