@@ -10,6 +10,7 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
+#include "protocol/session/state.h"
 #include "protocol/session/wire.h"
 #include "simulated_link.h"
 
