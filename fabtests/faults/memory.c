@@ -144,40 +144,28 @@ TEST(single_copies_can_be_turned_off_by_either_name, RDM)
 }
 
 /* The receiver does not poll, so only a message that is copied at once can complete. */
-TEST(only_a_lone_long_message_is_copied_at_once, RDM)
+TEST(messages_of_up_to_128_kib_are_copied_at_once, RDM)
 {
-	static const struct {
-		size_t len;
-		bool eager_size_set, at_once;
-	} cases[] = { { 32 * KIB + 1, false, true },
-		      { 512 * KIB, false, true },
-		      { 512 * KIB + 1, false, false },
-		      { 32 * KIB + 1, true, false } };
+	struct pair p;
 
 	if (!provider_is("shm"))
 		skip("needs the shm provider");
-	for (size_t i = 0; i < COUNT(cases); i++) {
-		struct pair p;
+	unsetenv("FI_WEFT_EAGER_SIZE");
+	p = PAIR(0);
+	EXCHANGE(p.a, p.b, .len = 8);
+	for (size_t len = 128 * KIB; len <= 128 * KIB + 1; len++) {
+		struct operation *sends[4];
 
-		trying("case %zu", i);
-		unsetenv("FI_WEFT_EAGER_SIZE");
-		if (cases[i].eager_size_set)
-			set_number("FI_WEFT_EAGER_SIZE", 32 * KIB);
-		p = PAIR(0);
-		EXCHANGE(p.a, p.b, .len = 8);
-		for (int round = 0; round < 4; round++) {
-			struct operation *first, *second;
-
-			p.b->paused = true;
-			first = SEND(p.a, .len = cases[i].len);
-			second = SEND(p.a, .len = cases[i].len);
-			idle(2);
-			EQUAL(first->done, cases[i].at_once);
-			CHECK(!second->done);
-			p.b->paused = false;
-			DELIVERED(first, RECV(p.b, .len = cases[i].len));
-			DELIVERED(second, RECV(p.b, .len = cases[i].len));
-		}
+		trying("%zu bytes", len);
+		p.b->paused = true;
+		for (size_t i = 0; i < COUNT(sends); i++)
+			sends[i] = SEND(p.a, .len = len);
+		idle(2);
+		for (size_t i = 0; i < COUNT(sends); i++)
+			EQUAL(sends[i]->done, len == 128 * KIB);
+		p.b->paused = false;
+		for (size_t i = 0; i < COUNT(sends); i++)
+			DELIVERED(sends[i], RECV(p.b, .len = len));
 	}
 }
 

@@ -37,32 +37,22 @@ static void copies_its_bytes_and_no_others(void **state)
 	}
 }
 
-/* Timing chooses among these in a real transfer, so here each is forced. */
-static void shm_copies_alike_in_every_state(void **state)
+static void so_does_the_nontemporal_copy(void **state)
 {
-	static const struct copier states[] = {
-		{ .countdown = 1 },	{ .countdown = 1, .streams = true },
-		{ .countdown = 0 },	{ .countdown = 0, .streams = true },
-		{ .trial_size = 4096 }, { .trial_size = 4096, .streams = true },
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(states) * ARRAY_SIZE(long_lengths); i++) {
-		struct copier copier = states[i % ARRAY_SIZE(states)];
-		size_t length = long_lengths[i / ARRAY_SIZE(states)];
-
+	for (size_t i = 0; i < ARRAY_SIZE(long_lengths); i++) {
 		memset(target, 0, ROOM);
 		memset(expected, 0, ROOM);
-		memcpy(expected + CACHE_LINE, source + 3, length);
-		shm_copy(&copier, (char *)target + CACHE_LINE, (char *)source + 3, length);
-		if (memcmp(target, expected, ROOM) != 0)
-			fail_msg("%zu bytes in state %zu", length, i % ARRAY_SIZE(states));
+		memcpy(expected + CACHE_LINE, source + 3, long_lengths[i]);
+		shm_copy_nontemporal((char *)target + CACHE_LINE, (char *)source + 3,
+				     long_lengths[i]);
+		assert_memory_equal(target, expected, ROOM);
 	}
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = { cmocka_unit_test(copies_its_bytes_and_no_others),
-					    cmocka_unit_test(shm_copies_alike_in_every_state) };
+					    cmocka_unit_test(so_does_the_nontemporal_copy) };
 
 	for (size_t i = 0; i < ROOM; i++)
 		source[i] = (uint8_t)(1 + i % 251);

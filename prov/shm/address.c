@@ -3,11 +3,9 @@
 
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "base/hash.h"
+#include "base/random.h"
 
 #define STEM "fi_shm://"
 #define SUFFIX_MASK 0xfffffff
@@ -52,14 +50,13 @@ const struct address_ops shm_addresses = {
 	.size = address_size, .canonical = canonical, .resolve = resolve, .print = print
 };
 
-/* Process ids repeat, over time and between containers. */
+/* Keeps names distinct, since process ids repeat over time and between containers. */
 static unsigned int random_suffix(void)
 {
-	uint64_t number;
+	unsigned int number;
 
-	if (getrandom(&number, sizeof(number), GRND_NONBLOCK) != sizeof(number))
-		number = hash_word(clock_now());
-	return (unsigned int)(number & SUFFIX_MASK);
+	random_fill(&number, sizeof(number));
+	return number & SUFFIX_MASK;
 }
 
 int shm_make_name(const char *source, char name[ADDRESS_MAX])

@@ -12,7 +12,12 @@
 #include "base/descriptor.h"
 #include "base/hash.h"
 
-#define EAGER_SIZE ((size_t)32 * 1024)
+/*
+ * Data that a program has just written crosses sooner through the pool than by a single copy: the
+ * two copies overlap, and there is no RTS to answer and no page to pin. But the pool serves all
+ * peers, and holds only eight messages of this size.
+ */
+#define EAGER_SIZE (POOL_SIZE / 8)
 #define WAKE_UPS_PER_TURN 16
 
 void shm_channel_announce(struct shm_channel *channel)
@@ -159,7 +164,6 @@ static const struct channel_ops socket_ops = {
 static const struct channel_ops ring_ops = {
 	.send = shm_send,
 	.post = shm_post,
-	.suits_whole = shm_suits_whole,
 	.drained = drained,
 	.close = close_channel,
 	.describe = describe,
@@ -221,7 +225,6 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 					  .zcopy_size = link->pull_size,
 					  .arrives = true };
 	channel->socket = (struct watch){ .fd = fd, .ready = socket_ready };
-	channel->lone_copier.lone = true;
 	channel->connector = channel->announced = connector;
 	channel->pid = pid;
 	channel->base.revokes_late = true;

@@ -22,27 +22,14 @@ struct ring_cursor {
 	uint64_t base; /* lines in all the earlier laps */
 };
 
-/* Shorter payloads always go through the cache; see copy.c. */
-#define STREAM_LEAST ((size_t)2048)
-
-struct copier {
-	bool lone; /* its payloads follow a pause, in which their lines can be claimed */
-	bool streams;
-	int votes; /* for streaming */
-	unsigned int countdown;
-	size_t trial_size;    /* between the two copies of a trial; otherwise 0 */
-	uint64_t cached_time; /* of the first */
-};
-
 struct shm_channel {
 	struct ring_cursor in;
 	uint32_t report_at; /* the index in `in` from which the peer is told of the room */
 	uint32_t limit;	    /* lines of `out` below this index are known to be free */
 	struct ring_cursor out;
-	uint8_t *stale;	   /* for each line of `out`: its first word could pass for a header */
-	uint64_t pass;	   /* of the worker, at the last shm_send() */
-	uint32_t claimed;  /* lines of `out` below this index have been claimed in this burst */
-	uint32_t reply_at; /* the line of `out` that was last claimed for an answer */
+	uint8_t *stale;	  /* for each line of `out`: its first word could pass for a header */
+	uint64_t pass;	  /* of the worker, at the last shm_send() */
+	uint32_t claimed; /* lines of `out` below this index have been claimed in this burst */
 	struct side *theirs;
 	struct side *ours;
 	struct sink *sink; /* of a frame that is arriving in pieces */
@@ -53,10 +40,7 @@ struct shm_channel {
 	uint32_t lines_wanted;	  /* by the send that was refused */
 	uint64_t slots;		  /* of the pool, that the peer may still be reading */
 	unsigned int slot_count;
-	uint32_t pool_end; /* of the last piece there */
-	struct copier copier;
-	struct copier lone_copier;
-	uint64_t payload_pass;	   /* of the worker, when shm_send() last used either */
+	uint32_t pool_end;	   /* of the last piece there */
 	struct list blocked_entry; /* in link->blocked */
 
 	uint64_t aged_position; /* the position of `in` at the last ageing */
@@ -121,6 +105,7 @@ struct shm_link {
 	size_t channel_capacity;
 	size_t first_gap; /* there is none before this */
 	unsigned int large_count;
+	bool nontemporal; /* long payloads bypass the cache; see copy.c */
 	uint64_t held_slots;
 	struct slot slots[SLOT_COUNT];
 
@@ -159,28 +144,6 @@ static inline struct shm_channel *shm_channel(struct channel *channel)
 static inline struct shm_link *shm_link(struct link *link)
 {
 	return container_of(link, struct shm_link, base);
-}
-
-#ifdef __x86_64__
-/* Compilers emit this only for a named processor. Those that lack it ignore it. */
-static inline void prefetch_for_writing(const struct line *line)
-{
-	__asm__("prefetchw %0" : : "m"(*(const char *)line));
-}
-#else
-static inline void prefetch_for_writing(const struct line *line)
-{
-	__builtin_prefetch(line, 1);
-}
-#endif
-
-/*
- * Wins a free line from the peer's cache before it is needed. It takes a store, since Zen 4 ignores
- * a prefetch for writing of a line that both have. The peer reads only a free line's first word.
- */
-static inline void claim_line(struct line *line)
-{
-	*(volatile uint64_t *)&line->tag = 0;
 }
 
 static inline uint64_t cursor_position(const struct ring_cursor *cursor)
@@ -303,7 +266,6 @@ void shm_restore_spare(struct shm_link *link);
 int shm_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 	     const void *payload, size_t length);
 int shm_post(struct channel *channel, struct transfer *transfer);
-bool shm_suits_whole(struct channel *channel, size_t length);
 /* Whether a blocked channel can go on, and going on. */
 bool shm_has_room(struct shm_channel *channel);
 int shm_resume(struct shm_link *link);
@@ -312,21 +274,15 @@ int shm_resume(struct shm_link *link);
 /* Takes back the slots that the peer has read, or with `all` the rest too. */
 void shm_reclaim(struct shm_channel *channel, bool all);
 bool shm_holds_too_much(const struct shm_channel *channel);
-/* Whether a channel that holds no slots could take them for this much at once. */
-bool shm_pool_has_room(struct shm_link *link, size_t length);
 /* Finds room in the pool for up to `length` bytes, and returns how many. */
 size_t shm_find_slots(struct shm_channel *channel, size_t length, size_t *offset);
 /* That room carries the entry that has just been published. */
 void shm_hold_slots(struct shm_channel *channel, size_t offset, size_t length);
 
-/* copy.c; `to` starts a line */
-void shm_copy(struct copier *copier, char *to, const char *from, size_t length);
-
-/* Whether to claim the next copy's lines. A trial that found them here would be fooled. */
-static inline bool shm_copy_wants_lines(const struct copier *copier, size_t length)
-{
-	return length < STREAM_LEAST || (!copier->streams && copier->countdown);
-}
+/* copy.c */
+bool shm_prefers_nontemporal(void);
+/* `to` must be the start of a cache line. */
+void shm_copy_nontemporal(char *to, const char *from, size_t length);
 
 /* receive.c */
 /* Delivers up to `budget` entries, and returns how many. */

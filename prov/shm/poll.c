@@ -204,23 +204,6 @@ static out_of_line void stay_awake(struct shm_link *link, int work)
 		schedule_ageing(link);
 }
 
-/*
- * A frame that ends a wait is usually answered. Winning the answer's line from the peer, who polls
- * it, takes as long as making the answer, so it starts now. The peer would have the line back
- * before a longer answer was ready, and the last frame that we sent is the best guess at its size.
- * A program that does not answer pays for this only once.
- */
-static inline void expect_reply(struct shm_channel *channel)
-{
-	uint32_t index = channel->out.index;
-
-	if (index != channel->reply_at && index && index < channel->limit &&
-	    !channel->stale[index - 1]) {
-		channel->reply_at = index;
-		claim_line(channel->out.lines + index);
-	}
-}
-
 static int poll_link(struct poller *poller)
 {
 	struct shm_link *link = container_of(poller, struct shm_link, poller);
@@ -231,11 +214,8 @@ static int poll_link(struct poller *poller)
 	for (unsigned int i = 0; i < link->hot_count; i++) {
 		struct shm_channel *channel = link->hot[i];
 
-		if (!shm_has_input(channel))
-			continue;
-		work |= (int)shm_receive(channel, budget);
-		if (!link->busy)
-			expect_reply(channel);
+		if (shm_has_input(channel))
+			work |= (int)shm_receive(channel, budget);
 	}
 	if (unlikely(atomic_load_explicit(&link->segment->summary, memory_order_relaxed)))
 		work |= poll_doorbell(link);

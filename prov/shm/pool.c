@@ -5,8 +5,6 @@
 #define SLOTS_PER_PEER (SLOT_COUNT / 2)
 /* Short payloads reuse this many, since a round of all would take the program's cache. */
 #define SLOTS_IN_TURN 8
-/* Left by messages that could be offered instead, for those that cannot. */
-#define SPARE_SLOTS ((size_t)SLOT_COUNT / 8)
 /* A reader's prefetcher runs on to the end of a page, and would take the next piece's lines. */
 #define PIECE_ALIGNMENT 4096
 
@@ -46,30 +44,16 @@ bool shm_holds_too_much(const struct shm_channel *channel)
 	return channel->slot_count >= SLOTS_PER_PEER;
 }
 
-static size_t free_bytes(const struct shm_link *link)
+/* When every slot is held, asks their holders in turn until one comes free. */
+static bool has_free_slot(struct shm_link *link)
 {
-	return (size_t)__builtin_popcountll(~link->held_slots) * SLOT_SIZE;
-}
+	for (uint64_t unasked = UINT64_MAX; unasked && link->held_slots == UINT64_MAX;) {
+		struct shm_channel *holder = link->slots[lowest(unasked)].holder;
 
-/* Asks the holders in turn for their slots, until this much is free. */
-static bool make_room(struct shm_link *link, size_t length)
-{
-	for (uint64_t unasked = link->held_slots; free_bytes(link) < length;) {
-		struct shm_channel *holder;
-
-		if (!unasked)
-			return false;
-		holder = link->slots[lowest(unasked)].holder;
 		unasked &= ~holder->slots;
 		shm_reclaim(holder, false);
 	}
-	return true;
-}
-
-bool shm_pool_has_room(struct shm_link *link, size_t length)
-{
-	return length <= SLOTS_PER_PEER * SLOT_SIZE &&
-	       make_room(link, length + SPARE_SLOTS * SLOT_SIZE);
+	return link->held_slots != UINT64_MAX;
 }
 
 /* Short pieces share a slot, so that a burst of them does not soon wait for the peer. */
@@ -90,7 +74,7 @@ size_t shm_find_slots(struct shm_channel *channel, size_t length, size_t *offset
 	}
 	if (channel->slot_count >= (length < SLOT_SIZE ? SLOTS_IN_TURN : SLOTS_PER_PEER))
 		shm_reclaim(channel, false);
-	if (shm_holds_too_much(channel) || (link->held_slots == UINT64_MAX && !make_room(link, 1)))
+	if (shm_holds_too_much(channel) || !has_free_slot(link))
 		return 0;
 	first = lowest(~link->held_slots);
 	while (count * SLOT_SIZE < length && first + count < SLOT_COUNT &&

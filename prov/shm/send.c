@@ -6,11 +6,13 @@
 #include "shm/channel.h"
 
 /* Pieces start small, so that the receiver starts soon, and grow, since each costs it a pause. */
-#define PIECE_LEAST ((size_t)16 * 1024)
-#define PIECE_MOST ((size_t)128 * 1024)
+#define PIECE_MIN ((size_t)16 * 1024)
+#define PIECE_MAX ((size_t)128 * 1024)
 #define CLAIM_LINES 8
 /* From this size a payload crosses faster in a page of its own than in the ring. */
-#define POOL_LEAST 1024
+#define POOL_MIN 1024
+/* Shorter payloads are those of shm_send(), which claims their lines ahead of time instead. */
+#define NONTEMPORAL_MIN ((size_t)8 * 1024 + 1)
 
 static inline struct line *next_line(const struct shm_channel *channel)
 {
@@ -99,30 +101,31 @@ static bool is_open(const struct shm_channel *channel)
 	return !channel->failed && !channel->pending;
 }
 
-static void gather(struct copier *copier, char *to, const struct transfer *transfer, size_t length)
+static void gather(const struct shm_link *link, char *to, const struct transfer *transfer,
+		   size_t length)
 {
 	struct iovec iov[IOV_LIMIT];
-	size_t count =
-		iov_slice(iov, transfer->iov, transfer->count, transfer->link_offset, length);
 
-	if (count == 1)
-		shm_copy(copier, to, iov->iov_base, length);
+	if (link->nontemporal && length >= NONTEMPORAL_MIN &&
+	    iov_slice(iov, transfer->iov, transfer->count, transfer->link_offset, length) == 1)
+		shm_copy_nontemporal(to, iov->iov_base, length);
 	else
-		iov_gather(to, iov, count, 0, length);
+		iov_gather(to, transfer->iov, transfer->count, transfer->link_offset, length);
 }
 
 /* Sends `length` more bytes, through the pool at `offset` or through the ring. */
-static bool send_piece(struct shm_channel *channel, struct copier *copier,
-		       struct transfer *transfer, size_t offset, size_t length)
+static bool send_piece(struct shm_channel *channel, struct transfer *transfer, size_t offset,
+		       size_t length)
 {
-	char *pool = shm_link(channel->base.link)->segment->pool;
+	struct shm_link *link = shm_link(channel->base.link);
 	uint32_t count = offset == IN_RING ? entry_lines(length) : 1;
 	struct line *line;
 
 	if (!reserve(channel, count))
 		return false;
 	line = next_line(channel);
-	gather(copier, offset == IN_RING ? (char *)(line + 1) : pool + offset, transfer, length);
+	gather(link, offset == IN_RING ? (char *)(line + 1) : link->segment->pool + offset,
+	       transfer, length);
 	transfer->link_offset += length;
 	line->piece = (struct piece){ (uint32_t)length, (uint32_t)offset };
 	publish(channel, transfer->control | ENTRY_PIECE, transfer->tag, transfer->data, count);
@@ -136,7 +139,7 @@ static size_t piece_size(struct shm_channel *channel, const struct transfer *tra
 {
 	if (!transfer->link_offset)
 		shm_reclaim(channel, false);
-	return min_size(max_size(channel->slot_count * SLOT_SIZE, PIECE_LEAST), PIECE_MOST);
+	return min_size(max_size(channel->slot_count * SLOT_SIZE, PIECE_MIN), PIECE_MAX);
 }
 
 static bool send_pieces(struct shm_channel *channel, struct transfer *transfer)
@@ -153,7 +156,7 @@ static bool send_pieces(struct shm_channel *channel, struct transfer *transfer)
 			return false;
 		if (!length)
 			length = min_size(left, (size_t)channel->out.capacity / 4 * CACHE_LINE);
-		if (!send_piece(channel, &channel->copier, transfer, offset, length))
+		if (!send_piece(channel, transfer, offset, length))
 			return false;
 	}
 	return true;
@@ -173,19 +176,27 @@ int shm_post(struct channel *base, struct transfer *transfer)
 	return LINK_PENDING;
 }
 
-/*
- * Data that a program has just written, and will read, crosses sooner through the pool than by a
- * single copy: the two copies overlap, and there is no offer to answer and no page to pin. Messages
- * that queue behind others gain less by that, and would have to wait here for room.
- */
-bool shm_suits_whole(struct channel *base, size_t length)
+#ifdef __x86_64__
+/* Compilers emit this instruction only with -march. Processors that lack it ignore it. */
+static inline void prefetch_for_writing(const struct line *line)
 {
-	struct shm_channel *channel = shm_channel(base);
+	__asm__("prefetchw %0" : : "m"(*(const char *)line));
+}
+#else
+static inline void prefetch_for_writing(const struct line *line)
+{
+	__builtin_prefetch(line, 1);
+}
+#endif
 
-	if (!is_open(channel) || !list_empty(&channel->registrations))
-		return false;
-	shm_reclaim(channel, false);
-	return !channel->slot_count && shm_pool_has_room(shm_link(base->link), length);
+/*
+ * Takes a free line out of the peer's cache, so that the send that fills it need not wait. This is
+ * a store, since Zen 4 ignores a prefetch for writing of a line that both cores have. The store is
+ * harmless, since the peer reads only the first word of a free line.
+ */
+static inline void claim_line(struct line *line)
+{
+	*(volatile uint64_t *)&line->tag = 0;
 }
 
 static void claim_payload(struct line *lines, size_t length)
@@ -227,27 +238,16 @@ static inline bool continues_burst(struct shm_channel *channel)
 	return false;
 }
 
-/* A payload that follows only short frames, such as an acknowledgement, is still lone. */
-static struct copier *choose_copier(struct shm_channel *channel, size_t length)
-{
-	bool lone = channel->payload_pass != channel->pass;
-
-	if (length >= POOL_LEAST)
-		channel->payload_pass = channel->pass;
-	return lone ? &channel->lone_copier : &channel->copier;
-}
-
-static bool send_through_pool(struct shm_channel *channel, struct copier *copier,
-			      struct transfer *transfer)
+static bool send_through_pool(struct shm_channel *channel, struct transfer *transfer)
 {
 	char *pool = shm_link(channel->base.link)->segment->pool;
 	size_t length = frame_length(transfer->control), offset;
 
 	if (!shm_find_slots(channel, length, &offset) ||
-	    !send_piece(channel, copier, transfer, offset, length))
+	    !send_piece(channel, transfer, offset, length))
 		return false;
 	/* The next frame will probably be as long. */
-	if (shm_copy_wants_lines(copier, length) && shm_find_slots(channel, length, &offset))
+	if (shm_find_slots(channel, length, &offset))
 		claim_payload((struct line *)(pool + offset), length);
 	return true;
 }
@@ -257,31 +257,25 @@ static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control
 {
 	uint32_t count = length <= LINE_PAYLOAD ? 1 : entry_lines(length);
 	bool burst = continues_burst(channel);
-	struct copier *copier = choose_copier(channel, length);
 	struct line *line;
 
 	if (!is_open(channel))
 		return block(channel);
-	if (length >= POOL_LEAST &&
-	    send_through_pool(channel, copier,
-			      &(struct transfer){ .control = control,
-						  .tag = tag,
-						  .data = data,
-						  .iov = { { (void *)payload, length } },
-						  .count = 1 }))
+	if (length >= POOL_MIN &&
+	    send_through_pool(channel, &(struct transfer){ .control = control,
+							   .tag = tag,
+							   .data = data,
+							   .iov = { { (void *)payload, length } },
+							   .count = 1 }))
 		return 0;
 	if (!reserve(channel, count))
 		return block(channel);
 	line = next_line(channel);
-	if (count == 1)
-		copy_bytes(line->payload, payload, length);
-	else
-		shm_copy(copier, (char *)(line + 1), payload, length);
+	copy_bytes(count == 1 ? line->payload : (char *)(line + 1), payload, length);
 	publish(channel, control, tag, data, count);
 	if (burst && count <= CLAIM_LINES / 2)
 		claim_for_burst(channel);
-	else if (count > 1 && shm_copy_wants_lines(copier, length) &&
-		 channel->out.index + count <= channel->limit)
+	else if (count > 1 && channel->out.index + count <= channel->limit)
 		claim_payload(line + count + 1, length); /* not the header, which the peer polls */
 	return notify(channel);
 }

@@ -95,11 +95,6 @@ struct channel_ops {
 	 */
 	int (*post)(struct channel *channel, struct transfer *transfer);
 	/*
-	 * Optional: true if a message over eager_size is better sent whole all the same, just now.
-	 * It is not asked when the user has set that size.
-	 */
-	bool (*suits_whole)(struct channel *channel, size_t length);
-	/*
 	 * True when all that was accepted will reach the peer even if the channel closes now.
 	 * Transfers that the link still has need not count.
 	 */
@@ -176,7 +171,7 @@ struct channel {
 	struct link *link;
 	size_t send_size;   /* at least CHANNEL_SEND_MIN */
 	size_t frame_size;  /* from CHANNEL_FRAME_MIN to FRAME_LENGTH_MAX */
-	size_t eager_size;  /* longer messages wait for their receive, but see suits_whole */
+	size_t eager_size;  /* longer messages wait for their receive */
 	size_t zcopy_size;  /* unused without ops->register_buffer; may be raised at any time */
 	size_t gather_size; /* optional: a burst goes this far before the engine makes a pass */
 	bool arrives;	    /* a frame that was accepted is with the peer: FI_TRANSMIT_COMPLETE */

@@ -191,7 +191,7 @@ void op_requeue(struct op *op)
 	op->stage = STAGE_WAITING;
 	op->gate = GATE_NONE;
 	op->expects = op->body_opcode = 0;
-	op->whole = op->suits_whole = op->wants_ack = op->registered = false;
+	op->whole = op->wants_ack = op->registered = false;
 	op->moved = 0;
 	/* Undoes op->compose. Only the ranges of RMA, and an atomic's operands, were there before.
 	 */

@@ -72,7 +72,6 @@ struct op {
 	uint8_t expects;     /* once the first frame is sent */
 	uint8_t body_opcode; /* 0: there is no body */
 	bool whole;	     /* the payload goes in the first frame, behind the head */
-	bool suits_whole;    /* said the link, of a message over its eager size */
 	bool wants_ack;
 	bool registered;
 	bool in_zcopy; /* the link has its zcopy */

@@ -15,20 +15,9 @@ static int expect_reply(struct op *op, unsigned int replies)
 	return op_assign_id(op);
 }
 
-/* The link's answer holds for the moment, so it is not asked about a message that must queue. */
-static bool link_wants_whole(const struct op *op)
-{
-	struct channel *channel = op->peer->channel;
-
-	return channel && op->length > channel->eager_size && channel->ops->suits_whole &&
-	       !op->transport->settings->eager_size_set && list_empty(&op->peer->backlog) &&
-	       channel->ops->suits_whole(channel, op->length);
-}
-
 bool compose_uses_rendezvous(const struct op *op, const struct channel *channel)
 {
-	bool eager =
-		op->length <= channel->eager_size || op->suits_whole || (op->flags & FI_INJECT);
+	bool eager = op->length <= channel->eager_size || (op->flags & FI_INJECT);
 
 	return (op->flags & FI_SEND) &&
 	       (!eager || state_of(channel)->throttled || (op->flags & FI_MATCH_COMPLETE));
@@ -163,7 +152,6 @@ int compose_prepare(struct op *op, const struct request *request)
 	} else {
 		op->control |= (uint64_t)queue_kind_of(request->flags) << FRAME_QUEUE_SHIFT;
 		op->tag = request->tag;
-		op->suits_whole = link_wants_whole(op);
 		op->compose = compose_message;
 	}
 	return 0;
