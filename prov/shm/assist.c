@@ -1,6 +1,7 @@
 /*
- * Single copies, at the sender. While it has buffers registered to a peer, it looks for the peer's
- * assists (see pull.c), and writes the iovs that they name with process_vm_writev.
+ * Cross-memory copies, at the sender: registering and revoking buffers, and assisting. While it has
+ * buffers registered to a peer, the sender polls for that peer's requests (see pull.c), and writes
+ * the ranges that they name with process_vm_writev.
  */
 #include <errno.h>
 #include <poll.h>
@@ -10,9 +11,12 @@
 
 #include "shm/channel.h"
 
-/* Errands come in about the order of the registrations. One that is further out is left undone. */
+/*
+ * The most registrations to search for a requested range. Requests come roughly in the order of
+ * registration, and the receiver copies for itself what we do not find.
+ */
 #define SEARCH_LIMIT 256
-/* A process id could not be used again so soon after its owner was seen alive. */
+/* For this long after the peer was verified, we assume that no other process has its id. */
 #define VERIFY_PERIOD (200 * MICROSECOND)
 /* How long to wait for a read by a peer that /proc does not show, and that may be stopped. */
 #define UNSEEN_READ_TIME SECOND
@@ -47,9 +51,9 @@ void shm_deregister_buffer(struct link *link, void *handle)
 }
 
 /*
- * The peer passes process_vm_readv the list in its segment, and the call refuses a negative length.
- * So after that is planted, only a call that has already begun can read, and we wait for its end
- * as shm_stop_pulling() does.
+ * Returns when the peer can read no more in its current process_vm_readv. The call takes its
+ * sources from the peer's segment, and refuses a negative length, so we write one there. Then only
+ * a call that has already begun can read, and we wait for its end as shm_stop_pulling() does.
  */
 static void await_reader(struct shm_channel *channel)
 {
@@ -72,13 +76,15 @@ static void await_reader(struct shm_channel *channel)
 		poll(NULL, 0, 1);
 }
 
-/* The channel's other registrations lose their key too, and their data goes as frames. */
+/* Revokes all of the channel's registrations. The data of the others then goes as frames. */
 bool shm_revoke(struct channel *base, void *handle)
 {
 	struct shm_channel *channel = shm_channel(base);
 
 	channel->guard.epoch++;
-	/* A peer that reads what the program writes next reads this epoch after it; see pull.c. */
+	/*
+	 * A peer that reads the program's next writes to the buffer must then read the new epoch.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	/* Pairs with the load in read_peer(). */
 	if (channel->rings)
@@ -122,7 +128,9 @@ static bool write_peer(struct shm_channel *channel)
 	struct copy_list assist = *(const volatile struct copy_list *)shared;
 	ssize_t written;
 
-	/* A revoked buffer may be registered again, with other contents. */
+	/*
+	 * The epoch matters because a revoked buffer may be registered again, with other contents.
+	 */
 	if (assist.count > COPY_IOV_LIMIT || assist.epoch != channel->guard.epoch)
 		return false;
 	for (size_t i = 0; i < assist.count; i++) {
@@ -131,7 +139,7 @@ static bool write_peer(struct shm_channel *channel)
 	}
 	if (!is_still_peer(channel))
 		return false;
-	/* The peer's own list, which it can still cancel; see shm_stop_pulling(). */
+	/* The targets are passed in shared memory, so that the peer can still cancel the write. */
 	written = process_vm_writev(channel->pid, assist.from, assist.count, shared->to,
 				    assist.count, 0);
 	channel->may_not_write = written < 0 && shm_is_denial(errno);

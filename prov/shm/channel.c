@@ -1,6 +1,6 @@
 /*
- * A channel's life: opening, the events of its socket, and its end. The connector may send at once,
- * by the socket until setup.c has passed the shared memory.
+ * Opening and closing a channel, and handling the events of its socket. The connector may send at
+ * once: frames go by the socket until setup.c has passed the shared memory.
  */
 #include "shm/channel.h"
 
@@ -30,7 +30,7 @@ void shm_channel_announce(struct shm_channel *channel)
 
 void shm_channel_fail(struct shm_channel *channel, int error)
 {
-	/* It is the engine that logs a channel's end and closes it. */
+	/* Only the engine logs a channel's end and closes it, so it must know of the channel. */
 	shm_channel_announce(channel);
 	channel->failed = true;
 	channel->limit = 0;
@@ -80,7 +80,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 	if (!channel->their_segment && !channel->closed)
 		return;
 	if (!discard_wake_ups(watch->fd))
-		shm_schedule_poll(channel); /* a peer that lacks our segment cannot ring */
+		shm_schedule_poll(channel); /* a peer without our segment has no doorbell */
 	else if (!shm_follow_parking(channel))
 		shm_channel_lose(channel);
 }
@@ -112,7 +112,7 @@ static void close_channel(struct channel *base)
 
 	if (!list_empty(&channel->registrations))
 		shm_revoke(base, NULL);
-	/* From here on, a peer's copy out of our memory does not count; see pull.c. */
+	/* Any copy that the peer makes from our memory from now on fails its check of the guard. */
 	explicit_bzero(&channel->guard, sizeof(channel->guard));
 	channel->closed = channel->failed = true;
 	list_remove(&channel->blocked_entry);
@@ -125,6 +125,7 @@ static void close_channel(struct channel *base)
 	if (channel->rings)
 		atomic_store(&channel->ours->state, SIDE_CLOSED);
 	shm_reclaim(channel, false);
+	/* Slots that the peer has yet to read stay held, and the channel with them. */
 	if (!channel->slot_count) {
 		shm_channel_free(channel);
 	} else if (channel->socket.fd >= 0) {
@@ -223,13 +224,12 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 					  .frame_size = FRAME_LENGTH_MAX & ~(SLOT_SIZE - 1),
 					  .eager_size = EAGER_SIZE,
 					  .zcopy_size = link->pull_size,
-					  .arrives = true };
+					  .arrives = true,
+					  .revokes_late = true };
 	channel->socket = (struct watch){ .fd = fd, .ready = socket_ready };
 	channel->connector = channel->announced = connector;
 	channel->pid = pid;
-	channel->base.revokes_late = true;
 	channel->guard = (struct guard){ hash_word(clock_now() ^ (uintptr_t)channel) | 1, 1 };
-
 	channel->may_not_read = !channel->pid || link->pull_size == SIZE_MAX;
 	list_init(&channel->registrations);
 	list_init(&channel->pulls);

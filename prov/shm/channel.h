@@ -9,9 +9,12 @@
 #include "shm/layout.h"
 #include "shm/shm.h"
 
-/* Rings that are looked at on every pass. The others announce themselves by the doorbell. */
+/* The most rings that are polled on every pass. A sender to any other rings the doorbell. */
 #define HOT_LIMIT 8
-/* Of a ring: the line after the last entry, which may need clearing, and one for a goodbye. */
+/*
+ * A sender leaves two lines of its ring free: the one after the last entry, which publish() may
+ * have to clear, and one for the frame that announces a close.
+ */
 #define SPARE_LINES 2
 
 struct ring_cursor {
@@ -23,62 +26,65 @@ struct ring_cursor {
 };
 
 struct shm_channel {
+	/* What the fast paths use. */
 	struct ring_cursor in;
-	uint32_t report_at; /* the index in `in` from which the peer is told of the room */
+	uint32_t report_at; /* the index of `in` at which we next update `ours->consumed` */
 	uint32_t limit;	    /* lines of `out` below this index are known to be free */
 	struct ring_cursor out;
-	uint8_t *stale;	  /* for each line of `out`: its first word could pass for a header */
-	uint64_t pass;	  /* of the worker, at the last shm_send() */
+	uint8_t *stale; /* for each line of `out`: it holds payload that could pass for a header */
+	uint64_t pass;	/* the worker's pass count at the last shm_send() */
 	uint32_t claimed; /* lines of `out` below this index have been claimed in this burst */
 	struct side *theirs;
 	struct side *ours;
 	struct sink *sink; /* of a frame that is arriving in pieces */
 	struct channel base;
 
-	uint64_t consumed;	  /* the peer's last report */
+	/* Sending. */
+	uint64_t consumed;	  /* the last valid value of `theirs->consumed` */
 	struct transfer *pending; /* partly sent; nothing overtakes it */
 	uint32_t lines_wanted;	  /* by the send that was refused */
-	uint64_t slots;		  /* of the pool, that the peer may still be reading */
+	uint64_t slots;		  /* a bit for each pool slot that the peer may still be reading */
 	unsigned int slot_count;
-	uint32_t pool_end;	   /* of the last piece there */
+	uint32_t pool_end;	   /* where this channel's last piece in the pool ends */
 	struct list blocked_entry; /* in link->blocked */
 
-	uint64_t aged_position; /* the position of `in` at the last ageing */
-	bool hot;
-	bool connector;
-	bool announced;	   /* the engine knows of it */
-	bool has_preamble; /* their preamble has come */
-	bool shared;	   /* our segment has been sent, so our frames go through the ring */
+	uint64_t aged_position; /* the position of `in` at the last age_hot_rings() */
+	bool hot;		/* in link->hot */
+	bool connector;		/* we connected, and the peer accepted */
+	bool announced;		/* the engine knows of the channel */
+	bool has_preamble;	/* the peer's preamble has come */
+	bool shared;		/* our segment has been sent, so our frames go through the ring */
 	bool failed;
-	bool closed; /* by the engine; it stays until the peer has let go of its slots */
+	bool closed; /* by the engine; the channel is freed once the peer has read its slots */
 
-	struct list registrations;
-	struct list pulls;
+	/* Cross-memory copies. */
+	struct list registrations; /* our buffers that the peer may read */
+	struct list pulls;	   /* the engine's gets, in order */
 	struct list copying_entry; /* in link->copying */
-	struct copy_list *assist;  /* of the round under way, or NULL */
-	unsigned int rounds_alone; /* since the peer last ran an assist */
+	struct copy_list *assist;  /* what we have asked of the peer in this round, or NULL */
+	unsigned int rounds_alone; /* since the peer last completed an assist */
 	bool round_failed;
-	bool may_not_read; /* the peer's memory */
+	bool may_not_read; /* the peer's memory: the kernel or the settings forbid it */
 	bool may_not_write;
-	bool looked_in_proc;  /* so that the next is known */
-	bool is_in_proc;      /* the peer's threads can be observed there */
-	uint64_t verified_at; /* when its process was last seen to hold the cookie */
+	bool looked_in_proc;  /* is_in_proc is valid */
+	bool is_in_proc;      /* /proc shows which system call the peer's threads are in */
+	uint64_t verified_at; /* the time of the last successful shm_verify_peer() */
 
+	/* The socket and the set-up. */
 	struct watch socket; /* its descriptor is -1 once the channel is parked */
-	bool socket_blocked; /* the engine is owed a writable upcall for the socket */
+	bool socket_blocked; /* the socket was full, and the engine is owed a writable upcall */
 	bool starved;	     /* the next packet waits until we have a descriptor or memory */
 	bool shared_early;   /* counted in link->early_count */
 	bool waits_for_peer; /* nothing but our preamble is sent before theirs has come */
 	uint64_t opened_at;
 	struct rings *rings;
 	size_t rings_size;
-	struct segment
-		*their_segment; /* their frames come by the socket for as long as it is NULL */
-	char *their_pool;	/* mapped apart from the rest of their segment */
+	struct segment *their_segment; /* while NULL, the peer's frames come by the socket */
+	char *their_pool;	       /* mapped apart from the rest of their segment */
 	struct preamble their_preamble;
 	struct guard guard;
 	pid_t pid;		  /* 0 if the peer is outside our pid namespace */
-	size_t number;		  /* in link->channels */
+	size_t number;		  /* its index in link->channels */
 	struct list setup_entry;  /* in link->setup */
 	struct list parked_entry; /* in link->parked */
 };
@@ -95,17 +101,17 @@ struct shm_link {
 	struct list copying; /* channels that may have pulls or registrations */
 	unsigned int hot_count;
 	bool busy;	/* the last pass found frames */
-	bool may_sleep; /* hot peers have been asked to see whether we sleep */
-	bool armed;
-	bool slept; /* since the last ageing */
+	bool may_sleep; /* hot rings are in NOTIFY_WAKE mode, not NOTIFY_NONE */
+	bool armed;	/* arm() has run, and no pass since */
+	bool slept;	/* since the last ageing */
 	struct shm_channel *hot[HOT_LIMIT];
 	struct timer ageing;
 
-	struct shm_channel **channels; /* with gaps */
+	struct shm_channel **channels; /* by number; NULL where a channel has been freed */
 	size_t channel_capacity;
-	size_t first_gap; /* there is none before this */
-	unsigned int large_count;
-	bool nontemporal; /* long payloads bypass the cache; see copy.c */
+	size_t first_gap;	  /* no NULL in `channels` comes before this index */
+	unsigned int large_count; /* channels with LARGE_RINGS */
+	bool nontemporal;	  /* long payloads bypass the cache; see copy.c */
 	uint64_t held_slots;
 	struct slot slots[SLOT_COUNT];
 
@@ -119,8 +125,8 @@ struct shm_link {
 	uid_t overflow_user;
 	uint64_t preamble_timeout;
 	unsigned int early_count; /* channels that sent descriptors to a peer not yet heard from */
-	struct list setup;	  /* channels whose setup has a step to try again, or to time */
-	struct timer retry;	  /* of those, and of accepting */
+	struct list setup;	  /* channels with a set-up step to retry, or a preamble due */
+	struct timer retry;	  /* retries those steps, and accepting */
 
 	int spare_fd; /* a datagram socket, or negative; see shm_spend_spare() */
 	struct watch wake_socket;
@@ -184,9 +190,9 @@ void shm_channel_free(struct shm_channel *channel);
 
 /* setup.c */
 int shm_begin_setup(struct shm_channel *channel);
-/* Takes what has come by the socket, up to the peer's segment. */
+/* Handles the packets that have come by the socket, up to the one with the peer's segment. */
 void shm_read_socket(struct shm_channel *channel);
-/* Sends our descriptors if that is due. Returns true if it must be tried again. */
+/* Sends our descriptors if it is time to. Returns true if that failed and will be retried. */
 bool shm_share(struct shm_channel *channel);
 void shm_retry_setup(struct shm_link *link);
 void shm_end_setup(struct shm_channel *channel);
@@ -238,7 +244,9 @@ void shm_retry_soon(struct shm_link *link);
 /* memory.c */
 /* Returns the descriptor of a new zeroed and sealed memfd, mapped at *memory, or an error. */
 int shm_make_memory(const char *label, size_t size, void **memory);
-/* These refuse a peer's memfd unless it is sealed and of the right size. This returns the size. */
+/*
+ * These refuse a peer's memfd unless it is sealed and has a valid size. The first returns the size.
+ */
 ssize_t shm_map_rings(int fd, void **rings);
 int shm_map_segment(struct shm_channel *channel, int fd);
 void shm_unmap_segment(struct shm_channel *channel);
@@ -255,9 +263,9 @@ ssize_t shm_socket_peek(int fd, void *message, size_t size, int *descriptor);
 /* Discards the next message. Returns 0 or an error. */
 int shm_socket_skip(int fd);
 /*
- * A link keeps one descriptor in hand for those that it needs only briefly, or sockets could take
- * the last and none could finish its setup. This closes it if `result` says that descriptors have
- * run out, and then returns true: try again, and afterwards call shm_restore_spare().
+ * A link holds one spare descriptor, so that it can still receive a memfd or open a file when
+ * sockets have taken all the others. If `result` says that descriptors have run out, this closes
+ * the spare and returns true: try again, and afterwards call shm_restore_spare().
  */
 bool shm_spend_spare(struct shm_link *link, ssize_t result);
 void shm_restore_spare(struct shm_link *link);
@@ -266,8 +274,9 @@ void shm_restore_spare(struct shm_link *link);
 int shm_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 	     const void *payload, size_t length);
 int shm_post(struct channel *channel, struct transfer *transfer);
-/* Whether a blocked channel can go on, and going on. */
+/* Whether the ring and the pool now have room for what a blocked channel wanted to send. */
 bool shm_has_room(struct shm_channel *channel);
+/* Continues the blocked channels that have room. Returns nonzero if there was one. */
 int shm_resume(struct shm_link *link);
 
 /* pool.c */
@@ -276,7 +285,7 @@ void shm_reclaim(struct shm_channel *channel, bool all);
 bool shm_holds_too_much(const struct shm_channel *channel);
 /* Finds room in the pool for up to `length` bytes, and returns how many. */
 size_t shm_find_slots(struct shm_channel *channel, size_t length, size_t *offset);
-/* That room carries the entry that has just been published. */
+/* Marks that room as in use until the peer has consumed the entry that was just published. */
 void shm_hold_slots(struct shm_channel *channel, size_t offset, size_t length);
 
 /* copy.c */
@@ -293,10 +302,10 @@ bool shm_receive_packet(struct shm_channel *channel, const struct packet *packet
 
 /* poll.c */
 void shm_poll_init(struct shm_link *link);
-/* Has the channel's ring looked at in the next pass. */
+/* Rings our own doorbell, so that the next pass polls the channel. */
 void shm_schedule_poll(struct shm_channel *channel);
 void shm_make_cold(struct shm_channel *channel);
-/* The slow sides of sending and of making room, for a peer that has asked to be notified. */
+/* Called after sending a frame, and after freeing room, if shm_wants_notification(). */
 void shm_notify_frame(struct shm_channel *channel);
 void shm_notify_room(struct shm_channel *channel);
 
@@ -314,7 +323,7 @@ int shm_register_buffer(struct channel *channel, const struct iovec *buffer, boo
 			struct remote_buffer *key, void **handle);
 void shm_deregister_buffer(struct link *link, void *handle);
 bool shm_revoke(struct channel *channel, void *handle);
-/* Returns true if there was one. */
+/* Does the part of a copy that the peer has requested. Returns false if there is no request. */
 bool shm_assist(struct shm_channel *channel);
 
 static inline void shm_add_to_copying(struct shm_channel *channel)
@@ -328,7 +337,7 @@ static inline bool shm_lacks_descriptors(ssize_t error)
 	return error == -EMFILE || error == -ENFILE;
 }
 
-/* An errno of process_vm_readv or process_vm_writev that will come again. */
+/* Whether an errno of process_vm_readv or process_vm_writev means that every call will fail. */
 static inline bool shm_is_denial(int error)
 {
 	return error == EPERM || error == EACCES || error == ENOSYS;
@@ -336,7 +345,9 @@ static inline bool shm_is_denial(int error)
 
 static inline bool shm_wants_notification(const struct shm_channel *channel)
 {
-	/* This load may pass the store before it; poll.c says why that is safe. */
+	/*
+	 * The processor may do this load before the preceding store; poll.c says why that is safe.
+	 */
 	atomic_signal_fence(memory_order_seq_cst);
 	return atomic_load_explicit(&channel->theirs->notify_mode, memory_order_relaxed);
 }

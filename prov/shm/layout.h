@@ -1,11 +1,12 @@
 /*
- * What two processes share. A channel has its rings: two sides, then a ring of lines for each.
- * Every link also has a segment, which its peers map: a doorbell, and a pool that carries its
- * larger payloads.
+ * The memory and the socket messages that two processes share. Each channel has a `struct rings`: a
+ * control block and a ring of cache lines for each direction. Each link has a `struct segment`,
+ * which all of its peers map: a doorbell, and a pool that carries the link's longer payloads.
  *
- * Only the sender writes a ring. An entry is a header line and any further lines of payload, and it
- * exists once its control word has the current lap's bit, so a sender that dies leaves nothing half
- * done. Whatever is read from here is the peer's word: copy it once, then check the copy.
+ * Only the sender writes a ring. An entry is a header line and any further lines of payload. It
+ * becomes visible when its control word, which is written last, has the current lap's bit, so a
+ * sender that dies leaves no partial entry. A peer can change any of this memory at any time: read
+ * a value once, and check that copy.
  */
 #ifndef WEFT_SHM_LAYOUT_H
 #define WEFT_SHM_LAYOUT_H
@@ -40,16 +41,16 @@ struct line {
 	};
 };
 
-/* What a side asks of its peer, after the peer has sent or has made room. */
+/* What a side needs its peer to do after the peer has sent a frame or has freed ring space. */
 enum notify_mode {
-	NOTIFY_NONE,	 /* it is polling this ring */
-	NOTIFY_WAKE,	 /* it may be asleep: look at its segment */
-	NOTIFY_DOORBELL, /* that, and it polls this ring only after the doorbell */
+	NOTIFY_NONE,	 /* nothing: this side polls the ring on every pass */
+	NOTIFY_WAKE,	 /* wake this side if its segment says `asleep` */
+	NOTIFY_DOORBELL, /* ring its doorbell too, since it may not be polling the ring */
 };
 
 #define COPY_IOV_LIMIT 15
 
-/* Copies from the sender's private memory to the receiver's. */
+/* The ranges of one cross-memory copy, from the sender's private memory to the receiver's. */
 struct copy_list {
 	size_t count;
 	uint64_t epoch; /* the sender's, when it registered the buffers; see struct guard */
@@ -57,7 +58,11 @@ struct copy_list {
 	struct iovec to[COPY_IOV_LIMIT];
 };
 
-/* The receiver offers an assist, and the sender takes and ends it; a failure ends as NONE. */
+/*
+ * An assist is the part of a cross-memory copy that the receiver asks the sender to do. The
+ * receiver sets REQUESTED, and may take that back. The sender sets TAKEN, and then DONE, or NONE on
+ * failure.
+ */
 enum assist_state {
 	ASSIST_NONE,
 	ASSIST_REQUESTED,
@@ -65,30 +70,34 @@ enum assist_state {
 	ASSIST_DONE,
 };
 
-/* What a hang-up on the channel's socket means, and what stands in for one after that. */
+/* Tells the peer why this side's socket has hung up. */
 enum side_state {
-	SIDE_CONNECTED, /* a hang-up is this side's death */
+	SIDE_CONNECTED, /* the process has died */
 	SIDE_PARKED,	/* it has closed only the socket; see park.c */
 	SIDE_CLOSED,
 };
 
-/* What one side writes. Processors fetch lines in pairs, so the parts stand a pair apart. */
+/*
+ * One side's control block. Processors fetch cache lines in pairs, so fields that change at
+ * different times are two lines apart.
+ */
 struct side {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t notify_mode;
-	_Atomic uint32_t wants_room; /* or the end of its assist */
+	_Atomic uint32_t wants_room; /* wake it when ring space is freed or an assist ends */
 	_Atomic uint32_t state;
-	_Atomic uint64_t epoch;	  /* a copy of its guard's, for the peer to check before it reads */
+	_Atomic uint64_t epoch;	  /* guard.epoch, which the peer checks before it reads */
 	_Atomic uint64_t wake_id; /* names its link's wake socket */
-	_Alignas(2 * CACHE_LINE) _Atomic uint64_t consumed; /* lines of the peer's ring, ever */
+	_Alignas(2 *
+		 CACHE_LINE) _Atomic uint64_t consumed; /* total lines read of the peer's ring */
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t assist_state;
-	_Atomic int32_t assist_thread; /* of the peer, which writes it before it takes the assist */
+	_Atomic int32_t assist_thread; /* the peer's thread that has taken the assist */
 	struct copy_list assist;
-	_Atomic int32_t reading_thread; /* while it reads the peer's private memory, and else 0 */
+	_Atomic int32_t reading_thread; /* the thread that is reading the peer's memory, or 0 */
 };
 
 struct rings {
-	struct side sides[2]; /* the connector's first, as with the rings */
-	struct line lines[];
+	struct side sides[2]; /* the connector's first */
+	struct line lines[];  /* the ring that the connector writes, then the other */
 };
 
 #define SMALL_RINGS ((size_t)12 * 1024)
@@ -114,7 +123,7 @@ struct segment {
 			_Atomic uint64_t summary; /* a bit for each word of the doorbell */
 			_Atomic uint64_t doorbell[DOORBELL_WORDS];
 			_Alignas(2 * CACHE_LINE) _Atomic uint32_t asleep;
-			/* What the link is reading from a peer's memory; see shm_revoke(). */
+			/* The remote iovs of the current process_vm_readv; see await_reader(). */
 			_Alignas(2 * CACHE_LINE) struct iovec sources[COPY_IOV_LIMIT + 1];
 		};
 		char padding[LARGEST_PAGE];
@@ -122,7 +131,10 @@ struct segment {
 	char pool[POOL_SIZE];
 };
 
-/* Stands in each side's private memory. The peer reads it at the end of every single copy. */
+/*
+ * In each side's private memory. The peer reads it at the end of every cross-memory copy, to check
+ * that it read the right process and that no buffer was revoked meanwhile.
+ */
 struct guard {
 	uint64_t cookie; /* fixed while the channel is open, and then 0 */
 	uint64_t epoch;	 /* grows whenever a registered buffer is revoked */

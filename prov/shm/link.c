@@ -1,4 +1,4 @@
-/* A link's own part: its name, its segment, its listener, and making channels. */
+/* Opening and closing a link, its parameters, and connecting and accepting channels. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -19,7 +19,10 @@ void shm_retry_soon(struct shm_link *link)
 		timer_start(link->base.worker, &link->retry, RETRY_PAUSE);
 }
 
-/* Channels that have been accepted come first, since only those that are set up can be parked. */
+/*
+ * Finishes set-ups before it accepts more, since only a channel that is set up can be parked to
+ * free a descriptor.
+ */
 static void retry(struct timer *timer)
 {
 	struct shm_link *link = container_of(timer, struct shm_link, retry);

@@ -1,4 +1,7 @@
-/* Shared memory without a name. It cannot outlive its users, and its seals rule out SIGBUS. */
+/*
+ * Creating and mapping shared memory. A memfd has no name, so it cannot outlive its users, and it
+ * is sealed, so a peer cannot shrink it and make us take SIGBUS.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -10,7 +13,7 @@
 
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 
-/* Far enough below the other mappings that they will hardly grow down to it. */
+/* Peers' pools are mapped this far below our segment, where other mappings seldom reach. */
 #define POOL_DISTANCE ((size_t)16 << 30)
 
 static int map_part(int fd, size_t offset, size_t size, int protection, void *hint, void **memory)
@@ -29,7 +32,7 @@ static int map(int fd, size_t size, void **memory)
 	return map_part(fd, 0, size, PROT_READ | PROT_WRITE, NULL, memory);
 }
 
-/* Returns 0, which nothing may have, unless the size can no longer change. */
+/* Returns the memfd's size, or 0 if it is not sealed against resizing. */
 static size_t sealed_size(int fd)
 {
 	int seals = fcntl(fd, F_GET_SEALS);
@@ -68,8 +71,9 @@ ssize_t shm_map_rings(int fd, void **rings)
 }
 
 /*
- * The pool is read-only, so that a wild pointer of ours cannot spoil what they send to others. It
- * also lies apart: with a pool between them, each peer's rings would need page tables of their own.
+ * The pool is mapped read-only, so that a wild pointer of ours cannot corrupt what the peer sends
+ * to others. It is also mapped far from the small mappings: with a pool between them, each peer's
+ * rings would need page tables of their own.
  */
 int shm_map_segment(struct shm_channel *channel, int fd)
 {

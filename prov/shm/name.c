@@ -80,7 +80,7 @@ static int connect_listener(struct shm_link *link, const char *name, bool with_u
 	return error ? error : fd;
 }
 
-/* What connect_listener() says where no endpoint of our user listens. */
+/* Whether a result of connect_listener() means that no endpoint of our user listens there. */
 static bool is_not_ours(int result)
 {
 	return result == -ECONNREFUSED || result == -FI_EACCES;
@@ -95,7 +95,7 @@ int shm_connect_socket(struct shm_link *link, const char *name, pid_t *pid)
 	return fd == -FI_EACCES ? shm_refuse_user(link, *pid) : fd;
 }
 
-/* Only asks, and returns 0 in place of a socket. */
+/* Connects to our own name and hangs up. Returns 0 if an endpoint of our user holds it. */
 static int probe_listener(struct shm_link *link, bool with_user)
 {
 	pid_t pid;
@@ -145,7 +145,7 @@ static void remove_listener(const struct shm_link *link)
 		unlink(target.address.sun_path);
 }
 
-/* Those that were left by endpoints with our name. */
+/* Removes the wake sockets that dead endpoints with our name have left in the folder. */
 static void remove_dead_wake_sockets(const struct shm_link *link)
 {
 	DIR *folder = opendir(link->folder);
@@ -171,7 +171,7 @@ static void remove_dead_wake_sockets(const struct shm_link *link)
 	closedir(folder);
 }
 
-/* The files outlive a process that is killed. */
+/* A killed process leaves its socket files behind, so replace one at which nobody listens. */
 static int listen_in_folder(struct shm_link *link)
 {
 	int fd = listen_at(link, false);

@@ -1,7 +1,7 @@
 /*
- * Sending frames by a channel's socket, which serves until our descriptors have been sent. What a
- * Unix socket takes is at once in the receiver's queue, also before the connection is accepted, so
- * it outlives the sender just as a frame in the ring does.
+ * Sending frames by a channel's socket, until our descriptors have been sent. Whatever a Unix
+ * socket accepts is at once in the receiver's queue, even before the connection is accepted, so it
+ * outlives the sender just as a frame in the ring does.
  */
 #include "shm/channel.h"
 
@@ -32,13 +32,13 @@ static bool send_packet(struct shm_channel *channel, struct packet packet, struc
 
 	iov[0] = (struct iovec){ &packet, sizeof(packet) };
 	error = shm_socket_send(fd, iov, count, -1);
-	/* A ring keeps a line for the goodbye. */
+	/* The frame that announces a close must not be refused, so enlarge a full buffer for it. */
 	if (error == -EAGAIN && channel->base.closing &&
 	    !setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){ LARGER_BUFFER }, sizeof(int)))
 		error = shm_socket_send(fd, iov, count, -1);
 	/*
-	 * A peer that has left may have left frames, so the channel ends only when those are read.
-	 * Replies to them go nowhere, as they would in a ring.
+	 * A peer that has hung up may have left frames, so the channel ends only when we have read
+	 * those. An acceptor's replies to them are dropped, as they would be in a ring.
 	 */
 	if (error == -ENOTCONN)
 		return !channel->connector;
@@ -91,7 +91,9 @@ void shm_resume_by_socket(struct shm_channel *channel)
 {
 	struct transfer *transfer = channel->pending;
 
-	/* Descriptors first, or a steady sender would never leave room for them. */
+	/*
+	 * Send our descriptors first, or a steady stream of frames would never leave room for them.
+	 */
 	shm_share(channel);
 	if (channel->shared || channel->failed || (transfer && !send_pieces(channel, transfer)))
 		return;

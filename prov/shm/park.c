@@ -13,7 +13,7 @@
 #include "base/descriptor.h"
 #include "shm/channel.h"
 
-/* Every parked channel is checked once in this time, in batches. */
+/* Each parked channel's peer is probed once in this time, in batches. */
 #define CHECK_PERIOD SECOND
 #define CHECKS_PER_TURN 256
 #define WAKE_UPS_PER_TURN 16
@@ -44,7 +44,7 @@ static void drop_socket(struct shm_channel *channel)
 	list_append(&link->parked, &channel->parked_entry);
 	link->parked_count++;
 	plan_check(link);
-	/* In place of the wake-ups that were unread. */
+	/* Poll the ring, since closing the socket has discarded any unread wake-ups. */
 	shm_schedule_poll(channel);
 }
 
@@ -81,7 +81,7 @@ void shm_forget_parked(struct shm_channel *channel)
 	list_remove(&channel->parked_entry);
 }
 
-/* Returns our own socket for the purpose, or an error. */
+/* Finds the peer's wake socket. Returns a datagram socket to reach it with, or an error. */
 static int locate_peer(struct shm_channel *channel, struct unix_address *target)
 {
 	struct shm_link *link = shm_link(channel->base.link);
@@ -103,7 +103,7 @@ static bool send_datagram(struct shm_channel *channel, char reason)
 	       errno != EAGAIN;
 }
 
-/* A datagram that is lost all the same only delays the peer until its next check. */
+/* If a datagram is lost despite the second try, the peer finds the frame at its next check(). */
 void shm_wake_peer(struct shm_channel *channel)
 {
 	char reason = channel->their_segment ? WAKE_UP_DOORBELL : WAKE_UP_SCAN;
@@ -112,9 +112,9 @@ void shm_wake_peer(struct shm_channel *channel)
 					peer_state(channel) != SIDE_PARKED))
 		return;
 	/*
-	 * Either their queue is full, which wakes them anyway, or our buffer is: datagrams count
-	 * against it until they are read, and stopped peers read none. A new socket has a new
-	 * buffer.
+	 * EAGAIN means that either the peer's queue is full, which wakes it anyway, or our send
+	 * buffer is: datagrams count against that until they are read, and stopped peers read none.
+	 * So try again with a new socket, which has an empty buffer.
 	 */
 	if (!send_datagram(channel, reason) &&
 	    shm_spend_spare(shm_link(channel->base.link), -EMFILE))

@@ -1,12 +1,12 @@
 /*
  * Which rings are polled, and how a link sleeps. A few hot rings are read on every pass. The sender
- * to a cold one rings the doorbell, so idle peers cost nothing. A sender that finds us asleep
- * wakes us through a socket.
+ * to any other, cold, ring sets a bit in our doorbell, so idle peers cost nothing. A sender that
+ * finds us asleep wakes us through a socket.
  *
  * A sender reads our `notify_mode` after each frame without a fence, which would cost more than the
- * send. So when we raise it from NOTIFY_NONE, a frame that is just being stored may be missed by
- * both. Each such change is therefore followed by an ageing, until which the ring stays hot, and
- * which wakes a sleeper.
+ * send. So when we change the mode from NOTIFY_NONE, the sender may miss the new mode while we miss
+ * its frame. The ageing timer covers that: it fires after every such change, which wakes us if we
+ * sleep, and the ring stays hot until then.
  */
 #include "shm/channel.h"
 
@@ -38,10 +38,12 @@ static void ring_doorbell(struct segment *segment, size_t doorbell_bit)
 
 void shm_notify_frame(struct shm_channel *channel)
 {
-	/* Pairs with the fences in arm() and shm_schedule_poll(): they see the frame, or we see
-	 * them. */
+	/*
+	 * Pairs with the fences in arm() and shm_schedule_poll(): either the peer sees our frame,
+	 * or we see that it must be notified.
+	 */
 	atomic_thread_fence(memory_order_seq_cst);
-	/* Their doorbell is in their segment. Without that, a wake-up has them look at the ring. */
+	/* We cannot reach the doorbell yet. A wake-up makes the peer poll the ring instead. */
 	if (!channel->their_segment) {
 		shm_wake_peer(channel);
 		return;
@@ -110,7 +112,10 @@ void shm_make_cold(struct shm_channel *channel)
 	}
 }
 
-/* A ring that has been idle for one period is told to ring, and after a second one it is cold. */
+/*
+ * A ring that has been idle for one period is switched to NOTIFY_DOORBELL, and after a second it
+ * leaves the hot set. The only hot ring stays hot.
+ */
 static void age_hot_rings(struct timer *timer)
 {
 	struct shm_link *link = container_of(timer, struct shm_link, ageing);
@@ -140,7 +145,10 @@ static int poll_cold(struct shm_link *link, struct shm_channel *channel)
 
 	if (!channel || channel->failed || channel->hot)
 		return 0;
-	/* Their earlier frames, and the segment that their payloads are in, come by the socket. */
+	/*
+	 * The ring must wait for the peer's earlier frames and its segment, which come by the
+	 * socket.
+	 */
 	if (!channel->their_segment) {
 		shm_read_socket(channel);
 		return 1;
@@ -176,7 +184,7 @@ static out_of_line int poll_doorbell(struct shm_link *link)
 	return work;
 }
 
-/* Our own copies come before assists, which the peer can do without. */
+/* Assists only in a pass with no reads of our own to do, since the peer can copy without us. */
 static out_of_line int poll_copies(struct shm_link *link)
 {
 	bool work = false;
@@ -199,7 +207,7 @@ static out_of_line void stay_awake(struct shm_link *link, int work)
 	if (link->armed)
 		atomic_store_explicit(&link->segment->asleep, false, memory_order_relaxed);
 	link->armed = false;
-	/* If the traffic goes on with no more sleep, the ageing relieves the senders. */
+	/* If we do not sleep again, ageing restores NOTIFY_NONE, which spares senders a fence. */
 	if (work)
 		schedule_ageing(link);
 }
@@ -207,7 +215,10 @@ static out_of_line void stay_awake(struct shm_link *link, int work)
 static int poll_link(struct poller *poller)
 {
 	struct shm_link *link = container_of(poller, struct shm_link, poller);
-	/* After a wait the program wants its one message now, not after a look at the next line. */
+	/*
+	 * After an idle pass, take only one frame from each ring. Looking for a second would keep
+	 * the program waiting for a cache miss.
+	 */
 	unsigned int budget = link->busy ? BUDGET : 1;
 	int work = 0;
 
@@ -243,7 +254,7 @@ static bool arm(struct poller *poller)
 		timer_start(link->base.worker, &link->ageing, AGEING_PERIOD);
 	}
 	link->armed = link->slept = true;
-	/* First, since a peer that takes down wants_room must then find it. */
+	/* Set before wants_room: a peer that clears that flag wakes us only if it sees this one. */
 	atomic_store(&link->segment->asleep, true);
 	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry)
 		atomic_store(&channel->ours->wants_room, true);

@@ -1,11 +1,17 @@
-/* The slots of a link's pool. A channel holds each until its peer has read all that is in it. */
+/* The slots of a link's pool. A channel holds a slot until its peer has read every piece in it. */
 #include "shm/channel.h"
 
 /* No peer may hold more, so that one that stalls leaves the others some. */
 #define SLOTS_PER_PEER (SLOT_COUNT / 2)
-/* Short payloads reuse this many, since a round of all would take the program's cache. */
+/*
+ * A channel that sends short payloads tries to reuse its slots once it holds this many. Cycling
+ * through more would push the program's data out of the cache.
+ */
 #define SLOTS_IN_TURN 8
-/* A reader's prefetcher runs on to the end of a page, and would take the next piece's lines. */
+/*
+ * Each piece starts a page. The receiver's hardware prefetcher runs on to the end of a page, and
+ * would take lines from the sender while it writes the next piece there.
+ */
 #define PIECE_ALIGNMENT 4096
 
 static size_t lowest(uint64_t slots)

@@ -1,4 +1,4 @@
-/* What /proc tells of a peer's threads. */
+/* Finding out from /proc whether a peer's thread is inside a cross-memory system call. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -33,7 +33,7 @@ bool shm_is_in_proc(pid_t pid)
 {
 	char path[PATH_SIZE], self[16] = "";
 
-	/* It may have been mounted for another pid namespace, whose numbers are not ours. */
+	/* /proc may belong to another pid namespace, whose process ids are not ours. */
 	if (readlink("/proc/self", self, sizeof(self) - 1) < 0 ||
 	    strtol(self, NULL, 10) != getpid())
 		return false;
@@ -79,7 +79,7 @@ static bool is_halted(struct shm_link *link, pid_t pid, pid_t thread)
 
 bool shm_thread_is_outside(struct shm_link *link, pid_t pid, pid_t thread, long call)
 {
-	/* No such thread: it has ended, or the peer has scribbled on its number. */
+	/* No such thread: it has ended, or its id in shared memory is corrupt. */
 	if (syscall(SYS_tgkill, pid, thread, 0) && (errno == ESRCH || errno == EINVAL))
 		return true;
 	return sleeps_elsewhere(link, pid, thread, call) || is_halted(link, pid, thread);

@@ -1,14 +1,15 @@
 /*
- * Single copies, at the receiver. It reads the sender's memory with process_vm_readv, in rounds
- * that may span several messages. The second half of each iov is offered to the sender as an
- * assist (see assist.c), so that two cores copy; if the sender has not taken it by the time that
- * the first halves are here, the receiver reads those too.
+ * Cross-memory copies, at the receiver. It reads the sender's memory with process_vm_readv, in
+ * rounds that may span several messages. It asks the sender to write the second half of each iov
+ * (see assist.c), so that two cores copy. If the sender has not started by the time that the first
+ * halves are here, the receiver reads the second halves too.
  *
  * Each read ends with the sender's guard, which shows that the process is still our peer and has
- * not taken its buffers back. After any failure the engine fetches the data as frames.
+ * not revoked its buffers. After any failure the engine fetches the data as frames.
  *
- * That is too late for a write, whose bytes are in the region by then. So each read is also
- * announced in shared memory, where the sender can call it off or wait for it; see shm_revoke().
+ * For an RMA write, that check is too late: bytes from a revoked buffer would already be in the
+ * target region. So each read is also announced in shared memory, where the sender can cancel it or
+ * wait for it; see shm_revoke().
  */
 #include <errno.h>
 #include <poll.h>
@@ -40,8 +41,8 @@ static struct iovec their_guard(const struct shm_channel *channel)
 }
 
 /*
- * `from` ends with the guard, after the sources of the iovs. Returns the sender's epoch as of
- * the end of the copy, or 0 unless all came from our peer.
+ * `from` has the list's sources and then the guard. Returns the sender's epoch as of the end of the
+ * copy, or 0 if the copy was incomplete or the process is no longer our peer.
  */
 static uint64_t read_with_guard(struct shm_channel *channel, const struct copy_list *list,
 				const struct iovec *from)
@@ -69,7 +70,10 @@ static bool read_peer(struct shm_channel *channel, const struct copy_list *list)
 
 	memcpy(sources, list->from, list->count * sizeof(struct iovec));
 	sources[list->count] = their_guard(channel);
-	/* Until both sides have the rings, only messages are registered. */
+	/*
+	 * Without rings the read cannot be announced. The sender knows (`revokes_late`), and
+	 * registers only messages, for which the guard is enough.
+	 */
 	if (!channel->rings)
 		return list->epoch && read_with_guard(channel, list, sources) == list->epoch;
 	/* Either shm_revoke() sees this store, or the load below sees its new epoch. */
@@ -88,7 +92,10 @@ bool shm_verify_peer(struct shm_channel *channel)
 	return read_with_guard(channel, &(struct copy_list){ .count = 0 }, &from) != 0;
 }
 
-/* A round takes only buffers that were registered in one epoch, so that it fails no later one. */
+/*
+ * A buffer's key is the epoch of its registration. A round takes buffers of one epoch only, so that
+ * a revocation does not fail those that were registered after it.
+ */
 static uint64_t epoch_of_round(const struct shm_channel *channel)
 {
 	return list_first(&channel->pulls, struct zcopy, link_entry)->remote.key;
@@ -147,7 +154,7 @@ static void request_assist(struct shm_channel *channel, struct copy_list *round)
 	atomic_store_explicit(&channel->ours->assist_state, ASSIST_REQUESTED, memory_order_release);
 }
 
-/* Takes the assist back, unless the sender has taken it. Returns its state. */
+/* Withdraws the request, unless the sender has taken it. Returns the resulting state. */
 static enum assist_state cancel_assist(struct shm_channel *channel)
 {
 	uint32_t state = atomic_load(&channel->ours->assist_state);
@@ -183,9 +190,9 @@ bool shm_can_pull(const struct shm_channel *channel)
 }
 
 /*
- * A peer that is reading from us has no time for assists. One that has let several go is probably
- * not running, and each that it leaves costs us a second system call. And only a peer that
- * shm_stop_pulling() can observe may write to our memory.
+ * A request that the peer ignores costs us a second system call. So ask nothing of a peer that is
+ * busy reading from us, and ask only now and then once it has ignored two in a row. Never ask a
+ * peer that /proc does not show: shm_stop_pulling() could not tell when its write has ended.
  */
 static bool should_request_assist(struct shm_channel *channel)
 {
@@ -238,7 +245,7 @@ void shm_stop_pulling(struct shm_channel *channel)
 
 	if (!channel->assist || cancel_assist(channel) != ASSIST_TAKEN)
 		return;
-	/* Only the lengths: an address that the kernel found half cleared would be a wild one. */
+	/* Clear only the lengths: the kernel could read a half-cleared address, and write there. */
 	for (size_t i = 0; i < COPY_IOV_LIMIT; i++)
 		*(volatile size_t *)&channel->ours->assist.to[i].iov_len = 0;
 	atomic_thread_fence(memory_order_seq_cst);

@@ -1,9 +1,9 @@
-/* Reading a ring. Payloads are delivered from where they lie. */
+/* Reading a ring. The engine gets each payload in place, in the ring or in the sender's pool. */
 #include "shm/channel.h"
 
 /*
- * Room is reported in batches. What is held back must leave a drained small ring enough for a send
- * of CHANNEL_SEND_MIN bytes, since nothing asks for the rest.
+ * Consumed lines are reported to the sender in batches. A sender cannot ask for a report, so a
+ * drained small ring must have room for CHANNEL_SEND_MIN bytes without the unreported lines.
  */
 #define REPORTS_PER_LAP 8
 #define SMALL_RING_LINES ((SMALL_RINGS - sizeof(struct rings)) / CACHE_LINE / 2)
@@ -11,7 +11,7 @@ _Static_assert(SMALL_RING_LINES - SMALL_RING_LINES / REPORTS_PER_LAP - SPARE_LIN
 		       CHANNEL_SEND_MIN / CACHE_LINE,
 	       "a drained small ring takes the longest send");
 
-/* Of a payload: they are fetched while its message is matched. */
+/* This many lines of a payload are prefetched, to arrive while the engine matches its message. */
 #define LINES_DURING_MATCH 8
 
 static out_of_line void report(struct shm_channel *channel)
@@ -96,7 +96,7 @@ static uint32_t receive_piece(struct shm_channel *channel, const struct line *li
 		if ((uint64_t)piece.offset + piece.length > POOL_SIZE)
 			return 0;
 		bytes = channel->their_pool + piece.offset;
-		channel->report_at = 0;
+		channel->report_at = 0; /* report at once, so that the sender gets its slots back */
 	}
 	deliver_piece(channel, line, control, bytes, piece.length);
 	return count;
@@ -132,7 +132,7 @@ unsigned int shm_receive(struct shm_channel *channel, unsigned int budget)
 			break;
 		if (likely(!(control & (ENTRY_SKIP | ENTRY_PIECE)) &&
 			   frame_length(control) <= LINE_PAYLOAD && !channel->sink)) {
-			/* In a burst, what is that far ahead has usually been written. */
+			/* In a burst, the sender has usually written that line already. */
 			if (done)
 				__builtin_prefetch(line + 3);
 			link_receive(&channel->base, control, line->tag, line->data, line->payload);

@@ -1,11 +1,15 @@
 /*
- * Writing a ring. A payload goes into the ring itself, or piece by piece through the link's pool,
- * so that the receiver copies one piece out while the next is copied in. When the pool is empty the
- * pieces go through the ring too, and so a peer that has stalled holds up no other.
+ * Writing a ring. A short payload goes into the ring itself. A longer one goes piece by piece
+ * through the link's pool, so that the receiver copies one piece out while the next is copied in.
+ * When the pool has no free slot, pieces go through the ring, so that peers that have stalled with
+ * the whole pool hold up no other.
  */
 #include "shm/channel.h"
 
-/* Pieces start small, so that the receiver starts soon, and grow, since each costs it a pause. */
+/*
+ * The first pieces are small, so that the receiver starts early. Later ones grow, since the
+ * receiver waits for a cache miss between pieces.
+ */
 #define PIECE_MIN ((size_t)16 * 1024)
 #define PIECE_MAX ((size_t)128 * 1024)
 #define CLAIM_LINES 8
@@ -19,7 +23,11 @@ static inline struct line *next_line(const struct shm_channel *channel)
 	return &channel->out.lines[channel->out.index];
 }
 
-/* Makes an entry of `count` lines, whose payload has been written, exist. */
+/*
+ * Makes an entry of `count` lines visible to the peer; its payload has been written. If old payload
+ * lies where the next header will be, that is cleared first, or the peer could take it for an
+ * entry.
+ */
 static inline void publish(struct shm_channel *channel, uint64_t control, uint64_t tag,
 			   uint64_t data, uint32_t count)
 {
@@ -151,7 +159,7 @@ static bool send_pieces(struct shm_channel *channel, struct transfer *transfer)
 			channel, min_size(left, piece_size(channel, transfer)), &offset);
 
 		channel->lines_wanted = 1;
-		/* A peer that holds slots will free some sooner than the ring could do the work. */
+		/* Wait for this peer to free some of its slots, which is faster than the ring. */
 		if (!length && shm_holds_too_much(channel))
 			return false;
 		if (!length)
@@ -206,8 +214,8 @@ static void claim_payload(struct line *lines, size_t length)
 }
 
 /*
- * A processor waits for lines together only if their stores are close together, so a burst claims
- * its lines in batches. Where a prefetch works, it spares the next batch even that wait.
+ * Cache misses overlap only if their stores are close together, so a burst claims its lines in
+ * batches. It also prefetches the next batch, which helps on processors that honour that.
  */
 static out_of_line void claim_batch(struct shm_channel *channel)
 {
@@ -220,6 +228,7 @@ static out_of_line void claim_batch(struct shm_channel *channel)
 		prefetch_for_writing(channel->out.lines + index);
 }
 
+/* Claims a batch unless the next line is in the last one. The subtraction wraps if it is past. */
 static inline void claim_for_burst(struct shm_channel *channel)
 {
 	if (channel->claimed - channel->out.index - 1 >= CLAIM_LINES)
@@ -246,7 +255,7 @@ static bool send_through_pool(struct shm_channel *channel, struct transfer *tran
 	if (!shm_find_slots(channel, length, &offset) ||
 	    !send_piece(channel, transfer, offset, length))
 		return false;
-	/* The next frame will probably be as long. */
+	/* Claim the lines of the next payload, which will probably be as long. */
 	if (shm_find_slots(channel, length, &offset))
 		claim_payload((struct line *)(pool + offset), length);
 	return true;

@@ -1,16 +1,17 @@
 /*
  * Setting up a channel's shared memory. On the socket each side sends its preamble, then any
- * frames, and at last its segment, after which its frames go through the ring. The connector sends
- * the rings just before its segment, and the acceptor answers that with its own.
+ * frames, and at last its segment, after which its frames go through the ring. The connector
+ * creates the rings, and sends them just before its segment. The acceptor sends its segment in
+ * reply.
  *
  * Memory is passed as descriptors, and the kernel refuses to pass one while the user has more in
- * flight than the sender's RLIMIT_NOFILE. Those sent to a process that computes stay in flight. So
- * a link sends few to peers that it has not heard from, and no frame ever waits for one: when they
+ * flight than the sender's RLIMIT_NOFILE. Descriptors stay in flight for as long as their receiver
+ * does not poll. So a link sends them to only a few peers that it has not heard from, and when they
  * are refused, the socket goes on carrying the frames.
  *
- * The peer may have left by the time that we read its packets, and cannot send them again. So a
- * packet for which we lack a descriptor or memory stays in the socket, and the engine, which would
- * time the handshake, is told of an accepted channel only when a frame can be delivered.
+ * The peer may have exited by the time that we read its packets, and cannot send them again. So a
+ * packet for which we lack a descriptor or memory stays in the socket. The engine, which would time
+ * out the handshake meanwhile, learns of an accepted channel only when a frame can be delivered.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -51,7 +52,7 @@ static uint32_t ring_capacity(size_t rings_size)
 	return (uint32_t)((rings_size - sizeof(struct rings)) / sizeof(struct line) / 2);
 }
 
-/* The part of taking a rings that can fail. */
+/* Called before attach_rings(), which must not fail. */
 static int prepare_for_rings(struct shm_channel *channel, size_t size)
 {
 	free(channel->stale);
@@ -91,7 +92,7 @@ static int send_descriptor(struct shm_channel *channel, enum packet_kind kind, i
 			       fd);
 }
 
-/* One that cannot be sent is not kept, since it would hold a second descriptor for the peer. */
+/* Rings that cannot be sent are freed, since keeping them would take a second descriptor. */
 static int send_rings(struct shm_channel *channel)
 {
 	struct shm_link *link = shm_link(channel->base.link);
@@ -152,7 +153,7 @@ static int send_preamble(struct shm_channel *channel)
 	int error =
 		shm_socket_send(channel->socket.fd, &(struct iovec){ &ours, sizeof(ours) }, 1, -1);
 
-	/* The end of the connection is taken when it is read, after any frames. */
+	/* A hang-up is handled when we read it, after any frames that the peer left. */
 	return error == -ENOTCONN ? 0 : error;
 }
 
@@ -221,7 +222,7 @@ static int take_message(struct shm_channel *channel, const union socket_message 
 
 	if (!channel->has_preamble)
 		return take_preamble(channel, &message->preamble, size);
-	/* A wake-up, which has done its work. */
+	/* A single byte is a wake-up, and needs no handling. */
 	if (size == 1)
 		return 0;
 	kind = size < sizeof(message->packet) ? 0 : message->packet.kind;
@@ -307,7 +308,10 @@ int shm_begin_setup(struct shm_channel *channel)
 	error = shm_watch_socket(channel);
 	if (!error)
 		error = send_preamble(channel);
-	/* Such a user's peer can check us only while we live, so it must do that first. */
+	/*
+	 * The peer can check an ambiguous user only while we live (see user.c), so send no frame
+	 * until it has.
+	 */
 	channel->waits_for_peer = shm_user_is_ambiguous(link);
 	if (!error && !channel->waits_for_peer && link->early_count < EARLY_LIMIT) {
 		link->early_count++;
@@ -317,7 +321,9 @@ int shm_begin_setup(struct shm_channel *channel)
 	return error;
 }
 
-/* A connector introduces itself in the call that connects, so only a stranger is this slow. */
+/*
+ * A connector sends its preamble in the call that connects, so one that is this late is not Weft.
+ */
 static void check_preamble_timeout(struct shm_channel *channel)
 {
 	const struct shm_link *link = shm_link(channel->base.link);
@@ -347,7 +353,10 @@ void shm_retry_setup(struct shm_link *link)
 			shm_read_socket(channel);
 		if (!channel->connector && !channel->has_preamble && !channel->failed)
 			check_preamble_timeout(channel);
-		/* The others would probably be refused too. They go first in the next round. */
+		/*
+		 * After one refusal the rest would probably be refused too, so skip them. They come
+		 * first in the next round.
+		 */
 		if (refused && should_share(channel)) {
 			retry_later(channel);
 		} else if (shm_share(channel)) {

@@ -36,7 +36,10 @@ static ssize_t receive(int fd, struct msghdr *message, int flags)
 {
 	ssize_t size = recvmsg(fd, message, flags);
 
-	/* A peer that left without reading is reported once, ahead of what it had sent. */
+	/*
+	 * If the peer closed with unread input, the kernel reports ECONNRESET once, before the
+	 * messages that are still queued for us.
+	 */
 	if (size < 0 && errno == ECONNRESET)
 		size = recvmsg(fd, message, flags);
 	return size > 0 ? size : size ? -errno : -ENOTCONN;
@@ -47,7 +50,7 @@ ssize_t shm_socket_peek(int fd, void *bytes, size_t size, int *descriptor)
 {
 	union rights rights;
 	struct iovec iov = { bytes, size };
-	/* Without the padding, which would have room for a second descriptor. */
+	/* CMSG_LEN, since the padding of CMSG_SPACE would admit a second descriptor. */
 	struct msghdr message = { .msg_iov = &iov,
 				  .msg_iovlen = 1,
 				  .msg_control = &rights,

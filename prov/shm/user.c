@@ -54,8 +54,8 @@ static int open_peer_process(int fd)
 }
 
 /*
- * The kernel compares the untranslated ids when it decides on a signal, and signal 0 only asks. The
- * process is named by a descriptor, since its id might have passed to one of ours.
+ * The kernel permits a signal by comparing untranslated user ids, and signal 0 only makes that
+ * check. The peer is named by a pidfd, since its process id may have passed to one of our user's.
  */
 static bool may_signal_peer(struct shm_link *link, int fd)
 {
