@@ -43,7 +43,7 @@ TOLERATED = {
     ("src/protocol/session/transmit.c", "src/protocol/transfer/request.h"),
     ("src/protocol/session/transmit.c", "src/protocol/transfer/stripe.h"),
     ("src/protocol/session/transport.c", "src/protocol/transfer/rendezvous.h"),
-    ("src/protocol/session/transport.h", "src/protocol/inspect/roster.h"),
+    ("src/protocol/session/transport.h", "src/protocol/inspect/inventory.h"),
 }
 SEARCH_PATH = ["include", "src", "prov", "."]
 

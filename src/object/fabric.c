@@ -62,7 +62,7 @@ int fabric_open(const struct transport_class *transport_class, struct fi_ops_fab
 	fabric->transport_class = transport_class;
 	fabric->provider = transport_class->provider;
 	fabric->generation = descriptor_generation();
-	lock_init(&fabric->roster_lock);
+	lock_init(&fabric->inventory_lock);
 	settings_read(&fabric->settings);
 	error = default_key_read(fabric->provider, &fabric->settings);
 	if (error) {

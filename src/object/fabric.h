@@ -19,8 +19,8 @@ struct fabric {
 	struct settings settings;
 	unsigned int generation; /* of descriptors: see fabric_inherited() */
 	atomic_uint references;
-	struct lock roster_lock;
-	struct roster *roster; /* see protocol/inspect/roster.h */
+	struct lock inventory_lock;
+	struct inventory *inventory; /* see protocol/inspect/inventory.h */
 };
 
 struct domain {

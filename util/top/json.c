@@ -24,17 +24,17 @@ static void put_optional(const char *key, bool present, uint64_t value)
 		json_text(key, NULL);
 }
 
-static void put_address(const struct view *view, const struct survey_address *address)
+static void put_address(const struct view *view, const struct snapshot_address *address)
 {
 	char *text =
-		address_text(view->survey.endpoint.address_format, address->bytes, address->size);
+		address_text(view->snapshot.endpoint.address_format, address->bytes, address->size);
 
 	json_text("address", address->size ? text : NULL);
 	free(text);
 }
 
 static void put_peer_name(const struct sample *sample, const struct view *view,
-			  const struct survey_address *address)
+			  const struct snapshot_address *address)
 {
 	pid_t owner = sample_owner(sample, address);
 
@@ -48,29 +48,29 @@ static void put_counters(const uint64_t *counters, size_t count, const double *r
 {
 	json_open("counters", '{');
 	for (size_t i = 0; i < count; i++)
-		json_count(survey_labels[i].name, counters[i]);
+		json_count(snapshot_labels[i].name, counters[i]);
 	json_close('}');
 	json_open("rates", '{');
 	for (size_t i = 0; i < rate_count; i++)
-		json_real(survey_labels[i].name, rates[i]);
+		json_real(snapshot_labels[i].name, rates[i]);
 	json_close('}');
 }
 
 static void put_peer(const struct sample *sample, const struct view *view, size_t index)
 {
-	const struct survey_peer *peer = &view->survey.peers[index];
+	const struct snapshot_peer *peer = &view->snapshot.peers[index];
 
 	json_open(NULL, '{');
 	put_peer_name(sample, view, &peer->address);
 	json_text("path", *peer->path ? peer->path : NULL);
 	json_text("state", peer->state);
 	json_count("in_flight", peer->in_flight);
-	put_counters(peer->traffic, SURVEY_TRAFFIC, view->peer_rates[index].of, SURVEY_TRAFFIC);
+	put_counters(peer->traffic, SNAPSHOT_TRAFFIC, view->peer_rates[index].of, SNAPSHOT_TRAFFIC);
 	json_close('}');
 }
 
 static void put_operation(const struct sample *sample, const struct view *view,
-			  const struct survey_operation *operation)
+			  const struct snapshot_operation *operation)
 {
 	bool tagged = operation->flags & (FI_TAGGED | FI_COLLECTIVE);
 
@@ -88,7 +88,7 @@ static void put_operation(const struct sample *sample, const struct view *view,
 
 static void put_view(const struct sample *sample, const struct view *view)
 {
-	const struct survey_endpoint *endpoint = &view->survey.endpoint;
+	const struct snapshot_endpoint *endpoint = &view->snapshot.endpoint;
 
 	json_open(NULL, '{');
 	json_text("provider", endpoint->provider);
@@ -97,17 +97,17 @@ static void put_view(const struct sample *sample, const struct view *view)
 	put_address(view, &endpoint->address);
 	json_text("activity", view_activity(view));
 	json_flag("asked", view->asked);
-	json_flag("partial", view->survey.partial);
+	json_flag("partial", view->snapshot.partial);
 	json_text("last_error",
 		  endpoint->last_error ? fi_strerror((int)endpoint->last_error) : NULL);
-	put_counters(endpoint->counters, SURVEY_COUNTERS, view->rates, SURVEY_TOTALS);
+	put_counters(endpoint->counters, SNAPSHOT_COUNTERS, view->rates, SNAPSHOT_TOTALS);
 	json_open("peers", '[');
 	for (size_t i = 0; i < endpoint->peer_count; i++)
 		put_peer(sample, view, i);
 	json_close(']');
 	json_open("operations", '[');
 	for (size_t i = 0; i < endpoint->operation_count; i++)
-		put_operation(sample, view, &view->survey.operations[i]);
+		put_operation(sample, view, &view->snapshot.operations[i]);
 	json_close(']');
 	json_close('}');
 }

@@ -66,7 +66,7 @@ static void parse(struct top *top, int argc, char **argv)
 		if (option == 'w')
 			top->wait = parse_seconds("--wait", optarg, 3600);
 		if (option == 'n')
-			top->limit = parse_count("--limit", optarg, 0, SURVEY_PEER_LIMIT);
+			top->limit = parse_count("--limit", optarg, 0, SNAPSHOT_PEER_LIMIT);
 		if (option == '?')
 			fail(1, "--help lists the options");
 		if (option == 'h') {

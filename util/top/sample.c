@@ -1,4 +1,4 @@
-/* A sample: the processes that have rosters, and what follows from comparing two samples. */
+/* A sample: the processes that have inventories, and what follows from comparing two samples. */
 #include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "protocol/inspect/roster.h"
+#include "protocol/inspect/inventory.h"
 #include "top.h"
 
-#define LINK_PREFIX "/memfd:" ROSTER_PREFIX
+#define LINK_PREFIX "/memfd:" INVENTORY_PREFIX
 
 void note_problem(struct process *process, const char *format, ...)
 {
@@ -35,7 +35,7 @@ void make_printable(char *text, size_t size)
 static void add_source(struct process *process, struct source *source)
 {
 	uint64_t *fields[] = { &source->version, &source->layout, &source->address,
-			       &source->bell_number, &source->bell_inode };
+			       &source->pipe_number, &source->pipe_inode };
 	char *text = source->link + strlen(LINK_PREFIX);
 
 	for (size_t i = 0; i < COUNT_OF(fields); i++) {
@@ -59,7 +59,7 @@ static int find_sources(struct process *process)
 	for (struct dirent *entry; (entry = readdir(folder));) {
 		struct source source = { .number = (int)strtol(entry->d_name, NULL, 10),
 					 .answers = -1,
-					 .bell = -1 };
+					 .query_pipe = -1 };
 
 		if (readlinkat(dirfd(folder), entry->d_name, source.link, sizeof(source.link) - 1) >
 			    0 &&
@@ -140,7 +140,7 @@ void sample_find(struct sample *sample, const pid_t *pids, size_t pid_count)
 	closedir(folder);
 }
 
-static bool same_address(const struct survey_address *a, const struct survey_address *b)
+static bool same_address(const struct snapshot_address *a, const struct snapshot_address *b)
 {
 	return a->size == b->size && !memcmp(a->bytes, b->bytes, a->size);
 }
@@ -154,13 +154,13 @@ static void rate(double *rates, const uint64_t *now, const uint64_t *then, size_
 }
 
 /* Peers keep their order, so each search goes on from where the last one ended. */
-static const uint64_t *traffic_of(const struct view *view, const struct survey_address *address,
+static const uint64_t *traffic_of(const struct view *view, const struct snapshot_address *address,
 				  size_t *next)
 {
-	for (size_t i = *next; view && i < view->survey.endpoint.peer_count; i++) {
-		if (same_address(&view->survey.peers[i].address, address)) {
+	for (size_t i = *next; view && i < view->snapshot.endpoint.peer_count; i++) {
+		if (same_address(&view->snapshot.peers[i].address, address)) {
 			*next = i + 1;
-			return view->survey.peers[i].traffic;
+			return view->snapshot.peers[i].traffic;
 		}
 	}
 	return NULL;
@@ -168,16 +168,17 @@ static const uint64_t *traffic_of(const struct view *view, const struct survey_a
 
 static void rate_view(struct view *view, const struct view *before)
 {
-	const struct survey *survey = &view->survey;
+	const struct snapshot *snapshot = &view->snapshot;
 	double seconds = before ? view->time - before->time : 0;
 	size_t next = 0;
 
-	rate(view->rates, survey->endpoint.counters,
-	     before ? before->survey.endpoint.counters : NULL, SURVEY_TOTALS, seconds);
-	view->peer_rates = allocate(survey->endpoint.peer_count, sizeof(*view->peer_rates));
-	for (size_t i = 0; i < survey->endpoint.peer_count; i++)
-		rate(view->peer_rates[i].of, survey->peers[i].traffic,
-		     traffic_of(before, &survey->peers[i].address, &next), SURVEY_TRAFFIC, seconds);
+	rate(view->rates, snapshot->endpoint.counters,
+	     before ? before->snapshot.endpoint.counters : NULL, SNAPSHOT_TOTALS, seconds);
+	view->peer_rates = allocate(snapshot->endpoint.peer_count, sizeof(*view->peer_rates));
+	for (size_t i = 0; i < snapshot->endpoint.peer_count; i++)
+		rate(view->peer_rates[i].of, snapshot->peers[i].traffic,
+		     traffic_of(before, &snapshot->peers[i].address, &next), SNAPSHOT_TRAFFIC,
+		     seconds);
 }
 
 static const struct view *find_view(const struct sample *sample, pid_t pid, uint64_t identity)
@@ -186,7 +187,7 @@ static const struct view *find_view(const struct sample *sample, pid_t pid, uint
 		const struct process *process = &sample->processes[i];
 
 		for (size_t j = 0; process->pid == pid && j < process->view_count; j++)
-			if (process->views[j].survey.endpoint.identity == identity)
+			if (process->views[j].snapshot.endpoint.identity == identity)
 				return &process->views[j];
 	}
 	return NULL;
@@ -200,11 +201,11 @@ void sample_rate(struct sample *sample, const struct sample *before)
 		for (size_t j = 0; j < process->view_count; j++)
 			rate_view(&process->views[j],
 				  find_view(before, process->pid,
-					    process->views[j].survey.endpoint.identity));
+					    process->views[j].snapshot.endpoint.identity));
 	}
 }
 
-pid_t sample_owner(const struct sample *sample, const struct survey_address *address)
+pid_t sample_owner(const struct sample *sample, const struct snapshot_address *address)
 {
 	pid_t owner = 0;
 
@@ -212,7 +213,7 @@ pid_t sample_owner(const struct sample *sample, const struct survey_address *add
 		const struct process *process = &sample->processes[i];
 
 		for (size_t j = 0; j < process->view_count; j++) {
-			if (!same_address(&process->views[j].survey.endpoint.address, address))
+			if (!same_address(&process->views[j].snapshot.endpoint.address, address))
 				continue;
 			if (owner && owner != process->pid)
 				return 0;
@@ -228,7 +229,7 @@ void sample_free(struct sample *sample)
 		struct process *process = &sample->processes[i];
 
 		for (size_t j = 0; j < process->view_count; j++) {
-			survey_free(&process->views[j].survey);
+			snapshot_free(&process->views[j].snapshot);
 			free(process->views[j].peer_rates);
 		}
 		free(process->views);
@@ -241,26 +242,26 @@ void sample_free(struct sample *sample)
 /* Asking wakes a sleeper, so an answer cannot tell. */
 const char *view_activity(const struct view *view)
 {
-	if (view->asked || isnan(view->rates[SURVEY_POLLS]))
+	if (view->asked || isnan(view->rates[SNAPSHOT_POLLS]))
 		return NULL;
-	if (view->survey.endpoint.sleepers)
+	if (view->snapshot.endpoint.sleepers)
 		return "asleep in a wait";
-	return view->rates[SURVEY_POLLS] > 0 ? "polling" : "not polled";
+	return view->rates[SNAPSHOT_POLLS] > 0 ? "polling" : "not polled";
 }
 
 const char *view_type(const struct view *view)
 {
-	return view->survey.endpoint.type == FI_EP_MSG ? "FI_EP_MSG" : "FI_EP_RDM";
+	return view->snapshot.endpoint.type == FI_EP_MSG ? "FI_EP_MSG" : "FI_EP_RDM";
 }
 
-const char *operation_role(const struct survey_operation *operation)
+const char *operation_role(const struct snapshot_operation *operation)
 {
-	static const char *const roles[SURVEY_ROLES] = { "receive", "unexpected", "transmit" };
+	static const char *const roles[SNAPSHOT_ROLES] = { "receive", "unexpected", "transmit" };
 
 	return roles[operation->role];
 }
 
-const char *operation_kind(const struct survey_operation *operation)
+const char *operation_kind(const struct snapshot_operation *operation)
 {
 	uint64_t flags = operation->flags;
 

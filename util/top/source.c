@@ -1,4 +1,5 @@
-/* Getting surveys from a roster, in the two ways that protocol/inspect/roster.h describes. */
+/* Getting snapshots from an inventory, in the two ways that protocol/inspect/inventory.h describes.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -14,12 +15,12 @@
 #define WALK_ATTEMPTS 4
 
 struct remote_reader {
-	struct survey_reader reader;
+	struct snapshot_reader reader;
 	pid_t pid;
 	int error;
 };
 
-static bool read_remote(struct survey_reader *reader, void *to, const void *from, size_t size)
+static bool read_remote(struct snapshot_reader *reader, void *to, const void *from, size_t size)
 {
 	struct remote_reader *remote = container_of(reader, struct remote_reader, reader);
 	ssize_t got = process_vm_readv(remote->pid, &(struct iovec){ to, size }, 1,
@@ -30,7 +31,7 @@ static bool read_remote(struct survey_reader *reader, void *to, const void *from
 	return got == (ssize_t)size;
 }
 
-static bool check_address(struct survey_address *address, uint32_t format)
+static bool check_address(struct snapshot_address *address, uint32_t format)
 {
 	if (address->size > sizeof(address->bytes))
 		return false;
@@ -39,78 +40,79 @@ static bool check_address(struct survey_address *address, uint32_t format)
 	return true;
 }
 
-/* Gives the survey what `struct view` promises, or returns false. */
-static bool check(struct survey *survey)
+/* Gives the snapshot what `struct view` promises, or returns false. */
+static bool check(struct snapshot *snapshot)
 {
-	struct survey_endpoint *endpoint = &survey->endpoint;
+	struct snapshot_endpoint *endpoint = &snapshot->endpoint;
 	uint32_t format = endpoint->address_format;
 	bool sound = check_address(&endpoint->address, format);
 
 	make_printable(endpoint->provider, sizeof(endpoint->provider));
 	make_printable(endpoint->domain, sizeof(endpoint->domain));
 	for (size_t i = 0; i < endpoint->peer_count; i++) {
-		struct survey_peer *peer = &survey->peers[i];
+		struct snapshot_peer *peer = &snapshot->peers[i];
 
 		sound = sound && check_address(&peer->address, format);
 		make_printable(peer->path, sizeof(peer->path));
 		make_printable(peer->state, sizeof(peer->state));
 	}
 	for (size_t i = 0; i < endpoint->operation_count; i++) {
-		struct survey_operation *operation = &survey->operations[i];
+		struct snapshot_operation *operation = &snapshot->operations[i];
 
 		sound = sound && check_address(&operation->peer, format) &&
-			operation->role < SURVEY_ROLES;
+			operation->role < SNAPSHOT_ROLES;
 		make_printable(operation->state, sizeof(operation->state));
 	}
 	return sound;
 }
 
-/* Takes the survey over. Returns false for a second one of an endpoint, which it drops. */
-static bool add_view(struct process *process, struct survey *survey, bool asked)
+/* Takes the snapshot over. Returns false for a second one of an endpoint, which it drops. */
+static bool add_view(struct process *process, struct snapshot *snapshot, bool asked)
 {
 	for (size_t i = 0; i < process->view_count; i++) {
-		if (process->views[i].survey.endpoint.identity == survey->endpoint.identity) {
-			survey_free(survey);
+		if (process->views[i].snapshot.endpoint.identity == snapshot->endpoint.identity) {
+			snapshot_free(snapshot);
 			return false;
 		}
 	}
 	process->views = enlarge(process->views, process->view_count, sizeof(*process->views));
 	process->views[process->view_count++] =
-		(struct view){ .survey = *survey, .time = seconds_now(), .asked = asked };
+		(struct view){ .snapshot = *snapshot, .time = seconds_now(), .asked = asked };
 	return true;
 }
 
-static void walk_port(struct process *process, struct survey_reader *reader,
-		      const struct transport *port)
+static void walk_transport(struct process *process, struct snapshot_reader *reader,
+			   const struct transport *transport)
 {
 	for (int attempt = 1; attempt <= WALK_ATTEMPTS; attempt++) {
-		struct survey survey;
+		struct snapshot snapshot;
 
-		if (survey_take(reader, port, &survey) && check(&survey) &&
-		    (!survey.partial || attempt == WALK_ATTEMPTS)) {
-			add_view(process, &survey, false);
+		if (snapshot_take(reader, transport, &snapshot) && check(&snapshot) &&
+		    (!snapshot.partial || attempt == WALK_ATTEMPTS)) {
+			add_view(process, &snapshot, false);
 			return;
 		}
-		survey_free(&survey);
+		snapshot_free(&snapshot);
 	}
 }
 
-/* Returns NULL, or why its memory is of no use. A roster that has just closed has no endpoints. */
-static const char *walk_roster(struct process *process, const struct source *source)
+/* Returns NULL, or why its memory is of no use. An inventory that has just closed has no endpoints.
+ */
+static const char *walk_inventory(struct process *process, const struct source *source)
 {
 	struct remote_reader remote = { { read_remote }, process->pid, 0 };
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in the other process */
-	const struct roster *roster = (const struct roster *)(uintptr_t)source->address;
-	const struct transport **ports;
+	const struct inventory *inventory = (const struct inventory *)(uintptr_t)source->address;
+	const struct transport **transports;
 	ssize_t count;
 
-	if (source->layout != survey_layout())
+	if (source->layout != snapshot_layout())
 		return "It runs another build of the library, whose own fi_top could read it";
-	ports = allocate(SURVEY_ENDPOINT_LIMIT, sizeof(const struct transport *));
-	count = survey_transports(&remote.reader, roster, ports, SURVEY_ENDPOINT_LIMIT);
+	transports = allocate(SNAPSHOT_ENDPOINT_LIMIT, sizeof(const struct transport *));
+	count = snapshot_transports(&remote.reader, inventory, transports, SNAPSHOT_ENDPOINT_LIMIT);
 	for (ssize_t i = 0; i < count; i++)
-		walk_port(process, &remote.reader, ports[i]);
-	free(ports);
+		walk_transport(process, &remote.reader, transports[i]);
+	free(transports);
 	if (count >= 0 || (remote.error != EPERM && remote.error != ENOSYS))
 		return NULL;
 	return "Reading its memory is not allowed here: run fi_top with sudo, or after "
@@ -143,44 +145,45 @@ static bool empty_both(struct source *source)
 {
 	char bytes[4096];
 
-	(void)!read(source->bell, bytes, sizeof(bytes));
+	(void)!read(source->query_pipe, bytes, sizeof(bytes));
 	return !ftruncate(source->answers, 0);
 }
 
 static void stop_asking(struct source *source)
 {
-	if (source->rung)
+	if (source->sent)
 		empty_both(source);
 	if (source->answers >= 0)
 		close(source->answers);
-	if (source->bell >= 0)
-		close(source->bell);
-	source->answers = source->bell = -1;
-	source->rung = false;
+	if (source->query_pipe >= 0)
+		close(source->query_pipe);
+	source->answers = source->query_pipe = -1;
+	source->sent = false;
 }
 
 void source_read(struct process *process, struct source *source, bool ask)
 {
 	char pipe[64];
 
-	if (source->version != SURVEY_VERSION) {
+	if (source->version != SNAPSHOT_VERSION) {
 		note_problem(process,
 			     "its library reports in format %" PRIu64 ", and this fi_top reads %d; "
 			     "use the fi_top that came with that library",
-			     source->version, SURVEY_VERSION);
+			     source->version, SNAPSHOT_VERSION);
 		return;
 	}
-	source->why_asked = ask ? "Try without --ask" : walk_roster(process, source);
+	source->why_asked = ask ? "Try without --ask" : walk_inventory(process, source);
 	if (!source->why_asked)
 		return;
-	snprintf(pipe, sizeof(pipe), "pipe:[%" PRIu64 "]", source->bell_inode);
+	snprintf(pipe, sizeof(pipe), "pipe:[%" PRIu64 "]", source->pipe_inode);
 	source->answers =
 		open_theirs(process->pid, (uint64_t)source->number, source->link, S_IFREG);
-	source->bell = open_theirs(process->pid, source->bell_number, pipe, S_IFIFO);
-	if (source->answers < 0 || source->bell < 0) {
-		note_problem(process, "cannot ask it: %s. %s",
-			     strerror(source->bell < 0 ? -source->bell : -source->answers),
-			     source->why_asked);
+	source->query_pipe = open_theirs(process->pid, source->pipe_number, pipe, S_IFIFO);
+	if (source->answers < 0 || source->query_pipe < 0) {
+		note_problem(
+			process, "cannot ask it: %s. %s",
+			strerror(source->query_pipe < 0 ? -source->query_pipe : -source->answers),
+			source->why_asked);
 		stop_asking(source);
 	}
 }
@@ -194,44 +197,44 @@ static bool take(struct source *source, off_t *offset, void *to, size_t size)
 }
 
 /* Returns 1 for an answer, 0 if the next is not all there yet, and -1 for nonsense. */
-static int take_answer(struct source *source, struct survey *survey)
+static int take_answer(struct source *source, struct snapshot *snapshot)
 {
-	struct survey_endpoint *head = &survey->endpoint;
+	struct snapshot_endpoint *head = &snapshot->endpoint;
 	off_t offset = source->offset;
 
-	*survey = (struct survey){ 0 };
+	*snapshot = (struct snapshot){ 0 };
 	if (!take(source, &offset, head, sizeof(*head)))
 		return 0;
-	if (head->version != SURVEY_VERSION || head->peer_count > SURVEY_PEER_LIMIT ||
-	    head->operation_count > SURVEY_OPERATION_LIMIT)
+	if (head->version != SNAPSHOT_VERSION || head->peer_count > SNAPSHOT_PEER_LIMIT ||
+	    head->operation_count > SNAPSHOT_OPERATION_LIMIT)
 		return -1;
-	survey->peers = allocate(head->peer_count, sizeof(*survey->peers));
-	survey->operations = allocate(head->operation_count, sizeof(*survey->operations));
-	if (!take(source, &offset, survey->peers, head->peer_count * sizeof(*survey->peers)) ||
-	    !take(source, &offset, survey->operations,
-		  head->operation_count * sizeof(*survey->operations)))
+	snapshot->peers = allocate(head->peer_count, sizeof(*snapshot->peers));
+	snapshot->operations = allocate(head->operation_count, sizeof(*snapshot->operations));
+	if (!take(source, &offset, snapshot->peers, head->peer_count * sizeof(*snapshot->peers)) ||
+	    !take(source, &offset, snapshot->operations,
+		  head->operation_count * sizeof(*snapshot->operations)))
 		return 0;
 	source->offset = offset;
-	return check(survey) ? 1 : -1;
+	return check(snapshot) ? 1 : -1;
 }
 
 bool source_listen(struct process *process, struct source *source)
 {
-	struct survey survey;
+	struct snapshot snapshot;
 	int result;
 
 	if (source->answers < 0)
 		return true;
-	if (!source->rung) {
-		source->rung = !flock(source->answers, LOCK_EX | LOCK_NB) && empty_both(source) &&
-			       write(source->bell, "?", 1) == 1;
+	if (!source->sent) {
+		source->sent = !flock(source->answers, LOCK_EX | LOCK_NB) && empty_both(source) &&
+			       write(source->query_pipe, "?", 1) == 1;
 		return false;
 	}
-	while ((result = take_answer(source, &survey)) > 0) {
-		source->expected = survey.endpoint.roster_count;
-		source->heard += add_view(process, &survey, true);
+	while ((result = take_answer(source, &snapshot)) > 0) {
+		source->expected = snapshot.endpoint.inventory_count;
+		source->heard += add_view(process, &snapshot, true);
 	}
-	survey_free(&survey);
+	snapshot_free(&snapshot);
 	if (result < 0)
 		note_problem(process, "its answer is malformed. %s", source->why_asked);
 	else if (!source->heard || source->heard < source->expected)
@@ -244,7 +247,7 @@ void source_give_up(struct process *process, struct source *source)
 {
 	if (source->answers < 0)
 		return;
-	if (!source->rung)
+	if (!source->sent)
 		note_problem(process, "another fi_top is asking it, and has not finished");
 	else if (source->heard)
 		note_problem(process,

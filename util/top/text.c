@@ -38,10 +38,10 @@ static struct cell number(bool present, const char *prefix, uint64_t value)
 
 /* The last column, since addresses have any length. */
 static void print_peer_name(FILE *file, const struct sample *sample, const struct view *view,
-			    const struct survey_address *address)
+			    const struct snapshot_address *address)
 {
 	char *text =
-		address_text(view->survey.endpoint.address_format, address->bytes, address->size);
+		address_text(view->snapshot.endpoint.address_format, address->bytes, address->size);
 	pid_t owner = sample_owner(sample, address);
 
 	if (address->index != FI_ADDR_NOTAVAIL)
@@ -61,7 +61,7 @@ static void print_traffic(FILE *file, const char *title, const uint64_t *totals,
 
 static void print_summary(FILE *file, const struct view *view)
 {
-	const struct survey_endpoint *endpoint = &view->survey.endpoint;
+	const struct snapshot_endpoint *endpoint = &view->snapshot.endpoint;
 	const uint64_t *counters = endpoint->counters;
 	const char *activity = view_activity(view);
 	char *address = address_text(endpoint->address_format, endpoint->address.bytes,
@@ -69,17 +69,18 @@ static void print_summary(FILE *file, const struct view *view)
 
 	fprintf(file, "  %s %s on %s at %s%s%s\n", endpoint->provider, view_type(view),
 		endpoint->domain, address, activity ? ": " : "", activity ? activity : "");
-	print_traffic(file, "sent", counters + SURVEY_SENT, view->rates + SURVEY_SENT);
-	print_traffic(file, "received", counters + SURVEY_RECEIVED, view->rates + SURVEY_RECEIVED);
+	print_traffic(file, "sent", counters + SNAPSHOT_SENT, view->rates + SNAPSHOT_SENT);
+	print_traffic(file, "received", counters + SNAPSHOT_RECEIVED,
+		      view->rates + SNAPSHOT_RECEIVED);
 	fprintf(file,
 		"    pending   receives %" PRIu64 ", unexpected %" PRIu64
 		" (%sB), transmits %" PRIu64 ", unread completions %" PRIu64 "\n",
-		counters[SURVEY_POSTED], counters[SURVEY_UNEXPECTED],
-		scaled((double)counters[SURVEY_UNEXPECTED_BYTES]).text, counters[SURVEY_TRANSMITS],
-		counters[SURVEY_COMPLETIONS]);
-	fprintf(file, "    errors    %" PRIu64 "%s%s\n", counters[SURVEY_ERRORS],
-		counters[SURVEY_ERRORS] ? ", the last: " : "",
-		counters[SURVEY_ERRORS] ? fi_strerror((int)endpoint->last_error) : "");
+		counters[SNAPSHOT_POSTED], counters[SNAPSHOT_UNEXPECTED],
+		scaled((double)counters[SNAPSHOT_UNEXPECTED_BYTES]).text,
+		counters[SNAPSHOT_TRANSMITS], counters[SNAPSHOT_COMPLETIONS]);
+	fprintf(file, "    errors    %" PRIu64 "%s%s\n", counters[SNAPSHOT_ERRORS],
+		counters[SNAPSHOT_ERRORS] ? ", the last: " : "",
+		counters[SNAPSHOT_ERRORS] ? fi_strerror((int)endpoint->last_error) : "");
 	free(address);
 }
 
@@ -91,9 +92,9 @@ static int compare_peers(const void *one, const void *other, void *argument)
 
 	for (int side = 0; side < 2; side++) {
 		size_t index = *(const size_t *)(side ? other : one);
-		const struct survey_peer *peer = &view->survey.peers[index];
+		const struct snapshot_peer *peer = &view->snapshot.peers[index];
 		const double *rates = view->peer_rates[index].of;
-		double rate = rates[SURVEY_SENT] + rates[SURVEY_RECEIVED];
+		double rate = rates[SNAPSHOT_SENT] + rates[SNAPSHOT_RECEIVED];
 		bool calm = !strcmp(peer->state, "connected") || !strcmp(peer->state, "unused");
 
 		weights[side] = (calm ? 0 : 2e12) + (peer->in_flight ? 1e12 : 0) +
@@ -105,7 +106,7 @@ static int compare_peers(const void *one, const void *other, void *argument)
 static void print_peers(FILE *file, const struct sample *sample, const struct view *view,
 			size_t limit)
 {
-	size_t count = view->survey.endpoint.peer_count;
+	size_t count = view->snapshot.endpoint.peer_count;
 	size_t *order = allocate(count, sizeof(*order));
 
 	for (size_t i = 0; i < count; i++)
@@ -115,14 +116,14 @@ static void print_peers(FILE *file, const struct sample *sample, const struct vi
 		fprintf(file, "    %-10s %-10s %9s %7s %8s %7s %8s  PEER\n", "PATH", "STATE",
 			"IN-FLIGHT", "OUT/s", "OUT-B/s", "IN/s", "IN-B/s");
 	for (size_t i = 0; i < count && i < limit; i++) {
-		const struct survey_peer *peer = &view->survey.peers[order[i]];
+		const struct snapshot_peer *peer = &view->snapshot.peers[order[i]];
 		const double *rates = view->peer_rates[order[i]].of;
 
 		fprintf(file, "    %-10s %-10s %9" PRIu64 " %7s %8s %7s %8s  ",
 			*peer->path ? peer->path : "-", peer->state, peer->in_flight,
-			scaled(rates[SURVEY_SENT]).text, scaled(rates[SURVEY_BYTES_SENT]).text,
-			scaled(rates[SURVEY_RECEIVED]).text,
-			scaled(rates[SURVEY_BYTES_RECEIVED]).text);
+			scaled(rates[SNAPSHOT_SENT]).text, scaled(rates[SNAPSHOT_BYTES_SENT]).text,
+			scaled(rates[SNAPSHOT_RECEIVED]).text,
+			scaled(rates[SNAPSHOT_BYTES_RECEIVED]).text);
 		print_peer_name(file, sample, view, &peer->address);
 	}
 	if (count > limit && limit)
@@ -135,21 +136,21 @@ static void print_peers(FILE *file, const struct sample *sample, const struct vi
 static void print_operations(FILE *file, const struct sample *sample, const struct view *view,
 			     size_t limit)
 {
-	const struct survey *survey = &view->survey;
-	size_t count = survey->endpoint.operation_count;
+	const struct snapshot *snapshot = &view->snapshot;
+	size_t count = snapshot->endpoint.operation_count;
 	uint64_t bits = 0;
 	int width;
 
 	if (!count || !limit)
 		return;
 	for (size_t i = 0; i < count; i++)
-		bits |= survey->operations[i].tag | survey->operations[i].ignore;
+		bits |= snapshot->operations[i].tag | snapshot->operations[i].ignore;
 	width = (int)max_size(strlen(number(true, "0x", bits).text), strlen("IGNORE"));
 	fprintf(file, OPERATION_ROW "PEER\n", "OLDEST", "KIND", width, "TAG", width, "IGNORE",
 		"BYTES", "STATE");
-	for (uint64_t role = 0; role < SURVEY_ROLES; role++) {
+	for (uint64_t role = 0; role < SNAPSHOT_ROLES; role++) {
 		for (size_t i = 0, shown = 0; i < count && shown < limit; i++) {
-			const struct survey_operation *operation = &survey->operations[i];
+			const struct snapshot_operation *operation = &snapshot->operations[i];
 			bool tagged = operation->flags & (FI_TAGGED | FI_COLLECTIVE);
 
 			if (operation->role != role)
@@ -183,7 +184,7 @@ void report_text(FILE *file, const struct sample *sample, size_t limit)
 			print_summary(file, view);
 			print_peers(file, sample, view, limit);
 			print_operations(file, sample, view, limit);
-			if (view->survey.partial)
+			if (view->snapshot.partial)
 				fputs("    These lists changed while they were read.\n", file);
 		}
 	}

@@ -1,34 +1,34 @@
-/* fi_top's parts: finding processes, reading their rosters, and the two reports. */
+/* fi_top's parts: finding processes, reading their inventories, and the two reports. */
 #ifndef WEFT_UTIL_TOP_TOP_H
 #define WEFT_UTIL_TOP_TOP_H
 
 #include "../common/address.h"
 #include "../common/tool.h"
-#include "protocol/inspect/survey.h"
+#include "protocol/inspect/snapshot.h"
 
 struct peer_rates {
-	double of[SURVEY_TRAFFIC];
+	double of[SNAPSHOT_TRAFFIC];
 };
 
-/* One endpoint. All text in its survey is printable, and all sizes are within their arrays. */
+/* One endpoint. All text in its snapshot is printable, and all sizes are within their arrays. */
 struct view {
-	struct survey survey;
+	struct snapshot snapshot;
 	double time;
-	bool asked; /* the process made the survey itself */
+	bool asked; /* the process made the snapshot itself */
 	/* For each second since the sample before, or NAN if it was not in that. */
-	double rates[SURVEY_TOTALS];
+	double rates[SNAPSHOT_TOTALS];
 	struct peer_rates *peer_rates;
 };
 
-/* A roster, as the name of its memfd describes it. */
+/* An inventory, as the name of its memfd describes it. */
 struct source {
 	int number; /* of that descriptor, in the process */
 	char link[160];
-	uint64_t version, layout, address, bell_number, bell_inode;
+	uint64_t version, layout, address, pipe_number, pipe_inode;
 
 	/* While it is being asked. */
-	int answers, bell;
-	bool rung;
+	int answers, query_pipe;
+	bool sent;
 	off_t offset;
 	size_t heard, expected;
 	const char *why_asked;
@@ -56,9 +56,9 @@ void sample_rate(struct sample *sample, const struct sample *before);
 void sample_free(struct sample *sample);
 
 /* The process with the one endpoint that has this address, or 0. */
-pid_t sample_owner(const struct sample *sample, const struct survey_address *address);
+pid_t sample_owner(const struct sample *sample, const struct snapshot_address *address);
 
-/* Reads the roster's endpoints, or if that cannot be done or `ask` is set, begins to ask. */
+/* Reads the inventory's endpoints, or if that cannot be done or `ask` is set, begins to ask. */
 void source_read(struct process *process, struct source *source, bool ask);
 /* Takes the answers that have come. Returns true when no more are due. */
 bool source_listen(struct process *process, struct source *source);
@@ -72,8 +72,8 @@ void make_printable(char *text, size_t size);
 /* "polling", "asleep in a wait", "not polled", or NULL if that is not known. */
 const char *view_activity(const struct view *view);
 const char *view_type(const struct view *view);
-const char *operation_role(const struct survey_operation *operation);
-const char *operation_kind(const struct survey_operation *operation);
+const char *operation_role(const struct snapshot_operation *operation);
+const char *operation_kind(const struct snapshot_operation *operation);
 
 /* Shows `limit` peers, and as many operations of each role, for an endpoint. */
 void report_text(FILE *file, const struct sample *sample, size_t limit);

@@ -8,10 +8,10 @@
 
 #include "object/unsupported.h"
 #include "protocol/endpoint/context.h"
-#include "protocol/inspect/survey.h"
+#include "protocol/inspect/snapshot.h"
 #include "protocol/message/message.h"
 
-#define FIRST_OWN_ID 0x10000 /* plus an enum survey_counter */
+#define FIRST_OWN_ID 0x10000 /* plus an enum snapshot_counter */
 #define EVENTS 2
 
 typedef int (*profile_callback)(struct fid_profile *, struct fi_profile_desc *, void *, size_t,
@@ -20,8 +20,8 @@ typedef int (*profile_callback)(struct fid_profile *, struct fi_profile_desc *, 
 struct profile {
 	struct fid_profile fid;
 	struct transport *transport;
-	uint64_t base[SURVEY_TOTALS];	  /* the totals at the last reset */
-	uint64_t moment[SURVEY_COUNTERS]; /* what reads give while it is frozen */
+	uint64_t base[SNAPSHOT_TOTALS];	    /* the totals at the last reset */
+	uint64_t moment[SNAPSHOT_COUNTERS]; /* what reads give while it is frozen */
 	bool frozen;
 	_Atomic pthread_t notifier; /* the thread in a callback, or 0; matters only to that one */
 	struct {
@@ -77,12 +77,12 @@ static void leave(struct worker *worker)
 		worker_leave(worker);
 }
 
-static void take_counters(struct profile *profile, uint64_t counters[SURVEY_COUNTERS])
+static void take_counters(struct profile *profile, uint64_t counters[SNAPSHOT_COUNTERS])
 {
 	struct worker *worker = enter(profile);
 
-	survey_count(profile->transport, counters);
-	for (int i = 0; i < SURVEY_TOTALS; i++)
+	snapshot_count(profile->transport, counters);
+	for (int i = 0; i < SNAPSHOT_TOTALS; i++)
 		counters[i] -= profile->base[i];
 	leave(worker);
 }
@@ -91,9 +91,9 @@ static void reset(struct fid_profile *fid, uint64_t flags)
 {
 	struct profile *profile = profile_of(fid);
 	struct worker *worker = enter(profile);
-	uint64_t counters[SURVEY_COUNTERS];
+	uint64_t counters[SNAPSHOT_COUNTERS];
 
-	survey_count(profile->transport, counters);
+	snapshot_count(profile->transport, counters);
 	memcpy(profile->base, counters, sizeof(profile->base));
 	leave(worker);
 }
@@ -124,12 +124,12 @@ static ssize_t copy_descriptions(const struct fi_profile_desc *all, size_t total
 
 static ssize_t query_variables(struct fid_profile *fid, struct fi_profile_desc *list, size_t *count)
 {
-	struct fi_profile_desc all[ARRAY_SIZE(common_variables) + SURVEY_COUNTERS];
+	struct fi_profile_desc all[ARRAY_SIZE(common_variables) + SNAPSHOT_COUNTERS];
 
 	memcpy(all, common_variables, sizeof(common_variables));
-	for (uint32_t i = 0; i < SURVEY_COUNTERS; i++)
+	for (uint32_t i = 0; i < SNAPSHOT_COUNTERS; i++)
 		all[ARRAY_SIZE(common_variables) + i] = (struct fi_profile_desc)NUMBER(
-			FIRST_OWN_ID + i, survey_labels[i].name, survey_labels[i].meaning);
+			FIRST_OWN_ID + i, snapshot_labels[i].name, snapshot_labels[i].meaning);
 	return copy_descriptions(all, ARRAY_SIZE(all), list, count);
 }
 
@@ -179,17 +179,17 @@ static ssize_t read_queue(struct profile *profile, struct fi_cq_err_entry *entri
 static ssize_t read_variable(struct fid_profile *fid, uint32_t id, void *data, size_t *size)
 {
 	struct profile *profile = profile_of(fid);
-	uint32_t index = id == FI_VAR_UNEXP_MSG_CNT    ? SURVEY_UNEXPECTED
-			 : id == FI_VAR_CONNECTION_CNT ? SURVEY_CONNECTIONS
+	uint32_t index = id == FI_VAR_UNEXP_MSG_CNT    ? SNAPSHOT_UNEXPECTED
+			 : id == FI_VAR_CONNECTION_CNT ? SNAPSHOT_CONNECTIONS
 						       : id - FIRST_OWN_ID;
-	uint64_t counters[SURVEY_COUNTERS];
+	uint64_t counters[SNAPSHOT_COUNTERS];
 	size_t room;
 
 	if (!size || (*size && !data))
 		return -FI_EINVAL;
 	if (id == FI_VAR_UNEXP_MSG_QUEUE)
 		return read_queue(profile, data, size);
-	if (index >= SURVEY_COUNTERS)
+	if (index >= SNAPSHOT_COUNTERS)
 		return refuse(profile->transport->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "there is no variable %u; fi_profile_query_vars lists them\n", id);
 	room = *size;

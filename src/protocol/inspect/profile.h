@@ -1,4 +1,4 @@
-/* The fi_profile interface: a survey's counters for the program itself, and two events. */
+/* The fi_profile interface: a snapshot's counters for the program itself, and two events. */
 #ifndef WEFT_PROTOCOL_INSPECT_PROFILE_H
 #define WEFT_PROTOCOL_INSPECT_PROFILE_H
 

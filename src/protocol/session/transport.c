@@ -171,7 +171,7 @@ int transport_start(struct transport *transport, struct worker *worker)
 	}
 	transport->worker = worker;
 	if (transport->owner)
-		roster_join(transport);
+		inventory_add(transport);
 	exit_enlist(transport);
 	identity_start(transport);
 	process_activity.endpoints++;
@@ -338,7 +338,7 @@ static void log_traffic(const struct transport *transport)
 void transport_stop(struct transport *transport)
 {
 	exit_delist(transport);
-	roster_leave(transport);
+	inventory_remove(transport);
 	timer_stop(&transport->sweep);
 	if (transport->av)
 		transport_unfollow_av(transport);

@@ -5,7 +5,7 @@
 #ifndef WEFT_PROTOCOL_SESSION_TRANSPORT_H
 #define WEFT_PROTOCOL_SESSION_TRANSPORT_H
 
-#include "protocol/inspect/roster.h"
+#include "protocol/inspect/inventory.h"
 #include "protocol/session/mixed_job.h"
 #include "protocol/session/op.h"
 #include "protocol/session/peer.h"
@@ -97,7 +97,7 @@ struct transport {
 	struct strangers strangers;
 
 	/* For fi_top and fi_profile. */
-	struct seat seat;
+	struct inventory_entry inventory_entry;
 	struct profile *profile;
 	uint64_t errors;
 	int last_error;

@@ -1,4 +1,4 @@
-/* Surveys by a reader that gets stale values, as fi_top does from a process that is busy. */
+/* Snapshots by a reader that gets stale values, as fi_top does from a process that is busy. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "protocol/endpoint/context.h"
-#include "protocol/inspect/survey.h"
+#include "protocol/inspect/snapshot.h"
 #include "simulated_host.h"
 
 #define LONG ((size_t)150 * 1024)
@@ -18,14 +18,14 @@
 
 /* It counts the words that it reads, and one of them becomes `(word & keep) + add`. */
 struct spoiler {
-	struct survey_reader reader;
+	struct snapshot_reader reader;
 	int memory;
 	size_t words;
 	size_t target;
 	uint64_t keep, add;
 };
 
-static bool read_and_spoil(struct survey_reader *reader, void *to, const void *from, size_t size)
+static bool read_and_spoil(struct snapshot_reader *reader, void *to, const void *from, size_t size)
 {
 	struct spoiler *spoiler = container_of(reader, struct spoiler, reader);
 
@@ -44,8 +44,8 @@ static bool read_and_spoil(struct survey_reader *reader, void *to, const void *f
 	return true;
 }
 
-/* A port with an operation in each of the lists that a survey walks. */
-static const struct transport *busy_port(void)
+/* A transport with an operation in each of the lists that a snapshot walks. */
+static const struct transport *busy_transport(void)
 {
 	cluster_start(1, LONG);
 	for (int host = 0; host < HOSTS; host++)
@@ -60,16 +60,16 @@ static const struct transport *busy_port(void)
 	return container_of(cluster.hosts[0].ep, struct context, endpoint.handle.fid)->transport;
 }
 
-static void assert_bounded(const struct survey *survey)
+static void assert_bounded(const struct snapshot *snapshot)
 {
-	const struct survey_endpoint *endpoint = &survey->endpoint;
+	const struct snapshot_endpoint *endpoint = &snapshot->endpoint;
 
 	assert_in_range(endpoint->address.size, 0, ADDRESS_MAX);
 	for (size_t i = 0; i < endpoint->peer_count; i++)
-		assert_in_range(survey->peers[i].address.size, 0, ADDRESS_MAX);
+		assert_in_range(snapshot->peers[i].address.size, 0, ADDRESS_MAX);
 	for (size_t i = 0; i < endpoint->operation_count; i++) {
-		assert_in_range(survey->operations[i].peer.size, 0, ADDRESS_MAX);
-		assert_in_range(survey->operations[i].role, 0, SURVEY_ROLES - 1);
+		assert_in_range(snapshot->operations[i].peer.size, 0, ADDRESS_MAX);
+		assert_in_range(snapshot->operations[i].role, 0, SNAPSHOT_ROLES - 1);
 	}
 }
 
@@ -83,24 +83,25 @@ static void any_word_may_be_anything(void **state)
 	struct spoiler spoiler = { .reader = { read_and_spoil },
 				   .memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC),
 				   .target = NONE };
-	const struct transport *port = busy_port();
+	const struct transport *transport = busy_transport();
 	size_t words, noticed = 0;
-	struct survey survey;
+	struct snapshot snapshot;
 
-	assert_true(survey_take(&spoiler.reader, port, &survey));
-	assert_false(survey.partial);
-	assert_int_equal(survey.endpoint.peer_count, 2);
-	assert_int_equal(survey.endpoint.operation_count, 5);
-	survey_free(&survey);
+	assert_true(snapshot_take(&spoiler.reader, transport, &snapshot));
+	assert_false(snapshot.partial);
+	assert_int_equal(snapshot.endpoint.peer_count, 2);
+	assert_int_equal(snapshot.endpoint.operation_count, 5);
+	snapshot_free(&snapshot);
 	words = spoiler.words;
 	for (spoiler.target = 0; spoiler.target < words; spoiler.target++) {
 		for (size_t i = 0; i < ARRAY_SIZE(changes); i++) {
 			spoiler.words = 0;
 			spoiler.keep = changes[i][0];
 			spoiler.add = changes[i][1];
-			noticed += !survey_take(&spoiler.reader, port, &survey) || survey.partial;
-			assert_bounded(&survey);
-			survey_free(&survey);
+			noticed += !snapshot_take(&spoiler.reader, transport, &snapshot) ||
+				   snapshot.partial;
+			assert_bounded(&snapshot);
+			snapshot_free(&snapshot);
 		}
 	}
 	assert_true(noticed > 0);

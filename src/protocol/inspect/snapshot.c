@@ -1,30 +1,30 @@
 /* Walking a transport. Pointers belong to the process that is read, and only PEEK follows them. */
-#include "protocol/inspect/survey.h"
+#include "protocol/inspect/snapshot.h"
 
 #include <stdlib.h>
 
 #include "protocol/message/message.h"
 #include "protocol/session/channel.h"
 
-#define CHANNEL_LIMIT (4 * SURVEY_PEER_LIMIT)
+#define CHANNEL_LIMIT (4 * SNAPSHOT_PEER_LIMIT)
 #define CHANNELS_PER_PEER 8
 #define ROUTE_LIMIT ((size_t)1 << 22)
 #define ROUTE_BATCH 256
 
-const struct survey_label survey_labels[SURVEY_COUNTERS] = {
-	[SURVEY_SENT] = { "sent", "Messages, RMA operations and atomics sent" },
-	[SURVEY_BYTES_SENT] = { "bytes_sent", "Their payload" },
-	[SURVEY_RECEIVED] = { "received", "Messages, RMA operations and atomics that arrived" },
-	[SURVEY_BYTES_RECEIVED] = { "bytes_received", "Their payload" },
-	[SURVEY_ERRORS] = { "errors", "Operations that failed, but for those cancelled" },
-	[SURVEY_POLLS] = { "polls", "Progress passes over the endpoint" },
-	[SURVEY_TRANSMITS] = { "pending_transmits", "Transmits accepted and not complete" },
-	[SURVEY_POSTED] = { "posted_receives", "Receives that wait for a message" },
-	[SURVEY_UNEXPECTED] = { "unexpected_messages", "Messages that wait for a receive" },
-	[SURVEY_UNEXPECTED_BYTES] = { "unexpected_bytes", "Memory that those messages hold" },
-	[SURVEY_COMPLETIONS] = { "unread_completions", "Entries in the endpoint's CQs" },
-	[SURVEY_PEERS] = { "peers", "Peers addressed or heard from" },
-	[SURVEY_CONNECTIONS] = { "connections", "Open connections" },
+const struct snapshot_label snapshot_labels[SNAPSHOT_COUNTERS] = {
+	[SNAPSHOT_SENT] = { "sent", "Messages, RMA operations and atomics sent" },
+	[SNAPSHOT_BYTES_SENT] = { "bytes_sent", "Their payload" },
+	[SNAPSHOT_RECEIVED] = { "received", "Messages, RMA operations and atomics that arrived" },
+	[SNAPSHOT_BYTES_RECEIVED] = { "bytes_received", "Their payload" },
+	[SNAPSHOT_ERRORS] = { "errors", "Operations that failed, but for those cancelled" },
+	[SNAPSHOT_POLLS] = { "polls", "Progress passes over the endpoint" },
+	[SNAPSHOT_TRANSMITS] = { "pending_transmits", "Transmits accepted and not complete" },
+	[SNAPSHOT_POSTED] = { "posted_receives", "Receives that wait for a message" },
+	[SNAPSHOT_UNEXPECTED] = { "unexpected_messages", "Messages that wait for a receive" },
+	[SNAPSHOT_UNEXPECTED_BYTES] = { "unexpected_bytes", "Memory that those messages hold" },
+	[SNAPSHOT_COMPLETIONS] = { "unread_completions", "Entries in the endpoint's CQs" },
+	[SNAPSHOT_PEERS] = { "peers", "Peers addressed or heard from" },
+	[SNAPSHOT_CONNECTIONS] = { "connections", "Open connections" },
 };
 
 #define AT(type, member) offsetof(struct type, member), sizeof(struct type)
@@ -32,8 +32,8 @@ const struct survey_label survey_labels[SURVEY_COUNTERS] = {
 /* Every field that this file reads. Count the first number up when one changes its meaning. */
 /* clang-format off */
 static const uint32_t layout[] = {
-	1, AT(roster, self), AT(roster, seats), AT(roster, count),
-	AT(transport, seat.entry), AT(transport, seat.roster), AT(transport, routes), AT(transport, route_count),
+	1, AT(inventory, self), AT(inventory, entries), AT(inventory, count),
+	AT(transport, inventory_entry.entry), AT(transport, inventory_entry.inventory), AT(transport, routes), AT(transport, route_count),
 	AT(transport, receivers), AT(transport, receiver_count), AT(transport, worker), AT(transport, ops.requests),
 	AT(transport, held_bytes), AT(transport, role), AT(transport, owner), AT(transport, av), AT(transport, channels),
 	AT(transport, directory.peers), AT(transport, directory.table.count), AT(transport, link),
@@ -60,7 +60,7 @@ static const uint32_t layout[] = {
 };
 /* clang-format on */
 
-uint64_t survey_layout(void)
+uint64_t snapshot_layout(void)
 {
 	return hash_bytes(layout, sizeof(layout));
 }
@@ -71,8 +71,8 @@ struct route {
 };
 
 struct walk {
-	struct survey_reader *reader;
-	struct survey *survey;
+	struct snapshot_reader *reader;
+	struct snapshot *snapshot;
 	struct route *routes; /* sorted by peer */
 	size_t route_count;
 	bool partial;
@@ -199,7 +199,7 @@ static void collect_routes(struct walk *walk, const struct transport *transport)
 		qsort(walk->routes, walk->route_count, sizeof(*walk->routes), compare_routes);
 }
 
-static void name_peer(struct walk *walk, const struct peer *peer, struct survey_address *address)
+static void name_peer(struct walk *walk, const struct peer *peer, struct snapshot_address *address)
 {
 	const struct route key = { (uintptr_t)peer, 0 }, *route = NULL;
 
@@ -214,15 +214,15 @@ static void name_peer(struct walk *walk, const struct peer *peer, struct survey_
 }
 
 static void add_operation(struct walk *walk, const struct peer *peer, const char *state,
-			  struct survey_operation found)
+			  struct snapshot_operation found)
 {
-	struct survey *survey = walk->survey;
-	uint32_t *count = &survey->endpoint.operation_count;
-	struct survey_operation *operation;
+	struct snapshot *snapshot = walk->snapshot;
+	uint32_t *count = &snapshot->endpoint.operation_count;
+	struct snapshot_operation *operation;
 
-	if (*count == SURVEY_OPERATION_LIMIT)
+	if (*count == SNAPSHOT_OPERATION_LIMIT)
 		return;
-	operation = extend(walk, &survey->operations, *count, sizeof(*operation));
+	operation = extend(walk, &snapshot->operations, *count, sizeof(*operation));
 	if (!operation)
 		return;
 	++*count;
@@ -239,23 +239,23 @@ static void add_receive(struct walk *walk, const struct receive *receive)
 	struct pattern pattern = PEEK(receive, posted.pattern);
 
 	add_operation(walk, pattern.source, "waits for a message",
-		      (struct survey_operation){ .role = SURVEY_RECEIVE,
-						 .flags = PEEK(receive, flags),
-						 .tag = pattern.tag,
-						 .ignore = pattern.ignore,
-						 .length = PEEK(receive, length),
-						 .context = (uintptr_t)PEEK(receive, context) });
+		      (struct snapshot_operation){ .role = SNAPSHOT_RECEIVE,
+						   .flags = PEEK(receive, flags),
+						   .tag = pattern.tag,
+						   .ignore = pattern.ignore,
+						   .length = PEEK(receive, length),
+						   .context = (uintptr_t)PEEK(receive, context) });
 }
 
-static void add_envelope(struct walk *walk, enum survey_role role, struct envelope envelope,
+static void add_envelope(struct walk *walk, enum snapshot_role role, struct envelope envelope,
 			 const void *context, const char *state)
 {
 	add_operation(walk, envelope.peer, state,
-		      (struct survey_operation){ .role = role,
-						 .flags = envelope.flags,
-						 .tag = envelope.tag,
-						 .length = envelope.length,
-						 .context = (uintptr_t)context });
+		      (struct snapshot_operation){ .role = role,
+						   .flags = envelope.flags,
+						   .tag = envelope.tag,
+						   .length = envelope.length,
+						   .context = (uintptr_t)context });
 }
 
 static void add_message(struct walk *walk, const struct message *message)
@@ -264,7 +264,7 @@ static void add_message(struct walk *walk, const struct message *message)
 			    : PEEK(message, state) == MESSAGE_RENDEZVOUS ? "data is at the sender"
 									 : "waits for a receive";
 
-	add_envelope(walk, SURVEY_MESSAGE, PEEK(message, envelope), NULL, state);
+	add_envelope(walk, SNAPSHOT_MESSAGE, PEEK(message, envelope), NULL, state);
 }
 
 static const char *transmit_state(struct walk *walk, const struct op *op)
@@ -287,14 +287,15 @@ static void add_op(struct walk *walk, const struct op *op)
 	if (!PEEK(op, endpoint))
 		return;
 	if (peer) {
-		add_operation(walk, peer, transmit_state(walk, op),
-			      (struct survey_operation){ .role = SURVEY_TRANSMIT,
-							 .flags = PEEK(op, flags),
-							 .tag = PEEK(op, tag),
-							 .length = PEEK(op, size),
-							 .context = (uintptr_t)PEEK(op, context) });
+		add_operation(
+			walk, peer, transmit_state(walk, op),
+			(struct snapshot_operation){ .role = SNAPSHOT_TRANSMIT,
+						     .flags = PEEK(op, flags),
+						     .tag = PEEK(op, tag),
+						     .length = PEEK(op, size),
+						     .context = (uintptr_t)PEEK(op, context) });
 	} else if ((receive = PEEK(op, receive))) {
-		add_envelope(walk, SURVEY_RECEIVE, PEEK(op, envelope), PEEK(receive, context),
+		add_envelope(walk, SNAPSHOT_RECEIVE, PEEK(op, envelope), PEEK(receive, context),
 			     "matched; waits for the data");
 	}
 }
@@ -316,17 +317,17 @@ static const char *peer_state(struct walk *walk, const struct peer *peer,
 
 static void add_traffic(uint64_t *counters, struct traffic traffic)
 {
-	counters[SURVEY_SENT] += traffic.sent;
-	counters[SURVEY_BYTES_SENT] += traffic.bytes_sent;
-	counters[SURVEY_RECEIVED] += traffic.received;
-	counters[SURVEY_BYTES_RECEIVED] += traffic.bytes_received;
+	counters[SNAPSHOT_SENT] += traffic.sent;
+	counters[SNAPSHOT_BYTES_SENT] += traffic.bytes_sent;
+	counters[SNAPSHOT_RECEIVED] += traffic.received;
+	counters[SNAPSHOT_BYTES_RECEIVED] += traffic.bytes_received;
 }
 
 static void add_peer(struct walk *walk, const struct peer *peer)
 {
-	struct survey *survey = walk->survey;
-	struct survey_peer *found =
-		extend(walk, &survey->peers, survey->endpoint.peer_count, sizeof(*found));
+	struct snapshot *snapshot = walk->snapshot;
+	struct snapshot_peer *found =
+		extend(walk, &snapshot->peers, snapshot->endpoint.peer_count, sizeof(*found));
 	const struct channel *current = PEEK(peer, channel);
 	const struct link *link = current ? PEEK(current, link) : NULL;
 	bool answered = false;
@@ -334,7 +335,7 @@ static void add_peer(struct walk *walk, const struct peer *peer)
 
 	if (!found)
 		return;
-	survey->endpoint.peer_count++;
+	snapshot->endpoint.peer_count++;
 	name_peer(walk, peer, &found->address);
 	found->in_flight = PEEK(peer, started);
 	if (link)
@@ -343,12 +344,12 @@ static void add_peer(struct walk *walk, const struct peer *peer)
 		  peer_entry) {
 		answered |= PEEK_FLAG(channel, hello_received);
 		add_traffic(found->traffic, PEEK(channel, traffic));
-		walk_list(FIELD(channel, ops), SURVEY_OLDEST, struct op, op, channel_entry)
+		walk_list(FIELD(channel, ops), SNAPSHOT_OLDEST, struct op, op, channel_entry)
 			add_op(walk, op);
 	}
 	state = peer_state(walk, peer, current, answered);
 	memcpy(found->state, state, strlen(state));
-	walk_list(FIELD(peer, backlog), SURVEY_OLDEST, struct op, op, entry) {
+	walk_list(FIELD(peer, backlog), SNAPSHOT_OLDEST, struct op, op, entry) {
 		if (!PEEK(op, channel))
 			add_op(walk, op);
 	}
@@ -370,14 +371,14 @@ static void add_queue(struct walk *walk, const struct queue *queue)
 	for (int kind = 0; kind < QUEUE_KINDS; kind++) {
 		const struct matcher *matcher = FIELD(queue, matchers[kind]);
 
-		walk_list(FIELD(matcher, posted), SURVEY_OLDEST, struct receive, receive,
+		walk_list(FIELD(matcher, posted), SNAPSHOT_OLDEST, struct receive, receive,
 			  posted.entry)
 			add_receive(walk, receive);
-		walk_list(FIELD(matcher, waiting), SURVEY_OLDEST, struct message, message,
+		walk_list(FIELD(matcher, waiting), SNAPSHOT_OLDEST, struct message, message,
 			  waiting.entry)
 			add_message(walk, message);
 	}
-	walk_list(FIELD(queue, claimed), SURVEY_OLDEST, struct message, message, waiting.entry)
+	walk_list(FIELD(queue, claimed), SNAPSHOT_OLDEST, struct message, message, waiting.entry)
 		add_message(walk, message);
 }
 
@@ -406,7 +407,7 @@ static bool count(struct walk *walk, const struct transport *transport, uint64_t
 	const struct cq *tx_cq, *rx_cq;
 	const struct queue *queue;
 
-	memset(counters, 0, SURVEY_COUNTERS * sizeof(*counters));
+	memset(counters, 0, SNAPSHOT_COUNTERS * sizeof(*counters));
 	if (!owner || !worker)
 		return false;
 	tx_cq = PEEK(owner, tx_cq);
@@ -415,32 +416,32 @@ static bool count(struct walk *walk, const struct transport *transport, uint64_t
 	walk_list(FIELD(transport, channels), CHANNEL_LIMIT, struct channel_state, channel,
 		  transport_entry) {
 		add_traffic(counters, PEEK(channel, traffic));
-		counters[SURVEY_CONNECTIONS] += PEEK(channel, phase) == PHASE_OPEN;
+		counters[SNAPSHOT_CONNECTIONS] += PEEK(channel, phase) == PHASE_OPEN;
 	}
 	for (size_t i = 0; (queue = queue_at(walk, transport, i)); i++) {
-		counters[SURVEY_UNEXPECTED] += PEEK(queue, claims.count);
+		counters[SNAPSHOT_UNEXPECTED] += PEEK(queue, claims.count);
 		for (int kind = 0; kind < QUEUE_KINDS; kind++) {
-			counters[SURVEY_POSTED] += PEEK(queue, matchers[kind].posted_count);
-			counters[SURVEY_UNEXPECTED] += PEEK(queue, matchers[kind].waiting_count);
+			counters[SNAPSHOT_POSTED] += PEEK(queue, matchers[kind].posted_count);
+			counters[SNAPSHOT_UNEXPECTED] += PEEK(queue, matchers[kind].waiting_count);
 		}
 	}
-	counters[SURVEY_ERRORS] = PEEK(transport, errors);
-	counters[SURVEY_POLLS] = PEEK(worker, passes);
-	counters[SURVEY_TRANSMITS] = PEEK(transport, ops.requests);
-	counters[SURVEY_UNEXPECTED_BYTES] = PEEK(transport, held_bytes);
-	counters[SURVEY_PEERS] = PEEK(transport, directory.table.count);
-	counters[SURVEY_COMPLETIONS] = count_completions(walk, tx_cq) +
-				       (rx_cq == tx_cq ? 0 : count_completions(walk, rx_cq));
+	counters[SNAPSHOT_ERRORS] = PEEK(transport, errors);
+	counters[SNAPSHOT_POLLS] = PEEK(worker, passes);
+	counters[SNAPSHOT_TRANSMITS] = PEEK(transport, ops.requests);
+	counters[SNAPSHOT_UNEXPECTED_BYTES] = PEEK(transport, held_bytes);
+	counters[SNAPSHOT_PEERS] = PEEK(transport, directory.table.count);
+	counters[SNAPSHOT_COMPLETIONS] = count_completions(walk, tx_cq) +
+					 (rx_cq == tx_cq ? 0 : count_completions(walk, rx_cq));
 	return true;
 }
 
-void survey_count(const struct transport *transport, uint64_t counters[SURVEY_COUNTERS])
+void snapshot_count(const struct transport *transport, uint64_t counters[SNAPSHOT_COUNTERS])
 {
 	count(&(struct walk){ 0 }, transport, counters);
 }
 
 static bool identify(struct walk *walk, const struct transport *transport,
-		     struct survey_endpoint *found)
+		     struct snapshot_endpoint *found)
 {
 	const struct endpoint *owner = PEEK(transport, owner);
 	const struct worker *worker = PEEK(transport, worker);
@@ -466,44 +467,44 @@ static bool identify(struct walk *walk, const struct transport *transport,
 	return !walk->partial;
 }
 
-bool survey_take(struct survey_reader *reader, const struct transport *transport,
-		 struct survey *survey)
+bool snapshot_take(struct snapshot_reader *reader, const struct transport *transport,
+		   struct snapshot *snapshot)
 {
-	struct walk *walk = &(struct walk){ .reader = reader, .survey = survey };
+	struct walk *walk = &(struct walk){ .reader = reader, .snapshot = snapshot };
 	const struct queue *queue;
 
-	*survey = (struct survey){ .endpoint.version = SURVEY_VERSION };
-	if (!identify(walk, transport, &survey->endpoint) ||
-	    !count(walk, transport, survey->endpoint.counters))
+	*snapshot = (struct snapshot){ .endpoint.version = SNAPSHOT_VERSION };
+	if (!identify(walk, transport, &snapshot->endpoint) ||
+	    !count(walk, transport, snapshot->endpoint.counters))
 		return false;
 	collect_routes(walk, transport);
 	for (size_t i = 0; (queue = queue_at(walk, transport, i)); i++)
 		add_queue(walk, queue);
-	walk_list(FIELD(transport, directory.peers), SURVEY_PEER_LIMIT, struct peer, peer, entry)
+	walk_list(FIELD(transport, directory.peers), SNAPSHOT_PEER_LIMIT, struct peer, peer, entry)
 		add_peer(walk, peer);
 	free(walk->routes);
-	survey->partial = walk->partial;
+	snapshot->partial = walk->partial;
 	/* If it has closed meanwhile, what was read may have been anything. */
-	return PEEK(transport, seat.roster) &&
-	       PEEK(transport, incarnation) == survey->endpoint.identity;
+	return PEEK(transport, inventory_entry.inventory) &&
+	       PEEK(transport, incarnation) == snapshot->endpoint.identity;
 }
 
-void survey_free(struct survey *survey)
+void snapshot_free(struct snapshot *snapshot)
 {
-	free(survey->peers);
-	free(survey->operations);
+	free(snapshot->peers);
+	free(snapshot->operations);
 }
 
-ssize_t survey_transports(struct survey_reader *reader, const struct roster *roster,
-			  const struct transport **transports, size_t room)
+ssize_t snapshot_transports(struct snapshot_reader *reader, const struct inventory *inventory,
+			    const struct transport **transports, size_t room)
 {
 	struct walk *walk = &(struct walk){ .reader = reader };
 	size_t found = 0;
 
-	if (!roster || PEEK(roster, self) != roster)
+	if (!inventory || PEEK(inventory, self) != inventory)
 		return -1;
-	walk_list(FIELD(roster, seats), SURVEY_ENDPOINT_LIMIT, struct transport, transport,
-		  seat.entry) {
+	walk_list(FIELD(inventory, entries), SNAPSHOT_ENDPOINT_LIMIT, struct transport, transport,
+		  inventory_entry.entry) {
 		if (found < room)
 			transports[found] = transport;
 		found++;
