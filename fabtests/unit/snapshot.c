@@ -45,7 +45,7 @@ static bool read_and_spoil(struct snapshot_reader *reader, void *to, const void 
 }
 
 /* A transport with an operation in each of the lists that a snapshot walks. */
-static const struct transport *busy_transport(void)
+static const struct inventory_entry *busy_transport(void)
 {
 	cluster_start(1, LONG);
 	for (int host = 0; host < HOSTS; host++)
@@ -57,7 +57,7 @@ static const struct transport *busy_transport(void)
 	cluster_settle();
 	job_receive(0, 1, 3, 0, 30, FI_PEEK | FI_CLAIM);
 	job_send(0, 2, 5, 50, 0);
-	return container_of(cluster.hosts[0].ep, struct context, endpoint.handle.fid)->transport;
+	return &protocol_endpoint_of(handle_of(cluster.hosts[0].ep)->endpoint)->inventory_entry;
 }
 
 static void assert_bounded(const struct snapshot *snapshot)
@@ -83,11 +83,11 @@ static void any_word_may_be_anything(void **state)
 	struct spoiler spoiler = { .reader = { read_and_spoil },
 				   .memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC),
 				   .target = NONE };
-	const struct transport *transport = busy_transport();
+	const struct inventory_entry *entry = busy_transport();
 	size_t words, noticed = 0;
 	struct snapshot snapshot;
 
-	assert_true(snapshot_take(&spoiler.reader, transport, &snapshot));
+	assert_true(snapshot_take(&spoiler.reader, entry, &snapshot));
 	assert_false(snapshot.partial);
 	assert_int_equal(snapshot.endpoint.peer_count, 2);
 	assert_int_equal(snapshot.endpoint.operation_count, 5);
@@ -98,7 +98,7 @@ static void any_word_may_be_anything(void **state)
 			spoiler.words = 0;
 			spoiler.keep = changes[i][0];
 			spoiler.add = changes[i][1];
-			noticed += !snapshot_take(&spoiler.reader, transport, &snapshot) ||
+			noticed += !snapshot_take(&spoiler.reader, entry, &snapshot) ||
 				   snapshot.partial;
 			assert_bounded(&snapshot);
 			snapshot_free(&snapshot);

@@ -31,8 +31,6 @@ MAY_INCLUDE = {layer: STACK[: height + 1] for height, layer in enumerate(STACK)}
 MAY_INCLUDE["src/core"] = ["include", "src/base", "src/core"]
 # Includes that still point upward. Add none.
 TOLERATED = {
-    ("src/protocol/inspect/profile.c", "src/protocol/endpoint/context.h"),
-    ("src/protocol/message/message.c", "src/protocol/inspect/profile.h"),
     ("src/protocol/session/channel.c", "src/protocol/message/message.h"),
     ("src/protocol/session/channel.c", "src/protocol/transfer/stripe.h"),
     ("src/protocol/session/exit.c", "src/protocol/transfer/rendezvous.h"),
@@ -43,7 +41,6 @@ TOLERATED = {
     ("src/protocol/session/transmit.c", "src/protocol/transfer/request.h"),
     ("src/protocol/session/transmit.c", "src/protocol/transfer/stripe.h"),
     ("src/protocol/session/transport.c", "src/protocol/transfer/rendezvous.h"),
-    ("src/protocol/session/transport.h", "src/protocol/inspect/inventory.h"),
 }
 SEARCH_PATH = ["include", "src", "prov", "."]
 

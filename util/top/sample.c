@@ -34,7 +34,7 @@ void make_printable(char *text, size_t size)
 
 static void add_source(struct process *process, struct source *source)
 {
-	uint64_t *fields[] = { &source->version, &source->layout, &source->address,
+	uint64_t *fields[] = { &source->version, &source->build_id, &source->address,
 			       &source->pipe_number, &source->pipe_inode };
 	char *text = source->link + strlen(LINK_PREFIX);
 

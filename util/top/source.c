@@ -81,13 +81,13 @@ static bool add_view(struct process *process, struct snapshot *snapshot, bool as
 	return true;
 }
 
-static void walk_transport(struct process *process, struct snapshot_reader *reader,
-			   const struct transport *transport)
+static void read_endpoint(struct process *process, struct snapshot_reader *reader,
+			  const struct inventory_entry *entry)
 {
 	for (int attempt = 1; attempt <= WALK_ATTEMPTS; attempt++) {
 		struct snapshot snapshot;
 
-		if (snapshot_take(reader, transport, &snapshot) && check(&snapshot) &&
+		if (snapshot_take(reader, entry, &snapshot) && check(&snapshot) &&
 		    (!snapshot.partial || attempt == WALK_ATTEMPTS)) {
 			add_view(process, &snapshot, false);
 			return;
@@ -103,16 +103,16 @@ static const char *walk_inventory(struct process *process, const struct source *
 	struct remote_reader remote = { { read_remote }, process->pid, 0 };
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in the other process */
 	const struct inventory *inventory = (const struct inventory *)(uintptr_t)source->address;
-	const struct transport **transports;
+	const struct inventory_entry **entries;
 	ssize_t count;
 
-	if (source->layout != snapshot_layout())
+	if (source->build_id != snapshot_build_id())
 		return "It runs another build of the library, whose own fi_top could read it";
-	transports = allocate(SNAPSHOT_ENDPOINT_LIMIT, sizeof(const struct transport *));
-	count = snapshot_transports(&remote.reader, inventory, transports, SNAPSHOT_ENDPOINT_LIMIT);
+	entries = allocate(SNAPSHOT_ENDPOINT_LIMIT, sizeof(const struct inventory_entry *));
+	count = snapshot_list(&remote.reader, inventory, entries);
 	for (ssize_t i = 0; i < count; i++)
-		walk_transport(process, &remote.reader, transports[i]);
-	free(transports);
+		read_endpoint(process, &remote.reader, entries[i]);
+	free(entries);
 	if (count >= 0 || (remote.error != EPERM && remote.error != ENOSYS))
 		return NULL;
 	return "Reading its memory is not allowed here: run fi_top with sudo, or after "

@@ -24,7 +24,7 @@ struct view {
 struct source {
 	int number; /* of that descriptor, in the process */
 	char link[160];
-	uint64_t version, layout, address, pipe_number, pipe_inode;
+	uint64_t version, build_id, address, pipe_number, pipe_inode;
 
 	/* While it is being asked. */
 	int answers, query_pipe;

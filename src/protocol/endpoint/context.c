@@ -16,6 +16,13 @@ _Static_assert(OFFER_IOV_LIMIT == IOV_LIMIT && OFFER_CONTEXT_LIMIT == FRAME_CONT
 		       OFFER_INJECT_SIZE + OP_HEAD_SIZE <= CHANNEL_SEND_MIN,
 	       "the offer is what the protocol can do");
 
+static int open_ops(struct endpoint *endpoint, const char *name, uint64_t flags, void **ops,
+		    void *user_context)
+{
+	return profile_open(container_of(endpoint, struct context, endpoint)->transport, name,
+			    flags, ops, user_context);
+}
+
 int context_init(struct context *context, const struct endpoint_class *class, struct domain *domain,
 		 const struct fi_info *info, size_t fid_class, uint64_t directions,
 		 void *user_context)
@@ -26,7 +33,7 @@ int context_init(struct context *context, const struct endpoint_class *class, st
 
 	if (error)
 		return error;
-	endpoint->open_ops = profile_open;
+	endpoint->open_ops = open_ops;
 	/*
 	 * Programs use kinds of call that they did not ask for, and other implementations let them.
 	 * So only an endpoint that was opened as send-only or receive-only is held to its caps.
@@ -204,11 +211,13 @@ int protocol_endpoint_enable(struct endpoint *endpoint)
 	if (ep->context.queue)
 		transport->receivers[0].endpoint = endpoint;
 	error = transport_start(transport, endpoint->worker);
-	if (error)
+	if (error) {
 		list_remove(&ep->shared_entry);
-	else
-		context_allow_shortcuts(&ep->context);
-	return error;
+		return error;
+	}
+	context_allow_shortcuts(&ep->context);
+	inventory_add(&ep->inventory_entry, transport);
+	return 0;
 }
 
 void protocol_endpoint_disable(struct endpoint *endpoint)
@@ -225,6 +234,7 @@ void protocol_endpoint_disable(struct endpoint *endpoint)
 	transport_disconnect(transport);
 	for (size_t i = 0; i < transport->receiver_count; i++)
 		message_drop_all(transport->receivers[i].queue, transport);
+	inventory_remove(&ep->inventory_entry);
 	transport_stop(transport);
 }
 

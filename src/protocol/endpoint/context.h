@@ -2,6 +2,7 @@
 #ifndef WEFT_PROTOCOL_ENDPOINT_CONTEXT_H
 #define WEFT_PROTOCOL_ENDPOINT_CONTEXT_H
 
+#include "protocol/inspect/inventory.h"
 #include "protocol/message/receive.h"
 
 /* An endpoint with an address of its own: ordinary or scalable. */
@@ -11,6 +12,7 @@ struct protocol_endpoint {
 	struct queue *queues; /* one for each receiver */
 	struct shared_receiver *shared;
 	struct list shared_entry;
+	struct inventory_entry inventory_entry;
 	bool *taken; /* a scalable endpoint's contexts: those that receive, then those that send */
 	struct connection_request *request; /* what a connected endpoint may accept */
 	bool used;			    /* a connected endpoint has connected or accepted */

@@ -41,10 +41,10 @@ static int open_descriptors(struct inventory *inventory)
 	inventory->query_pipe[1] = descriptor_adopt(ends[1]);
 	if (inventory->query_pipe[0] < 0 || inventory->query_pipe[1] < 0 || fstat(ends[0], &status))
 		return -FI_ENOMEM;
-	/* The smallest there is, since a user's pipes share one budget. */
+	/* The smallest size, since the kernel limits the pipe memory of each user. */
 	fcntl(ends[0], F_SETPIPE_SZ, 1);
 	snprintf(name, sizeof(name), INVENTORY_PREFIX "%x:%" PRIx64 ":%" PRIxPTR ":%x:%jx",
-		 SNAPSHOT_VERSION, snapshot_layout(), (uintptr_t)inventory, ends[0],
+		 SNAPSHOT_VERSION, snapshot_build_id(), (uintptr_t)inventory, ends[0],
 		 (uintmax_t)status.st_ino);
 	inventory->answers = descriptor_adopt(memfd_create(name, MFD_CLOEXEC));
 	if (inventory->answers < 0)
@@ -80,11 +80,11 @@ static bool may_grow(int fd, size_t size)
 	       (rlim_t)status.st_size + size <= limit.rlim_cur;
 }
 
-static void answer(const struct inventory *inventory, const struct transport *transport)
+static void answer(const struct inventory *inventory, const struct inventory_entry *entry)
 {
 	struct snapshot snapshot;
 
-	if (snapshot_take(NULL, transport, &snapshot)) {
+	if (snapshot_take(NULL, entry, &snapshot)) {
 		struct snapshot_endpoint *head = &snapshot.endpoint;
 		struct iovec parts[] = {
 			{ head, sizeof(*head) },
@@ -102,28 +102,26 @@ static void answer(const struct inventory *inventory, const struct transport *tr
 
 static void query_arrived(struct watch *watch, uint32_t events)
 {
-	struct transport *listener = container_of(watch, struct transport, inventory_entry.watch);
-	struct fabric *fabric = fabric_of(listener);
+	const struct transport *watcher =
+		container_of(watch, struct inventory_entry, watch)->transport;
+	struct fabric *fabric = fabric_of(watcher);
 
 	lock_take(&fabric->inventory_lock);
-	list_for_each(&fabric->inventory->entries, struct transport, transport,
-		      inventory_entry.entry) {
-		if (transport->worker == listener->worker)
-			answer(fabric->inventory, transport);
+	list_for_each(&fabric->inventory->entries, struct inventory_entry, listed, entry) {
+		if (listed->transport->worker == watcher->worker)
+			answer(fabric->inventory, listed);
 	}
 	lock_release(&fabric->inventory_lock);
 }
 
-/* Fails, harmlessly, if another transport of the worker is listening. */
-static void watch_query_pipe(struct transport *transport)
+/* Fails, harmlessly, if another entry of the same worker is watching the pipe. */
+static void watch_query_pipe(const struct inventory *inventory, struct inventory_entry *entry)
 {
-	transport->inventory_entry.watch =
-		(struct watch){ .fd = transport->inventory_entry.inventory->query_pipe[0],
-				.ready = query_arrived };
-	worker_watch(transport->worker, &transport->inventory_entry.watch, EPOLLIN | EPOLLET);
+	entry->watch = (struct watch){ .fd = inventory->query_pipe[0], .ready = query_arrived };
+	worker_watch(entry->transport->worker, &entry->watch, EPOLLIN | EPOLLET);
 }
 
-void inventory_add(struct transport *transport)
+void inventory_add(struct inventory_entry *entry, const struct transport *transport)
 {
 	struct fabric *fabric = fabric_of(transport);
 	int error;
@@ -131,10 +129,10 @@ void inventory_add(struct transport *transport)
 	lock_take(&fabric->inventory_lock);
 	error = fabric->inventory ? 0 : inventory_create(&fabric->inventory);
 	if (!error) {
-		transport->inventory_entry.inventory = fabric->inventory;
-		list_append(&fabric->inventory->entries, &transport->inventory_entry.entry);
+		entry->transport = transport;
+		list_append(&fabric->inventory->entries, &entry->entry);
 		fabric->inventory->count++;
-		watch_query_pipe(transport);
+		watch_query_pipe(fabric->inventory, entry);
 	}
 	lock_release(&fabric->inventory_lock);
 	if (error)
@@ -142,32 +140,33 @@ void inventory_add(struct transport *transport)
 			 "fi_top will not see this endpoint: %s\n", fi_strerror(-error));
 }
 
-static void hand_over_watch(struct inventory *inventory, struct transport *transport)
+static void hand_over_watch(struct inventory *inventory, struct inventory_entry *leaving)
 {
-	worker_watch(transport->worker, &transport->inventory_entry.watch, 0);
-	list_for_each(&inventory->entries, struct transport, other, inventory_entry.entry) {
-		if (other->worker == transport->worker) {
-			watch_query_pipe(other);
+	struct worker *worker = leaving->transport->worker;
+
+	worker_watch(worker, &leaving->watch, 0);
+	list_for_each(&inventory->entries, struct inventory_entry, other, entry) {
+		if (other->transport->worker == worker) {
+			watch_query_pipe(inventory, other);
 			return;
 		}
 	}
 }
 
-void inventory_remove(struct transport *transport)
+void inventory_remove(struct inventory_entry *entry)
 {
-	struct inventory *inventory = transport->inventory_entry.inventory;
 	struct fabric *fabric;
 
-	if (!inventory)
+	if (!entry->transport)
 		return;
-	fabric = fabric_of(transport);
+	fabric = fabric_of(entry->transport);
 	lock_take(&fabric->inventory_lock);
-	list_remove(&transport->inventory_entry.entry);
-	transport->inventory_entry.inventory = NULL;
-	if (transport->inventory_entry.watch.events)
-		hand_over_watch(inventory, transport);
-	if (--inventory->count == 0) {
-		inventory_free(inventory);
+	list_remove(&entry->entry);
+	if (entry->watch.events)
+		hand_over_watch(fabric->inventory, entry);
+	entry->transport = NULL;
+	if (--fabric->inventory->count == 0) {
+		inventory_free(fabric->inventory);
 		fabric->inventory = NULL;
 	}
 	lock_release(&fabric->inventory_lock);

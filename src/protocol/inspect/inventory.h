@@ -1,13 +1,14 @@
 /*
- * An inventory lets fi_top find a fabric's transports, with no thread, signal or file. It has two
- * parts that only the process's own user can reach, through /proc/PID/fd:
+ * An inventory lists a fabric's enabled endpoints for fi_top, with no thread, signal or file.
+ * fi_top reaches it through two descriptors in /proc/PID/fd, which only the process's own user can
+ * open:
  *
- * - A memfd, whose name says where the inventory is. A tool that may read the process's memory
- * needs no more, and the process takes no part.
- * - A pipe, the query pipe, for a tool that may not. Each worker that hears a byte written there
- * appends snapshots of its transports to the memfd. The tool empties both, and holds a flock on the
- * memfd meanwhile. The query pipe is edge-triggered and never read here, so that every worker hears
- * it.
+ * - A memfd, whose name holds the inventory's address. That is enough for a tool that may read the
+ *   process's memory, and the process takes no part.
+ * - The query pipe, for a tool that may not. When a byte arrives there, each worker appends
+ * snapshots of its transports to the memfd. The tool empties both, and holds a flock on the memfd
+ * meanwhile. Workers watch the pipe edge-triggered and never read it, so that each of them sees the
+ * byte.
  */
 #ifndef WEFT_PROTOCOL_INSPECT_INVENTORY_H
 #define WEFT_PROTOCOL_INSPECT_INVENTORY_H
@@ -16,14 +17,13 @@
 
 /*
  * The memfd's name is this and five hexadecimal numbers, with colons between: SNAPSHOT_VERSION,
- * snapshot_layout(), the inventory's address, the query pipe's descriptor and the query pipe's
- * inode.
+ * snapshot_build_id(), the inventory's address, and the query pipe's descriptor and inode.
  */
 #define INVENTORY_PREFIX "weft-roster:"
 
-/* All under the fabric's inventory_lock, which takes no other lock but that of the descriptors. */
+/* All under the fabric's inventory_lock. Only the descriptor table's lock is taken under it. */
 struct inventory {
-	const struct inventory *self;
+	const struct inventory *self; /* tells fi_top that the address still holds an inventory */
 	struct list entries;
 	size_t count;
 	int answers;
@@ -32,14 +32,12 @@ struct inventory {
 
 struct inventory_entry {
 	struct list entry;
-	struct inventory *inventory; /* NULL while it is on none */
-	struct watch watch;	     /* in use for one of each worker's transports */
+	const struct transport *transport; /* NULL while it is not listed */
+	struct watch watch;		   /* of the query pipe; one entry of each worker uses it */
 };
 
-struct transport;
-
-/* Inside the transport's worker. A transport that cannot join is only hidden from fi_top. */
-void inventory_add(struct transport *transport);
-void inventory_remove(struct transport *transport);
+/* Inside the transport's worker. If adding fails, the endpoint works and fi_top cannot see it. */
+void inventory_add(struct inventory_entry *entry, const struct transport *transport);
+void inventory_remove(struct inventory_entry *entry);
 
 #endif

@@ -6,8 +6,9 @@
 
 #include <stdlib.h>
 
+#include <rdma/fi_profile.h>
+
 #include "object/unsupported.h"
-#include "protocol/endpoint/context.h"
 #include "protocol/inspect/snapshot.h"
 #include "protocol/message/message.h"
 
@@ -220,8 +221,9 @@ static int register_callback(struct fid_profile *fid, uint32_t event, profile_ca
 	return 0;
 }
 
-void profile_notify(struct profile *profile, uint32_t event, const struct envelope *envelope)
+static void notify(uint32_t event, const struct envelope *envelope)
 {
+	struct profile *profile = envelope->peer->transport->profile;
 	struct fi_profile_desc description = events[event];
 	struct fi_cq_err_entry entry;
 
@@ -241,7 +243,7 @@ static int profile_close(struct fid *fid)
 	return 0;
 }
 
-int profile_open(struct endpoint *endpoint, const char *name, uint64_t flags, void **ops,
+int profile_open(struct transport *transport, const char *name, uint64_t flags, void **ops,
 		 void *context)
 {
 	static struct fi_ops fid_ops = { FID_OPS_BASE, .close = profile_close,
@@ -254,7 +256,6 @@ int profile_open(struct endpoint *endpoint, const char *name, uint64_t flags, vo
 						     .reg_callback = register_callback,
 						     .start_reads = start_reads,
 						     .end_reads = end_reads };
-	struct transport *transport = container_of(endpoint, struct context, endpoint)->transport;
 	struct profile *profile;
 
 	if (!transport || !name || strcmp(name, "fi_profile_ops") != 0)
@@ -268,6 +269,7 @@ int profile_open(struct endpoint *endpoint, const char *name, uint64_t flags, vo
 			(struct fid_profile){ { FI_CLASS_PROFILE, context, &fid_ops },
 					      &profile_ops };
 		transport->profile->transport = transport;
+		transport->on_unexpected = notify;
 	}
 	profile = transport->profile;
 	leave(transport->worker);

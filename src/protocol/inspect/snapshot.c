@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "protocol/inspect/inventory.h"
 #include "protocol/message/message.h"
 #include "protocol/session/channel.h"
 
@@ -27,42 +28,12 @@ const struct snapshot_label snapshot_labels[SNAPSHOT_COUNTERS] = {
 	[SNAPSHOT_CONNECTIONS] = { "connections", "Open connections" },
 };
 
-#define AT(type, member) offsetof(struct type, member), sizeof(struct type)
+extern const uint32_t engine_checksum; /* src/Makefile.include generates it */
 
-/* Every field that this file reads. Count the first number up when one changes its meaning. */
-/* clang-format off */
-static const uint32_t layout[] = {
-	1, AT(inventory, self), AT(inventory, entries), AT(inventory, count),
-	AT(transport, inventory_entry.entry), AT(transport, inventory_entry.inventory), AT(transport, routes), AT(transport, route_count),
-	AT(transport, receivers), AT(transport, receiver_count), AT(transport, worker), AT(transport, ops.requests),
-	AT(transport, held_bytes), AT(transport, role), AT(transport, owner), AT(transport, av), AT(transport, channels),
-	AT(transport, directory.peers), AT(transport, directory.table.count), AT(transport, link),
-	AT(transport, provider), AT(transport, incarnation), AT(transport, traffic), AT(transport, errors),
-	AT(transport, last_error), AT(transport_role, type), AT(receive_context, queue), AT(traffic, bytes_received),
-	AT(endpoint, info), AT(endpoint, tx_cq), AT(endpoint, rx_cq),
-	AT(cq, head), AT(cq, tail), AT(cq, aside_count), AT(worker, passes), AT(worker, sleepers),
-	AT(link, kind), AT(link, name), AT(link, name_size),
-	AT(peer, source), AT(peer, died), AT(peer, left), AT(peer, channel), AT(peer, channels),
-	AT(peer, backlog), AT(peer, started), AT(peer, retry.attempts), AT(peer, entry),
-	AT(peer, name_size), AT(peer, name),
-	AT(channel, link), AT(channel_state, traffic), AT(channel_state, phase),
-	AT(channel_state, hello_received), AT(channel_state, blocked), AT(channel_state, throttled),
-	AT(channel_state, ops), AT(channel_state, transport_entry), AT(channel_state, peer_entry),
-	AT(op, entry), AT(op, channel_entry), AT(op, peer), AT(op, channel), AT(op, stage),
-	AT(op, expects), AT(op, wants_ack), AT(op, endpoint), AT(op, context), AT(op, flags),
-	AT(op, size), AT(op, tag), AT(op, envelope), AT(op, receive),
-	AT(queue, matchers), AT(queue, claims.count), AT(queue, claimed), AT(matcher, posted),
-	AT(matcher, waiting), AT(matcher, posted_count), AT(matcher, waiting_count),
-	AT(receive, posted.entry), AT(receive, posted.pattern), AT(pattern, ignore),
-	AT(pattern, source), AT(receive, context), AT(receive, flags), AT(receive, length),
-	AT(message, waiting.entry), AT(message, envelope), AT(message, state), AT(message, claimed),
-	AT(envelope, peer), AT(envelope, flags), AT(envelope, tag), AT(envelope, length),
-};
-/* clang-format on */
-
-uint64_t snapshot_layout(void)
+/* The size tells 32-bit builds from 64-bit ones. */
+uint64_t snapshot_build_id(void)
 {
-	return hash_bytes(layout, sizeof(layout));
+	return (uint64_t)sizeof(struct transport) << 32 | engine_checksum;
 }
 
 struct route {
@@ -304,9 +275,11 @@ static const char *peer_state(struct walk *walk, const struct peer *peer,
 			      const struct channel *channel, bool answered)
 {
 	if (channel && answered) {
-		if (PEEK_FLAG(state_of(channel), blocked))
+		const struct channel_state *state = (const void *)FIELD(channel, private_to_engine);
+
+		if (PEEK_FLAG(state, blocked))
 			return "full";
-		return PEEK_FLAG(state_of(channel), throttled) ? "throttled" : "connected";
+		return PEEK_FLAG(state, throttled) ? "throttled" : "connected";
 	}
 	if (channel || PEEK(peer, retry.attempts))
 		return "connecting";
@@ -467,14 +440,15 @@ static bool identify(struct walk *walk, const struct transport *transport,
 	return !walk->partial;
 }
 
-bool snapshot_take(struct snapshot_reader *reader, const struct transport *transport,
+bool snapshot_take(struct snapshot_reader *reader, const struct inventory_entry *entry,
 		   struct snapshot *snapshot)
 {
 	struct walk *walk = &(struct walk){ .reader = reader, .snapshot = snapshot };
+	const struct transport *transport = PEEK(entry, transport);
 	const struct queue *queue;
 
 	*snapshot = (struct snapshot){ .endpoint.version = SNAPSHOT_VERSION };
-	if (!identify(walk, transport, &snapshot->endpoint) ||
+	if (!transport || !identify(walk, transport, &snapshot->endpoint) ||
 	    !count(walk, transport, snapshot->endpoint.counters))
 		return false;
 	collect_routes(walk, transport);
@@ -485,7 +459,7 @@ bool snapshot_take(struct snapshot_reader *reader, const struct transport *trans
 	free(walk->routes);
 	snapshot->partial = walk->partial;
 	/* If it has closed meanwhile, what was read may have been anything. */
-	return PEEK(transport, inventory_entry.inventory) &&
+	return PEEK(entry, transport) == transport &&
 	       PEEK(transport, incarnation) == snapshot->endpoint.identity;
 }
 
@@ -495,19 +469,16 @@ void snapshot_free(struct snapshot *snapshot)
 	free(snapshot->operations);
 }
 
-ssize_t snapshot_transports(struct snapshot_reader *reader, const struct inventory *inventory,
-			    const struct transport **transports, size_t room)
+ssize_t snapshot_list(struct snapshot_reader *reader, const struct inventory *inventory,
+		      const struct inventory_entry **entries)
 {
 	struct walk *walk = &(struct walk){ .reader = reader };
-	size_t found = 0;
+	ssize_t found = 0;
 
 	if (!inventory || PEEK(inventory, self) != inventory)
 		return -1;
-	walk_list(FIELD(inventory, entries), SNAPSHOT_ENDPOINT_LIMIT, struct transport, transport,
-		  inventory_entry.entry) {
-		if (found < room)
-			transports[found] = transport;
-		found++;
-	}
-	return (ssize_t)found;
+	walk_list(FIELD(inventory, entries), SNAPSHOT_ENDPOINT_LIMIT, struct inventory_entry,
+		  listed, entry)
+		entries[found++] = listed;
+	return found;
 }

@@ -114,24 +114,28 @@ struct snapshot_reader {
 	bool (*read)(struct snapshot_reader *reader, void *to, const void *from, size_t size);
 };
 
-struct transport;
 struct inventory;
+struct inventory_entry;
+struct transport;
 
-/* Another process can be walked only if its engine gives the same number. */
-uint64_t snapshot_layout(void);
+/*
+ * A checksum of the engine's headers and of the walk, which the build computes. The walk is
+ * compiled for one layout of the engine's structures, so it can read another process only if that
+ * has the same number. Any other process is asked for its snapshots.
+ */
+uint64_t snapshot_build_id(void);
 
-/* Returns false if the transport cannot be read at all. Free the snapshot in either case. */
-bool snapshot_take(struct snapshot_reader *reader, const struct transport *transport,
+/* Returns false if the entry's transport cannot be read at all. Free the snapshot in either case.
+ */
+bool snapshot_take(struct snapshot_reader *reader, const struct inventory_entry *entry,
 		   struct snapshot *snapshot);
 void snapshot_free(struct snapshot *snapshot);
 
 /* The counters alone, of a transport in this process. */
 void snapshot_count(const struct transport *transport, uint64_t counters[SNAPSHOT_COUNTERS]);
 
-/* Lists up to `room` of an inventory's transports. Returns how many it has, or -1 if it cannot be
- * read.
- */
-ssize_t snapshot_transports(struct snapshot_reader *reader, const struct inventory *inventory,
-			    const struct transport **transports, size_t room);
+/* Fills up to SNAPSHOT_ENDPOINT_LIMIT entries. Returns their count, or -1 if it cannot be read. */
+ssize_t snapshot_list(struct snapshot_reader *reader, const struct inventory *inventory,
+		      const struct inventory_entry **entries);
 
 #endif

@@ -3,8 +3,9 @@
 
 #include <stdlib.h>
 
+#include <rdma/fi_profile.h>
+
 #include "object/offer.h"
-#include "protocol/inspect/profile.h"
 #include "protocol/session/channel.h"
 #include "protocol/session/transmit.h"
 
@@ -146,9 +147,8 @@ static struct message *new_message(struct channel *channel, const struct envelop
 	matcher_hold(matcher_of(envelope), &message->waiting);
 	if (has_payload)
 		charge(channel, cost(message));
-	if (unlikely(state_of(channel)->transport->profile))
-		profile_notify(state_of(channel)->transport->profile, FI_EVENT_UNEXP_MSG_RECVD,
-			       envelope);
+	if (unlikely(state_of(channel)->transport->on_unexpected))
+		state_of(channel)->transport->on_unexpected(FI_EVENT_UNEXP_MSG_RECVD, envelope);
 	return message;
 }
 
@@ -485,13 +485,13 @@ static out_of_line void free_and_notify(struct message *message)
 
 	peer_hold(envelope.peer);
 	message_free(message);
-	profile_notify(envelope.peer->transport->profile, FI_EVENT_UNEXP_MSG_MATCHED, &envelope);
+	envelope.peer->transport->on_unexpected(FI_EVENT_UNEXP_MSG_MATCHED, &envelope);
 	peer_release(envelope.peer);
 }
 
 static void free_matched(struct message *message)
 {
-	if (unlikely(message->envelope.peer->transport->profile))
+	if (unlikely(message->envelope.peer->transport->on_unexpected))
 		free_and_notify(message);
 	else
 		message_free(message);

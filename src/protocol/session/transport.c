@@ -170,8 +170,6 @@ int transport_start(struct transport *transport, struct worker *worker)
 		return error;
 	}
 	transport->worker = worker;
-	if (transport->owner)
-		inventory_add(transport);
 	exit_enlist(transport);
 	identity_start(transport);
 	process_activity.endpoints++;
@@ -338,7 +336,6 @@ static void log_traffic(const struct transport *transport)
 void transport_stop(struct transport *transport)
 {
 	exit_delist(transport);
-	inventory_remove(transport);
 	timer_stop(&transport->sweep);
 	if (transport->av)
 		transport_unfollow_av(transport);

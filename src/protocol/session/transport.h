@@ -5,7 +5,6 @@
 #ifndef WEFT_PROTOCOL_SESSION_TRANSPORT_H
 #define WEFT_PROTOCOL_SESSION_TRANSPORT_H
 
-#include "protocol/inspect/inventory.h"
 #include "protocol/session/mixed_job.h"
 #include "protocol/session/op.h"
 #include "protocol/session/peer.h"
@@ -97,8 +96,9 @@ struct transport {
 	struct strangers strangers;
 
 	/* For fi_top and fi_profile. */
-	struct inventory_entry inventory_entry;
 	struct profile *profile;
+	/* Set with `profile`. Called once the queue has changed, with FI_EVENT_UNEXP_MSG_*. */
+	void (*on_unexpected)(uint32_t event, const struct envelope *envelope);
 	uint64_t errors;
 	int last_error;
 
