@@ -33,19 +33,13 @@ static struct copy first, second;
 static char source[LENGTH];
 static void (*after_read)(void);
 
-void __wrap_link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int error);
-void __wrap_link_zcopy_declined(struct channel *channel, struct zcopy *zcopy);
+void __wrap_link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result);
 __typeof__(process_vm_readv) __wrap_process_vm_readv, __real_process_vm_readv;
 
-void __wrap_link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int error)
+void __wrap_link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result)
 {
-	assert_int_equal(error, 0);
-	container_of(zcopy, struct copy, zcopy)->outcome = DONE;
-}
-
-void __wrap_link_zcopy_declined(struct channel *channel, struct zcopy *zcopy)
-{
-	container_of(zcopy, struct copy, zcopy)->outcome = DECLINED;
+	assert_true(!result || result == LINK_DECLINED);
+	container_of(zcopy, struct copy, zcopy)->outcome = result ? DECLINED : DONE;
 }
 
 ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,

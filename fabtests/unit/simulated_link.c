@@ -622,7 +622,7 @@ static void finish_zcopy(struct sim_end *end, struct list *copies, bool put)
 		return;
 	list_remove(&zcopy->link_entry);
 	if (is_revoked(zcopy->remote.key))
-		link_zcopy_declined(&end->base, zcopy);
+		link_zcopy_done(&end->base, zcopy, LINK_DECLINED);
 	else
 		link_zcopy_done(&end->base, zcopy, do_zcopy(end, zcopy, put));
 }

@@ -176,10 +176,7 @@ static void end_round(struct shm_channel *channel)
 		if (zcopy->remote.key != epoch || (!failed && zcopy->link_offset < zcopy->length))
 			break;
 		list_remove(&zcopy->link_entry);
-		if (failed)
-			link_zcopy_declined(&channel->base, zcopy);
-		else
-			link_zcopy_done(&channel->base, zcopy, 0);
+		link_zcopy_done(&channel->base, zcopy, failed ? LINK_DECLINED : 0);
 	}
 }
 

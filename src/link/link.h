@@ -35,6 +35,8 @@
 
 /* Returned by post, get and put when they have started and will report the end by an upcall. */
 #define LINK_PENDING 1
+/* Ends a get or a put that could not be finished after all. Frames then carry all its data. */
+#define LINK_DECLINED 2
 /* Ends an attempt to connect: the host is up, and the endpoint is too busy or behind a filter. */
 #define LINK_NO_ANSWER (-FI_EINPROGRESS)
 
@@ -61,7 +63,10 @@ struct transfer {
 	void *copy; /* has replaced the memory of an operation that was cancelled */
 };
 
-/* What a peer needs to reach registered memory. It crosses the wire, converted by the engine. */
+/*
+ * A place in a peer's memory. The key is one that the peer's register_buffer made, or that its
+ * provider's open_mr gave to a region. The address may lie anywhere inside what the key covers.
+ */
 struct remote_buffer {
 	uint64_t address;
 	uint64_t key;
@@ -138,21 +143,25 @@ struct channel_ops {
 	void (*cut)(struct channel *channel);
 
 	/*
-	 * Optional, for transfers of zcopy_size bytes or more. register_buffer lets the peer read,
-	 * or write, a buffer until deregister_buffer. get and put return 0 when done, LINK_PENDING
-	 * until link_zcopy_done(), or a negative error if nothing was started; frames sent after a
-	 * put has ended arrive after its data. After any refusal the engine sends frames instead. A
-	 * link may have get without put.
+	 * Optional: one-sided operations. After a refusal of any of them, the engine sends frames.
+	 *
+	 * register_buffer lets the peer read a buffer of zcopy_size bytes or more, or write it,
+	 * until deregister_buffer.
 	 */
 	int (*register_buffer)(struct channel *channel, const struct iovec *buffer, bool writable,
-			       struct remote_buffer *key, void **handle);
+			       struct remote_buffer *remote, void **handle);
 	void (*deregister_buffer)(struct link *link, void *handle);
 	/*
 	 * Optional, before deregister_buffer, for a buffer that the peer has not finished with. If
-	 * it returns true, the peer reads the buffer no more, and its unfinished get ends in
-	 * link_zcopy_declined().
+	 * it returns true, the peer reads the buffer no more, and its unfinished get is declined.
 	 */
 	bool (*revoke)(struct channel *channel, void *handle);
+	/*
+	 * Either side may call these at any time, with no frame to announce them. They return 0
+	 * when done, LINK_PENDING until link_zcopy_done(), or a negative error if nothing was
+	 * started. They may overtake earlier frames, but a frame sent after a put has ended arrives
+	 * after its data. A link may have get without put.
+	 */
 	int (*get)(struct channel *channel, struct zcopy *zcopy);
 	int (*put)(struct channel *channel, struct zcopy *zcopy);
 };
@@ -279,11 +288,8 @@ void link_channel_interrupted(struct channel *channel, int error);
 
 void link_transfer_done(struct channel *channel, struct transfer *transfer);
 
-/* An error fails the operation, and leaves the channel to the link's judgement. */
-void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int error);
-
-/* Ends a get that could not be finished after all. The engine fetches all its data as frames. */
-void link_zcopy_declined(struct channel *channel, struct zcopy *zcopy);
+/* `result` is 0, LINK_DECLINED, or an error, which fails the operation and not the channel. */
+void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result);
 
 /* A whole frame. The payload is borrowed for the call, and may be unaligned or shared. */
 void link_receive(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,

@@ -63,6 +63,7 @@ struct op {
 	/* For requests: fits the first frame to the channel. Returns 0 or a negative error. */
 	int (*compose)(struct op *op);
 	void (*done)(struct op *op);
+	void (*zcopy_done)(struct op *op, int result); /* set while the link has `zcopy` */
 	unsigned int holds;
 	unsigned int lent;	   /* of those, transfers that the link has */
 	unsigned int reply_weight; /* its share of the peer's REPLY_WINDOW, once started */
@@ -74,7 +75,6 @@ struct op {
 	bool whole;	     /* the payload goes in the first frame, behind the head */
 	bool wants_ack;
 	bool registered;
-	bool in_zcopy; /* the link has its zcopy */
 	bool striped;
 	uint8_t listed;
 	bool cancelled; /* it has been reported and uses no memory, but the peer has yet to end it
@@ -105,10 +105,8 @@ struct op {
 
 	/* All from here on starts undefined. */
 	struct iovec own_iov[IOV_LIMIT];
-	union {
-		uint64_t own_head[OP_HEAD_SIZE / sizeof(uint64_t)];
-		struct zcopy zcopy;
-	};
+	uint64_t own_head[OP_HEAD_SIZE / sizeof(uint64_t)];
+	struct zcopy zcopy;
 	struct multimap_node listing;
 	struct envelope envelope;
 	struct receive *receive;

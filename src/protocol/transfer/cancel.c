@@ -76,7 +76,7 @@ static bool release_memory(struct op *op)
 	struct rail_set *rail_set = state_of(op->channel)->rail_set;
 	bool sends = op->peer && !(op->flags & FI_READ), released;
 
-	if (op->in_zcopy || (op->registered && !revoke_registration(op)))
+	if (op->zcopy_done || (op->registered && !revoke_registration(op)))
 		return false;
 	if (!(sends && op->striped))
 		op->count = 0;

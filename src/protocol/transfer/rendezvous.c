@@ -4,6 +4,7 @@
 #include "protocol/session/channel.h"
 #include "protocol/session/transmit.h"
 #include "protocol/transfer/request.h"
+#include "protocol/transfer/zcopy.h"
 
 bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key)
 {
@@ -57,63 +58,57 @@ void rendezvous_say_done(struct channel *channel, uint64_t id, int error, const 
 			 error && why ? strlen(why) : 0);
 }
 
-void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int error)
+static void finish(struct op *op, int error)
 {
-	struct op *op = container_of(zcopy, struct op, zcopy);
+	struct channel *channel = op->channel;
 	uint64_t id = op->remote_id;
 
 	op_end(op, error);
 	rendezvous_say_done(channel, id, error, "the link could not copy the data");
 }
 
-/* Returns true if the copy has been started, or no copy is needed. */
-static bool start_zcopy(struct op *op, const struct rts *rts,
-			int (*copy)(struct channel *, struct zcopy *))
+static void get_done(struct op *op, int result)
 {
-	struct channel *channel = op->channel;
-	int result = 0;
-
-	op->stage = STAGE_SENT;
-	op->remote_id = rts->id;
-	if (op->length) {
-		if (!rts->has_key || !copy || op->count > IOV_LIMIT ||
-		    state_of(channel)->phase == PHASE_DOWN)
-			return false;
-		op->zcopy.count = iov_slice(op->zcopy.iov, op->iov, op->count, 0, op->length);
-		op->zcopy.length = op->length;
-		op->zcopy.remote = rts->key;
-		result = copy(channel, &op->zcopy);
-		op->in_zcopy = result == LINK_PENDING;
-	}
-	if (!result)
-		link_zcopy_done(channel, &op->zcopy, 0);
-	return result >= 0;
-}
-
-void link_zcopy_declined(struct channel *channel, struct zcopy *zcopy)
-{
-	struct op *op = container_of(zcopy, struct op, zcopy);
 	uint64_t length = htole64(op->length);
 
-	op->in_zcopy = false;
-	if (op_assign_id(op)) {
-		link_channel_down(channel, -FI_ENOMEM);
-		return;
+	if (result != LINK_DECLINED) {
+		finish(op, result);
+	} else if (op_assign_id(op)) {
+		link_channel_down(op->channel, -FI_ENOMEM);
+	} else {
+		op->expects = EXPECT_DATA;
+		transmit_control(op->channel, OP_CTS, op->remote_id, op->id, &length,
+				 sizeof(length));
 	}
-	op->expects = EXPECT_DATA;
-	transmit_control(channel, OP_CTS, op->remote_id, op->id, &length, sizeof(length));
+}
+
+static void put_done(struct op *op, int result)
+{
+	if (result == LINK_DECLINED)
+		transmit_stream(op, op->remote_id);
+	else
+		finish(op, result);
+}
+
+static void move_payload(struct op *op, const struct rts *rts, uint64_t direction,
+			 void (*done)(struct op *op, int result))
+{
+	op->stage = STAGE_SENT;
+	op->remote_id = rts->id;
+	if (op->length && rts->has_key)
+		zcopy_start(op, direction, rts->key, done);
+	else
+		done(op, op->length ? LINK_DECLINED : 0);
 }
 
 void rendezvous_pull(struct op *op, const struct rts *rts)
 {
-	if (!start_zcopy(op, rts, op->channel->ops->get))
-		link_zcopy_declined(op->channel, &op->zcopy);
+	move_payload(op, rts, FI_READ, get_done);
 }
 
 void rendezvous_push(struct op *op, const struct rts *rts)
 {
-	if (!start_zcopy(op, rts, op->channel->ops->put))
-		transmit_stream(op, rts->id);
+	move_payload(op, rts, FI_WRITE, put_done);
 }
 
 static bool is_held_inject(const struct op *op)
