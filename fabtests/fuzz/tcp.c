@@ -31,7 +31,7 @@ static struct {
 	size_t size;   /* of the stream so far */
 	size_t parsed; /* where the next frame or report starts */
 	const uint8_t *expected;
-	struct iovec buffer;
+	struct buffer buffer;
 	struct sink sink;
 } state;
 
@@ -59,7 +59,7 @@ static void expect_frame(uint64_t control, uint64_t tag, uint64_t data)
 {
 	struct tcp_header header;
 
-	require(!state.buffer.iov_base && next_frame(&header));
+	require(!state.buffer.address && next_frame(&header));
 	require(control == le64toh(header.control) && tag == le64toh(header.tag) &&
 		data == le64toh(header.data));
 }
@@ -79,8 +79,8 @@ struct sink *link_receive_begin(struct channel *channel, uint64_t control, uint6
 	size_t room = frame_length(control) >> (tag & 1);
 
 	expect_frame(control, tag, data);
-	state.buffer = (struct iovec){ malloc(room ? room : 1), room };
-	require(state.buffer.iov_base);
+	state.buffer = host_buffer(malloc(room ? room : 1), room);
+	require(state.buffer.address);
 	state.sink =
 		(struct sink){ .left = frame_length(control), .iov = &state.buffer, .count = 1 };
 	return &state.sink;
@@ -88,10 +88,10 @@ struct sink *link_receive_begin(struct channel *channel, uint64_t control, uint6
 
 void link_receive_end(struct channel *channel)
 {
-	require(state.buffer.iov_base && !state.sink.left && state.parsed <= state.size);
-	require(!memcmp(state.buffer.iov_base, state.expected, state.buffer.iov_len));
-	free(state.buffer.iov_base);
-	state.buffer.iov_base = NULL;
+	require(state.buffer.address && !state.sink.left && state.parsed <= state.size);
+	require(!memcmp(state.buffer.address, state.expected, state.buffer.length));
+	free(state.buffer.address);
+	state.buffer.address = NULL;
 }
 
 void link_channel_down(struct channel *channel, int error)
@@ -243,11 +243,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	state.channel = open_channel();
 	run(&script);
 	/* Nothing is held back: only the last frame may be open, and only if it is incomplete. */
-	require(state.buffer.iov_base ? state.parsed > state.size : !next_frame(&header));
+	require(state.buffer.address ? state.parsed > state.size : !next_frame(&header));
 	require(state.channel->output.confirmed <= state.channel->output.written);
 	state.channel->base.ops->close(&state.channel->base);
 	close(state.peer);
-	free(state.buffer.iov_base);
+	free(state.buffer.address);
 	tcp_poller_release(state.poller);
 	worker_release(state.worker);
 	return 0;

@@ -48,8 +48,8 @@ void end_close(struct end *end)
 	if (end->channel)
 		end->channel->ops->close(end->channel);
 	end->channel = NULL;
-	free(end->pieces[0].iov_base);
-	end->pieces[0].iov_base = NULL;
+	free(end->pieces[0].address);
+	end->pieces[0].address = NULL;
 }
 
 int world_close(void **state)
@@ -121,9 +121,8 @@ static void describe_next(const struct end *end, struct transfer *frame)
 		.control = frame_with_length(dice >> 60 ? FRAME_MAY_WAIT : 0, length),
 		.tag = end->sent,
 		.data = (uint64_t)(payload - noise),
-		.iov = { { payload, length / 3 },
-			 { NULL, 0 },
-			 { payload + length / 3, length - length / 3 } },
+		.iov = { host_buffer(payload, length / 3), host_buffer(NULL, 0),
+			 host_buffer(payload + length / 3, length - length / 3) },
 		.count = 3,
 	};
 }
@@ -213,7 +212,7 @@ static void expect_frame(struct end *end, uint64_t tag, uint64_t data)
 {
 	assert_false(in_call);
 	assert_int_equal(end->error, 0);
-	assert_null(end->pieces[0].iov_base);
+	assert_null(end->pieces[0].address);
 	assert_int_equal(tag, end->received);
 	assert_true(data < OFFSETS);
 }
@@ -236,8 +235,8 @@ struct sink *link_receive_begin(struct channel *channel, uint64_t control, uint6
 
 	expect_frame(end, tag, data);
 	end->data = data;
-	end->pieces[0] = (struct iovec){ buffer, room / 4 };
-	end->pieces[1] = (struct iovec){ buffer + room / 4, room - room / 4 };
+	end->pieces[0] = host_buffer(buffer, room / 4);
+	end->pieces[1] = host_buffer(buffer + room / 4, room - room / 4);
 	end->sink = (struct sink){ .left = frame_length(control), .iov = end->pieces, .count = 2 };
 	return &end->sink;
 }
@@ -247,9 +246,9 @@ void link_receive_end(struct channel *channel)
 	struct end *end = end_of(channel);
 
 	assert_int_equal(end->sink.left, 0);
-	assert_true(memcmp(end->pieces[0].iov_base, noise + end->data,
-			   iov_length(end->pieces, 2)) == 0);
-	free(end->pieces[0].iov_base);
-	end->pieces[0].iov_base = NULL;
+	assert_true(memcmp(end->pieces[0].address, noise + end->data,
+			   buffer_length(end->pieces, 2)) == 0);
+	free(end->pieces[0].address);
+	end->pieces[0].address = NULL;
 	end->received++;
 }

@@ -24,7 +24,7 @@ struct end {
 	uint64_t lent;
 	uint64_t returned;
 	struct sink sink;
-	struct iovec pieces[2];
+	struct buffer pieces[2];
 	uint64_t data;
 };
 

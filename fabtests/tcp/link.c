@@ -170,7 +170,7 @@ static void post_frame(struct end *end, size_t index, uint64_t hints, size_t len
 	struct transfer *frame = &end->transfers[index];
 
 	*frame = (struct transfer){ .control = frame_with_length(hints, length),
-				    .iov = { { payload, length } },
+				    .iov = { host_buffer(payload, length) },
 				    .count = 1 };
 	assert_true(end->channel->ops->post(end->channel, frame) >= 0);
 }

@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "base/copy.h"
+#include "memory/copy.h"
 #include "shm/channel.h"
 
 #define PAGE ((size_t)4096)

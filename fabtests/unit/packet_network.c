@@ -174,8 +174,7 @@ static size_t port_send(struct packet_port *port, const struct outgoing_packet *
 
 		require(packet->length <= port->mtu && packet->count <= PACKET_IOV_MAX);
 		require(iov_length(packet->iov, packet->count) == packet->length);
-		iov_gather(parcel->bytes + PACKET_HEADER_SIZE, packet->iov, packet->count, 0,
-			   packet->length);
+		iov_gather(parcel->bytes + PACKET_HEADER_SIZE, packet->iov, packet->count);
 		network.last_header = packet_read(packet->header);
 		network.packets[packet_type(&network.last_header)]++;
 		if (packet_type(&network.last_header) == PACKET_CHALLENGE ||
@@ -311,13 +310,12 @@ static int post_frame(struct flow *flow, uint64_t control, size_t length)
 	size_t cut = length / 3;
 	int result;
 
-	*transfer = (struct transfer){
-		.control = control,
-		.tag = flow->sent,
-		.data = ~flow->sent,
-		.iov = { { bytes, cut }, { NULL, 0 }, { bytes + cut, length - cut } },
-		.count = 3
-	};
+	*transfer = (struct transfer){ .control = control,
+				       .tag = flow->sent,
+				       .data = ~flow->sent,
+				       .iov = { host_buffer(bytes, cut), host_buffer(NULL, 0),
+						host_buffer(bytes + cut, length - cut) },
+				       .count = 3 };
 	result = flow->channel->ops->post(flow->channel, transfer);
 	if (result != LINK_PENDING) {
 		free(transfer);
@@ -332,7 +330,7 @@ static int post_frame(struct flow *flow, uint64_t control, size_t length)
 static void free_copy(struct transfer *transfer)
 {
 	if (transfer->count == 1)
-		free(transfer->iov[0].iov_base);
+		free(transfer->iov[0].address);
 }
 
 void flow_pump(struct flow *flow)
@@ -358,11 +356,11 @@ void flow_move_lent(struct flow *flow)
 		size_t length = frame_length(transfer->control);
 		void *copy = allocate(length);
 
-		iov_gather(copy, transfer->iov, transfer->count, 0, length);
+		buffer_gather(copy, transfer->iov, transfer->count, 0, length);
 		if (transfer->count == 1)
-			explicit_bzero(transfer->iov[0].iov_base, length);
+			explicit_bzero(transfer->iov[0].address, length);
 		free_copy(transfer);
-		transfer->iov[0] = (struct iovec){ copy, length };
+		transfer->iov[0] = host_buffer(copy, length);
 		transfer->count = 1;
 	}
 }
@@ -382,7 +380,7 @@ void flow_close(struct flow *flow)
 		free_copy(transfer);
 		free(transfer);
 	}
-	free(flow->arriving.iov_base);
+	free(flow->arriving.address);
 	flow->channel->ops->close(flow->channel);
 	flow->channel = NULL;
 }
@@ -418,7 +416,7 @@ void link_transfer_done(struct channel *channel, struct transfer *transfer)
 
 static void check_words(struct flow *flow, uint64_t control, uint64_t tag, uint64_t data)
 {
-	require(!flow->error && !flow->arriving.iov_base);
+	require(!flow->error && !flow->arriving.address);
 	require(network.unchecked || (tag == flow->received && data == ~tag &&
 				      frame_length(control) == flow_length(tag)));
 }
@@ -449,7 +447,7 @@ struct sink *link_receive_begin(struct channel *channel, uint64_t control, uint6
 	size_t length = frame_length(control);
 
 	check_words(flow, control, tag, data);
-	flow->arriving = (struct iovec){ allocate(length), length };
+	flow->arriving = host_buffer(allocate(length), length);
 	flow->sink = (struct sink){ .left = length, .iov = &flow->arriving, .count = 1 };
 	return &flow->sink;
 }
@@ -459,9 +457,9 @@ void link_receive_end(struct channel *channel)
 	struct flow *flow = flow_of(channel);
 
 	require(!flow->sink.left);
-	check_payload(flow, flow->arriving.iov_base, flow->arriving.iov_len);
-	free(flow->arriving.iov_base);
-	flow->arriving.iov_base = NULL;
+	check_payload(flow, flow->arriving.address, flow->arriving.length);
+	free(flow->arriving.address);
+	flow->arriving.address = NULL;
 }
 
 /* Hosts */

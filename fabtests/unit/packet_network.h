@@ -21,7 +21,7 @@ struct flow {
 	bool blocked;
 	bool acknowledges; /* every whole frame that arrives, with flow_acknowledge() */
 	int error;
-	struct iovec arriving;
+	struct buffer arriving;
 	struct sink sink;
 	struct list transfers;
 };

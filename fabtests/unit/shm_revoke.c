@@ -89,12 +89,12 @@ static void set_up(void)
 /* Exposes the source with these contents, and queues a get of it. */
 static void offer(struct copy *copy, char contents)
 {
-	*copy = (struct copy){
-		.zcopy = { .iov = { { copy->target, LENGTH } }, .count = 1, .length = LENGTH }
-	};
+	*copy = (struct copy){ .zcopy = { .iov = { host_buffer(copy->target, LENGTH) },
+					  .count = 1,
+					  .length = LENGTH } };
 	memset(source, contents, LENGTH);
-	assert_int_equal(shm_register_buffer(&sender.base, &(struct iovec){ source, LENGTH }, false,
-					     &copy->zcopy.remote, &copy->handle),
+	assert_int_equal(shm_register_buffer(&sender.base, &(struct buffer){ source, LENGTH, NULL },
+					     false, &copy->zcopy.remote, &copy->handle),
 			 0);
 	assert_int_equal(shm_get(&receiver.base, &copy->zcopy), LINK_PENDING);
 }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "object/mr.h"
 #include "protocol/session/wire.h"
 
 #define HEADER_SIZE (3 * sizeof(uint64_t))
@@ -55,9 +56,9 @@ struct sim_end {
 
 struct registration {
 	struct list entry;
-	struct iovec buffer;
+	struct buffer buffer;
 	uint64_t key;
-	bool writable;
+	uint64_t access;
 };
 
 /* The keys of registrations that were revoked. */
@@ -74,6 +75,26 @@ void sim_fail(const char *file, int line, const char *condition)
 	fprintf(stderr, "%s:%d: with seed %" PRIu64 ", this is false: %s\n", file, line, sim.seed,
 		condition);
 	abort();
+}
+
+/* Counts the bytes that lie in regions. Each of those must be one that open_mr() has seen. */
+static void count_region_bytes(const struct buffer *iov, size_t count, size_t offset, size_t length)
+{
+	struct buffer parts[IOV_LIMIT];
+
+	count = sim.registers_regions ? buffer_slice(parts, iov, count, offset, length) : 0;
+	for (size_t i = 0; i < count; i++) {
+		const struct registration *whole =
+			parts[i].region ? parts[i].region->registration : NULL;
+
+		require(buffer_is_host(&parts[i]));
+		if (!parts[i].region)
+			continue;
+		require((size_t)((char *)parts[i].address - (char *)whole->buffer.address) +
+				parts[i].length <=
+			whole->buffer.length);
+		sim.region_bytes += parts[i].length;
+	}
 }
 
 void sim_reset(uint64_t seed)
@@ -251,8 +272,8 @@ static bool write_transfer(struct sim_end *end, struct transfer *transfer, size_
 
 	if (!transfer->link_offset)
 		write_header(&end->other->input, transfer->control, transfer->tag, transfer->data);
-	iov_gather(extend(&end->other->input, part), transfer->iov, transfer->count,
-		   transfer->link_offset, part);
+	buffer_gather(extend(&end->other->input, part), transfer->iov, transfer->count,
+		      transfer->link_offset, part);
 	transfer->link_offset += part;
 	flush_unless_hinted(end, transfer->control);
 	return transfer->link_offset == length;
@@ -263,10 +284,11 @@ static int post_frame(struct channel *channel, struct transfer *transfer)
 	struct sim_end *end = end_of(channel);
 	size_t length = frame_length(transfer->control);
 
-	require(length == iov_length(transfer->iov, transfer->count));
+	require(length == buffer_length(transfer->iov, transfer->count));
 	require(length <= channel->frame_size);
 	if (!takes_frame(end, transfer->control, true))
 		return -FI_EAGAIN;
+	count_region_bytes(transfer->iov, transfer->count, 0, length);
 	transfer->link_offset = 0;
 	if (list_empty(&end->transfers) && !sim_chance(sim.weather.lending)) {
 		write_transfer(end, transfer, length);
@@ -403,21 +425,28 @@ static size_t remote_address(struct channel *channel, void *address)
 	return sizeof(end->remote);
 }
 
-static int register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
-			   struct remote_buffer *key, void **handle)
+static struct registration *add_registration(const struct buffer *buffer, uint64_t access)
+{
+	struct registration *registration = malloc(sizeof(*registration));
+
+	require(registration);
+	*registration =
+		(struct registration){ .buffer = *buffer, .key = ++sim.events, .access = access };
+	list_append(&registrations, &registration->entry);
+	sim.registrations++;
+	return registration;
+}
+
+static int register_buffer(struct channel *channel, const struct buffer *buffer, bool writable,
+			   struct remote_buffer *remote, void **handle)
 {
 	struct registration *registration;
 
 	if (sim_chance(sim.weather.refusals))
 		return -FI_ENOMEM;
-	registration = malloc(sizeof(*registration));
-	require(registration);
-	*registration = (struct registration){ .buffer = *buffer,
-					       .key = ++sim.events,
-					       .writable = writable };
-	list_append(&registrations, &registration->entry);
-	sim.registrations++;
-	*key = (struct remote_buffer){ .key = registration->key };
+	registration = add_registration(buffer, writable ? FI_REMOTE_WRITE : FI_REMOTE_READ);
+	count_region_bytes(buffer, 1, 0, buffer->length);
+	*remote = (struct remote_buffer){ .key = registration->key };
 	*handle = registration;
 	return 0;
 }
@@ -427,6 +456,30 @@ static void deregister_buffer(struct link *link, void *handle)
 	list_remove(&((struct registration *)handle)->entry);
 	sim.registrations--;
 	free(handle);
+}
+
+static int open_domain(struct domain *domain)
+{
+	domain->uses_descriptors = sim.registers_regions;
+	return 0;
+}
+
+static int open_mr(struct mr *mr)
+{
+	if (mr->domain->uses_descriptors) {
+		struct registration *registration =
+			add_registration(mr->region->iov, mr->region->access);
+
+		mr->region->registration = registration;
+		mr->fid.key = registration->key;
+	}
+	return 0;
+}
+
+static void close_mr(struct mr *mr)
+{
+	if (mr->region->registration)
+		deregister_buffer(NULL, mr->region->registration);
 }
 
 static bool revoke_registration(struct channel *channel, void *handle)
@@ -449,23 +502,28 @@ static bool is_revoked(uint64_t key)
 
 static int do_zcopy(struct sim_end *end, const struct zcopy *zcopy, bool put)
 {
-	require(zcopy->length == iov_length(zcopy->iov, zcopy->count));
+	require(zcopy->length == buffer_length(zcopy->iov, zcopy->count));
 	sim.events++;
 	if (!end->other || end->remote == SIM_RAW_ADDRESS)
 		return -FI_ECONNRESET;
 	if (is_revoked(zcopy->remote.key))
 		return -FI_EPERM;
 	list_for_each(&registrations, struct registration, registration, entry) {
+		char *remote = (char *)registration->buffer.address + zcopy->remote.address;
+
 		if (registration->key != zcopy->remote.key)
 			continue;
-		require(zcopy->length <= registration->buffer.iov_len &&
-			registration->writable == put);
+		if (zcopy->remote.address + zcopy->length > registration->buffer.length ||
+		    !(registration->access & (put ? FI_REMOTE_WRITE : FI_REMOTE_READ))) {
+			/* A program may misuse a region, but a rendezvous must never be refused. */
+			require(sim.registers_regions);
+			return -FI_EACCES;
+		}
+		count_region_bytes(zcopy->iov, zcopy->count, 0, zcopy->length);
 		if (put)
-			iov_gather(registration->buffer.iov_base, zcopy->iov, zcopy->count, 0,
-				   zcopy->length);
+			buffer_gather(remote, zcopy->iov, zcopy->count, 0, zcopy->length);
 		else
-			iov_scatter(zcopy->iov, zcopy->count, 0, registration->buffer.iov_base,
-				    zcopy->length);
+			buffer_scatter(zcopy->iov, zcopy->count, 0, remote, zcopy->length);
 		sim.zcopies++;
 		return 0;
 	}
@@ -603,6 +661,7 @@ static void deliver(struct sim_end *end)
 			end->sink = link_receive_begin(&end->base, words[0], words[1], words[2]);
 		}
 		part = min_size(min_size(budget, end->sink->left), input->visible - input->start);
+		count_region_bytes(end->sink->iov, end->sink->count, end->sink->offset, part);
 		sink_copy(end->sink, input->bytes + input->start, part);
 		input->start += part;
 		budget -= part;
@@ -909,4 +968,7 @@ const struct transport_class sim_transport = { .provider = &provider,
 					       .addresses = &addresses,
 					       .open_link = open_link,
 					       .connected = true,
+					       .open_domain = open_domain,
+					       .open_mr = open_mr,
+					       .close_mr = close_mr,
 					       .clock = read_clock };

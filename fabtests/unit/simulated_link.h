@@ -37,6 +37,7 @@ struct simulation {
 	uint64_t random;
 	uint64_t now;
 	struct weather weather;
+	bool registers_regions;	 /* new domains use descriptors, and get their keys from the link */
 	void (*meanwhile)(void); /* runs in every pass, for calls that block */
 	/* Sees every byte that an engine sends to an address. */
 	void (*tap)(uint32_t to, const void *bytes, size_t size);
@@ -45,7 +46,8 @@ struct simulation {
 	size_t channels; /* that engines have, now */
 	size_t registrations;
 	size_t zcopies;
-	size_t resumptions; /* of one end */
+	size_t region_bytes; /* sent, received, registered or copied, in buffers with a region */
+	size_t resumptions;  /* of one end */
 	size_t parkings;
 	uint32_t raw_seen_as; /* if not 0, new channels show where they come from, and raw ones this
 			       */

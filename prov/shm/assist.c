@@ -26,7 +26,7 @@ struct registration {
 	struct iovec buffer;
 };
 
-int shm_register_buffer(struct channel *base, const struct iovec *buffer, bool writable,
+int shm_register_buffer(struct channel *base, const struct buffer *buffer, bool writable,
 			struct remote_buffer *key, void **handle)
 {
 	struct shm_channel *channel = shm_channel(base);
@@ -34,10 +34,10 @@ int shm_register_buffer(struct channel *base, const struct iovec *buffer, bool w
 
 	if (!registration)
 		return -FI_ENOMEM;
-	registration->buffer = *buffer;
+	registration->buffer = (struct iovec){ buffer_host_address(buffer), buffer->length };
 	list_append(&channel->registrations, &registration->entry);
 	shm_add_to_copying(channel);
-	*key = (struct remote_buffer){ (uintptr_t)buffer->iov_base, channel->guard.epoch };
+	*key = (struct remote_buffer){ (uintptr_t)buffer->address, channel->guard.epoch };
 	*handle = registration;
 	return 0;
 }

@@ -63,8 +63,8 @@ static bool send_pieces(struct shm_channel *channel, struct transfer *transfer)
 
 	while (transfer->link_offset < frame_length(transfer->control)) {
 		struct iovec iov[1 + IOV_LIMIT];
-		size_t count = iov_slice(iov + 1, transfer->iov, transfer->count,
-					 transfer->link_offset, PACKET_PAYLOAD);
+		size_t count = buffer_to_iovec(iov + 1, transfer->iov, transfer->count,
+					       transfer->link_offset, PACKET_PAYLOAD);
 
 		if (!send_packet(channel, packet, iov, 1 + count))
 			return false;

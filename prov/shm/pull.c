@@ -115,7 +115,7 @@ static void plan_round(struct shm_channel *channel, struct copy_list *round)
 
 			if (!room || round->count == COPY_IOV_LIMIT)
 				return;
-			iov_slice(to, zcopy->iov, zcopy->count, zcopy->link_offset, room);
+			buffer_to_iovec(to, zcopy->iov, zcopy->count, zcopy->link_offset, room);
 			round->to[round->count] = to[0];
 			round->from[round->count++] =
 				(struct iovec){ (char *)(uintptr_t)zcopy->remote.address +

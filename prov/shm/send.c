@@ -115,10 +115,11 @@ static void gather(const struct shm_link *link, char *to, const struct transfer 
 	struct iovec iov[IOV_LIMIT];
 
 	if (link->nontemporal && length >= NONTEMPORAL_MIN &&
-	    iov_slice(iov, transfer->iov, transfer->count, transfer->link_offset, length) == 1)
+	    buffer_to_iovec(iov, transfer->iov, transfer->count, transfer->link_offset, length) ==
+		    1)
 		shm_copy_nontemporal(to, iov->iov_base, length);
 	else
-		iov_gather(to, transfer->iov, transfer->count, transfer->link_offset, length);
+		buffer_gather(to, transfer->iov, transfer->count, transfer->link_offset, length);
 }
 
 /* Sends `length` more bytes, through the pool at `offset` or through the ring. */
@@ -274,7 +275,7 @@ static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control
 	    send_through_pool(channel, &(struct transfer){ .control = control,
 							   .tag = tag,
 							   .data = data,
-							   .iov = { { (void *)payload, length } },
+							   .iov = { host_buffer(payload, length) },
 							   .count = 1 }))
 		return 0;
 	if (!reserve(channel, count))

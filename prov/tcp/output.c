@@ -135,8 +135,9 @@ size_t tcp_output_gather(const struct tcp_output *output, struct iovec *iov, siz
 			iov[count++] =
 				(struct iovec){ (char *)chunk->bytes + own, chunk->size - own };
 		if (transfer)
-			count += iov_slice(&iov[count], transfer->iov, transfer->count, done - own,
-					   frame_length(transfer->control) - (done - own));
+			count += buffer_to_iovec(&iov[count], transfer->iov, transfer->count,
+						 done - own,
+						 frame_length(transfer->control) - (done - own));
 		done = 0;
 	}
 	return count;
@@ -170,7 +171,7 @@ void tcp_output_rewind(struct tcp_output *output)
 static bool copy_chunk(struct tcp_output *output, struct tcp_chunk *chunk)
 {
 	const struct transfer *transfer = chunk->transfer;
-	struct iovec iov[1 + IOV_LIMIT] = { { chunk->bytes, chunk->size } };
+	struct buffer iov[1 + IOV_LIMIT] = { host_buffer(chunk->bytes, chunk->size) };
 	size_t length = chunk_end(chunk) - chunk->start;
 	struct list copies;
 
@@ -185,7 +186,7 @@ static bool copy_chunk(struct tcp_output *output, struct tcp_chunk *chunk)
 			return false;
 		}
 		copy->size =
-			iov_gather(copy->bytes, iov, 1 + transfer->count, done, copy->capacity);
+			buffer_gather(copy->bytes, iov, 1 + transfer->count, done, copy->capacity);
 		done += copy->size;
 		list_append(&copies, &copy->entry);
 	}

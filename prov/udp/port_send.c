@@ -102,7 +102,7 @@ static int send_short(struct udp_port *udp, const struct outgoing_packet *packet
 	uint8_t bytes[PACKET_HEADER_SIZE + PACKET_PAYLOAD_MIN];
 
 	memcpy(bytes, packet->header, PACKET_HEADER_SIZE);
-	iov_gather(bytes + PACKET_HEADER_SIZE, packet->iov, packet->count, 0, packet->length);
+	iov_gather(bytes + PACKET_HEADER_SIZE, packet->iov, packet->count);
 	if (sendto(udp->socket.fd, bytes, PACKET_HEADER_SIZE + packet->length, 0, packet->address,
 		   udp->port.address_size) < 0)
 		return -errno;

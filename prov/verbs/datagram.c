@@ -76,8 +76,11 @@ static int deliver(struct poller *poller)
 			continue;
 		}
 		if (endpoint->sizes[index] >= sizeof(struct ibv_grh)) {
-			iov_scatter(receive->iov, receive->count, 0,
-				    buffer_at(endpoint, index) + sizeof(struct ibv_grh), length);
+			struct buffer buffers[IOV_LIMIT];
+
+			region_describe(NULL, buffers, receive->iov, NULL, receive->count);
+			buffer_scatter(buffers, receive->count, 0,
+				       buffer_at(endpoint, index) + sizeof(struct ibv_grh), length);
 			datagram_received(&endpoint->datagram, receive, length, NULL, 0);
 		}
 		endpoint->delivered++;
@@ -163,7 +166,7 @@ static int send_datagram(struct datagram *base, const struct request *send)
 		verbs_queue_drain(&endpoint->queue);
 	if (verbs_sends_outstanding(sends) == sends->depth)
 		return -FI_EAGAIN;
-	iov_gather(copy, send->iov, send->count, 0, send->length);
+	iov_gather(copy, send->iov, send->count);
 	if (send->length <= sends->inline_size)
 		request.send_flags |= IBV_SEND_INLINE;
 	return verbs_sends_post(sends, &request);

@@ -184,6 +184,7 @@ int verbs_open_domain(struct domain *domain)
 	if (!device)
 		return -FI_ENOMEM;
 	domain->device = device;
+	domain->uses_descriptors = domain->info->ep_attr->type == FI_EP_MSG;
 	device->provider = domain->transport_class->provider;
 	device->settings = &domain->fabric->settings;
 	device->tuning = read_tuning(device->provider, device->settings->peer_timeout);

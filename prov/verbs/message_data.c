@@ -29,7 +29,7 @@ int verbs_open_mr(struct mr *mr)
 	if (mr->region->access & FI_REMOTE_READ)
 		access |= IBV_ACCESS_REMOTE_READ;
 	mr->region->registration =
-		verbs_register(device, mr->region->iov->iov_base, mr->region->length, access);
+		verbs_register(device, mr->region->iov->address, mr->region->length, access);
 	if (!mr->region->registration)
 		return verbs_refuse_memory(device, "a region", mr->region->length, verbs_errno());
 	mr->fid.key = ((struct ibv_mr *)mr->region->registration)->rkey;
@@ -167,13 +167,20 @@ void verbs_message_probe(struct verbs_endpoint *endpoint)
 }
 
 /* Returns the count. Empty buffers are left out: some devices read a length of 0 as 2 GiB. */
-static int describe(const struct request *call, struct ibv_sge *pieces)
+static int describe(const struct verbs_endpoint *endpoint, const struct request *call,
+		    struct ibv_sge *pieces)
 {
 	size_t left = call->length; /* a read may be shorter than its buffers */
+	const struct region_table *regions = &endpoint->endpoint.domain->regions;
 	int used = 0;
 
 	for (size_t i = 0; i < call->count; i++) {
-		const struct region *region = call->descriptors ? call->descriptors[i] : NULL;
+		/* Where the buffer ends is for the NIC to check: a receive may never get that far.
+		 */
+		const struct region *region =
+			call->descriptors
+				? region_of(regions, call->descriptors[i], call->iov[i].iov_base, 0)
+				: NULL;
 		size_t length = min_size(call->iov[i].iov_len, left);
 
 		if (!length)
@@ -191,7 +198,8 @@ static int describe(const struct request *call, struct ibv_sge *pieces)
 static int refuse_unregistered(const struct verbs_endpoint *endpoint)
 {
 	return refuse(endpoint->device->provider, FI_LOG_EP_DATA, -FI_EINVAL,
-		      "a buffer has no descriptor; under FI_MR_LOCAL, register it and pass "
+		      "a buffer has no descriptor, or lies outside its region; under FI_MR_LOCAL, "
+		      "register it and pass "
 		      "fi_mr_desc()\n");
 }
 
@@ -219,7 +227,7 @@ static int copy_payload(struct verbs_endpoint *endpoint, const struct request *c
 		       (size_t)(sends->posted % sends->depth) * MESSAGE_INJECT_SIZE;
 		key = endpoint->bounces->mr->lkey;
 	}
-	iov_gather(copy, call->iov, call->count, 0, length);
+	iov_gather(copy, call->iov, call->count);
 	*request->sg_list = (struct ibv_sge){ (uintptr_t)copy, (uint32_t)length, key };
 	request->num_sge = length > 0;
 	return 0;
@@ -255,7 +263,7 @@ static int post_transmit(struct verbs_endpoint *endpoint, const struct request *
 		return -FI_ENOTCONN;
 	if (unlikely(verbs_sends_outstanding(&endpoint->sends) + confirm >= endpoint->sends.depth))
 		return -FI_EAGAIN;
-	request.num_sge = describe(call, pieces);
+	request.num_sge = describe(endpoint, call, pieces);
 	if (!(flags & FI_READ) && length <= MESSAGE_INJECT_SIZE &&
 	    ((flags & FI_INJECT) || request.num_sge < 0 || length <= endpoint->sends.inline_size))
 		error = copy_payload(endpoint, call, small, &request);
@@ -282,7 +290,7 @@ static int post_receive(struct verbs_endpoint *endpoint, const struct request *c
 	if (unlikely(endpoint->receives_posted - endpoint->receives_retired ==
 		     endpoint->receive_depth))
 		return -FI_EAGAIN;
-	request.num_sge = describe(call, pieces);
+	request.num_sge = describe(endpoint, call, pieces);
 	if (unlikely(request.num_sge < 0))
 		return refuse_unregistered(endpoint);
 	error = -abs(ibv_post_recv(endpoint->sends.qp, &request, &refused));

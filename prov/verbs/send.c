@@ -147,7 +147,7 @@ static bool send_next_segment(struct verbs_channel *channel, struct transfer *tr
 
 	if (!channel->credits || !begin_segment(channel, &segment, header + length))
 		return false;
-	iov_gather(segment.bytes + header, transfer->iov, transfer->count, offset, length);
+	buffer_gather(segment.bytes + header, transfer->iov, transfer->count, offset, length);
 	if (offset + length == frame_length(transfer->control))
 		segment.ends = transfer;
 	if (offset ? !end_segment(channel, &segment, SEGMENT_CONTINUES)

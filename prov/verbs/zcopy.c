@@ -6,7 +6,7 @@
 
 struct copy {
 	enum ibv_wr_opcode opcode;
-	struct iovec pieces[IOV_LIMIT]; /* none is empty */
+	struct buffer pieces[IOV_LIMIT]; /* none is empty */
 	struct rcache_entry *entries[IOV_LIMIT];
 	size_t count;
 	size_t next; /* the piece whose rest is to be posted */
@@ -18,15 +18,15 @@ void verbs_copies_init(struct verbs_link *link)
 }
 
 /* NULL if the device refuses, which is logged once. */
-static struct rcache_entry *acquire(struct verbs_device *device, const struct iovec *buffer,
+static struct rcache_entry *acquire(struct verbs_device *device, const struct buffer *buffer,
 				    bool writable)
 {
 	struct rcache_entry *entry;
-	int error = rcache_get(device->cache, buffer->iov_base, buffer->iov_len, writable, &entry);
+	int error = rcache_get(device->cache, buffer->address, buffer->length, writable, &entry);
 
 	if (error && !atomic_exchange(&device->warned_of_copying, true))
 		verbs_refuse_memory(device, "to register, so that it must be copied, a buffer",
-				    buffer->iov_len, error);
+				    buffer->length, error);
 	return entry;
 }
 
@@ -35,7 +35,7 @@ static const struct ibv_mr *mr_of(const struct rcache_entry *entry)
 	return entry->registration;
 }
 
-int verbs_register_buffer(struct channel *channel, const struct iovec *buffer, bool writable,
+int verbs_register_buffer(struct channel *channel, const struct buffer *buffer, bool writable,
 			  struct remote_buffer *key, void **handle)
 {
 	struct rcache_entry *entry =
@@ -43,7 +43,7 @@ int verbs_register_buffer(struct channel *channel, const struct iovec *buffer, b
 
 	if (!entry)
 		return -FI_ENOMEM;
-	*key = (struct remote_buffer){ (uintptr_t)buffer->iov_base, mr_of(entry)->rkey };
+	*key = (struct remote_buffer){ (uintptr_t)buffer->address, mr_of(entry)->rkey };
 	*handle = entry;
 	return 0;
 }
@@ -63,10 +63,10 @@ static void release(struct verbs_link *link, struct copy *copy)
 static void post_piece(struct verbs_channel *channel, struct zcopy *zcopy)
 {
 	struct copy *copy = zcopy->link_state;
-	struct iovec *rest = &copy->pieces[copy->next];
-	size_t length = min_size(rest->iov_len, channel->link->port->attributes.max_msg_sz);
-	bool last = length == rest->iov_len && copy->next + 1 == copy->count;
-	struct ibv_sge piece = { (uintptr_t)rest->iov_base, (uint32_t)length,
+	struct buffer *rest = &copy->pieces[copy->next];
+	size_t length = min_size(rest->length, channel->link->port->attributes.max_msg_sz);
+	bool last = length == rest->length && copy->next + 1 == copy->count;
+	struct ibv_sge piece = { (uintptr_t)rest->address, (uint32_t)length,
 				 mr_of(copy->entries[copy->next])->lkey };
 	struct ibv_send_wr request = {
 		.sg_list = &piece,
@@ -81,8 +81,9 @@ static void post_piece(struct verbs_channel *channel, struct zcopy *zcopy)
 				 (struct verbs_slot){ .zcopy = last ? zcopy : NULL }))
 		return;
 	zcopy->link_offset += length;
-	*rest = (struct iovec){ (char *)rest->iov_base + length, rest->iov_len - length };
-	copy->next += !rest->iov_len;
+	rest->address = (char *)rest->address + length;
+	rest->length -= length;
+	copy->next += !rest->length;
 	if (last) {
 		list_remove(&zcopy->link_entry);
 		list_append(&channel->posted_zcopies, &zcopy->link_entry);
@@ -107,7 +108,7 @@ static int start(struct verbs_channel *channel, struct zcopy *zcopy, enum ibv_wr
 	if (!copy)
 		return -FI_ENOMEM;
 	*copy = (struct copy){ .opcode = opcode };
-	copy->count = iov_slice(copy->pieces, zcopy->iov, zcopy->count, 0, zcopy->length);
+	copy->count = buffer_slice(copy->pieces, zcopy->iov, zcopy->count, 0, zcopy->length);
 	for (size_t i = 0; i < copy->count; i++) {
 		copy->entries[i] =
 			acquire(link->device, &copy->pieces[i], opcode == IBV_WR_RDMA_READ);

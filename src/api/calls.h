@@ -53,6 +53,11 @@ int read_atomic_msg(const struct endpoint *endpoint, struct whole_request *whole
 		    const struct fi_msg_atomic *msg, const struct fi_msg_fetch *fetch,
 		    const struct fi_msg_compare *compare, uint64_t flags);
 
+static inline void **descriptors_for(const struct endpoint *endpoint, void **desc)
+{
+	return endpoint->domain->uses_descriptors ? desc : NULL;
+}
+
 static inline int refuse_null_msg(const struct endpoint *endpoint)
 {
 	return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EINVAL, "msg is NULL\n");

@@ -19,6 +19,18 @@ static bool read_list(struct iovec *iov, size_t *count, const struct fi_ioc *lis
 	return true;
 }
 
+static bool read_buffers(const struct endpoint *endpoint, struct buffer *buffers, size_t *count,
+			 const struct fi_ioc *list, void **desc, size_t list_count, size_t element)
+{
+	struct iovec iov[IOV_LIMIT];
+
+	if (!read_list(iov, count, list, list_count, element))
+		return false;
+	region_describe(&endpoint->domain->regions, buffers, iov, descriptors_for(endpoint, desc),
+			list_count);
+	return true;
+}
+
 int read_atomic_msg(const struct endpoint *endpoint, struct whole_request *whole,
 		    const struct fi_msg_atomic *msg, const struct fi_msg_fetch *fetch,
 		    const struct fi_msg_compare *compare, uint64_t flags)
@@ -41,16 +53,18 @@ int read_atomic_msg(const struct endpoint *endpoint, struct whole_request *whole
 					   .address = msg->addr,
 					   .data = msg->data,
 					   .iov = whole->iov,
+					   .descriptors = msg->desc,
 					   .remote = remote };
 	remote->range_count = msg->rma_iov_count;
 	remote->result_count = remote->compare_count = 0;
 	if (msg->rma_iov_count > IOV_LIMIT || (msg->rma_iov_count && !msg->rma_iov) ||
 	    (msg->op != FI_ATOMIC_READ && !read_list(whole->iov, &whole->request.count,
 						     msg->msg_iov, msg->iov_count, element)) ||
-	    (fetch && !read_list(remote->result, &remote->result_count, fetch->msg_iov,
-				 fetch->iov_count, element)) ||
-	    (compare && !read_list(remote->compare, &remote->compare_count, compare->msg_iov,
-				   compare->iov_count, element)))
+	    (fetch && !read_buffers(endpoint, remote->result, &remote->result_count, fetch->msg_iov,
+				    fetch->desc, fetch->iov_count, element)) ||
+	    (compare &&
+	     !read_buffers(endpoint, remote->compare, &remote->compare_count, compare->msg_iov,
+			   compare->desc, compare->iov_count, element)))
 		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EINVAL,
 			      "each list of an atomic has at most %d entries, and is not NULL\n",
 			      IOV_LIMIT);
@@ -85,7 +99,7 @@ struct target {
 	bool silent;
 };
 
-static ssize_t submit_list(struct fid_ep *ep, const struct fi_ioc *iov, size_t count,
+static ssize_t submit_list(struct fid_ep *ep, const struct fi_ioc *iov, void **desc, size_t count,
 			   const struct fi_msg_fetch *fetch, const struct fi_msg_compare *compare,
 			   struct target target)
 {
@@ -94,7 +108,7 @@ static ssize_t submit_list(struct fid_ep *ep, const struct fi_ioc *iov, size_t c
 	size_t measure_count = only_reads ? fetch->iov_count : count;
 	struct fi_rma_ioc range = { target.address, 0, target.key };
 	struct fi_msg_atomic msg = {
-		iov,	   NULL,	   count, target.peer, &range, 1, target.datatype,
+		iov,	   desc,	   count, target.peer, &range, 1, target.datatype,
 		target.op, target.context, 0
 	};
 
@@ -109,7 +123,7 @@ static ssize_t base_list(struct fid_ep *ep, const struct fi_ioc *iov, void **des
 			 fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
 			 enum fi_op op, void *context)
 {
-	return submit_list(ep, iov, count, NULL, NULL,
+	return submit_list(ep, iov, desc, count, NULL, NULL,
 			   (struct target){ peer, address, key, datatype, op, context, false });
 }
 
@@ -117,7 +131,7 @@ static ssize_t base_buffer(struct fid_ep *ep, const void *buf, size_t count, voi
 			   fi_addr_t peer, uint64_t address, uint64_t key,
 			   enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return base_list(ep, &(struct fi_ioc){ (void *)buf, count }, NULL, 1, peer, address, key,
+	return base_list(ep, &(struct fi_ioc){ (void *)buf, count }, &desc, 1, peer, address, key,
 			 datatype, op, context);
 }
 
@@ -129,7 +143,7 @@ static ssize_t base_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg, uint
 static ssize_t base_inject(struct fid_ep *ep, const void *buf, size_t count, fi_addr_t peer,
 			   uint64_t address, uint64_t key, enum fi_datatype datatype, enum fi_op op)
 {
-	return submit_list(ep, &(struct fi_ioc){ (void *)buf, count }, 1, NULL, NULL,
+	return submit_list(ep, &(struct fi_ioc){ (void *)buf, count }, NULL, 1, NULL, NULL,
 			   (struct target){ peer, address, key, datatype, op, NULL, true });
 }
 
@@ -138,8 +152,8 @@ static ssize_t fetch_list(struct fid_ep *ep, const struct fi_ioc *iov, void **de
 			  fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
 			  enum fi_op op, void *context)
 {
-	return submit_list(ep, iov, count, &(struct fi_msg_fetch){ results, NULL, result_count },
-			   NULL,
+	return submit_list(ep, iov, desc, count,
+			   &(struct fi_msg_fetch){ results, result_desc, result_count }, NULL,
 			   (struct target){ peer, address, key, datatype, op, context, false });
 }
 
@@ -147,16 +161,16 @@ static ssize_t fetch_buffer(struct fid_ep *ep, const void *buf, size_t count, vo
 			    void *result, void *result_desc, fi_addr_t peer, uint64_t address,
 			    uint64_t key, enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return fetch_list(ep, &(struct fi_ioc){ (void *)buf, count }, NULL, 1,
-			  &(struct fi_ioc){ result, count }, NULL, 1, peer, address, key, datatype,
-			  op, context);
+	return fetch_list(ep, &(struct fi_ioc){ (void *)buf, count }, &desc, 1,
+			  &(struct fi_ioc){ result, count }, &result_desc, 1, peer, address, key,
+			  datatype, op, context);
 }
 
 static ssize_t fetch_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg, struct fi_ioc *results,
 			 void **result_desc, size_t result_count, uint64_t flags)
 {
-	return submit_msg(ep, msg, &(struct fi_msg_fetch){ results, NULL, result_count }, NULL,
-			  flags, false);
+	return submit_msg(ep, msg, &(struct fi_msg_fetch){ results, result_desc, result_count },
+			  NULL, flags, false);
 }
 
 static ssize_t compare_list(struct fid_ep *ep, const struct fi_ioc *iov, void **desc, size_t count,
@@ -165,8 +179,9 @@ static ssize_t compare_list(struct fid_ep *ep, const struct fi_ioc *iov, void **
 			    size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key,
 			    enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return submit_list(ep, iov, count, &(struct fi_msg_fetch){ results, NULL, result_count },
-			   &(struct fi_msg_compare){ compares, NULL, compare_count },
+	return submit_list(ep, iov, desc, count,
+			   &(struct fi_msg_fetch){ results, result_desc, result_count },
+			   &(struct fi_msg_compare){ compares, compare_desc, compare_count },
 			   (struct target){ peer, address, key, datatype, op, context, false });
 }
 
@@ -175,9 +190,9 @@ static ssize_t compare_buffer(struct fid_ep *ep, const void *buf, size_t count, 
 			      void *result_desc, fi_addr_t peer, uint64_t address, uint64_t key,
 			      enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return compare_list(ep, &(struct fi_ioc){ (void *)buf, count }, NULL, 1,
-			    &(struct fi_ioc){ (void *)compare, count }, NULL, 1,
-			    &(struct fi_ioc){ result, count }, NULL, 1, peer, address, key,
+	return compare_list(ep, &(struct fi_ioc){ (void *)buf, count }, &desc, 1,
+			    &(struct fi_ioc){ (void *)compare, count }, &compare_desc, 1,
+			    &(struct fi_ioc){ result, count }, &result_desc, 1, peer, address, key,
 			    datatype, op, context);
 }
 
@@ -186,8 +201,9 @@ static ssize_t compare_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
 			   struct fi_ioc *results, void **result_desc, size_t result_count,
 			   uint64_t flags)
 {
-	return submit_msg(ep, msg, &(struct fi_msg_fetch){ results, NULL, result_count },
-			  &(struct fi_msg_compare){ compares, NULL, compare_count }, flags, false);
+	return submit_msg(ep, msg, &(struct fi_msg_fetch){ results, result_desc, result_count },
+			  &(struct fi_msg_compare){ compares, compare_desc, compare_count }, flags,
+			  false);
 }
 
 /* Programs ask about every pair at start-up, so a refusal is not logged. */

@@ -91,7 +91,7 @@ fast_path bool receive_fast(struct context *context, const struct request *reque
 	receive = receive_new(context->queue, pattern, request->flags, request->context);
 	if (unlikely(!receive))
 		return false;
-	receive->iov[0] = *request->iov;
+	receive->iov[0] = host_buffer(request->iov->iov_base, request->iov->iov_len);
 	receive->count = 1;
 	receive->length = request->iov->iov_len;
 	if (lean || likely(!matcher->waiting_count))

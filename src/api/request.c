@@ -80,6 +80,13 @@ static size_t ranges_length(const struct remote *remote)
 	return length;
 }
 
+static bool has_null(const struct buffer *iov, size_t count)
+{
+	while (count && (iov[count - 1].address || !iov[count - 1].length))
+		count--;
+	return count;
+}
+
 static int check_atomic(const struct endpoint *endpoint, struct request *request)
 {
 	const struct remote *remote = request->remote;
@@ -90,11 +97,11 @@ static int check_atomic(const struct endpoint *endpoint, struct request *request
 		return invalid(endpoint, -FI_EMSGSIZE, "an atomic takes at most %zu bytes\n",
 			       ATOMIC_LIMIT);
 	if ((remote->form != ARITHMETIC_BASE &&
-	     iov_length(remote->result, remote->result_count) < request->length) ||
+	     buffer_length(remote->result, remote->result_count) < request->length) ||
 	    (remote->form == ARITHMETIC_COMPARE &&
-	     iov_length(remote->compare, remote->compare_count) < request->length) ||
-	    iov_has_null(remote->result, remote->result_count) ||
-	    iov_has_null(remote->compare, remote->compare_count))
+	     buffer_length(remote->compare, remote->compare_count) < request->length) ||
+	    has_null(remote->result, remote->result_count) ||
+	    has_null(remote->compare, remote->compare_count))
 		return invalid(
 			endpoint, -FI_EINVAL,
 			"the result or compare buffers are NULL, or shorter than the operand\n");
@@ -137,6 +144,7 @@ int request_check(const struct endpoint *endpoint, struct request *request)
 	if (error)
 		return error;
 	request->flags = flags;
+	request->descriptors = descriptors_for(endpoint, request->descriptors);
 	if ((flags & FI_RECV) && (flags & (FI_PEEK | FI_DISCARD)))
 		request->count = 0;
 	if (request->count > IOV_LIMIT || (request->count && !request->iov))

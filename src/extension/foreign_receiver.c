@@ -74,8 +74,8 @@ static struct receive *borrow(struct importer *importer, struct fi_peer_rx_entry
 	}
 	receive->count = min_size(entry->count, IOV_LIMIT);
 	for (size_t i = 0; i < receive->count; i++)
-		receive->iov[i] = entry->iov[i];
-	receive->length = iov_length(receive->iov, receive->count);
+		receive->iov[i] = host_buffer(entry->iov[i].iov_base, entry->iov[i].iov_len);
+	receive->length = buffer_length(receive->iov, receive->count);
 	return receive;
 }
 

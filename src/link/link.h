@@ -19,11 +19,11 @@
 #ifndef WEFT_LINK_LINK_H
 #define WEFT_LINK_LINK_H
 
-#include "base/iov.h"
 #include "link/frame.h"
 #include "link/settings.h"
 #include "link/transport_class.h"
 #include "link/worker.h"
+#include "memory/region.h"
 
 /* Every channel's send() takes this much: an inject and the largest header that precedes it. */
 #define CHANNEL_SEND_MIN (4096 + 256)
@@ -49,7 +49,7 @@ struct transfer {
 	uint64_t control;
 	uint64_t tag;
 	uint64_t data;
-	struct iovec iov[IOV_LIMIT]; /* frame_length(control) bytes in all */
+	struct buffer iov[IOV_LIMIT]; /* frame_length(control) bytes in all */
 	size_t count;
 
 	/* The link's to use while it has the transfer. */
@@ -74,7 +74,7 @@ struct remote_buffer {
 
 /* A zero-copy transfer: a get or a put between local memory and a peer's, with no frames. */
 struct zcopy {
-	struct iovec iov[IOV_LIMIT];
+	struct buffer iov[IOV_LIMIT];
 	size_t count;
 	size_t length;
 	struct remote_buffer remote;
@@ -148,7 +148,7 @@ struct channel_ops {
 	 * register_buffer lets the peer read a buffer of zcopy_size bytes or more, or write it,
 	 * until deregister_buffer.
 	 */
-	int (*register_buffer)(struct channel *channel, const struct iovec *buffer, bool writable,
+	int (*register_buffer)(struct channel *channel, const struct buffer *buffer, bool writable,
 			       struct remote_buffer *remote, void **handle);
 	void (*deregister_buffer)(struct link *link, void *handle);
 	/*
@@ -169,7 +169,7 @@ struct channel_ops {
 /* Where the payload of the frame that is arriving goes. Use it through the functions below. */
 struct sink {
 	size_t left; /* bytes of the frame still to come */
-	const struct iovec *iov;
+	const struct buffer *iov;
 	size_t count;
 	size_t offset; /* bytes past the end of the list are dropped */
 };
@@ -314,7 +314,7 @@ static inline void sink_advance(struct sink *sink, size_t length)
 /* Takes the next `length` bytes, at most sink->left. */
 static inline void sink_copy(struct sink *sink, const void *bytes, size_t length)
 {
-	iov_scatter(sink->iov, sink->count, sink->offset, bytes, length);
+	buffer_scatter(sink->iov, sink->count, sink->offset, bytes, length);
 	sink_advance(sink, length);
 }
 
@@ -324,7 +324,7 @@ static inline void sink_copy(struct sink *sink, const void *bytes, size_t length
  */
 static inline size_t sink_iov(const struct sink *sink, struct iovec iov[IOV_LIMIT])
 {
-	return iov_slice(iov, sink->iov, sink->count, sink->offset, sink->left);
+	return buffer_to_iovec(iov, sink->iov, sink->count, sink->offset, sink->left);
 }
 
 #endif

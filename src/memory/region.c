@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "base/pages.h"
+#include "memory/pages.h"
 
 #define FIRST_BLOCK_SIZE 8
 /* By now a region's atomic counts have cost about what one membarrier(2) does. */
@@ -137,7 +137,7 @@ struct region *region_new(struct region_table *table, const struct iovec *iov, s
 	region->access = access;
 	region->count = count;
 	for (size_t i = 0; i < count; i++)
-		region->iov[i] = iov[i];
+		region->iov[i] = (struct buffer){ iov[i].iov_base, iov[i].iov_len, region };
 	region->length = iov_length(iov, count);
 	/* No buffer starts at NULL or has SIZE_MAX bytes: such a region is the address space. */
 	if (region->length != SIZE_MAX && !iov_has_null(iov, count))
@@ -215,6 +215,31 @@ bool region_is_pinned(struct region_table *table, const struct region *region)
 	return pinned || region->pins;
 }
 
+static bool is_within(uint64_t start, size_t length, uint64_t base, size_t room)
+{
+	return start >= base && length <= room && start - base <= room - length;
+}
+
+const struct region *region_of(const struct region_table *table, const void *descriptor,
+			       const void *address, size_t length)
+{
+	const struct region_block *block = table->newest;
+	const struct region *region = descriptor;
+
+	while (block && !is_within((uintptr_t)region, sizeof(*region), (uintptr_t)block->regions,
+				   block->size * sizeof(*region)))
+		block = block->older;
+	if (!block || ((uintptr_t)region - (uintptr_t)block->regions) % sizeof(*region) ||
+	    region->state == REGION_FREE)
+		return NULL;
+	for (size_t i = 0; i < region->count; i++) {
+		if (is_within((uintptr_t)address, length, (uintptr_t)region->iov[i].address,
+			      region->iov[i].length))
+			return region;
+	}
+	return NULL;
+}
+
 /* These two read the key again, since the region may have been reused after find() returned it. */
 
 static inline bool pin_by_hazard(struct region_reader *reader, struct region *region, uint64_t key)
@@ -261,22 +286,16 @@ static out_of_line struct region *pin_slowly(struct region_table *table, struct 
 	return region;
 }
 
-static bool is_within(const struct fi_rma_iov *range, uint64_t base, size_t length)
-{
-	return range->addr >= base && range->len <= length &&
-	       range->addr - base <= length - range->len;
-}
-
 static out_of_line const char *probe(const struct region *region, const struct fi_rma_iov *range,
 				     bool write)
 {
 	struct iovec parts[IOV_LIMIT];
 	size_t count;
 
-	if (!is_within(range, region->base, region->length))
+	if (!is_within(range->addr, range->len, region->base, region->length))
 		return "the range is outside the region";
-	count = iov_slice(parts, region->iov, region->count, range->addr - region->base,
-			  range->len);
+	count = buffer_to_iovec(parts, region->iov, region->count, range->addr - region->base,
+				range->len);
 	for (size_t i = 0; i < count; i++) {
 		if (!pages_accessible(parts[i].iov_base, parts[i].iov_len, write))
 			return "part of the range is not mapped, or its pages forbid that access";
@@ -294,7 +313,7 @@ static const char *check_access(const struct region *region, const struct endpoi
 		return "the region is bound to another endpoint";
 	if ((region->access & access) != access)
 		return "the region was registered without that access right";
-	if (likely(is_within(range, region->base, region->mapped_length)))
+	if (likely(is_within(range->addr, range->len, region->base, region->mapped_length)))
 		return NULL;
 	return probe(region, range, access & FI_REMOTE_WRITE);
 }

@@ -13,9 +13,9 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_rma.h>
 
-#include "base/iov.h"
 #include "base/list.h"
 #include "base/lock.h"
+#include "memory/buffer.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
@@ -39,7 +39,7 @@ struct region {
 	/* The length, or 0 if the region may have holes, so that each access has to be probed. */
 	size_t mapped_length;
 	size_t count;
-	struct iovec iov[IOV_LIMIT];
+	struct buffer iov[IOV_LIMIT];
 	void *registration; /* what the provider's open_mr made of it, such as a struct ibv_mr */
 
 	/* Set by fi_mr_bind, which may run beside a peer's access. */
@@ -85,6 +85,25 @@ void region_enable(struct region *region);
 bool region_disable(struct region *region);
 /* For a disabled region. Once this has returned false, no peer's access touches its memory. */
 bool region_is_pinned(struct region_table *table, const struct region *region);
+
+/*
+ * The open region that a descriptor names, if it contains the memory. Otherwise NULL: programs pass
+ * stale and stray descriptors, so any value is harmless.
+ */
+const struct region *region_of(const struct region_table *table, const void *descriptor,
+			       const void *address, size_t length);
+
+/* Joins a call's list with its descriptors, which may be NULL. */
+static inline void region_describe(const struct region_table *table, struct buffer *buffers,
+				   const struct iovec *iov, void *const *descriptors, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		buffers[i] = host_buffer(iov[i].iov_base, iov[i].iov_len);
+		if (unlikely(descriptors))
+			buffers[i].region =
+				region_of(table, descriptors[i], iov[i].iov_base, iov[i].iov_len);
+	}
+}
 
 /* The reason that region_pin() gives for a key that no region has. Compare its address. */
 extern const char region_unknown_key[];

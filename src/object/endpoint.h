@@ -12,6 +12,7 @@
 #include "object/counter.h"
 #include "object/cq.h"
 #include "object/eq.h"
+#include "object/request.h"
 
 /*
  * In an operation's flags: it came from fi_inject or one of its relatives. It makes no CQ entry
@@ -218,6 +219,14 @@ fast_path void endpoint_complete_send(struct endpoint *endpoint, uint64_t flags,
 
 	endpoint_complete(endpoint, COUNT_SEND, flags,
 			  (struct completion){ entry, FI_ADDR_NOTAVAIL });
+}
+
+/* The list of a checked request, with the regions that its descriptors name. */
+static inline void request_buffers(const struct endpoint *endpoint, const struct request *request,
+				   struct buffer buffers[IOV_LIMIT])
+{
+	region_describe(&endpoint->domain->regions, buffers, request->iov, request->descriptors,
+			request->count);
 }
 
 #endif

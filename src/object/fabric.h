@@ -38,6 +38,11 @@ struct domain {
 	bool mr_events;			 /* registrations are reported to the EQ */
 	atomic_uint references;
 	struct region_table regions;
+	/*
+	 * Set by the open_domain of a provider that requires descriptors. Elsewhere a call's `desc`
+	 * is not read, since programs leave it uninitialised.
+	 */
+	bool uses_descriptors;
 
 	struct worker *worker;	    /* under FI_THREAD_DOMAIN, the only one; under followers_lock */
 	struct waitable all;	    /* drives every worker; the progress thread sleeps on it */

@@ -218,7 +218,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	*mr = (struct mr){ { { FI_CLASS_MR, attr->context, &fid_ops }, region, FI_KEY_NOTAVAIL },
 			   domain,
 			   region };
-	region->base = domain->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)region->iov[0].iov_base : 0;
+	region->base = domain->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)region->iov[0].address : 0;
 	error = domain->transport_class->open_mr ? domain->transport_class->open_mr(mr) : 0;
 	if (error) {
 		region_free(&domain->regions, region);

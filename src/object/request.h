@@ -8,7 +8,7 @@
 #include <rdma/fi_rma.h>
 
 #include "base/arithmetic.h"
-#include "base/iov.h"
+#include "memory/buffer.h"
 
 /* The flags that every class of endpoint accepts. A class lists the others that it has. */
 #define REQUEST_BASIC_FLAGS                                                                        \
@@ -40,9 +40,9 @@ struct remote {
 	enum arithmetic_form form;
 	enum fi_datatype datatype;
 	enum fi_op op;
-	struct iovec compare[IOV_LIMIT];
+	struct buffer compare[IOV_LIMIT];
 	size_t compare_count;
-	struct iovec result[IOV_LIMIT];
+	struct buffer result[IOV_LIMIT];
 	size_t result_count;
 };
 

@@ -50,8 +50,8 @@ static void describe_slot(struct reliable_channel *channel, const struct send_sl
 	packet->iov[0] = (struct iovec){ (void *)slot->bytes, slot->copied };
 	packet->count = slot->copied != 0;
 	if (transfer)
-		packet->count += iov_slice(packet->iov + packet->count, transfer->iov,
-					   transfer->count, slot->offset, slot->borrowed);
+		packet->count += buffer_to_iovec(packet->iov + packet->count, transfer->iov,
+						 transfer->count, slot->offset, slot->borrowed);
 	packet->length = slot->copied + slot->borrowed;
 	packet->stable = true;
 }
@@ -296,8 +296,8 @@ int sender_post(struct channel *base, struct transfer *transfer)
 		added = added && add_borrowed(channel, transfer, length);
 	} else {
 		for (size_t i = 0; added && i < transfer->count; i++)
-			added = add_copy(channel, transfer->iov[i].iov_base,
-					 transfer->iov[i].iov_len);
+			added = add_copy(channel, buffer_host_address(&transfer->iov[i]),
+					 transfer->iov[i].length);
 	}
 	if (unlikely(!added))
 		return out_of_memory(channel);

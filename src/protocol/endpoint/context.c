@@ -57,7 +57,8 @@ void context_allow_shortcuts(struct context *context)
 	struct endpoint *endpoint = &context->endpoint;
 
 	endpoint->fast_send = endpoint->calls & FI_SEND;
-	endpoint->fast_receive = endpoint->calls & FI_RECV;
+	/* The shortcut for receives drops the descriptor. */
+	endpoint->fast_receive = (endpoint->calls & FI_RECV) && !endpoint->domain->uses_descriptors;
 }
 
 struct endpoint *context_reporter(struct context *context)

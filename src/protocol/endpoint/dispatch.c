@@ -148,8 +148,8 @@ static void collect_whole(struct channel *channel, size_t length)
 		channel_violation(channel, "an overlong frame");
 		return;
 	}
-	state->spill = (struct iovec){ malloc(length + 1), length };
-	if (!state->spill.iov_base) {
+	state->spill = host_buffer(malloc(length + 1), length);
+	if (!state->spill.address) {
 		link_channel_down(channel, -FI_ENOMEM);
 		return;
 	}
@@ -190,18 +190,18 @@ void link_receive_end(struct channel *channel)
 {
 	struct channel_state *state = state_of(channel);
 	struct frame frame = { state->sink_header[0], state->sink_header[1], state->sink_header[2],
-			       state->spill.iov_base, frame_length(state->sink_header[0]) };
+			       state->spill.address, frame_length(state->sink_header[0]) };
 	struct op *op = state->sink_op;
 
 	if (state->phase == PHASE_DOWN)
 		return;
 	if (unlikely(state->phase == PHASE_LEAVING) && !is_answer(frame.control)) {
-		free(state->spill.iov_base);
-		state->spill.iov_base = NULL;
+		free(state->spill.address);
+		state->spill.address = NULL;
 		return;
 	}
 	if (!op) {
-		state->spill.iov_base = NULL;
+		state->spill.address = NULL;
 		handle(channel, frame);
 		free((void *)frame.payload);
 		return;

@@ -22,7 +22,7 @@ static void turn_away(struct request_handle *handle)
 {
 	struct channel *channel = container_of(handle, struct connection_request, handle)->channel;
 
-	free(state_of(channel)->spill.iov_base);
+	free(state_of(channel)->spill.address);
 	channel->ops->close(channel);
 }
 

@@ -251,17 +251,19 @@ bool trigger_cancel(struct context *context, void *user_context)
 	return true;
 }
 
-static bool keep_inject(struct triggered_request *held)
+static bool keep_inject(const struct endpoint *endpoint, struct triggered_request *held)
 {
 	struct request *request = &held->whole.request;
 	size_t length = iov_length(request->iov, request->count);
+	struct buffer buffers[IOV_LIMIT];
 
 	if (!(request->flags & FI_INJECT) || (request->flags & FI_RECV) || !length)
 		return true;
 	held->payload = malloc(length);
 	if (!held->payload)
 		return false;
-	iov_gather(held->payload, request->iov, request->count, 0, length);
+	request_buffers(endpoint, request, buffers);
+	buffer_gather(held->payload, buffers, request->count, 0, length);
 	held->whole.iov[0] = (struct iovec){ held->payload, length };
 	request->descriptors = NULL;
 	request->count = 1;
@@ -292,7 +294,7 @@ int trigger_hold_request(struct context *context, const struct request *request)
 					  .name = request->context,
 					  .fire = fire_request,
 					  .drop = drop_request };
-	if (!keep_inject(held)) {
+	if (!keep_inject(&context->endpoint, held)) {
 		free(held);
 		return -FI_ENOMEM;
 	}

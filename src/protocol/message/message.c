@@ -221,7 +221,7 @@ void message_on_whole(struct channel *channel, struct frame *frame)
 	if (!match(channel, &envelope, &receive))
 		return;
 	if (receive) {
-		iov_scatter(receive->iov, receive->count, 0, frame->payload, frame->length);
+		buffer_scatter(receive->iov, receive->count, 0, frame->payload, frame->length);
 		receive_finish(receive, &envelope, 0);
 		return;
 	}
@@ -240,7 +240,7 @@ static out_of_line void deliver_slowly(struct channel *channel, uint64_t control
 static inline bool takes_plainly(const struct receive *receive, size_t length)
 {
 	return !(receive->flags & (FI_MULTI_RECV | COMPLETE_BY_HOOK)) && receive->count &&
-	       receive->iov[0].iov_len >= length;
+	       receive->iov[0].length >= length;
 }
 
 /* message_on_whole(), cut down to a plain receive that has room, in the first context. */
@@ -262,7 +262,7 @@ static out_of_line void deliver_plainly(struct channel *channel, uint64_t contro
 		deliver_slowly(channel, control, tag, data, payload);
 		return;
 	}
-	buffer = receive->iov[0].iov_base;
+	buffer = receive->iov[0].address;
 	copy_bytes(buffer, payload, length);
 	endpoint_complete(endpoint, COUNT_RECV, receive->flags | endpoint->rx_always,
 			  (struct completion){ { receive->context, completion_flags(control),
@@ -302,7 +302,7 @@ void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, ui
 	}
 	count_arrival(channel, length);
 	matcher_unpost_unindexed(matcher, &receive->posted);
-	buffer = receive->iov[0].iov_base;
+	buffer = receive->iov[0].address;
 	cq_write_quickly(endpoint->plain_rx_cq,
 			 (struct completion){ { receive->context, completion_flags(control), length,
 						buffer, data, tag },
@@ -367,7 +367,7 @@ struct op *message_begin(struct channel *channel, const struct frame *frame, siz
 	if (!op->message)
 		return NULL;
 	op->message->op = op;
-	op_set_payload(op, &(struct iovec){ op->message->bytes, length }, 1, length);
+	op_set_payload(op, &(struct buffer){ op->message->bytes, length, NULL }, 1, length);
 	return op;
 }
 
@@ -511,14 +511,14 @@ void message_receive(struct message *message, struct receive *receive)
 	switch (message->state) {
 	case MESSAGE_HERE:
 	case MESSAGE_UNLOADED:
-		iov_scatter(receive->iov, receive->count, 0,
-			    message->state == MESSAGE_HERE ? message->bytes : message->payload,
-			    envelope->length);
+		buffer_scatter(receive->iov, receive->count, 0,
+			       message->state == MESSAGE_HERE ? message->bytes : message->payload,
+			       envelope->length);
 		receive_finish(receive, envelope, 0);
 		break;
 	case MESSAGE_ARRIVING:
-		iov_scatter(receive->iov, receive->count, 0, message->bytes,
-			    bytes_arrived(message->op));
+		buffer_scatter(receive->iov, receive->count, 0, message->bytes,
+			       bytes_arrived(message->op));
 		aim(message->op, receive);
 		break;
 	case MESSAGE_RENDEZVOUS:

@@ -161,9 +161,10 @@ struct receive *receive_take(struct receive *receive, struct matcher *matcher, s
 		return NULL;
 	piece->buffer = receive;
 	piece->length = min_size(length, receive->length);
-	piece->iov[0] = (struct iovec){ receive->iov[0].iov_base, piece->length };
+	piece->iov[0] = receive->iov[0];
+	piece->iov[0].length = piece->length;
 	piece->count = 1;
-	receive->iov[0].iov_base = (char *)receive->iov[0].iov_base + piece->length;
+	receive->iov[0].address = (char *)receive->iov[0].address + piece->length;
 	receive->length -= piece->length;
 	receive->pieces++;
 	if (receive->length < receive->least_free || !receive->length)
@@ -199,7 +200,7 @@ void receive_finish(struct receive *receive, const struct envelope *envelope, in
 	struct fi_cq_err_entry result = { .op_context = receive->context,
 					  .flags = envelope->flags,
 					  .len = placed,
-					  .buf = receive->count ? receive->iov[0].iov_base : NULL,
+					  .buf = receive->count ? receive->iov[0].address : NULL,
 					  .data = envelope->data,
 					  .tag = envelope->tag,
 					  .olen = error ? 0 : envelope->length - placed,
@@ -267,15 +268,14 @@ static int peek(struct endpoint *endpoint, struct queue *queue, const struct req
 	return 0;
 }
 
-static struct receive *receive_for(struct queue *queue, const struct request *request,
-				   struct pattern pattern)
+static struct receive *receive_for(const struct endpoint *endpoint, struct queue *queue,
+				   const struct request *request, struct pattern pattern)
 {
 	struct receive *receive = receive_new(queue, pattern, request->flags, request->context);
 
 	if (!receive)
 		return NULL;
-	for (size_t i = 0; i < request->count; i++)
-		receive->iov[i] = request->iov[i];
+	request_buffers(endpoint, request, receive->iov);
 	receive->count = request->count;
 	receive->length = request->length;
 	return receive;
@@ -295,7 +295,7 @@ static int take_claimed(struct endpoint *endpoint, struct queue *queue,
 		message_discard(message);
 		return 0;
 	}
-	receive = receive_for(queue, request, (struct pattern){ 0 });
+	receive = receive_for(endpoint, queue, request, (struct pattern){ 0 });
 	if (!receive)
 		return -FI_ENOMEM;
 	receive->flags &= ~FI_MULTI_RECV;
@@ -342,7 +342,7 @@ int receive_start(struct endpoint *endpoint, struct queue *queue, const struct r
 		return peek(endpoint, queue, request, &pattern);
 	if (request->flags & FI_CLAIM)
 		return take_claimed(endpoint, queue, request);
-	receive = receive_for(queue, request, pattern);
+	receive = receive_for(endpoint, queue, request, pattern);
 	if (!receive)
 		return -FI_ENOMEM;
 	if (request->flags & FI_MULTI_RECV)

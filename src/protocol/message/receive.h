@@ -31,7 +31,7 @@ struct receive {
 	uint64_t flags;
 	size_t length; /* of a multi-receive buffer: what is left, at iov[0] */
 	size_t count;
-	struct iovec iov[IOV_LIMIT];
+	struct buffer iov[IOV_LIMIT];
 	struct queue *queue;
 
 	/* A multi-receive buffer hands out pieces, and is released after the last has completed. */

@@ -30,7 +30,7 @@ struct access {
 	size_t region_count;
 	struct region *regions[IOV_LIMIT];
 	size_t count;
-	struct iovec iov[IOV_LIMIT * IOV_LIMIT];
+	struct buffer iov[IOV_LIMIT * IOV_LIMIT];
 };
 
 static void unpin(struct access *access)
@@ -46,8 +46,9 @@ static void add_range(struct transport *transport, struct access *access,
 
 	if (region) {
 		access->regions[access->region_count++] = region;
-		access->count += iov_slice(access->iov + access->count, region->iov, region->count,
-					   range->addr - region->base, range->len);
+		access->count +=
+			buffer_slice(access->iov + access->count, region->iov, region->count,
+				     range->addr - region->base, range->len);
 		return;
 	}
 	log_warn(transport->provider, FI_LOG_MR,
@@ -205,7 +206,7 @@ void target_on_write(struct channel *channel, struct frame *frame)
 	if (frame->control & FRAME_KEYED) {
 		take_rendezvous_write(channel, frame, &access);
 	} else if (frame->length == access.length) {
-		iov_scatter(access.iov, access.count, 0, frame->payload, frame->length);
+		buffer_scatter(access.iov, access.count, 0, frame->payload, frame->length);
 		state_of(channel)->frame_refusal = access.refusal;
 		close_access(channel, &access, true, true);
 	} else if (frame->length || state_of(channel)->incoming_op) {
@@ -238,9 +239,9 @@ void target_on_read(struct channel *channel, struct frame *frame)
 		return;
 	if (access.refusal || access.length <= READ_COPY_LIMIT) {
 		if (access.count != 1)
-			iov_gather(result, access.iov, access.count, 0, sizeof(result));
+			buffer_gather(result, access.iov, access.count, 0, sizeof(result));
 		reply(channel, rts.id, &access,
-		      access.count == 1 ? access.iov[0].iov_base : result);
+		      access.count == 1 ? buffer_host_address(access.iov) : result);
 		close_access(channel, &access, true, false);
 	} else if ((frame->control & FRAME_KEYED) &&
 		   (!rendezvous_take_rts(frame, &rts, &length) || length != access.length)) {
@@ -253,7 +254,7 @@ void target_on_read(struct channel *channel, struct frame *frame)
 static void refuse_split_elements(struct access *access, size_t element)
 {
 	for (size_t i = 0; i < access->count; i++) {
-		if (access->iov[i].iov_len % element) {
+		if (access->iov[i].length % element) {
 			access->refusal = "an element straddles two buffers of the region";
 			access->count = 0;
 		}
@@ -279,11 +280,12 @@ void target_on_atomic(struct channel *channel, struct frame *frame)
 		return;
 	}
 	refuse_split_elements(&access, element);
-	for (size_t i = 0; i < access.count; done += access.iov[i++].iov_len)
-		arithmetic_atomic(
-			datatype, op, access.iov[i].iov_base, writes ? frame->payload + done : NULL,
-			form == ARITHMETIC_COMPARE ? frame->payload + access.length + done : NULL,
-			fetches ? result + done : NULL, access.iov[i].iov_len / element);
+	for (size_t i = 0; i < access.count; done += access.iov[i++].length)
+		arithmetic_atomic(datatype, op, buffer_host_address(&access.iov[i]),
+				  writes ? frame->payload + done : NULL,
+				  form == ARITHMETIC_COMPARE ? frame->payload + access.length + done
+							     : NULL,
+				  fetches ? result + done : NULL, access.iov[i].length / element);
 	if (fetches)
 		reply(channel, frame->tag >> ACCESS_ID_SHIFT, &access, result);
 	else

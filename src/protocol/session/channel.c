@@ -280,7 +280,7 @@ void channel_close(struct channel *channel, int error)
 		requeue_requests(state);
 	while (!list_empty(&state->ops))
 		op_end(list_first(&state->ops, struct op, channel_entry), state->error);
-	free(state->spill.iov_base);
+	free(state->spill.address);
 	channel_detach(&remains);
 	if (transport->role->ended)
 		transport->role->ended(transport, state);

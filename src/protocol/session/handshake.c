@@ -51,7 +51,7 @@ void handshake_send_hello(struct channel *channel, const void *private_data, siz
 	session_describe(channel, &hello);
 	proof_begin(channel);
 	transmit_control(channel, OP_HELLO, WIRE_MAGIC, WIRE_VERSION, payload,
-			 iov_gather(payload, parts, ARRAY_SIZE(parts), 0, sizeof(payload)));
+			 iov_gather(payload, parts, ARRAY_SIZE(parts)));
 	rail_announce(channel);
 }
 

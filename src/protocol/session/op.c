@@ -80,7 +80,7 @@ void op_unlist(struct op *op)
 	op->listed = UNLISTED;
 }
 
-void op_set_payload(struct op *op, const struct iovec *iov, size_t count, size_t length)
+void op_set_payload(struct op *op, const struct buffer *iov, size_t count, size_t length)
 {
 	for (size_t i = 0; i < count; i++)
 		op->own_iov[i] = iov[i];

@@ -91,7 +91,7 @@ struct op {
 	size_t size; /* as the application counts it */
 
 	/* The payload, going out or coming in. Bytes that come in past the list are dropped. */
-	const struct iovec *iov;
+	const struct buffer *iov;
 	size_t count;
 	size_t length;
 	size_t moved;
@@ -104,7 +104,7 @@ struct op {
 	size_t head_size;
 
 	/* All from here on starts undefined. */
-	struct iovec own_iov[IOV_LIMIT];
+	struct buffer own_iov[IOV_LIMIT];
 	uint64_t own_head[OP_HEAD_SIZE / sizeof(uint64_t)];
 	struct zcopy zcopy;
 	struct multimap_node listing;
@@ -147,7 +147,7 @@ void op_list(struct op *op);
 void op_unlist(struct op *op);
 
 /* Copies a list of at most IOV_LIMIT elements. */
-void op_set_payload(struct op *op, const struct iovec *iov, size_t count, size_t length);
+void op_set_payload(struct op *op, const struct buffer *iov, size_t count, size_t length);
 
 /* Returns 0 or -FI_ENOMEM. */
 int op_assign_id(struct op *op);

@@ -70,7 +70,7 @@ struct channel_state {
 	struct sink sink;
 	struct op *sink_op;
 	uint64_t sink_header[3];
-	struct iovec spill; /* collects a frame that must be read whole */
+	struct buffer spill; /* collects a frame that must be read whole */
 	struct task task;
 	struct timer timer;
 	struct list transport_entry;

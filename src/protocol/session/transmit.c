@@ -44,7 +44,7 @@ static bool awaits_link(const struct op *op)
 
 /* One frame with the payload that `iov` describes, by whichever call of the link suits it. */
 static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t data,
-		     const struct iovec *iov, size_t count, size_t length)
+		     const struct buffer *iov, size_t count, size_t length)
 {
 	struct channel *channel = op->channel;
 	struct pool *transfers = &op->transport->ops.transfers;
@@ -52,11 +52,12 @@ static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t dat
 	int result;
 
 	if (count <= 1 && length <= channel->send_size && !awaits_link(op))
-		return send_copy(channel, control, tag, data, count ? iov->iov_base : NULL, length);
+		return send_copy(channel, control, tag, data,
+				 count ? buffer_host_address(iov) : NULL, length);
 	if (length <= CHANNEL_SEND_MIN && !awaits_link(op)) {
 		char gathered[CHANNEL_SEND_MIN];
 
-		iov_gather(gathered, iov, count, 0, length);
+		buffer_gather(gathered, iov, count, 0, length);
 		return send_copy(channel, control, tag, data, gathered, length);
 	}
 	transfer = pool_get(transfers);
@@ -67,7 +68,7 @@ static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t dat
 	transfer->control = frame_with_length(control, length);
 	transfer->tag = tag;
 	transfer->data = data;
-	transfer->count = iov_slice(transfer->iov, iov, count, 0, length);
+	transfer->count = buffer_slice(transfer->iov, iov, count, 0, length);
 	result = channel->ops->post(channel, transfer);
 	if (result == LINK_PENDING) {
 		/* It has been copied, and the caller may free its buffer. */
@@ -121,10 +122,11 @@ static uint64_t frame_flags(const struct op *op, bool last)
 
 static int send_first(struct op *op)
 {
-	struct iovec iov[1 + IOV_LIMIT] = { { (void *)op->head, op->head_size } };
+	struct buffer iov[1 + IOV_LIMIT];
 	size_t count = op->head_size != 0, length = op->head_size;
 	uint64_t flags = frame_flags(op, !op->body_opcode);
 
+	iov[0] = host_buffer(op->head, op->head_size);
 	if (op->whole) {
 		for (size_t i = 0; i < op->count; i++)
 			iov[count++] = op->iov[i];
@@ -153,10 +155,10 @@ static int send_abort(struct op *op)
 
 static int send_body(struct op *op)
 {
-	struct iovec iov[IOV_LIMIT];
-	size_t count = iov_slice(iov, op->iov, op->count, op->moved,
-				 min_size(op->length - op->moved, op->channel->frame_size));
-	size_t length = iov_length(iov, count);
+	struct buffer iov[IOV_LIMIT];
+	size_t count = buffer_slice(iov, op->iov, op->count, op->moved,
+				    min_size(op->length - op->moved, op->channel->frame_size));
+	size_t length = buffer_length(iov, count);
 	bool last = op->moved + length == op->length;
 
 	if (unlikely(op->cancelled))

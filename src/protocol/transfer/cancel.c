@@ -24,8 +24,8 @@ static bool copy_transfers(struct channel *channel, const struct op *op)
 			continue;
 		if (channel->lends_to_device || !(transfer->copy = malloc(length)))
 			return false;
-		iov_gather(transfer->copy, transfer->iov, transfer->count, 0, length);
-		transfer->iov[0] = (struct iovec){ transfer->copy, length };
+		buffer_gather(transfer->copy, transfer->iov, transfer->count, 0, length);
+		transfer->iov[0] = host_buffer(transfer->copy, length);
 		transfer->count = 1;
 	}
 	return true;
@@ -65,8 +65,8 @@ static bool copy_payload(struct op *op)
 	op->buffer = malloc(op->length);
 	if (!op->buffer)
 		return false;
-	iov_gather(op->buffer, op->iov, op->count, 0, op->length);
-	op_set_payload(op, &(struct iovec){ op->buffer, op->length }, 1, op->length);
+	buffer_gather(op->buffer, op->iov, op->count, 0, op->length);
+	op_set_payload(op, &(struct buffer){ op->buffer, op->length, NULL }, 1, op->length);
 	return true;
 }
 

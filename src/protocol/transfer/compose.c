@@ -128,9 +128,9 @@ static int prepare_atomic(struct op *op, const struct request *request)
 	if (!head)
 		return -FI_ENOMEM;
 	put_ranges(op, head, request);
-	iov_gather(head + op->head_size, request->iov, request->count, 0, operand);
-	iov_gather(head + op->head_size + operand, remote->compare, remote->compare_count, 0,
-		   compare);
+	buffer_gather(head + op->head_size, op->own_iov, request->count, 0, operand);
+	buffer_gather(head + op->head_size + operand, remote->compare, remote->compare_count, 0,
+		      compare);
 	op->head_size = size;
 	op->tag |= (uint64_t)remote->datatype << ACCESS_DATATYPE_SHIFT |
 		   (uint64_t)remote->op << ACCESS_OP_SHIFT |
@@ -143,9 +143,12 @@ static int prepare_atomic(struct op *op, const struct request *request)
 
 int compose_prepare(struct op *op, const struct request *request)
 {
+	request_buffers(op->endpoint, request, op->own_iov);
 	if (request->flags & FI_ATOMIC)
 		return prepare_atomic(op, request);
-	op_set_payload(op, request->iov, request->count, request->length);
+	op->iov = op->own_iov;
+	op->count = request->count;
+	op->length = request->length;
 	if (request->flags & FI_RMA) {
 		put_ranges(op, op->own_head, request);
 		op->compose = request->flags & FI_READ ? compose_read : compose_write;

@@ -10,7 +10,7 @@ bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key
 {
 	struct channel *channel = op->channel;
 	const struct channel_ops *ops = channel->ops;
-	struct iovec buffer;
+	struct buffer buffer;
 
 	/* An inject's payload may yet move, into a copy. */
 	if (!ops->register_buffer || (writable && !ops->put) || op->length < channel->zcopy_size ||
@@ -19,7 +19,7 @@ bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key
 	/* A cancelled write could put into the region whatever its buffer holds next. */
 	if (channel->revokes_late && (op->flags & FI_WRITE))
 		return false;
-	buffer = (struct iovec){ op->iov->iov_base, op->length };
+	buffer = (struct buffer){ op->iov->address, op->length, op->iov->region };
 	op->registered =
 		ops->register_buffer(channel, &buffer, writable, key, &op->registration) == 0;
 	return op->registered;

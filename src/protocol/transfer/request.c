@@ -74,8 +74,8 @@ static int keep_payload(struct op *op)
 	op->buffer = malloc(op->length);
 	if (!op->buffer)
 		return -FI_ENOMEM;
-	iov_gather(op->buffer, op->iov, op->count, 0, op->length);
-	op_set_payload(op, &(struct iovec){ op->buffer, op->length }, 1, op->length);
+	buffer_gather(op->buffer, op->iov, op->count, 0, op->length);
+	op_set_payload(op, &(struct buffer){ op->buffer, op->length, NULL }, 1, op->length);
 	return 0;
 }
 

@@ -12,7 +12,7 @@ void zcopy_start(struct op *op, uint64_t direction, struct remote_buffer remote,
 	int result = LINK_DECLINED;
 
 	if (copy && op->count <= IOV_LIMIT && state_of(channel)->phase != PHASE_DOWN) {
-		op->zcopy.count = iov_slice(op->zcopy.iov, op->iov, op->count, 0, op->length);
+		op->zcopy.count = buffer_slice(op->zcopy.iov, op->iov, op->count, 0, op->length);
 		op->zcopy.length = op->length;
 		op->zcopy.remote = remote;
 		result = copy(channel, &op->zcopy);

@@ -1,6 +1,6 @@
 /* Asking the kernel whether memory of this process can be touched without a fault. */
-#ifndef WEFT_BASE_PAGES_H
-#define WEFT_BASE_PAGES_H
+#ifndef WEFT_MEMORY_PAGES_H
+#define WEFT_MEMORY_PAGES_H
 
 #include <stdbool.h>
 #include <stddef.h>

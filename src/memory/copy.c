@@ -3,7 +3,7 @@
  * if the target is 1 to 31 bytes further into its page than the source is. A large buffer from
  * malloc starts 16 bytes into its page, and ours start at 0.
  */
-#include "base/copy.h"
+#include "memory/copy.h"
 
 #define VECTOR_COPY_LIMIT 2048
 #define ALIAS_PERIOD 4096

@@ -1,5 +1,5 @@
 /* Probing memory through system calls, which return EFAULT where an access would raise a signal. */
-#include "base/pages.h"
+#include "memory/pages.h"
 
 #include <errno.h>
 #include <linux/futex.h>

@@ -1,6 +1,6 @@
-/* Every copy to or from a user's buffer goes through this file. */
-#ifndef WEFT_BASE_COPY_H
-#define WEFT_BASE_COPY_H
+/* The CPU's copy between two pieces of host memory. */
+#ifndef WEFT_MEMORY_COPY_H
+#define WEFT_MEMORY_COPY_H
 
 #include <string.h>
 
