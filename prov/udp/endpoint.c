@@ -59,29 +59,29 @@ static int send_datagram(struct datagram *datagram, const struct request *send)
 
 /* Receiving */
 
-static int drain_inlet(struct inlet *inlet)
+static int drain_rx_socket(struct rx_socket *rx_socket)
 {
-	struct datagram *datagram = &inlet->endpoint->datagram;
+	struct datagram *datagram = &rx_socket->endpoint->datagram;
 	union inet_address senders[RECEIVE_BATCH];
 	struct mmsghdr messages[RECEIVE_BATCH];
-	unsigned int offered = 0;
+	unsigned int posted = 0;
 	int count;
 
 	list_for_each(&datagram->posted, struct datagram_receive, receive, entry) {
-		messages[offered].msg_hdr = (struct msghdr){ .msg_name = &senders[offered],
-							     .msg_namelen = sizeof(senders[0]),
-							     .msg_iov = receive->iov,
-							     .msg_iovlen = receive->count };
-		if (++offered == inlet->batch)
+		messages[posted].msg_hdr = (struct msghdr){ .msg_name = &senders[posted],
+							    .msg_namelen = sizeof(senders[0]),
+							    .msg_iov = receive->iov,
+							    .msg_iovlen = receive->count };
+		if (++posted == rx_socket->batch)
 			break;
 	}
-	count = offered ? recvmmsg(inlet->watch.fd, messages, offered, MSG_TRUNC, NULL) : 0;
+	count = posted ? recvmmsg(rx_socket->watch.fd, messages, posted, MSG_TRUNC, NULL) : 0;
 	/* The kernel has dropped a datagram that it could not copy. */
 	if (unlikely(count < 0 && errno == EFAULT)) {
 		datagram_fail(datagram, datagram_next(datagram), -FI_EFAULT);
 		return 1;
 	}
-	inlet->batch = count > 0 ? min_size(2 * (size_t)count, RECEIVE_BATCH) : 1;
+	rx_socket->batch = count > 0 ? min_size(2 * (size_t)count, RECEIVE_BATCH) : 1;
 	for (int i = 0; i < count; i++) {
 		union inet_address sender = { 0 };
 
@@ -92,58 +92,58 @@ static int drain_inlet(struct inlet *inlet)
 	return count > 0;
 }
 
-static int poll_inlets(struct poller *poller)
+static int poll_rx_sockets(struct poller *poller)
 {
 	struct udp_endpoint *udp = container_of(poller, struct udp_endpoint, poller);
-	struct list *first = udp->inlets.next;
+	struct list *first = udp->rx_sockets.next;
 	int work = 0;
 
-	list_for_each(&udp->inlets, struct inlet, inlet, entry)
-		work |= drain_inlet(inlet);
+	list_for_each(&udp->rx_sockets, struct rx_socket, rx_socket, entry)
+		work |= drain_rx_socket(rx_socket);
 	/* They take turns at the front, or a busy one could have every receive. */
 	if (work) {
 		list_remove(first);
-		list_append(&udp->inlets, first);
+		list_append(&udp->rx_sockets, first);
 	}
 	return work;
 }
 
 /* A datagram with no receive to go to must not keep a sleeper awake. */
-static int watch_inlet(struct inlet *inlet)
+static int watch_rx_socket(struct rx_socket *rx_socket)
 {
-	struct datagram *datagram = &inlet->endpoint->datagram;
+	struct datagram *datagram = &rx_socket->endpoint->datagram;
 
-	return worker_watch(datagram->endpoint.worker, &inlet->watch,
+	return worker_watch(datagram->endpoint.worker, &rx_socket->watch,
 			    datagram_next(datagram) ? EPOLLIN : 0);
 }
 
-static void inlet_ready(struct watch *watch, uint32_t events)
+static void rx_socket_ready(struct watch *watch, uint32_t events)
 {
-	watch_inlet(container_of(watch, struct inlet, watch));
+	watch_rx_socket(container_of(watch, struct rx_socket, watch));
 }
 
-static bool arm_inlets(struct poller *poller)
+static bool arm_rx_sockets(struct poller *poller)
 {
 	struct udp_endpoint *udp = container_of(poller, struct udp_endpoint, poller);
 	bool armed = true;
 
-	list_for_each(&udp->inlets, struct inlet, inlet, entry)
-		armed = !watch_inlet(inlet) && armed;
+	list_for_each(&udp->rx_sockets, struct rx_socket, rx_socket, entry)
+		armed = !watch_rx_socket(rx_socket) && armed;
 	return armed;
 }
 
-void udp_add_inlet(struct udp_endpoint *udp, struct inlet *inlet, int fd)
+void udp_add_rx_socket(struct udp_endpoint *udp, struct rx_socket *rx_socket, int fd)
 {
-	*inlet = (struct inlet){ .watch = { .fd = fd, .ready = inlet_ready },
-				 .endpoint = udp,
-				 .batch = 1 };
-	list_append(&udp->inlets, &inlet->entry);
+	*rx_socket = (struct rx_socket){ .watch = { .fd = fd, .ready = rx_socket_ready },
+					 .endpoint = udp,
+					 .batch = 1 };
+	list_append(&udp->rx_sockets, &rx_socket->entry);
 }
 
-void udp_remove_inlet(struct inlet *inlet)
+void udp_remove_rx_socket(struct rx_socket *rx_socket)
 {
-	worker_watch(inlet->endpoint->datagram.endpoint.worker, &inlet->watch, 0);
-	list_remove(&inlet->entry);
+	worker_watch(rx_socket->endpoint->datagram.endpoint.worker, &rx_socket->watch, 0);
+	list_remove(&rx_socket->entry);
 }
 
 /* Names */
@@ -206,7 +206,7 @@ static int enable(struct endpoint *endpoint)
 
 	if (error)
 		return error;
-	udp_add_inlet(udp, &udp->inlet, udp->socket.fd);
+	udp_add_rx_socket(udp, &udp->rx_socket, udp->socket.fd);
 	worker_add_poller(endpoint->worker, &udp->poller);
 	return 0;
 }
@@ -216,7 +216,7 @@ static void disable(struct endpoint *endpoint)
 	struct udp_endpoint *udp = udp_endpoint_of(endpoint);
 
 	worker_remove_poller(&udp->poller);
-	udp_remove_inlet(&udp->inlet);
+	udp_remove_rx_socket(&udp->rx_socket);
 }
 
 static void destroy(struct endpoint *endpoint)
@@ -255,8 +255,8 @@ int udp_open_datagram(struct domain *domain, struct fi_info *info, struct fid_ep
 	endpoint_limit_sizes(&udp->datagram.endpoint, OFFER_INJECT_SIZE, UDP_PAYLOAD_MAX);
 	udp->datagram.send = send_datagram;
 	udp->socket.fd = -1;
-	udp->poller = (struct poller){ .poll = poll_inlets, .arm = arm_inlets };
-	list_init(&udp->inlets);
+	udp->poller = (struct poller){ .poll = poll_rx_sockets, .arm = arm_rx_sockets };
+	list_init(&udp->rx_sockets);
 	list_init(&udp->groups);
 	udp->datagram.endpoint.handle.fid.cm = &cm_ops;
 	*result = &udp->datagram.endpoint.handle.fid;

@@ -9,7 +9,7 @@
 #define GROUP_ADDRESS (UINT64_C(1) << 46)
 
 /* A socket that fills the endpoint's receives. */
-struct inlet {
+struct rx_socket {
 	struct list entry;
 	struct watch watch;
 	struct udp_endpoint *endpoint;
@@ -23,16 +23,16 @@ struct udp_group {
 	union inet_address address;
 	uint64_t directions;
 	unsigned int interface;
-	int member_fd;	    /* the socket that has the membership, or -1 */
-	struct inlet inlet; /* unless that is the endpoint's own */
+	int member_fd;		    /* the socket that has the membership, or -1 */
+	struct rx_socket rx_socket; /* unless that is the endpoint's own */
 };
 
 struct udp_endpoint {
 	struct datagram datagram;
 	struct udp_socket socket; /* bound once its name is needed */
-	struct inlet inlet;
+	struct rx_socket rx_socket;
 	struct poller poller;
-	struct list inlets;
+	struct list rx_sockets;
 	struct list groups;
 	fi_addr_t groups_joined;
 };
@@ -43,8 +43,8 @@ static inline struct udp_endpoint *udp_endpoint_of(struct endpoint *endpoint)
 }
 
 /* These three are called inside the worker. */
-void udp_add_inlet(struct udp_endpoint *udp, struct inlet *inlet, int fd);
-void udp_remove_inlet(struct inlet *inlet);
+void udp_add_rx_socket(struct udp_endpoint *udp, struct rx_socket *rx_socket, int fd);
+void udp_remove_rx_socket(struct rx_socket *rx_socket);
 struct udp_group *udp_find_group(struct udp_endpoint *udp, fi_addr_t address);
 
 int udp_join(struct fid_ep *fid, const void *address, uint64_t flags, struct fid_mc **result,

@@ -108,7 +108,7 @@ static int leave(struct fid *fid)
 	worker_enter(endpoint->worker);
 	list_remove(&group->entry);
 	if (has_own_socket(group))
-		udp_remove_inlet(&group->inlet);
+		udp_remove_rx_socket(&group->rx_socket);
 	else if (group->member_fd >= 0)
 		change_membership(group, MCAST_LEAVE_GROUP);
 	worker_leave(endpoint->worker);
@@ -159,7 +159,7 @@ static void add_group(struct udp_endpoint *udp, struct udp_group *group)
 	group->fid.fi_addr = GROUP_ADDRESS | udp->groups_joined++;
 	list_append(&udp->groups, &group->entry);
 	if (has_own_socket(group))
-		udp_add_inlet(udp, &group->inlet, group->member_fd);
+		udp_add_rx_socket(udp, &group->rx_socket, group->member_fd);
 	worker_leave(endpoint->worker);
 }
 

@@ -234,12 +234,12 @@ int verbs_connect(const struct verbs_device *device, struct rdma_cm_id *id, stru
 	/* One less than the value that tells librdmacm to choose. */
 	const struct verbs_event any_peer = { .responder_resources = RDMA_MAX_RESP_RES - 1,
 					      .initiator_depth = RDMA_MAX_INIT_DEPTH - 1 };
-	struct rdma_conn_param offer = terms(device, qp, &any_peer);
-	int error = move_to(device, id, qp, IBV_QPS_INIT, &offer);
+	struct rdma_conn_param proposal = terms(device, qp, &any_peer);
+	int error = move_to(device, id, qp, IBV_QPS_INIT, &proposal);
 
-	offer.private_data = data;
-	offer.private_data_len = (uint8_t)size;
-	if (!error && rdma_connect(id, &offer))
+	proposal.private_data = data;
+	proposal.private_data_len = (uint8_t)size;
+	if (!error && rdma_connect(id, &proposal))
 		error = verbs_errno();
 	return error;
 }

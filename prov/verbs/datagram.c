@@ -13,7 +13,7 @@
 
 #define SEND_DEPTH 64
 #define RECEIVE_DEPTH 256
-#define FAREWELL_PATIENCE (100 * MILLISECOND)
+#define CLOSE_TIMEOUT (100 * MILLISECOND)
 
 struct verbs_datagram {
 	struct datagram datagram;
@@ -253,7 +253,7 @@ static void disable(struct endpoint *base)
 
 	if (verbs_sends_outstanding(&endpoint->sends))
 		verbs_queue_await(&endpoint->queue, send_id(endpoint->sends.posted - 1),
-				  clock_now() + FAREWELL_PATIENCE);
+				  clock_now() + CLOSE_TIMEOUT);
 	timer_stop(&endpoint->tick);
 	worker_remove_poller(&endpoint->deliverer);
 	verbs_paths_stop(&endpoint->paths, base->worker);

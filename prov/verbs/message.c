@@ -247,7 +247,7 @@ static int take_request(struct verbs_endpoint *endpoint, const struct private_da
 	struct worker *worker = endpoint->endpoint.worker;
 	int error;
 
-	if (endpoint->phase != MESSAGE_REQUESTED || !request_handle_is_waiting(&request->handle))
+	if (endpoint->phase != MESSAGE_REQUESTED || !connreq_is_waiting(&request->handle))
 		return -FI_EOPBADSTATE;
 	endpoint->events.watch.fd = request->events.watch.fd;
 	error = worker_watch(worker, &endpoint->events.watch, EPOLLIN);
@@ -262,7 +262,7 @@ static int take_request(struct verbs_endpoint *endpoint, const struct private_da
 	endpoint->id = request->event.id;
 	endpoint->phase = MESSAGE_ACCEPTING;
 	endpoint->must_listen = endpoint->port->iwarp;
-	request_handle_answered(&request->handle);
+	connreq_answered(&request->handle);
 	return 0;
 }
 
@@ -387,7 +387,7 @@ static void destroy(struct endpoint *base)
 		rdma_destroy_id(endpoint->id);
 	verbs_events_close(&endpoint->events);
 	if (endpoint->request)
-		request_handle_return(&endpoint->request->handle);
+		connreq_return(&endpoint->request->handle);
 	free(endpoint);
 }
 
@@ -413,13 +413,13 @@ static int place(struct verbs_endpoint *endpoint, const struct fi_info *info)
 	struct verbs_request *request = verbs_request_of(info->handle);
 	union inet_address own;
 
-	if (!request || !request_handle_is_waiting(&request->handle))
+	if (!request || !connreq_is_waiting(&request->handle))
 		return place_for_connecting(endpoint, info);
 	own = verbs_address(rdma_get_local_addr(request->event.id));
 	endpoint->port = verbs_device_locate(endpoint->device, info, &own, &endpoint->address);
 	if (!endpoint->port)
 		return -FI_EADDRNOTAVAIL;
-	if (!request_handle_borrow(&request->handle))
+	if (!connreq_borrow(&request->handle))
 		return place_for_connecting(endpoint, info);
 	endpoint->request = request;
 	endpoint->phase = MESSAGE_REQUESTED;

@@ -7,9 +7,9 @@
 #ifndef WEFT_VERBS_MESSAGE_H
 #define WEFT_VERBS_MESSAGE_H
 
+#include "object/connreq.h"
 #include "object/endpoint.h"
 #include "object/mr.h"
-#include "object/request_handle.h"
 #include "verbs/connection.h"
 #include "verbs/queue.h"
 
@@ -40,7 +40,7 @@ struct private_data {
 
 /* Its id and the channel for that id's events become the endpoint's when it is accepted. */
 struct verbs_request {
-	struct request_handle handle;
+	struct connreq handle;
 	struct verbs_events events;
 	struct verbs_event event;
 };

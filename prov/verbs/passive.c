@@ -49,7 +49,7 @@ static void send_rejection(struct verbs_request *request, const struct private_d
 	verbs_events_close(&request->events);
 }
 
-static void turn_away(struct request_handle *handle)
+static void reject_connection(struct connreq *handle)
 {
 	static const struct private_data no_reason = { .size = 1 };
 
@@ -58,7 +58,7 @@ static void turn_away(struct request_handle *handle)
 
 struct verbs_request *verbs_request_of(struct fid *fid)
 {
-	struct request_handle *handle = request_handle_of(fid, turn_away);
+	struct connreq *handle = connreq_of(fid, reject_connection);
 
 	return handle ? container_of(handle, struct verbs_request, handle) : NULL;
 }
@@ -72,9 +72,9 @@ static int reject(struct fid_pep *fid, fid_t handle, const void *data, size_t si
 
 	if (!request)
 		return -FI_EINVAL;
-	if (request_handle_claim(&request->handle))
+	if (connreq_claim(&request->handle))
 		send_rejection(request, &answer);
-	request_handle_answered(&request->handle);
+	connreq_answered(&request->handle);
 	return 0;
 }
 
@@ -109,7 +109,7 @@ static void announce(struct passive *passive, const struct verbs_event *event)
 		return;
 	}
 	*request = (struct verbs_request){ .event = *event };
-	request_handle_init(&request->handle, turn_away);
+	connreq_init(&request->handle, reject_connection);
 	if (info && !verbs_events_open(&request->events, passive->listener.fabric->provider) &&
 	    !rdma_migrate_id(event->id, request->events.channel)) {
 		info->handle = &request->handle.fid;

@@ -4,7 +4,7 @@
 #include "api/calls.h"
 #include "api/deferred.h"
 #include "extension/collective.h"
-#include "extension/foreign.h"
+#include "extension/peer_provider.h"
 #include "object/endpoint_options.h"
 #include "object/mr.h"
 #include "object/sets.h"
@@ -98,13 +98,13 @@ static struct fi_ops domain_fid_ops = { FID_OPS_BASE, .close = domain_close, .bi
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(domain_ops),
 	.av_open = av_open,
-	.cq_open = foreign_cq_open,
+	.cq_open = peer_provider_open_cq,
 	.endpoint = open_endpoint,
 	.scalable_ep = open_scalable,
-	.cntr_open = foreign_counter_open,
+	.cntr_open = peer_provider_open_counter,
 	.poll_open = poll_set_open,
 	.stx_ctx = shared_tx_open,
-	.srx_ctx = foreign_receiver_open,
+	.srx_ctx = peer_provider_open_receiver,
 	.query_atomic = atomic_query,
 	.endpoint2 = open_endpoint_with_flags,
 	.query_collective = collective_query,

@@ -60,9 +60,9 @@ void counter_set_trigger_at(struct counter *counter, uint64_t threshold)
 
 void counter_count(struct counter *counter, struct worker *worker, size_t length, bool failed)
 {
-	if (unlikely(counter->foreign))
-		(failed ? counter->foreign->owner_ops->incerr
-			: counter->foreign->owner_ops->inc)(counter->foreign);
+	if (unlikely(counter->peer_counter))
+		(failed ? counter->peer_counter->owner_ops->incerr
+			: counter->peer_counter->owner_ops->inc)(counter->peer_counter);
 	add(counter, failed ? &counter->errors : &counter->value,
 	    counter->counts_bytes && !failed ? length : 1);
 	announce(counter, worker);

@@ -13,8 +13,8 @@ struct counter {
 	_Atomic uint64_t errors;
 	/* The lowest threshold that an operation waits for, or UINT64_MAX. */
 	_Atomic uint64_t trigger_at;
-	struct lock lock;	       /* held to change those three; it takes no other lock */
-	struct fid_peer_cntr *foreign; /* with FI_PEER: counts too */
+	struct lock lock;		    /* held to change those three; it takes no other lock */
+	struct fid_peer_cntr *peer_counter; /* with FI_PEER: counts too */
 	bool counts_bytes;
 	atomic_bool drives_domain;
 	struct domain *domain;

@@ -12,7 +12,7 @@
 #define READS_WITHOUT_PROGRESS 64
 
 /* An error, or another worker's completion. It is read once the ring's head reaches `position`. */
-struct cq_aside {
+struct overflow_entry {
 	struct list entry;
 	size_t position;
 	struct fi_cq_err_entry result;
@@ -29,24 +29,24 @@ static struct cq *cq_of(struct fid_cq *fid)
 	return container_of(fid, struct cq, fid);
 }
 
-static void put_aside(struct cq *cq, const struct fi_cq_err_entry *result)
+static void add_overflow(struct cq *cq, const struct fi_cq_err_entry *result)
 {
-	struct cq_aside *aside = malloc(sizeof(*aside) + result->err_data_size);
+	struct overflow_entry *overflow = malloc(sizeof(*overflow) + result->err_data_size);
 
-	if (aside) {
-		aside->position = load(&cq->tail);
-		aside->result = *result;
+	if (overflow) {
+		overflow->position = load(&cq->tail);
+		overflow->result = *result;
 		if (result->err_data_size)
-			memcpy(aside->data, result->err_data, result->err_data_size);
+			memcpy(overflow->data, result->err_data, result->err_data_size);
 	} else {
 		log_warn(cq->domain->provider, FI_LOG_CQ, "out of memory: a completion is lost\n");
 		atomic_store(&cq->lost, true);
 	}
-	lock_take(&cq->aside_lock);
-	if (aside)
-		list_append(&cq->aside, &aside->entry);
-	cq->aside_count++;
-	lock_release(&cq->aside_lock);
+	lock_take(&cq->overflow_lock);
+	if (overflow)
+		list_append(&cq->overflow, &overflow->entry);
+	cq->overflow_count++;
+	lock_release(&cq->overflow_lock);
 }
 
 static bool grow(struct cq *cq)
@@ -76,12 +76,12 @@ void cq_write_slowly(struct cq *cq, struct worker *worker, const struct completi
 {
 	size_t tail = load(&cq->tail);
 
-	if (cq->foreign) {
+	if (cq->peer_cq) {
 		const struct fi_cq_tagged_entry *entry = &completion->entry;
 
 		check_handed_over(cq,
-				  cq->foreign->owner_ops->write(
-					  cq->foreign, entry->op_context, entry->flags, entry->len,
+				  cq->peer_cq->owner_ops->write(
+					  cq->peer_cq, entry->op_context, entry->flags, entry->len,
 					  entry->buf, entry->data, entry->tag, completion->source));
 	} else if (worker == cq->owner && (tail - load(&cq->head) <= cq->mask || grow(cq))) {
 		cq->ring[tail & cq->mask] = *completion;
@@ -90,17 +90,17 @@ void cq_write_slowly(struct cq *cq, struct worker *worker, const struct completi
 		struct fi_cq_err_entry result = { .src_addr = completion->source };
 
 		memcpy(&result, &completion->entry, sizeof(completion->entry));
-		put_aside(cq, &result);
+		add_overflow(cq, &result);
 	}
 	waitable_notify(&cq->wait);
 }
 
 void cq_write_error(struct cq *cq, struct worker *worker, const struct fi_cq_err_entry *error)
 {
-	if (cq->foreign)
-		check_handed_over(cq, cq->foreign->owner_ops->writeerr(cq->foreign, error));
+	if (cq->peer_cq)
+		check_handed_over(cq, cq->peer_cq->owner_ops->writeerr(cq->peer_cq, error));
 	else
-		put_aside(cq, error);
+		add_overflow(cq, error);
 	waitable_notify(&cq->wait);
 }
 
@@ -108,18 +108,18 @@ bool cq_cancel_error(struct cq *cq, const void *context)
 {
 	bool found = false;
 
-	lock_take(&cq->aside_lock);
-	list_for_each(&cq->aside, struct cq_aside, aside, entry) {
-		int error = aside->result.err;
+	lock_take(&cq->overflow_lock);
+	list_for_each(&cq->overflow, struct overflow_entry, overflow, entry) {
+		int error = overflow->result.err;
 
-		found = aside->result.op_context == context && error && error != FI_ECANCELED &&
+		found = overflow->result.op_context == context && error && error != FI_ECANCELED &&
 			error != FI_ETRUNC && error != FI_EADDRNOTAVAIL && error != FI_ENOMSG;
 		if (found) {
-			aside->result.err = FI_ECANCELED;
+			overflow->result.err = FI_ECANCELED;
 			break;
 		}
 	}
-	lock_release(&cq->aside_lock);
+	lock_release(&cq->overflow_lock);
 	return found;
 }
 
@@ -154,19 +154,20 @@ static inline size_t take_from_ring(struct cq *cq, char *entries, size_t count, 
 	return count;
 }
 
-static out_of_line ssize_t take_with_asides(struct cq *cq, char *entries, size_t count,
-					    fi_addr_t *sources)
+static out_of_line ssize_t take_with_overflow(struct cq *cq, char *entries, size_t count,
+					      fi_addr_t *sources)
 {
 	ssize_t stop = -FI_EAGAIN;
 	size_t taken = 0;
 
-	lock_take(&cq->aside_lock);
+	lock_take(&cq->overflow_lock);
 	for (;; taken++) {
-		struct cq_aside *aside = list_first(&cq->aside, struct cq_aside, entry);
-		bool due = !list_empty(&cq->aside) && aside->position <= load(&cq->head);
+		struct overflow_entry *overflow =
+			list_first(&cq->overflow, struct overflow_entry, entry);
+		bool due = !list_empty(&cq->overflow) && overflow->position <= load(&cq->head);
 		char *entry = entries + taken * cq->entry_size;
 
-		if (due && aside->result.err)
+		if (due && overflow->result.err)
 			stop = -FI_EAVAIL;
 		if (taken == count || stop == -FI_EAVAIL)
 			break;
@@ -176,14 +177,14 @@ static out_of_line ssize_t take_with_asides(struct cq *cq, char *entries, size_t
 				break;
 			continue;
 		}
-		copy_entry(entry, &aside->result, cq->entry_size);
+		copy_entry(entry, &overflow->result, cq->entry_size);
 		if (sources)
-			sources[taken] = aside->result.src_addr;
-		list_remove(&aside->entry);
-		cq->aside_count--;
-		free(aside);
+			sources[taken] = overflow->result.src_addr;
+		list_remove(&overflow->entry);
+		cq->overflow_count--;
+		free(overflow);
 	}
-	lock_release(&cq->aside_lock);
+	lock_release(&cq->overflow_lock);
 	if (taken)
 		return (ssize_t)taken;
 	return stop == -FI_EAGAIN && atomic_load(&cq->lost) ? -FI_EOVERRUN : stop;
@@ -191,14 +192,14 @@ static out_of_line ssize_t take_with_asides(struct cq *cq, char *entries, size_t
 
 static bool cq_has_entries(const struct cq *cq)
 {
-	return load(&cq->tail) != load(&cq->head) || load(&cq->aside_count);
+	return load(&cq->tail) != load(&cq->head) || load(&cq->overflow_count);
 }
 
 static inline ssize_t take(struct cq *cq, void *entries, size_t count, fi_addr_t *sources,
 			   size_t size)
 {
-	if (unlikely(load(&cq->aside_count)))
-		return take_with_asides(cq, entries, count, sources);
+	if (unlikely(load(&cq->overflow_count)))
+		return take_with_overflow(cq, entries, count, sources);
 	if (load(&cq->tail) == load(&cq->head))
 		return -FI_EAGAIN;
 	return (ssize_t)take_from_ring(cq, entries, count, sources, size);
@@ -265,20 +266,20 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uin
 {
 	struct cq *cq = cq_of(fid);
 	const struct fabric *fabric = cq->domain->fabric;
-	struct cq_aside *found = NULL;
+	struct overflow_entry *found = NULL;
 
 	if (!error)
 		return -FI_EINVAL;
-	lock_take(&cq->aside_lock);
-	list_for_each(&cq->aside, struct cq_aside, aside, entry) {
-		if (aside->result.err) {
-			found = aside;
+	lock_take(&cq->overflow_lock);
+	list_for_each(&cq->overflow, struct overflow_entry, overflow, entry) {
+		if (overflow->result.err) {
+			found = overflow;
 			break;
 		}
 	}
 	if (found) {
 		list_remove(&found->entry);
-		cq->aside_count--;
+		cq->overflow_count--;
 		memcpy(error, &found->result, offsetof(struct fi_cq_err_entry, err_data));
 		error_data_give(&error->err_data,
 				fabric_knows(fabric, 1, 5) ? &error->err_data_size : NULL,
@@ -289,7 +290,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uin
 		if (fabric_knows(fabric, 1, 20))
 			error->src_addr = found->result.src_addr;
 	}
-	lock_release(&cq->aside_lock);
+	lock_release(&cq->overflow_lock);
 	return found ? 1 : -FI_EAGAIN;
 }
 
@@ -378,8 +379,8 @@ static int cq_close(struct fid *fid)
 	error = refuse_if_used(cq->domain->provider, "CQ", &cq->references);
 	if (error)
 		return error;
-	list_for_each_safe(&cq->aside, struct cq_aside, aside, entry)
-		free(aside);
+	list_for_each_safe(&cq->overflow, struct overflow_entry, overflow, entry)
+		free(overflow);
 	waitable_destroy(&cq->wait);
 	worker_release(cq->owner);
 	cq->domain->references--;
@@ -461,8 +462,8 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	cq->writes_slowly = cq->wait.can_sleep;
 	cq->wait.never_sole = domain->automatic;
 	cq->domain = domain;
-	lock_init(&cq->aside_lock);
-	list_init(&cq->aside);
+	lock_init(&cq->overflow_lock);
+	list_init(&cq->overflow);
 	domain->references++;
 	*result = &cq->fid;
 	return 0;

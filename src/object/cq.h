@@ -23,18 +23,19 @@ struct cq {
 	/* Written inside the owner. Others read them only as hints. */
 	atomic_size_t head;
 	atomic_size_t tail;
-	atomic_size_t aside_count; /* written under aside_lock; read as a hint */
+	atomic_size_t overflow_count; /* written under overflow_lock; read as a hint */
 	size_t entry_size;
 	unsigned int reads_without_progress;
-	bool writes_slowly; /* a reader may be asleep, or it is foreign */
+	bool writes_slowly; /* a reader may be asleep, or it has FI_PEER */
 	struct domain *domain;
 	struct waitable wait;
 
 	struct fi_ops_cq ops;	     /* its own, since the way to read depends on the format */
-	struct fid_peer_cq *foreign; /* with FI_PEER: takes every completion */
-	struct lock aside_lock;
-	struct list aside;
-	struct cq_aside *last_error; /* holds the err_data that the application was last shown */
+	struct fid_peer_cq *peer_cq; /* with FI_PEER: takes every completion */
+	struct lock overflow_lock;
+	struct list overflow;
+	struct overflow_entry
+		*last_error; /* holds the err_data that the application was last shown */
 	atomic_bool signalled;
 	atomic_bool lost; /* memory ran out, and a completion with it */
 	atomic_uint references;

@@ -120,7 +120,7 @@ static int connected_accept(struct fid_ep *fid, const void *private_data, size_t
 	struct channel *channel;
 	int error;
 
-	if (!request || !request_handle_is_waiting(&request->handle))
+	if (!request || !connreq_is_waiting(&request->handle))
 		return refuse(
 			endpoint->provider, FI_LOG_EP_CTRL, -FI_EOPBADSTATE,
 			"fi_accept needs an endpoint opened with the info of an FI_CONNREQ\n");
@@ -132,11 +132,11 @@ static int connected_accept(struct fid_ep *fid, const void *private_data, size_t
 	error = begin(endpoint, request->name, request->name_size);
 	if (error)
 		return error;
-	error = request_handle_claim(&request->handle)
+	error = connreq_claim(&request->handle)
 			? connection_request_take(request, transport, &channel)
 			: -FI_EOPBADSTATE;
 	if (!error) {
-		request_handle_answered(&request->handle);
+		connreq_answered(&request->handle);
 		peer_add_channel(transport->routes[0], channel);
 		transport->routes[0]->channel = channel;
 		handshake_send_hello(channel, private_data, size);
@@ -183,7 +183,7 @@ static void destroy(struct endpoint *endpoint)
 	struct connection_request *request = protocol_endpoint_of(endpoint)->request;
 
 	if (request)
-		request_handle_return(&request->handle);
+		connreq_return(&request->handle);
 	protocol_endpoint_destroy(endpoint);
 }
 
@@ -219,7 +219,7 @@ int connected_open(struct domain *domain, struct fi_info *info, struct fid_ep **
 	fid->cm = &cm_ops;
 	ep = protocol_endpoint_of(handle_of(fid)->endpoint);
 	if (request) {
-		ep->request = request_handle_borrow(&request->handle) ? request : NULL;
+		ep->request = connreq_borrow(&request->handle) ? request : NULL;
 		ep->transport.config.name = NULL;
 	} else if (info->handle && info->handle->fclass == FI_CLASS_PEP) {
 		error = passive_yield_name(info->handle, &ep->transport);

@@ -2,12 +2,12 @@
 #ifndef WEFT_PROTOCOL_ENDPOINT_CONNECTION_H
 #define WEFT_PROTOCOL_ENDPOINT_CONNECTION_H
 
-#include "object/request_handle.h"
+#include "object/connreq.h"
 #include "protocol/session/transport.h"
 
 /* The handle of FI_CONNREQ. Its channel belongs to no link until it is accepted or rejected. */
 struct connection_request {
-	struct request_handle handle;
+	struct connreq handle;
 	struct channel *channel;
 	struct task task;
 	uint8_t key[SHA256_SIZE]; /* the listener's, which the peer has proved; zeros if none */

@@ -180,7 +180,7 @@ int protocol_endpoint_bind(struct endpoint *endpoint, struct fid *fid, uint64_t 
 	ep->shared = shared;
 	ep->context.queue = ep->transport.receivers[0].queue = &shared->queue;
 	ep->transport.shared_peers = &shared->shared_peers;
-	if (shared->queue.foreign)
+	if (shared->queue.owner)
 		endpoint->calls &= ~FI_RECV;
 	endpoint->worker = shared->context.endpoint.worker;
 	worker_hold(endpoint->worker);

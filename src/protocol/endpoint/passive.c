@@ -18,7 +18,7 @@ static struct passive *passive_of(struct fid *fid)
 	return container_of(listener_of(fid), struct passive, listener);
 }
 
-static void turn_away(struct request_handle *handle)
+static void reject_connection(struct connreq *handle)
 {
 	struct channel *channel = container_of(handle, struct connection_request, handle)->channel;
 
@@ -28,7 +28,7 @@ static void turn_away(struct request_handle *handle)
 
 struct connection_request *connection_request_of(struct fid *fid)
 {
-	struct request_handle *handle = request_handle_of(fid, turn_away);
+	struct connreq *handle = connreq_of(fid, reject_connection);
 
 	return handle ? container_of(handle, struct connection_request, handle) : NULL;
 }
@@ -39,7 +39,7 @@ int connection_request_take(struct connection_request *request, struct transport
 	int error = transport->link->ops->adopt(transport->link, request->channel);
 
 	if (error) {
-		turn_away(&request->handle);
+		reject_connection(&request->handle);
 		return error;
 	}
 	*channel = request->channel;
@@ -96,7 +96,7 @@ static void on_hello(struct channel *channel, const struct peer_hello *peer_hell
 	*request = (struct connection_request){ .channel = channel,
 						.name_size = peer_hello->name_size,
 						.private_size = peer_hello->private_size };
-	request_handle_init(&request->handle, turn_away);
+	connreq_init(&request->handle, reject_connection);
 	if (state_of(channel)->transport->has_key)
 		memcpy(request->key, state_of(channel)->transport->key, sizeof(request->key));
 	memcpy(request->name, peer_hello->name, peer_hello->name_size);
@@ -149,11 +149,11 @@ static int passive_reject(struct fid_pep *fid, fid_t handle, const void *private
 		return refuse(
 			passive->listener.fabric->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			"fi_reject needs a listening endpoint and the handle of an FI_CONNREQ\n");
-	if (!request_handle_claim(&request->handle))
+	if (!connreq_claim(&request->handle))
 		return fi_close(handle);
 	worker_enter(passive->listener.worker);
 	error = connection_request_take(request, &passive->transport, &channel);
-	request_handle_answered(&request->handle);
+	connreq_answered(&request->handle);
 	if (!error) {
 		/* The peer closes when it has read this. */
 		handshake_say_goodbye(channel, GOODBYE_REJECTED, private_data, size);

@@ -7,16 +7,16 @@
 #include "protocol/session/handshake.h"
 #include "protocol/transfer/cancel.h"
 
-struct member {
+struct scalable_context {
 	struct context context;
 	struct protocol_endpoint *ep;
 	struct receive_context *receiver; /* NULL if it transmits */
 	bool *taken;
 };
 
-static struct member *member_of(struct endpoint *endpoint)
+static struct scalable_context *member_of(struct endpoint *endpoint)
 {
-	return container_of(endpoint, struct member, context.endpoint);
+	return container_of(endpoint, struct scalable_context, context.endpoint);
 }
 
 static int member_prepare(struct endpoint *endpoint)
@@ -26,7 +26,7 @@ static int member_prepare(struct endpoint *endpoint)
 
 static int member_enable(struct endpoint *endpoint)
 {
-	struct member *member = member_of(endpoint);
+	struct scalable_context *member = member_of(endpoint);
 
 	if (member->receiver)
 		member->receiver->endpoint = endpoint;
@@ -36,7 +36,7 @@ static int member_enable(struct endpoint *endpoint)
 
 static void member_disable(struct endpoint *endpoint)
 {
-	struct member *member = member_of(endpoint);
+	struct scalable_context *member = member_of(endpoint);
 
 	trigger_forget(&member->context);
 	if (member->receiver) {
@@ -49,7 +49,7 @@ static void member_disable(struct endpoint *endpoint)
 
 static void member_destroy(struct endpoint *endpoint)
 {
-	struct member *member = member_of(endpoint);
+	struct scalable_context *member = member_of(endpoint);
 
 	*member->taken = false;
 	member->ep->context.endpoint.references--;
@@ -69,7 +69,7 @@ static int open_member(struct endpoint *scalable, size_t fid_class, int index, u
 	size_t receivers = ep->transport.receiver_count;
 	size_t count = receives ? receivers : max_size(scalable->info->ep_attr->tx_ctx_cnt, 1);
 	struct endpoint *endpoint;
-	struct member *member;
+	struct scalable_context *member;
 	bool *taken;
 	int error;
 

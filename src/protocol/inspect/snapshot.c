@@ -370,7 +370,7 @@ static uint64_t count_completions(struct walk *walk, const struct cq *cq)
 		return 0;
 	head = peek_atomic(walk, FIELD(cq, head));
 	return peek_atomic(walk, FIELD(cq, tail)) - head +
-	       peek_atomic(walk, FIELD(cq, aside_count));
+	       peek_atomic(walk, FIELD(cq, overflow_count));
 }
 
 static bool count(struct walk *walk, const struct transport *transport, uint64_t *counters)

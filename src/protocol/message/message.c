@@ -10,9 +10,9 @@
 #include "protocol/session/transmit.h"
 
 /* Far more than any link buffers: a peer that gets here is ignoring the throttle. */
-#define OVERDRAFT_LIMIT ((size_t)256 << 20)
+#define PAST_THROTTLE_LIMIT ((size_t)256 << 20)
 /* More than any endpoint may have outstanding. */
-#define OFFER_COUNT_LIMIT ((size_t)1 << 21)
+#define UNMATCHED_RTS_LIMIT ((size_t)1 << 21)
 
 struct kept_rts {
 	struct rts rts;
@@ -56,11 +56,11 @@ static struct envelope open_envelope(struct channel *channel, const struct frame
 	};
 }
 
-static struct foreign_matcher *foreign_matcher_of(const struct envelope *envelope)
+static struct owner_matcher *owner_matcher_of(const struct envelope *envelope)
 {
-	struct foreign_matcher *foreign = envelope->receiver->queue->foreign;
+	struct owner_matcher *owner = envelope->receiver->queue->owner;
 
-	return unlikely(foreign) && !(envelope->flags & FI_COLLECTIVE) ? foreign : NULL;
+	return unlikely(owner) && !(envelope->flags & FI_COLLECTIVE) ? owner : NULL;
 }
 
 /* Returns false if the channel has failed. *receive is NULL if nothing matches. */
@@ -70,7 +70,7 @@ static bool match(struct channel *channel, const struct envelope *envelope,
 	struct matcher *matcher = matcher_of(envelope);
 	struct posted *posted =
 		matcher_find_posted(matcher, envelope->tag, envelope->peer->identity);
-	struct foreign_matcher *foreign = foreign_matcher_of(envelope);
+	struct owner_matcher *owner = owner_matcher_of(envelope);
 	int error = 0;
 
 	*receive = NULL;
@@ -78,8 +78,8 @@ static bool match(struct channel *channel, const struct envelope *envelope,
 		*receive = receive_take(container_of(posted, struct receive, posted), matcher,
 					envelope->length);
 		error = *receive ? 0 : -FI_ENOMEM;
-	} else if (foreign) {
-		error = foreign->match(foreign, envelope, receive);
+	} else if (owner) {
+		error = owner->match(owner, envelope, receive);
 	}
 	if (error)
 		link_channel_down(channel, error);
@@ -128,8 +128,8 @@ static struct message *new_message(struct channel *channel, const struct envelop
 	struct message *message;
 
 	if (has_payload ? state_of(channel)->throttling &&
-				  state_of(channel)->bytes_past_throttle > OVERDRAFT_LIMIT
-			: state_of(channel)->rts_count >= OFFER_COUNT_LIMIT) {
+				  state_of(channel)->bytes_past_throttle > PAST_THROTTLE_LIMIT
+			: state_of(channel)->rts_count >= UNMATCHED_RTS_LIMIT) {
 		channel_violation(channel, "more unmatched messages than it is allowed");
 		return NULL;
 	}
@@ -157,10 +157,10 @@ static struct message *keep(struct channel *channel, const struct envelope *enve
 			    enum message_state state)
 {
 	struct message *message = new_message(channel, envelope, state);
-	struct foreign_matcher *foreign = foreign_matcher_of(envelope);
+	struct owner_matcher *owner = owner_matcher_of(envelope);
 
-	if (foreign)
-		foreign->hold(foreign, message);
+	if (owner)
+		owner->hold(owner, message);
 	return message;
 }
 
@@ -336,7 +336,7 @@ static struct op *new_arrival(struct channel *channel, const struct envelope *en
 }
 
 /* Sends the rest of the payload to a receive, or nowhere. */
-static void aim(struct op *op, struct receive *receive)
+static void set_destination(struct op *op, struct receive *receive)
 {
 	struct channel_state *state = state_of(op->channel);
 
@@ -360,7 +360,7 @@ struct op *message_begin(struct channel *channel, const struct frame *frame, siz
 	if (!op || !match(channel, &envelope, &receive))
 		return NULL;
 	if (receive) {
-		aim(op, receive);
+		set_destination(op, receive);
 		return op;
 	}
 	op->message = keep(channel, &envelope, MESSAGE_ARRIVING);
@@ -382,8 +382,8 @@ void message_on_long(struct channel *channel, struct frame *frame)
 		state_of(channel)->incoming_op = message_begin(channel, frame, le64toh(length));
 }
 
-static void take_up(struct channel *channel, const struct envelope *envelope, const struct rts *rts,
-		    struct receive *receive)
+static void start_rendezvous(struct channel *channel, const struct envelope *envelope,
+			     const struct rts *rts, struct receive *receive)
 {
 	struct op *op = new_arrival(channel, envelope);
 
@@ -391,7 +391,7 @@ static void take_up(struct channel *channel, const struct envelope *envelope, co
 		receive_finish(receive, envelope, -FI_ENOMEM);
 		return;
 	}
-	aim(op, receive);
+	set_destination(op, receive);
 	op->length = min_size(envelope->length, receive->length);
 	rendezvous_pull(op, rts);
 }
@@ -465,7 +465,7 @@ void message_on_rts(struct channel *channel, struct frame *frame)
 	if (!match(channel, &envelope, &receive))
 		return;
 	if (receive) {
-		take_up(channel, &envelope, &rts, receive);
+		start_rendezvous(channel, &envelope, &rts, receive);
 		return;
 	}
 	message = keep(channel, &envelope, MESSAGE_RENDEZVOUS);
@@ -519,10 +519,10 @@ void message_receive(struct message *message, struct receive *receive)
 	case MESSAGE_ARRIVING:
 		buffer_scatter(receive->iov, receive->count, 0, message->bytes,
 			       bytes_arrived(message->op));
-		aim(message->op, receive);
+		set_destination(message->op, receive);
 		break;
 	case MESSAGE_RENDEZVOUS:
-		take_up(message->channel, envelope, &kept_rts(message)->rts, receive);
+		start_rendezvous(message->channel, envelope, &kept_rts(message)->rts, receive);
 		break;
 	default:
 		receive_finish(receive, envelope, message->error);
@@ -533,7 +533,7 @@ void message_receive(struct message *message, struct receive *receive)
 void message_discard(struct message *message)
 {
 	if (message->state == MESSAGE_ARRIVING)
-		aim(message->op, NULL);
+		set_destination(message->op, NULL);
 	else if (message->state == MESSAGE_RENDEZVOUS)
 		rendezvous_say_done(message->channel, kept_rts(message)->rts.id, 0, NULL);
 	free_matched(message);

@@ -27,8 +27,8 @@ void queue_destroy(struct queue *queue)
 		matcher_destroy(&queue->matchers[kind]);
 	pool_destroy(&queue->receives);
 	hash_destroy(&queue->claims);
-	if (queue->foreign)
-		queue->foreign->destroy(queue->foreign);
+	if (queue->owner)
+		queue->owner->destroy(queue->owner);
 }
 
 static bool is_posted(const struct receive *receive)
@@ -226,7 +226,7 @@ void receive_finish(struct receive *receive, const struct envelope *envelope, in
 }
 
 /* Peeks and discards are no receives, so they always make an entry and are never counted. */
-static void report_look(struct endpoint *endpoint, const struct request *request,
+static void report_peek(struct endpoint *endpoint, const struct request *request,
 			const struct message *message)
 {
 	struct fi_cq_err_entry result = { .op_context = request->context,
@@ -260,7 +260,7 @@ static int peek(struct endpoint *endpoint, struct queue *queue, const struct req
 	struct matcher *matcher = &queue->matchers[queue_kind_of(request->flags)];
 	struct message *message = message_find(matcher, pattern);
 
-	report_look(endpoint, request, message);
+	report_peek(endpoint, request, message);
 	if (message && (request->flags & FI_DISCARD))
 		message_discard(message);
 	else if (message && (request->flags & FI_CLAIM))
@@ -291,7 +291,7 @@ static int take_claimed(struct endpoint *endpoint, struct queue *queue,
 		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EINVAL,
 			      "no message was claimed with context %p\n", request->context);
 	if (request->flags & FI_DISCARD) {
-		report_look(endpoint, request, message);
+		report_peek(endpoint, request, message);
 		message_discard(message);
 		return 0;
 	}

@@ -6,13 +6,13 @@
 #include "protocol/transfer/request.h"
 
 /* Another provider's receives, which take the place of a queue's untagged and tagged ones. */
-struct foreign_matcher {
+struct owner_matcher {
 	/* Returns 0, with a receive that is not posted or with NULL; or a negative error. */
-	int (*match)(struct foreign_matcher *matcher, const struct envelope *envelope,
+	int (*match)(struct owner_matcher *matcher, const struct envelope *envelope,
 		     struct receive **receive);
 	/* Follows a match that gave NULL. The message is NULL if it could not be kept. */
-	void (*hold)(struct foreign_matcher *matcher, struct message *message);
-	void (*destroy)(struct foreign_matcher *matcher);
+	void (*hold)(struct owner_matcher *matcher, struct message *message);
+	void (*destroy)(struct owner_matcher *matcher);
 };
 
 /* The queues of one receive context, shared or not. */
@@ -22,7 +22,7 @@ struct queue {
 	/* Messages set aside by FI_CLAIM, by their claim's context. */
 	struct hash claims;
 	struct list claimed;
-	struct foreign_matcher *foreign;
+	struct owner_matcher *owner;
 };
 
 struct receive {

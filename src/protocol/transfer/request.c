@@ -80,7 +80,7 @@ static int keep_payload(struct op *op)
 }
 
 /* An inject is never queued, since its caller may not come back to push it out. */
-static int turn_inject_away(struct peer *peer)
+static int refuse_inject(struct peer *peer)
 {
 	int error;
 
@@ -102,9 +102,9 @@ static int transmit(struct op *op)
 	int error = 0;
 
 	if (!peer->channel && silent)
-		error = turn_inject_away(peer);
+		error = refuse_inject(peer);
 	if (peer->channel)
-		error = silent && !session_has_arrived(peer->channel) ? turn_inject_away(peer) : 0;
+		error = silent && !session_has_arrived(peer->channel) ? refuse_inject(peer) : 0;
 	/* What goes out ahead of the peer's answer may have to be sent again. */
 	if (!error && peer->channel &&
 	    (!state_of(peer->channel)->hello_received ||
@@ -113,7 +113,7 @@ static int transmit(struct op *op)
 	if (!error && transmit_try(op))
 		return 0;
 	if (!error)
-		error = silent ? turn_inject_away(peer) : keep_payload(op);
+		error = silent ? refuse_inject(peer) : keep_payload(op);
 	if (error)
 		op_discard(op);
 	else

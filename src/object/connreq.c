@@ -1,5 +1,5 @@
 /* Who holds a connection request, and when it is freed. */
-#include "object/request_handle.h"
+#include "object/connreq.h"
 
 #include <stdlib.h>
 
@@ -15,19 +15,19 @@ enum hold {
 
 /* The latest whose endpoints closed without an answer, since a rejection may yet come. */
 static struct {
-	struct request_handle *_Atomic handles[ABANDONED_LIMIT];
+	struct connreq *_Atomic handles[ABANDONED_LIMIT];
 	atomic_size_t count;
 } abandoned;
 
-static void let_go(struct request_handle *handle, unsigned int holds)
+static void release(struct connreq *handle, unsigned int holds)
 {
 	if (handle && !(atomic_fetch_and(&handle->holds, ~holds) & ~holds))
 		free(handle);
 }
 
-static void replace_abandoned(size_t slot, struct request_handle *handle)
+static void replace_abandoned(size_t slot, struct connreq *handle)
 {
-	let_go(atomic_exchange(&abandoned.handles[slot], handle), UNANSWERED | LENT);
+	release(atomic_exchange(&abandoned.handles[slot], handle), UNANSWERED | LENT);
 }
 
 __attribute__((destructor)) static void free_abandoned(void)
@@ -36,70 +36,68 @@ __attribute__((destructor)) static void free_abandoned(void)
 		replace_abandoned(slot, NULL);
 }
 
-static void end_waiting(struct request_handle *handle)
+static void end_waiting(struct connreq *handle)
 {
-	if (request_handle_claim(handle))
-		handle->turn_away(handle);
+	if (connreq_claim(handle))
+		handle->reject_connection(handle);
 }
 
 static int close_handle(struct fid *fid)
 {
-	struct request_handle *handle = container_of(fid, struct request_handle, fid);
+	struct connreq *handle = container_of(fid, struct connreq, fid);
 
 	end_waiting(handle);
-	request_handle_answered(handle);
+	connreq_answered(handle);
 	return 0;
 }
 
 static struct fi_ops handle_ops = { FID_OPS_BASE, .close = close_handle, UNSUPPORTED(fi_ops, bind),
 				    UNSUPPORTED(fi_ops, control) };
 
-void request_handle_init(struct request_handle *handle,
-			 void (*turn_away)(struct request_handle *handle))
+void connreq_init(struct connreq *handle, void (*reject_connection)(struct connreq *handle))
 {
-	*handle = (struct request_handle){ .fid = { FI_CLASS_CONNREQ, NULL, &handle_ops },
-					   .turn_away = turn_away,
-					   .holds = WAITING | UNANSWERED };
+	*handle = (struct connreq){ .fid = { FI_CLASS_CONNREQ, NULL, &handle_ops },
+				    .reject_connection = reject_connection,
+				    .holds = WAITING | UNANSWERED };
 }
 
-struct request_handle *request_handle_of(struct fid *fid,
-					 void (*turn_away)(struct request_handle *handle))
+struct connreq *connreq_of(struct fid *fid, void (*reject_connection)(struct connreq *handle))
 {
-	struct request_handle *handle;
+	struct connreq *handle;
 
 	if (!fid || fid->ops != &handle_ops)
 		return NULL;
-	handle = container_of(fid, struct request_handle, fid);
-	return handle->turn_away == turn_away ? handle : NULL;
+	handle = container_of(fid, struct connreq, fid);
+	return handle->reject_connection == reject_connection ? handle : NULL;
 }
 
-bool request_handle_is_waiting(const struct request_handle *handle)
+bool connreq_is_waiting(const struct connreq *handle)
 {
 	return atomic_load(&handle->holds) & WAITING;
 }
 
-bool request_handle_claim(struct request_handle *handle)
+bool connreq_claim(struct connreq *handle)
 {
 	return atomic_fetch_and(&handle->holds, ~(unsigned int)WAITING) & WAITING;
 }
 
-bool request_handle_borrow(struct request_handle *handle)
+bool connreq_borrow(struct connreq *handle)
 {
 	unsigned int untouched = WAITING | UNANSWERED;
 
 	return atomic_compare_exchange_strong(&handle->holds, &untouched, untouched | LENT);
 }
 
-void request_handle_return(struct request_handle *handle)
+void connreq_return(struct connreq *handle)
 {
 	end_waiting(handle);
 	if (atomic_load(&handle->holds) & UNANSWERED)
 		replace_abandoned(atomic_fetch_add(&abandoned.count, 1) % ABANDONED_LIMIT, handle);
 	else
-		let_go(handle, LENT);
+		release(handle, LENT);
 }
 
-void request_handle_answered(struct request_handle *handle)
+void connreq_answered(struct connreq *handle)
 {
-	let_go(handle, WAITING | UNANSWERED);
+	release(handle, WAITING | UNANSWERED);
 }

@@ -10,7 +10,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "object/request_handle.h"
+#include "object/connreq.h"
 
 #define RACES 2000
 
@@ -26,36 +26,36 @@ static size_t allocated(void)
 						       : (size_t)mallinfo2().uordblks;
 }
 
-static void turn_away(struct request_handle *handle)
+static void reject_connection(struct connreq *handle)
 {
 	turned_away++;
 }
 
-static struct request_handle *borrowed(size_t size)
+static struct connreq *borrowed(size_t size)
 {
-	struct request_handle *handle = malloc(size);
+	struct connreq *handle = malloc(size);
 
 	assert_non_null(handle);
-	request_handle_init(handle, turn_away);
-	assert_true(request_handle_borrow(handle));
-	assert_false(request_handle_borrow(handle));
+	connreq_init(handle, reject_connection);
+	assert_true(connreq_borrow(handle));
+	assert_false(connreq_borrow(handle));
 	return handle;
 }
 
 static void *close_endpoints(void *argument)
 {
-	struct request_handle **handles = argument;
+	struct connreq **handles = argument;
 
 	for (size_t i = 0; i < RACES; i++) {
 		pthread_barrier_wait(&start_line);
-		request_handle_return(handles[i]);
+		connreq_return(handles[i]);
 	}
 	return NULL;
 }
 
 static void a_rejection_and_a_close_in_two_threads_end_it_once(void **state)
 {
-	static struct request_handle *handles[RACES];
+	static struct connreq *handles[RACES];
 	pthread_t closer;
 
 	turned_away = 0;
@@ -74,19 +74,19 @@ static void a_rejection_and_a_close_in_two_threads_end_it_once(void **state)
 static void abandon(size_t count, size_t size)
 {
 	for (size_t i = 0; i < count; i++)
-		request_handle_return(borrowed(size));
+		connreq_return(borrowed(size));
 }
 
 static void abandoned_handles_last_a_while_and_do_not_pile_up(void **state)
 {
 	const size_t size = 1000;
-	struct request_handle *late = borrowed(size);
+	struct connreq *late = borrowed(size);
 	size_t full;
 
 	turned_away = 0;
-	request_handle_return(late);
+	connreq_return(late);
 	abandon(ABANDONED_LIMIT - 1, size);
-	assert_ptr_equal(request_handle_of(&late->fid, turn_away), late);
+	assert_ptr_equal(connreq_of(&late->fid, reject_connection), late);
 	assert_int_equal(fi_close(&late->fid), 0);
 	assert_int_equal(turned_away, ABANDONED_LIMIT);
 	full = allocated();

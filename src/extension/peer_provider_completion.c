@@ -1,5 +1,5 @@
 /* CQs and counters that pass everything on to their owner's. Reading them only makes progress. */
-#include "extension/foreign.h"
+#include "extension/peer_provider.h"
 
 #include "object/counter.h"
 #include "object/cq.h"
@@ -25,8 +25,8 @@ static ssize_t drive_cq(struct fid_cq *fid, void *entries, size_t count)
 	return -FI_EAGAIN;
 }
 
-int foreign_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
-		    void *context)
+int peer_provider_open_cq(struct fid_domain *domain, struct fi_cq_attr *attr,
+			  struct fid_cq **result, void *context)
 {
 	static struct fi_ops_cq ops = {
 		.size = sizeof(ops),
@@ -55,7 +55,7 @@ int foreign_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct f
 	error = cq_open(domain, &plain, result, NULL);
 	if (error)
 		return error;
-	cq_of(*result)->foreign = given->cq;
+	cq_of(*result)->peer_cq = given->cq;
 	cq_of(*result)->writes_slowly = true;
 	(*result)->ops = &ops;
 	return 0;
@@ -75,8 +75,8 @@ static uint64_t no_error_count(struct fid_cntr *fid)
 	return (uint64_t)-FI_ENOSYS;
 }
 
-int foreign_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
-			 struct fid_cntr **result, void *context)
+int peer_provider_open_counter(struct fid_domain *domain, struct fi_cntr_attr *attr,
+			       struct fid_cntr **result, void *context)
 {
 	static struct fi_ops_cntr ops = {
 		.size = sizeof(ops),
@@ -104,7 +104,7 @@ int foreign_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 			     NULL);
 	if (error)
 		return error;
-	container_of(*result, struct counter, fid)->foreign = given->cntr;
+	container_of(*result, struct counter, fid)->peer_counter = given->cntr;
 	(*result)->ops = &ops;
 	return 0;
 }
