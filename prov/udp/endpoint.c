@@ -185,15 +185,9 @@ static int set_name(struct fid *fid, void *name, size_t size)
 }
 
 static struct fi_ops_cm cm_ops = {
-	.size = sizeof(struct fi_ops_cm),
+	CONNECTIONLESS_CM_OPS,
 	.setname = set_name,
 	.getname = get_name,
-	UNSUPPORTED(fi_ops_cm, getpeer),
-	UNSUPPORTED(fi_ops_cm, connect),
-	UNSUPPORTED(fi_ops_cm, listen),
-	UNSUPPORTED(fi_ops_cm, accept),
-	UNSUPPORTED(fi_ops_cm, reject),
-	UNSUPPORTED(fi_ops_cm, shutdown),
 	.join = udp_join,
 };
 

@@ -287,15 +287,9 @@ int verbs_open_datagram(struct domain *domain, struct fi_info *info, struct fid_
 		.enable = enable, .disable = disable, .destroy = destroy, DATAGRAM_CLASS
 	};
 	static struct fi_ops_cm cm_ops = {
-		.size = sizeof(cm_ops),
+		CONNECTIONLESS_CM_OPS,
 		.getname = get_name,
 		UNSUPPORTED(fi_ops_cm, setname),
-		UNSUPPORTED(fi_ops_cm, getpeer),
-		UNSUPPORTED(fi_ops_cm, connect),
-		UNSUPPORTED(fi_ops_cm, listen),
-		UNSUPPORTED(fi_ops_cm, accept),
-		UNSUPPORTED(fi_ops_cm, reject),
-		UNSUPPORTED(fi_ops_cm, shutdown),
 		UNSUPPORTED(fi_ops_cm, join),
 	};
 	struct verbs_datagram *endpoint = calloc(1, sizeof(*endpoint));

@@ -6,6 +6,7 @@
 #define WEFT_API_CALLS_H
 
 #include <rdma/fi_atomic.h>
+#include <rdma/fi_collective.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
@@ -23,6 +24,7 @@ extern struct fi_ops_msg msg_calls;
 extern struct fi_ops_tagged tagged_calls;
 extern struct fi_ops_rma rma_calls;
 extern struct fi_ops_atomic atomic_calls;
+extern struct fi_ops_collective collective_calls;
 
 int atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
 		 struct fi_atomic_attr *attr, uint64_t flags);
@@ -35,6 +37,9 @@ static inline uint64_t default_tx_flags(const struct handle *handle)
 
 /* Adds the flags that the program passed to those that say what the request is. */
 int request_add_flags(const struct endpoint *endpoint, struct request *request, uint64_t flags);
+
+/* Checks that the endpoint is enabled, and takes the kind of call that `flags` names. */
+int request_check_endpoint(const struct endpoint *endpoint, uint64_t flags);
 
 /* Checks a request against the endpoint's state and limits, and logs what is wrong. */
 int request_check(const struct endpoint *endpoint, struct request *request);

@@ -117,7 +117,7 @@ static int open_domain(struct fid_fabric *fid, struct fi_info *info, struct fid_
 						  .rma = &rma_calls,
 						  .tagged = &tagged_calls,
 						  .atomic = &atomic_calls,
-						  .collective = &unsupported_collective_ops };
+						  .collective = &collective_calls };
 	int error = domain_open(container_of(fid, struct fabric, fid), info, &domain_fid_ops,
 				&domain_ops, result, context);
 

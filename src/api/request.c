@@ -33,12 +33,13 @@ int request_add_flags(const struct endpoint *endpoint, struct request *request, 
 		       flags);
 }
 
-static int check_endpoint(const struct endpoint *endpoint, uint64_t flags)
+int request_check_endpoint(const struct endpoint *endpoint, uint64_t flags)
 {
 	uint64_t missing = flags & (CALL_KINDS | CALL_DIRECTIONS) & ~endpoint->calls;
 
 	if ((missing & CALL_KINDS) || (flags & FI_REMOTE_CQ_DATA & ~endpoint->class->flags))
-		return invalid(endpoint, -FI_ENOSYS, "this type of endpoint has no such call\n");
+		return invalid(endpoint, -FI_ENOSYS,
+			       "this endpoint has no such call; see its type and caps\n");
 	if (missing)
 		return invalid(endpoint, -FI_EOPNOTSUPP, "the endpoint or context lacks %s\n",
 			       missing == FI_SEND   ? "FI_SEND"
@@ -139,7 +140,7 @@ int request_check(const struct endpoint *endpoint, struct request *request)
 	/* Default flags that the class lacks are dropped. The call's own were refused before. */
 	uint64_t flags = request->flags &
 			 (flags_of_class(endpoint) | CALL_KINDS | CALL_DIRECTIONS | REQUEST_SILENT);
-	int error = check_endpoint(endpoint, request->flags);
+	int error = request_check_endpoint(endpoint, request->flags);
 
 	if (error)
 		return error;

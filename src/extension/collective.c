@@ -11,21 +11,12 @@
 #define BUFFER_LIMIT ((size_t)PTRDIFF_MAX / 4)
 /* Above every index of an AV, and below its receive contexts. */
 #define FIRST_GROUP_ADDRESS (UINT64_C(1) << 40)
-#define DIRECTIONS (FI_SEND | FI_RECV | FI_READ | FI_WRITE)
-#define CALL_FLAGS                                                                                 \
-	(FI_COLLECTIVE | DIRECTIONS | FI_COMPLETION | FI_MORE | FI_INJECT_COMPLETE |               \
-	 FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
 
 #define invalid(endpoint, error, ...)                                                              \
 	refuse((endpoint)->provider, FI_LOG_EP_DATA, error, __VA_ARGS__)
 
-/* What an endpoint with FI_COLLECTIVE has. Its class is this one, which wraps the usual. */
+/* What an endpoint with FI_COLLECTIVE has besides the usual. Used inside the worker. */
 struct collectives {
-	struct endpoint_class class;
-	const struct endpoint_class *wrapped;
-	struct fi_ops_cm cm_ops;
-
-	/* Inside the worker. */
 	struct list groups;
 	struct hash open_groups; /* by address, mixed without loss */
 	fi_addr_t next_address;
@@ -33,9 +24,9 @@ struct collectives {
 	struct hash tally_table; /* by the lineup's digest */
 };
 
-static struct collectives *collectives_of(const struct endpoint *endpoint)
+static struct collectives *collectives_of(struct endpoint *endpoint)
 {
-	return container_of(endpoint->class, struct collectives, class);
+	return protocol_endpoint_of(endpoint)->collectives;
 }
 
 static struct hash_node *find(const struct hash *table, uint64_t hash)
@@ -134,7 +125,7 @@ static int start_join(struct group *group, void *user_context)
 static int check_join(const struct endpoint *endpoint, const struct fi_collective_addr *wanted,
 		      uint64_t flags, const void *result)
 {
-	if (!(flags & FI_COLLECTIVE) || (flags & ~(FI_COLLECTIVE | DIRECTIONS)))
+	if (!(flags & FI_COLLECTIVE) || (flags & ~(FI_COLLECTIVE | CALL_DIRECTIONS)))
 		return invalid(endpoint, -FI_EBADFLAGS,
 			       "this endpoint joins only through fi_join_collective, whose flags "
 			       "can only be directions\n");
@@ -295,21 +286,14 @@ static int start_call(struct group *group, struct call *call, fi_addr_t root, ui
 	return 0;
 }
 
-static ssize_t submit(struct fid_ep *ep, struct call call, fi_addr_t address, fi_addr_t root,
-		      uint64_t flags, void *context)
+ssize_t collective_submit(struct endpoint *endpoint, struct call call, fi_addr_t address,
+			  fi_addr_t root, uint64_t flags, void *context)
 {
-	struct endpoint *endpoint = handle_of(ep)->endpoint;
 	struct hash_node *node;
 	struct group *group;
 	bool joined;
 	int error;
 
-	if (!endpoint->enabled)
-		return invalid(endpoint, -FI_EOPBADSTATE, "call fi_enable first\n");
-	if (flags & ~CALL_FLAGS)
-		return invalid(endpoint, -FI_EBADFLAGS,
-			       "flags %#" PRIx64 " do not apply to a collective\n",
-			       (uint64_t)(flags & ~CALL_FLAGS));
 	if (!is_supported(call.kind, call.datatype, call.op))
 		return invalid(endpoint, -FI_EOPNOTSUPP,
 			       "no such collective for datatype %d and operation %d\n",
@@ -330,87 +314,6 @@ static ssize_t submit(struct fid_ep *ep, struct call call, fi_addr_t address, fi
 	return error;
 }
 
-static struct call call_of(enum fi_collective_op kind, const void *input, size_t count,
-			   void *output, enum fi_datatype datatype, enum fi_op op)
-{
-	return (struct call){ kind, datatype, op, count, input, .output = output };
-}
-
-static ssize_t barrier2(struct fid_ep *ep, fi_addr_t group, uint64_t flags, void *context)
-{
-	return submit(ep, call_of(FI_BARRIER, NULL, 0, NULL, FI_VOID, FI_NOOP), group, 0, flags,
-		      context);
-}
-
-static ssize_t barrier(struct fid_ep *ep, fi_addr_t group, void *context)
-{
-	return barrier2(ep, group, handle_of(ep)->tx_flags & FI_COMPLETION, context);
-}
-
-static ssize_t broadcast(struct fid_ep *ep, void *buffer, size_t count, void *desc, fi_addr_t group,
-			 fi_addr_t root, enum fi_datatype datatype, uint64_t flags, void *context)
-{
-	return submit(ep, call_of(FI_BROADCAST, buffer, count, buffer, datatype, FI_NOOP), group,
-		      root, flags, context);
-}
-
-static ssize_t alltoall(struct fid_ep *ep, const void *input, size_t count, void *desc,
-			void *output, void *output_desc, fi_addr_t group, enum fi_datatype datatype,
-			uint64_t flags, void *context)
-{
-	return submit(ep, call_of(FI_ALLTOALL, input, count, output, datatype, FI_NOOP), group, 0,
-		      flags, context);
-}
-
-static ssize_t allreduce(struct fid_ep *ep, const void *input, size_t count, void *desc,
-			 void *output, void *output_desc, fi_addr_t group,
-			 enum fi_datatype datatype, enum fi_op op, uint64_t flags, void *context)
-{
-	return submit(ep, call_of(FI_ALLREDUCE, input, count, output, datatype, op), group, 0,
-		      flags, context);
-}
-
-static ssize_t allgather(struct fid_ep *ep, const void *input, size_t count, void *desc,
-			 void *output, void *output_desc, fi_addr_t group,
-			 enum fi_datatype datatype, uint64_t flags, void *context)
-{
-	return submit(ep, call_of(FI_ALLGATHER, input, count, output, datatype, FI_NOOP), group, 0,
-		      flags, context);
-}
-
-static ssize_t reduce_scatter(struct fid_ep *ep, const void *input, size_t count, void *desc,
-			      void *output, void *output_desc, fi_addr_t group,
-			      enum fi_datatype datatype, enum fi_op op, uint64_t flags,
-			      void *context)
-{
-	return submit(ep, call_of(FI_REDUCE_SCATTER, input, count, output, datatype, op), group, 0,
-		      flags, context);
-}
-
-static ssize_t reduce(struct fid_ep *ep, const void *input, size_t count, void *desc, void *output,
-		      void *output_desc, fi_addr_t group, fi_addr_t root, enum fi_datatype datatype,
-		      enum fi_op op, uint64_t flags, void *context)
-{
-	return submit(ep, call_of(FI_REDUCE, input, count, output, datatype, op), group, root,
-		      flags, context);
-}
-
-static ssize_t scatter(struct fid_ep *ep, const void *input, size_t count, void *desc, void *output,
-		       void *output_desc, fi_addr_t group, fi_addr_t root,
-		       enum fi_datatype datatype, uint64_t flags, void *context)
-{
-	return submit(ep, call_of(FI_SCATTER, input, count, output, datatype, FI_NOOP), group, root,
-		      flags, context);
-}
-
-static ssize_t gather(struct fid_ep *ep, const void *input, size_t count, void *desc, void *output,
-		      void *output_desc, fi_addr_t group, fi_addr_t root, enum fi_datatype datatype,
-		      uint64_t flags, void *context)
-{
-	return submit(ep, call_of(FI_GATHER, input, count, output, datatype, FI_NOOP), group, root,
-		      flags, context);
-}
-
 /* Only broken groups are left, since the others keep their endpoint from closing. */
 static void disable(struct endpoint *endpoint)
 {
@@ -420,7 +323,7 @@ static void disable(struct endpoint *endpoint)
 		group_stop(group);
 	list_for_each(&collectives->tallies, struct tally, tally, entry)
 		tally_stop(tally);
-	collectives->wrapped->disable(endpoint);
+	protocol_endpoint_disable(endpoint);
 	list_for_each_safe(&collectives->groups, struct group, group, entry)
 		group_destroy(group);
 }
@@ -429,7 +332,7 @@ static void destroy(struct endpoint *endpoint)
 {
 	struct collectives *collectives = collectives_of(endpoint);
 
-	collectives->wrapped->destroy(endpoint);
+	protocol_endpoint_destroy(endpoint);
 	list_for_each_safe(&collectives->tallies, struct tally, tally, entry)
 		free(tally);
 	hash_destroy(&collectives->tally_table);
@@ -440,20 +343,14 @@ static void destroy(struct endpoint *endpoint)
 int collective_open_endpoint(struct domain *domain, struct fi_info *info, struct fid_ep **result,
 			     void *context)
 {
-	static struct fi_ops_collective calls = {
-		.size = sizeof(calls),
-		.barrier = barrier,
-		.broadcast = broadcast,
-		.alltoall = alltoall,
-		.allreduce = allreduce,
-		.allgather = allgather,
-		.reduce_scatter = reduce_scatter,
-		.reduce = reduce,
-		.scatter = scatter,
-		.gather = gather,
-		.barrier2 = barrier2,
-		UNSUPPORTED(fi_ops_collective, msg), /* no call of the API leads here */
-	};
+	static const struct endpoint_class class = { .enable = protocol_endpoint_enable,
+						     .disable = disable,
+						     .destroy = destroy,
+						     .bind = protocol_endpoint_bind,
+						     CONTEXT_CLASS };
+	static struct fi_ops_cm cm_ops = { CONNECTIONLESS_CM_OPS,
+					   .setname = protocol_endpoint_set_name,
+					   .getname = protocol_endpoint_get_name, .join = join };
 	struct collectives *collectives = calloc(1, sizeof(*collectives));
 	int error = collectives ? connectionless_open(domain, info, result, context) : -FI_ENOMEM;
 	struct endpoint *endpoint;
@@ -463,19 +360,14 @@ int collective_open_endpoint(struct domain *domain, struct fi_info *info, struct
 		return error;
 	}
 	endpoint = handle_of(*result)->endpoint;
-	collectives->wrapped = endpoint->class;
-	collectives->class = *endpoint->class;
-	collectives->class.disable = disable;
-	collectives->class.destroy = destroy;
-	collectives->cm_ops = *(*result)->cm;
-	collectives->cm_ops.join = join;
 	collectives->next_address = FIRST_GROUP_ADDRESS;
 	list_init(&collectives->groups);
 	list_init(&collectives->tallies);
 	hash_init(&collectives->open_groups);
 	hash_init(&collectives->tally_table);
-	endpoint->class = &collectives->class;
-	(*result)->cm = &collectives->cm_ops;
-	(*result)->collective = &calls;
+	protocol_endpoint_of(endpoint)->collectives = collectives;
+	endpoint->class = &class;
+	endpoint->calls |= FI_COLLECTIVE;
+	(*result)->cm = &cm_ops;
 	return 0;
 }

@@ -393,16 +393,12 @@ static int cq_close(struct fid *fid)
 static struct fi_ops cq_fid_ops = { FID_OPS_BASE, .close = cq_close, .control = cq_control,
 				    UNSUPPORTED(fi_ops, bind) };
 
-static const struct fi_ops_cq cq_ops = {
-	.size = sizeof(cq_ops),
-	.read = cq_read,
-	.readfrom = cq_readfrom,
-	.readerr = cq_readerr,
-	.sread = cq_sread,
-	.sreadfrom = cq_sreadfrom,
-	.signal = cq_signal,
-	.strerror = cq_strerror,
-};
+#define CQ_OPS                                                                                     \
+	.size = sizeof(struct fi_ops_cq), .readfrom = cq_readfrom, .readerr = cq_readerr,          \
+	.sread = cq_sread, .sreadfrom = cq_sreadfrom, .signal = cq_signal, .strerror = cq_strerror
+
+static struct fi_ops_cq cq_ops = { CQ_OPS, .read = cq_read };
+static struct fi_ops_cq tagged_cq_ops = { CQ_OPS, .read = cq_read_tagged };
 
 static const size_t entry_sizes[] = {
 	[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
@@ -453,10 +449,8 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	}
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
-	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq->ops };
-	cq->ops = cq_ops;
-	if (attr->format == FI_CQ_FORMAT_TAGGED)
-		cq->ops.read = cq_read_tagged;
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops },
+				   attr->format == FI_CQ_FORMAT_TAGGED ? &tagged_cq_ops : &cq_ops };
 	cq->mask = INITIAL_ENTRIES - 1;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->writes_slowly = cq->wait.can_sleep;

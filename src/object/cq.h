@@ -30,7 +30,6 @@ struct cq {
 	struct domain *domain;
 	struct waitable wait;
 
-	struct fi_ops_cq ops;	     /* its own, since the way to read depends on the format */
 	struct fid_peer_cq *peer_cq; /* with FI_PEER: takes every completion */
 	struct lock overflow_lock;
 	struct list overflow;

@@ -24,11 +24,10 @@
 
 /* The flags of an operation that also describe its completion. */
 #define COMPLETION_FLAGS                                                                           \
-	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE | FI_MULTICAST | FI_SEND |        \
-	 FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+	(CALL_KINDS | CALL_DIRECTIONS | FI_MULTICAST | FI_REMOTE_READ | FI_REMOTE_WRITE)
 
 /* The two halves of a request's kind, and of endpoint.calls. */
-#define CALL_KINDS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
+#define CALL_KINDS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_COLLECTIVE)
 #define CALL_DIRECTIONS (FI_SEND | FI_RECV | FI_READ | FI_WRITE)
 
 /* In the order of their flags, FI_READ first. */

@@ -2,11 +2,7 @@
 #ifndef WEFT_OBJECT_UNSUPPORTED_H
 #define WEFT_OBJECT_UNSUPPORTED_H
 
-#include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
-#include <rdma/fi_collective.h>
-#include <rdma/fi_rma.h>
-#include <rdma/fi_tagged.h>
 
 /*
  * One function stands in for all signatures. It ignores its arguments, which the caller cleans up
@@ -23,10 +19,23 @@ ssize_t unsupported(void);
 	.size = sizeof(struct fi_ops), UNSUPPORTED(fi_ops, ops_open),                              \
 	UNSUPPORTED(fi_ops, ops_set), .tostr = fid_describe
 
+/* Starts a struct fi_ops_ep of an object that takes no data calls; the rest is getopt and setopt.
+ */
+#define PASSIVE_EP_OPS                                                                             \
+	.size = sizeof(struct fi_ops_ep), UNSUPPORTED(fi_ops_ep, cancel),                          \
+	UNSUPPORTED(fi_ops_ep, tx_ctx), UNSUPPORTED(fi_ops_ep, rx_ctx),                            \
+	UNSUPPORTED(fi_ops_ep, rx_size_left), UNSUPPORTED(fi_ops_ep, tx_size_left)
+
+/* Starts a struct fi_ops_cm; the rest is setname, getname and join. */
+#define CONNECTIONLESS_CM_OPS                                                                      \
+	.size = sizeof(struct fi_ops_cm), UNSUPPORTED(fi_ops_cm, getpeer),                         \
+	UNSUPPORTED(fi_ops_cm, connect), UNSUPPORTED(fi_ops_cm, listen),                           \
+	UNSUPPORTED(fi_ops_cm, accept), UNSUPPORTED(fi_ops_cm, reject),                            \
+	UNSUPPORTED(fi_ops_cm, shutdown)
+
 int fid_describe(const struct fid *fid, char *text, size_t size);
 
 extern struct fi_ops_ep unsupported_endpoint_ops;
 extern struct fi_ops_cm unsupported_cm_ops;
-extern struct fi_ops_collective unsupported_collective_ops;
 
 #endif

@@ -265,15 +265,9 @@ int protocol_endpoint_get_name(fid_t fid, void *name, size_t *size)
 }
 
 struct fi_ops_cm connectionless_cm_ops = {
-	.size = sizeof(connectionless_cm_ops),
+	CONNECTIONLESS_CM_OPS,
 	.setname = protocol_endpoint_set_name,
 	.getname = protocol_endpoint_get_name,
-	UNSUPPORTED(fi_ops_cm, getpeer),
-	UNSUPPORTED(fi_ops_cm, connect),
-	UNSUPPORTED(fi_ops_cm, listen),
-	UNSUPPORTED(fi_ops_cm, accept),
-	UNSUPPORTED(fi_ops_cm, reject),
-	UNSUPPORTED(fi_ops_cm, shutdown),
 	UNSUPPORTED(fi_ops_cm, join),
 };
 

@@ -13,6 +13,7 @@ struct protocol_endpoint {
 	struct shared_receiver *shared;
 	struct list shared_entry;
 	struct inventory_entry inventory_entry;
+	struct collectives *collectives; /* with FI_COLLECTIVE */
 	bool *taken; /* a scalable endpoint's contexts: those that receive, then those that send */
 	struct connection_request *request; /* what a connected endpoint may accept */
 	bool used;			    /* a connected endpoint has connected or accepted */
