@@ -12,6 +12,23 @@ TEST(calls_refuse_a_null_msg, ALL)
 	EXCHANGE(p.a, p.b, .len = 8);
 }
 
+TEST(calls_refuse_null_connection_data, MSG)
+{
+	struct node *server = DOMAIN(0), *client = DOMAIN(0);
+	struct event request;
+
+	start_listening(server);
+	create_endpoint(client, client->info);
+	EQUAL(fi_connect(client->ep, server->name.bytes, NULL, 4), -FI_EINVAL);
+	OK(fi_connect(client->ep, server->name.bytes, NULL, 0));
+	request = next_event(server);
+	EQUAL(fi_reject(server->listener, request.info->handle, NULL, 4), -FI_EINVAL);
+	create_for_request(server, &request);
+	EQUAL(fi_accept(server->ep, NULL, 4), -FI_EINVAL);
+	OK(fi_accept(server->ep, NULL, 0));
+	EQUAL(next_event(client).type, FI_CONNECTED);
+}
+
 TEST(calls_take_the_flags_of_the_manual, ALL)
 {
 	const uint64_t of_another_provider = UINT64_C(1) << 60;

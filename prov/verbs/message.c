@@ -195,7 +195,7 @@ static int get_peer(struct fid_ep *fid, void *name, size_t *size)
 }
 
 static int start_connecting(struct verbs_endpoint *endpoint, const union inet_address *peer,
-			    const struct private_data *private_data)
+			    struct private_data private_data)
 {
 	struct fi_provider *provider = endpoint->device->provider;
 	int error;
@@ -211,7 +211,7 @@ static int start_connecting(struct verbs_endpoint *endpoint, const union inet_ad
 		return refuse(provider, FI_LOG_EP_CTRL, error, "cannot reach %s from %s: %s\n",
 			      inet_text(peer).text, endpoint->device->name, fi_strerror(-error));
 	endpoint->peer = *peer;
-	endpoint->private_data = *private_data;
+	endpoint->private_data = private_data;
 	endpoint->deadline = clock_now() + endpoint->device->settings->connect_timeout;
 	endpoint->phase = MESSAGE_CONNECTING;
 	return 0;
@@ -220,7 +220,6 @@ static int start_connecting(struct verbs_endpoint *endpoint, const union inet_ad
 static int connect_to(struct fid_ep *fid, const void *address, const void *data, size_t size)
 {
 	struct endpoint *base = endpoint_of(&fid->fid);
-	struct private_data packed;
 	union inet_address peer;
 	int error;
 
@@ -229,19 +228,19 @@ static int connect_to(struct fid_ep *fid, const void *address, const void *data,
 	if (!address || inet_import(&peer, address, sizeof(peer)))
 		return refuse(base->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "fi_connect needs an IPv4 or IPv6 address\n");
-	error = verbs_pack_private(base->provider, data, size, &packed);
+	error = endpoint_check_cm_data(base->provider, data, size);
 	if (!error)
 		error = endpoint_enable(base);
 	if (error)
 		return error;
 	worker_enter(base->worker);
-	error = start_connecting(message_of(base), &peer, &packed);
+	error = start_connecting(message_of(base), &peer, verbs_pack_private(data, size));
 	worker_leave(base->worker);
 	return error;
 }
 
 /* After a failure the request is still the program's, to reject. */
-static int take_request(struct verbs_endpoint *endpoint, const struct private_data *answer)
+static int take_request(struct verbs_endpoint *endpoint, struct private_data answer)
 {
 	struct verbs_request *request = endpoint->request;
 	struct worker *worker = endpoint->endpoint.worker;
@@ -253,7 +252,7 @@ static int take_request(struct verbs_endpoint *endpoint, const struct private_da
 	error = worker_watch(worker, &endpoint->events.watch, EPOLLIN);
 	if (!error)
 		error = verbs_accept(endpoint->device, endpoint->sends.qp, &request->event,
-				     answer->bytes, answer->size);
+				     answer.bytes, answer.size);
 	if (error) {
 		worker_watch(worker, &endpoint->events.watch, 0);
 		return error;
@@ -269,15 +268,14 @@ static int take_request(struct verbs_endpoint *endpoint, const struct private_da
 static int accept_request(struct fid_ep *fid, const void *data, size_t size)
 {
 	struct endpoint *base = endpoint_of(&fid->fid);
-	struct private_data packed;
-	int error = verbs_pack_private(base->provider, data, size, &packed);
+	int error = endpoint_check_cm_data(base->provider, data, size);
 
 	if (!error)
 		error = endpoint_enable(base);
 	if (error)
 		return error;
 	worker_enter(base->worker);
-	error = take_request(message_of(base), &packed);
+	error = take_request(message_of(base), verbs_pack_private(data, size));
 	worker_leave(base->worker);
 	if (error)
 		log_warn(base->provider, FI_LOG_EP_CTRL,

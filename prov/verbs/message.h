@@ -117,8 +117,8 @@ int verbs_open_passive(struct fabric *fabric, struct fi_info *info, struct fid_p
 struct verbs_request *verbs_request_of(struct fid *handle);
 /* Has a passive endpoint that is not listening give up its address. */
 int verbs_yield_address(struct fid *handle, union inet_address *address);
-int verbs_pack_private(struct fi_provider *provider, const void *data, size_t size,
-		       struct private_data *packed);
+/* Keeps as much of the data as fits. */
+struct private_data verbs_pack_private(const void *data, size_t size);
 /* The size of the program's bytes, which start at event->data + 1. */
 size_t verbs_private_size(const struct verbs_event *event);
 

@@ -5,9 +5,7 @@
  */
 #include <stdlib.h>
 
-#include "object/info.h"
 #include "object/listener.h"
-#include "object/unsupported.h"
 #include "verbs/message.h"
 
 struct passive {
@@ -18,18 +16,14 @@ struct passive {
 	struct rdma_cm_id *id;
 };
 
-int verbs_pack_private(struct fi_provider *provider, const void *data, size_t size,
-		       struct private_data *packed)
+struct private_data verbs_pack_private(const void *data, size_t size)
 {
-	if (size && !data)
-		return refuse(provider, FI_LOG_EP_CTRL, -FI_EINVAL,
-			      "connection data of %zu bytes is NULL\n", size);
-	size = min_size(size, MESSAGE_CM_DATA_SIZE);
-	packed->size = size + 1;
-	packed->bytes[0] = (uint8_t)size;
-	if (size)
-		memcpy(packed->bytes + 1, data, size);
-	return 0;
+	uint8_t kept = (uint8_t)min_size(size, MESSAGE_CM_DATA_SIZE);
+	struct private_data packed = { kept + 1, { kept } };
+
+	if (kept)
+		memcpy(packed.bytes + 1, data, kept);
+	return packed;
 }
 
 size_t verbs_private_size(const struct verbs_event *event)
@@ -37,9 +31,9 @@ size_t verbs_private_size(const struct verbs_event *event)
 	return event->data_size ? min_size(event->data[0], event->data_size - 1) : 0;
 }
 
-static struct passive *passive_of(struct fid *fid)
+static struct passive *passive_of(struct listener *listener)
 {
-	return container_of(listener_of(fid), struct passive, listener);
+	return container_of(listener, struct passive, listener);
 }
 
 static void send_rejection(struct verbs_request *request, const struct private_data *answer)
@@ -63,12 +57,10 @@ struct verbs_request *verbs_request_of(struct fid *fid)
 	return handle ? container_of(handle, struct verbs_request, handle) : NULL;
 }
 
-static int reject(struct fid_pep *fid, fid_t handle, const void *data, size_t size)
+static int reject(struct listener *listener, fid_t handle, const void *data, size_t size)
 {
-	struct private_data answer;
-	int error =
-		verbs_pack_private(listener_of(&fid->fid)->fabric->provider, data, size, &answer);
-	struct verbs_request *request = error ? NULL : verbs_request_of(handle);
+	struct private_data answer = verbs_pack_private(data, size);
+	struct verbs_request *request = verbs_request_of(handle);
 
 	if (!request)
 		return -FI_EINVAL;
@@ -79,12 +71,13 @@ static int reject(struct fid_pep *fid, fid_t handle, const void *data, size_t si
 }
 
 /* A listener on a wildcard hears every device, so the entry names the one that was reached. */
-static struct fi_info *describe_request(const struct passive *passive, struct rdma_cm_id *id)
+static void describe_and_announce(struct listener *listener, struct verbs_request *request)
 {
+	struct rdma_cm_id *id = request->event.id;
 	union inet_address own = verbs_address(rdma_get_local_addr(id));
 	union inet_address peer = verbs_address(rdma_get_peer_addr(id));
-	struct fi_domain_attr domain = *passive->listener.info->domain_attr;
-	struct fi_info model = *passive->listener.info;
+	struct fi_domain_attr domain = *listener->info->domain_attr;
+	struct fi_info model = *listener->info;
 
 	domain.name = (char *)ibv_get_device_name(id->verbs->device);
 	if (!model.domain_attr->name || strcmp(model.domain_attr->name, domain.name) != 0)
@@ -95,31 +88,25 @@ static struct fi_info *describe_request(const struct passive *passive, struct rd
 	model.src_addrlen = inet_size(&own);
 	model.dest_addr = &peer;
 	model.dest_addrlen = inet_size(&peer);
-	return info_copy(&model);
+	listener_announce(listener, &request->handle, &model, request->event.data + 1,
+			  verbs_private_size(&request->event));
 }
 
 static void announce(struct passive *passive, const struct verbs_event *event)
 {
 	struct verbs_request *request = malloc(sizeof(*request));
-	struct fi_info *info = describe_request(passive, event->id);
 
 	if (!request) {
 		rdma_destroy_id(event->id);
-		info_free(info);
 		return;
 	}
 	*request = (struct verbs_request){ .event = *event };
 	connreq_init(&request->handle, reject_connection);
-	if (info && !verbs_events_open(&request->events, passive->listener.fabric->provider) &&
-	    !rdma_migrate_id(event->id, request->events.channel)) {
-		info->handle = &request->handle.fid;
-		if (!eq_write_connection(passive->listener.eq, FI_CONNREQ,
-					 &passive->listener.fid.fid, info, event->data + 1,
-					 verbs_private_size(event)))
-			return;
-	}
-	info_free(info);
-	fi_close(&request->handle.fid);
+	if (verbs_events_open(&request->events, passive->listener.fabric->provider) ||
+	    rdma_migrate_id(event->id, request->events.channel))
+		fi_close(&request->handle.fid);
+	else
+		describe_and_announce(&passive->listener, request);
 }
 
 static void read_events(struct watch *watch, uint32_t events)
@@ -181,9 +168,9 @@ static int take_address(struct passive *passive)
 	return error;
 }
 
-static int set_name(fid_t fid, void *name, size_t size)
+static int set_name(struct listener *listener, void *name, size_t size)
 {
-	struct passive *passive = passive_of(fid);
+	struct passive *passive = passive_of(listener);
 	union inet_address place;
 
 	if (passive->listener.worker)
@@ -197,9 +184,9 @@ static int set_name(fid_t fid, void *name, size_t size)
 	return take_address(passive);
 }
 
-static int get_name(fid_t fid, void *name, size_t *size)
+static int get_name(struct listener *listener, void *name, size_t *size)
 {
-	struct passive *passive = passive_of(fid);
+	struct passive *passive = passive_of(listener);
 	int error = take_address(passive);
 
 	return error ? error
@@ -208,10 +195,10 @@ static int get_name(fid_t fid, void *name, size_t *size)
 
 int verbs_yield_address(struct fid *handle, union inet_address *address)
 {
-	struct passive *passive = passive_of(handle);
+	struct passive *passive = passive_of(listener_of(handle));
 	int error;
 
-	if (passive->listener.fid.cm->getname != get_name)
+	if (passive->listener.class->get_name != get_name)
 		return -FI_EINVAL;
 	if (passive->listener.worker)
 		return refuse(passive->listener.fabric->provider, FI_LOG_EP_CTRL, -FI_EOPBADSTATE,
@@ -227,7 +214,7 @@ int verbs_yield_address(struct fid *handle, union inet_address *address)
 
 static int start(struct listener *listener, struct worker *worker)
 {
-	struct passive *passive = container_of(listener, struct passive, listener);
+	struct passive *passive = passive_of(listener);
 	int error = take_address(passive);
 
 	if (!error)
@@ -237,22 +224,23 @@ static int start(struct listener *listener, struct worker *worker)
 
 static void stop(struct listener *listener)
 {
-	struct passive *passive = container_of(listener, struct passive, listener);
+	struct passive *passive = passive_of(listener);
 
 	worker_watch(listener->worker, &passive->events.watch, 0);
 }
 
 static void destroy(struct listener *listener)
 {
-	struct passive *passive = container_of(listener, struct passive, listener);
+	struct passive *passive = passive_of(listener);
 
 	if (passive->id)
 		rdma_destroy_id(passive->id);
 	verbs_events_close(&passive->events);
 }
 
-static int prepare(struct passive *passive)
+static int init(struct listener *listener)
 {
+	struct passive *passive = passive_of(listener);
 	struct fi_provider *provider = passive->listener.fabric->provider;
 	const struct fi_info *info = passive->listener.info;
 	int error;
@@ -268,27 +256,15 @@ static int prepare(struct passive *passive)
 int verbs_open_passive(struct fabric *fabric, struct fi_info *info, struct fid_pep **result,
 		       void *context)
 {
-	static struct fi_ops_cm cm_ops = {
-		.size = sizeof(cm_ops),
-		.setname = set_name,
-		.getname = get_name,
-		.listen = listener_listen,
-		.reject = reject,
-		UNSUPPORTED(fi_ops_cm, getpeer),
-		UNSUPPORTED(fi_ops_cm, connect),
-		UNSUPPORTED(fi_ops_cm, accept),
-		UNSUPPORTED(fi_ops_cm, shutdown),
-		UNSUPPORTED(fi_ops_cm, join),
-	};
-	static const struct listener_class class = { &cm_ops, MESSAGE_CM_DATA_SIZE, start, stop,
+	static const struct listener_class class = { sizeof(struct passive),
+						     MESSAGE_CM_DATA_SIZE,
+						     init,
+						     set_name,
+						     get_name,
+						     reject,
+						     start,
+						     stop,
 						     destroy };
-	struct listener *listener =
-		listener_new(sizeof(struct passive), &class, fabric, info, context);
-	int error = listener ? prepare(passive_of(&listener->fid.fid)) : -FI_ENOMEM;
 
-	if (!error)
-		*result = &listener->fid;
-	else if (listener)
-		fi_close(&listener->fid.fid);
-	return error;
+	return listener_open(&class, fabric, info, result, context);
 }

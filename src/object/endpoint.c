@@ -370,6 +370,14 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
 	return 0;
 }
 
+int endpoint_check_cm_data(struct fi_provider *provider, const void *data, size_t size)
+{
+	if (data || !size)
+		return 0;
+	return refuse(provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+		      "connection data of %zu bytes is NULL\n", size);
+}
+
 int endpoint_copy_name(const void *name, size_t name_size, void *result, size_t *size)
 {
 	size_t room;

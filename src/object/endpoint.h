@@ -168,6 +168,9 @@ static inline struct endpoint *endpoint_of(struct fid *fid)
 	return container_of(fid, struct handle, fid.fid)->endpoint;
 }
 
+/* For the data of fi_connect, fi_accept and fi_reject. */
+int endpoint_check_cm_data(struct fi_provider *provider, const void *data, size_t size);
+
 /* The answer to fi_getname and fi_getpeer. */
 int endpoint_copy_name(const void *name, size_t name_size, void *result, size_t *size);
 

@@ -23,7 +23,7 @@ static int start(struct listener *listener, struct worker *worker)
 	return error;
 }
 
-int listener_listen(struct fid_pep *fid)
+static int start_listening(struct fid_pep *fid)
 {
 	struct listener *listener = listener_of(&fid->fid);
 	struct worker *worker;
@@ -53,6 +53,38 @@ void listener_stop(struct listener *listener)
 	waitable_detach(&listener->eq->wait, listener->worker);
 	worker_release(listener->worker);
 	listener->worker = NULL;
+}
+
+void listener_announce(struct listener *listener, struct connreq *request,
+		       const struct fi_info *info, const void *data, size_t size)
+{
+	struct fi_info *copy = info_copy(info);
+
+	if (copy)
+		copy->handle = &request->fid;
+	if (copy &&
+	    !eq_write_connection(listener->eq, FI_CONNREQ, &listener->fid.fid, copy, data, size))
+		return;
+	info_free(copy);
+	fi_close(&request->fid);
+}
+
+static int set_name(fid_t fid, void *name, size_t size)
+{
+	return listener_of(fid)->class->set_name(listener_of(fid), name, size);
+}
+
+static int get_name(fid_t fid, void *name, size_t *size)
+{
+	return listener_of(fid)->class->get_name(listener_of(fid), name, size);
+}
+
+static int reject(struct fid_pep *fid, fid_t handle, const void *data, size_t size)
+{
+	struct listener *listener = listener_of(&fid->fid);
+	int error = endpoint_check_cm_data(listener->fabric->provider, data, size);
+
+	return error ? error : listener->class->reject(listener, handle, data, size);
 }
 
 static int close_listener(struct fid *fid)
@@ -105,34 +137,43 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 	return -FI_ENOPROTOOPT;
 }
 
-struct listener *listener_new(size_t size, const struct listener_class *class,
-			      struct fabric *fabric, const struct fi_info *info, void *context)
+int listener_open(const struct listener_class *class, struct fabric *fabric,
+		  const struct fi_info *info, struct fid_pep **result, void *context)
 {
 	static struct fi_ops fid_ops = { FID_OPS_BASE, .close = close_listener, .bind = bind_eq,
 					 .control = control };
-	static struct fi_ops_ep option_ops = {
-		.size = sizeof(option_ops),
-		.getopt = get_option,
-		.setopt = set_option,
-		UNSUPPORTED(fi_ops_ep, cancel),
-		UNSUPPORTED(fi_ops_ep, tx_ctx),
-		UNSUPPORTED(fi_ops_ep, rx_ctx),
-		UNSUPPORTED(fi_ops_ep, rx_size_left),
-		UNSUPPORTED(fi_ops_ep, tx_size_left),
+	static struct fi_ops_ep option_ops = { PASSIVE_EP_OPS, .getopt = get_option,
+					       .setopt = set_option };
+	static struct fi_ops_cm cm_ops = {
+		.size = sizeof(cm_ops),
+		.setname = set_name,
+		.getname = get_name,
+		.listen = start_listening,
+		.reject = reject,
+		UNSUPPORTED(fi_ops_cm, getpeer),
+		UNSUPPORTED(fi_ops_cm, connect),
+		UNSUPPORTED(fi_ops_cm, accept),
+		UNSUPPORTED(fi_ops_cm, shutdown),
+		UNSUPPORTED(fi_ops_cm, join),
 	};
-	struct listener *listener = calloc(1, size);
+	struct listener *listener = calloc(1, class->size);
+	int error;
 
-	if (!listener)
-		return NULL;
-	listener->info = info_copy(info);
-	if (!listener->info) {
+	if (listener)
+		listener->info = info_copy(info);
+	if (!listener || !listener->info) {
 		free(listener);
-		return NULL;
+		return -FI_ENOMEM;
 	}
 	listener->fid =
-		(struct fid_pep){ { FI_CLASS_PEP, context, &fid_ops }, &option_ops, class->cm_ops };
+		(struct fid_pep){ { FI_CLASS_PEP, context, &fid_ops }, &option_ops, &cm_ops };
 	listener->class = class;
 	listener->fabric = fabric;
 	fabric->references++;
-	return listener;
+	error = class->init(listener);
+	if (error)
+		close_listener(&listener->fid.fid);
+	else
+		*result = &listener->fid;
+	return error;
 }

@@ -95,16 +95,19 @@ static int connected_connect(struct fid_ep *fid, const void *address, const void
 	int result = wanted ? transport->class->addresses->canonical(endpoint->info->addr_format,
 								     wanted, name)
 			    : -FI_EINVAL;
+	int error;
 
 	if (result < 0)
 		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "fi_connect needs a valid address\n");
-	result = begin(endpoint, name, (size_t)result);
-	if (result)
-		return result;
-	result = channel_connect(transport->routes[0], &channel);
-	if (result)
-		report_failure(transport, result, NULL, 0);
+	error = endpoint_check_cm_data(endpoint->provider, private_data, size);
+	if (!error)
+		error = begin(endpoint, name, (size_t)result);
+	if (error)
+		return error;
+	error = channel_connect(transport->routes[0], &channel);
+	if (error)
+		report_failure(transport, error, NULL, 0);
 	else
 		handshake_send_hello(channel, private_data, size);
 	worker_leave(endpoint->worker);
@@ -129,7 +132,9 @@ static int connected_accept(struct fid_ep *fid, const void *private_data, size_t
 		return refuse(endpoint->provider, FI_LOG_EP_CTRL, -FI_EACCES,
 			      "the peer has not proved this endpoint's auth key; open the passive "
 			      "endpoint with the same key\n");
-	error = begin(endpoint, request->name, request->name_size);
+	error = endpoint_check_cm_data(endpoint->provider, private_data, size);
+	if (!error)
+		error = begin(endpoint, request->name, request->name_size);
 	if (error)
 		return error;
 	error = connreq_claim(&request->handle)

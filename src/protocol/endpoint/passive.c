@@ -1,9 +1,7 @@
 /* Passive endpoints: a transport of their own, which turns handshakes into FI_CONNREQ. */
 #include <stdlib.h>
 
-#include "object/info.h"
 #include "object/listener.h"
-#include "object/unsupported.h"
 #include "protocol/endpoint/connection.h"
 #include "protocol/session/channel.h"
 #include "protocol/session/handshake.h"
@@ -13,9 +11,9 @@ struct passive {
 	struct transport transport;
 };
 
-static struct passive *passive_of(struct fid *fid)
+static struct transport *transport_of(struct listener *listener)
 {
-	return container_of(listener_of(fid), struct passive, listener);
+	return &container_of(listener, struct passive, listener)->transport;
 }
 
 static void reject_connection(struct connreq *handle)
@@ -47,14 +45,6 @@ int connection_request_take(struct connection_request *request, struct transport
 	return 0;
 }
 
-static bool set_address(void **address, size_t *size, const void *name, size_t name_size)
-{
-	free(*address);
-	*address = malloc(name_size);
-	*size = name_size;
-	return *address && memcpy(*address, name, name_size);
-}
-
 /* A link lets go of a channel only outside its upcalls, so this is a task. */
 static void announce(struct task *task)
 {
@@ -63,26 +53,21 @@ static void announce(struct task *task)
 	struct passive *passive =
 		container_of(state_of(channel)->transport, struct passive, transport);
 	const struct link *link = passive->transport.link;
-	struct fi_info *info = info_copy(passive->listener.info);
+	struct fi_info info = *passive->listener.info;
 
 	state_of(channel)->request = NULL;
 	if (state_of(channel)->phase == PHASE_DOWN) {
 		free(request);
-		info_free(info);
 		return;
 	}
 	channel_detach(channel);
 	link->ops->release(channel);
-	if (info && set_address(&info->src_addr, &info->src_addrlen, link->name, link->name_size) &&
-	    set_address(&info->dest_addr, &info->dest_addrlen, request->name, request->name_size)) {
-		info->handle = &request->handle.fid;
-		if (!eq_write_connection(passive->listener.eq, FI_CONNREQ,
-					 &passive->listener.fid.fid, info, request->private_data,
-					 request->private_size))
-			return;
-	}
-	info_free(info);
-	fi_close(&request->handle.fid);
+	info.src_addr = (void *)link->name;
+	info.src_addrlen = link->name_size;
+	info.dest_addr = request->name;
+	info.dest_addrlen = request->name_size;
+	listener_announce(&passive->listener, &request->handle, &info, request->private_data,
+			  request->private_size);
 }
 
 static void on_hello(struct channel *channel, const struct peer_hello *peer_hello)
@@ -121,13 +106,12 @@ static const struct transport_role role = { .type = FI_EP_MSG,
 
 static int start(struct listener *listener, struct worker *worker)
 {
-	return transport_start(&container_of(listener, struct passive, listener)->transport,
-			       worker);
+	return transport_start(transport_of(listener), worker);
 }
 
 static void stop(struct listener *listener)
 {
-	struct transport *transport = &container_of(listener, struct passive, listener)->transport;
+	struct transport *transport = transport_of(listener);
 
 	transport_disconnect(transport);
 	transport_stop(transport);
@@ -135,88 +119,77 @@ static void stop(struct listener *listener)
 
 static void destroy(struct listener *listener)
 {
-	transport_destroy(&container_of(listener, struct passive, listener)->transport);
+	transport_destroy(transport_of(listener));
 }
 
-static int passive_reject(struct fid_pep *fid, fid_t handle, const void *private_data, size_t size)
+static int reject(struct listener *listener, fid_t handle, const void *private_data, size_t size)
 {
-	struct passive *passive = passive_of(&fid->fid);
 	struct connection_request *request = connection_request_of(handle);
 	struct channel *channel;
 	int error;
 
-	if (!request || !passive->listener.worker)
+	if (!request || !listener->worker)
 		return refuse(
-			passive->listener.fabric->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+			listener->fabric->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			"fi_reject needs a listening endpoint and the handle of an FI_CONNREQ\n");
 	if (!connreq_claim(&request->handle))
 		return fi_close(handle);
-	worker_enter(passive->listener.worker);
-	error = connection_request_take(request, &passive->transport, &channel);
+	worker_enter(listener->worker);
+	error = connection_request_take(request, transport_of(listener), &channel);
 	connreq_answered(&request->handle);
 	if (!error) {
 		/* The peer closes when it has read this. */
 		handshake_say_goodbye(channel, GOODBYE_REJECTED, private_data, size);
-		timer_start(passive->listener.worker, &state_of(channel)->timer,
-			    passive->transport.settings->linger);
+		timer_start(listener->worker, &state_of(channel)->timer,
+			    transport_of(listener)->settings->linger);
 	}
-	worker_leave(passive->listener.worker);
+	worker_leave(listener->worker);
 	return error;
 }
 
-static int passive_set_name(fid_t fid, void *name, size_t size)
+static int set_name(struct listener *listener, void *name, size_t size)
 {
-	return transport_set_name(&passive_of(fid)->transport, name, size);
+	return transport_set_name(transport_of(listener), name, size);
 }
 
-static int passive_get_name(fid_t fid, void *name, size_t *size)
+static int get_name(struct listener *listener, void *name, size_t *size)
 {
-	return transport_get_name(&passive_of(fid)->transport, name, size);
+	return transport_get_name(transport_of(listener), name, size);
 }
 
 int passive_yield_name(struct fid *fid, struct transport *heir)
 {
-	struct passive *passive = passive_of(fid);
+	struct listener *listener = listener_of(fid);
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
 	size_t size = sizeof(name);
-	int error = transport_get_name(&passive->transport, name, &size);
+	int error = listener->class->get_name == get_name ? get_name(listener, name, &size)
+							  : -FI_EINVAL;
 
 	if (error)
 		return error;
-	listener_stop(&passive->listener);
-	transport_close_link(&passive->transport);
+	listener_stop(listener);
+	transport_close_link(transport_of(listener));
 	return transport_set_name(heir, name, size);
 }
 
-static struct fi_ops_cm cm_ops = {
-	.size = sizeof(cm_ops),
-	.setname = passive_set_name,
-	.getname = passive_get_name,
-	.listen = listener_listen,
-	.reject = passive_reject,
-	UNSUPPORTED(fi_ops_cm, getpeer),
-	UNSUPPORTED(fi_ops_cm, connect),
-	UNSUPPORTED(fi_ops_cm, accept),
-	UNSUPPORTED(fi_ops_cm, shutdown),
-	UNSUPPORTED(fi_ops_cm, join),
-};
+static int init(struct listener *listener)
+{
+	return transport_init(transport_of(listener), &role, listener->fabric, NULL,
+			      listener->info);
+}
 
 int passive_open(struct fabric *fabric, struct fi_info *info, struct fid_pep **result,
 		 void *context)
 {
-	static const struct listener_class class = { &cm_ops, PRIVATE_DATA_LIMIT, start, stop,
+	static const struct listener_class class = { sizeof(struct passive),
+						     PRIVATE_DATA_LIMIT,
+						     init,
+						     set_name,
+						     get_name,
+						     reject,
+						     start,
+						     stop,
 						     destroy };
-	struct listener *listener =
-		listener_new(sizeof(struct passive), &class, fabric, info, context);
-	int error;
 
-	if (!listener)
-		return -FI_ENOMEM;
-	error = transport_init(&passive_of(&listener->fid.fid)->transport, &role, fabric, NULL,
-			       listener->info);
-	if (error)
-		fi_close(&listener->fid.fid);
-	else
-		*result = &listener->fid;
-	return error;
+	return listener_open(&class, fabric, info, result, context);
 }
