@@ -77,8 +77,6 @@ fast_path bool receive_fast(struct context *context, const struct request *reque
 		      (FI_MULTI_RECV | FI_PEEK | FI_CLAIM | FI_DISCARD | FI_TRIGGER)) ||
 		     (!request->iov->iov_base && (lean || request->iov->iov_len))))
 		return false;
-	if (lean && unlikely(!context->queue->receives.free || matcher->waiting_count))
-		return false;
 	if (request->address != FI_ADDR_UNSPEC && context->directed[kind]) {
 		struct peer *peer = context->transport ? transport_known_peer(context->transport,
 									      request->address)
@@ -88,6 +86,8 @@ fast_path bool receive_fast(struct context *context, const struct request *reque
 			return false;
 		pattern.source = peer->identity;
 	}
+	if (lean && unlikely(!context->queue->receives.free || matcher->waiting_count))
+		return false;
 	receive = receive_new(context->queue, pattern, request->flags, request->context);
 	if (unlikely(!receive))
 		return false;

@@ -39,7 +39,7 @@ static void done(struct completion_hook *hook, struct endpoint *endpoint,
 	struct deferred *deferred = container_of(hook, struct deferred, hook);
 	uint64_t flags = deferred->whole.request.flags;
 	struct fi_cq_err_entry entry;
-	bool counted = false;
+	bool counted;
 
 	if (!result) {
 		drop(&deferred->trigger);
@@ -47,13 +47,10 @@ static void done(struct completion_hook *hook, struct endpoint *endpoint,
 	}
 	entry = *result;
 	entry.op_context = deferred->user_context;
-	if (flags & FI_COMPLETION) {
-		endpoint_report(endpoint, FI_COMPLETION, &entry);
-		counted = endpoint->counters[counter_kind_of(flags)] == deferred->counter;
-	} else if (entry.err && endpoint_cq(endpoint, counter_kind_of(flags))) {
-		cq_write_error(endpoint_cq(endpoint, counter_kind_of(flags)), endpoint->worker,
-			       &entry);
-	}
+	endpoint_report(endpoint, flags & FI_COMPLETION ? FI_COMPLETION : COMPLETE_UNCOUNTED,
+			&entry);
+	counted = (flags & FI_COMPLETION) &&
+		  endpoint->counters[counter_kind_of(flags)] == deferred->counter;
 	if (deferred->counter && !counted)
 		counter_count(deferred->counter, endpoint->worker, entry.len, entry.err);
 	drop(&deferred->trigger);

@@ -95,7 +95,7 @@ void cq_write_slowly(struct cq *cq, struct worker *worker, const struct completi
 	waitable_notify(&cq->wait);
 }
 
-void cq_write_error(struct cq *cq, struct worker *worker, const struct fi_cq_err_entry *error)
+void cq_write_error(struct cq *cq, const struct fi_cq_err_entry *error)
 {
 	if (cq->peer_cq)
 		check_handed_over(cq, cq->peer_cq->owner_ops->writeerr(cq->peer_cq, error));

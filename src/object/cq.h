@@ -81,7 +81,7 @@ static inline void cq_write(struct cq *cq, struct worker *worker, struct complet
 }
 
 /* `err` is positive. err_data is copied; text there is what fi_cq_strerror shows. */
-void cq_write_error(struct cq *cq, struct worker *worker, const struct fi_cq_err_entry *error);
+void cq_write_error(struct cq *cq, const struct fi_cq_err_entry *error);
 
 /*
  * Makes the unread error entry of an operation say FI_ECANCELED, unless it tells of a message that

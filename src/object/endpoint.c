@@ -404,12 +404,13 @@ void endpoint_report(struct endpoint *endpoint, uint64_t flags,
 		hook->done(hook, endpoint, result);
 		return;
 	}
-	memcpy(&completion.entry, result, sizeof(completion.entry));
-	if (cq && result->err)
-		cq_write_error(cq, endpoint->worker, result);
-	else if (cq && (flags & FI_COMPLETION))
-		cq_write(cq, endpoint->worker, completion);
-	if (endpoint->counters[kind])
-		counter_count(endpoint->counters[kind], endpoint->worker, result->len,
-			      result->err != 0);
+	if (!result->err) {
+		memcpy(&completion.entry, result, sizeof(completion.entry));
+		endpoint_complete(endpoint, kind, flags, completion);
+		return;
+	}
+	if (cq)
+		cq_write_error(cq, result);
+	if (endpoint->counters[kind] && !(flags & COMPLETE_UNCOUNTED))
+		counter_count(endpoint->counters[kind], endpoint->worker, result->len, true);
 }

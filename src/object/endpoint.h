@@ -21,6 +21,8 @@
 #define REQUEST_SILENT (UINT64_C(1) << 60)
 /* In an operation's flags: its context is a struct completion_hook, which takes the result. */
 #define COMPLETE_BY_HOOK (UINT64_C(1) << 62)
+/* In an operation's flags: it moves none of the endpoint's counters. */
+#define COMPLETE_UNCOUNTED (UINT64_C(1) << 63)
 
 /* The flags of an operation that also describe its completion. */
 #define COMPLETION_FLAGS                                                                           \
@@ -194,7 +196,7 @@ static inline struct cq *endpoint_cq(const struct endpoint *endpoint, enum count
 	return kind == COUNT_RECV || kind >= COUNT_REMOTE_READ ? endpoint->rx_cq : endpoint->tx_cq;
 }
 
-/* endpoint_report() for a success without a hook, where the caller knows the direction. */
+/* The half of endpoint_report() for a success without a hook. Fast paths call it directly. */
 fast_path void endpoint_complete(struct endpoint *endpoint, enum counter_kind kind, uint64_t flags,
 				 struct completion completion)
 {
@@ -202,7 +204,7 @@ fast_path void endpoint_complete(struct endpoint *endpoint, enum counter_kind ki
 
 	if ((flags & FI_COMPLETION) && cq)
 		cq_write(cq, endpoint->worker, completion);
-	if (unlikely(endpoint->counters[kind]))
+	if (unlikely(endpoint->counters[kind]) && !(flags & COMPLETE_UNCOUNTED))
 		counter_count(endpoint->counters[kind], endpoint->worker, completion.entry.len,
 			      false);
 }

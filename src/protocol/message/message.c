@@ -30,10 +30,9 @@ static struct matcher *matcher_of(const struct envelope *envelope)
 	return &envelope->receiver->queue->matchers[queue_kind_of(envelope->flags)];
 }
 
-static inline uint64_t completion_flags(uint64_t control)
+static inline uint64_t completion_flags(enum queue_kind kind, uint64_t control)
 {
-	return FI_RECV | queue_flag(frame_queue(control)) |
-	       (control & FRAME_CQ_DATA ? FI_REMOTE_CQ_DATA : 0);
+	return FI_RECV | queue_flag(kind) | (control & FRAME_CQ_DATA ? FI_REMOTE_CQ_DATA : 0);
 }
 
 static inline void count_arrival(struct channel *channel, size_t length)
@@ -42,14 +41,14 @@ static inline void count_arrival(struct channel *channel, size_t length)
 	state_of(channel)->traffic.bytes_received += length;
 }
 
-static struct envelope open_envelope(struct channel *channel, const struct frame *frame,
-				     size_t length)
+static inline struct envelope open_envelope(struct channel *channel, const struct frame *frame,
+					    size_t length)
 {
 	count_arrival(channel, length);
 	return (struct envelope){
 		&state_of(channel)->transport->receivers[frame_context(frame->control)],
 		state_of(channel)->peer,
-		completion_flags(frame->control),
+		completion_flags(frame_queue(frame->control), frame->control),
 		frame->tag,
 		frame->data,
 		length
@@ -64,8 +63,8 @@ static struct owner_matcher *owner_matcher_of(const struct envelope *envelope)
 }
 
 /* Returns false if the channel has failed. *receive is NULL if nothing matches. */
-static bool match(struct channel *channel, const struct envelope *envelope,
-		  struct receive **receive)
+static inline bool match(struct channel *channel, const struct envelope *envelope,
+			 struct receive **receive)
 {
 	struct matcher *matcher = matcher_of(envelope);
 	struct posted *posted =
@@ -237,78 +236,61 @@ static out_of_line void deliver_slowly(struct channel *channel, uint64_t control
 			 &(struct frame){ control, tag, data, payload, frame_length(control) });
 }
 
-static inline bool takes_plainly(const struct receive *receive, size_t length)
+/* Whether the message goes whole to the start of the receive, and ends in a CQ entry alone. */
+static inline bool needs_only_entry(const struct endpoint *endpoint, const struct receive *receive,
+				    size_t length)
 {
 	return !(receive->flags & (FI_MULTI_RECV | COMPLETE_BY_HOOK)) && receive->count &&
-	       receive->iov[0].length >= length;
-}
-
-/* message_on_whole(), cut down to a plain receive that has room, in the first context. */
-static out_of_line void deliver_plainly(struct channel *channel, uint64_t control, uint64_t tag,
-					uint64_t data, const void *payload)
-{
-	struct transport *transport = state_of(channel)->transport;
-	struct peer *peer = state_of(channel)->peer;
-	struct endpoint *endpoint = transport->receivers->endpoint;
-	struct matcher *matcher = &transport->receivers->queue->matchers[frame_queue(control)];
-	struct receive *receive =
-		(struct receive *)matcher_find_posted(matcher, tag, peer->identity);
-	size_t length = frame_length(control);
-	void *buffer;
-
-	_Static_assert(offsetof(struct receive, posted) == 0, "NULL stays NULL");
-	if (unlikely(!receive || !takes_plainly(receive, length) ||
-		     (endpoint->caps & FI_SOURCE_ERR))) {
-		deliver_slowly(channel, control, tag, data, payload);
-		return;
-	}
-	buffer = receive->iov[0].address;
-	copy_bytes(buffer, payload, length);
-	endpoint_complete(endpoint, COUNT_RECV, receive->flags | endpoint->rx_always,
-			  (struct completion){ { receive->context, completion_flags(control),
-						 length, buffer, data, tag },
-					       endpoint->caps & FI_SOURCE
-						       ? transport_source(transport, peer)
-						       : FI_ADDR_NOTAVAIL });
-	count_arrival(channel, length);
-	matcher_unpost(matcher, &receive->posted);
-	receive_free(receive);
-}
-
-static inline bool reports_quickly(const struct endpoint *endpoint, const struct receive *receive)
-{
-	return ((receive->flags | endpoint->rx_always) & FI_COMPLETION) && endpoint->plain_rx_cq &&
+	       receive->iov[0].length >= length &&
+	       ((receive->flags | endpoint->rx_always) & FI_COMPLETION) && endpoint->plain_rx_cq &&
 	       cq_has_room(endpoint->plain_rx_cq);
 }
 
-/* Cut down again, to make no call at all: a few bytes for the oldest receive, and a CQ entry. */
-void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
-		     const void *payload)
+/*
+ * The shortcut past message_on_whole(), for a message that matches the oldest receive. Like the
+ * shortcuts of src/api, it gives up at anything unusual. It makes no call before its last step, and
+ * so needs no stack frame.
+ */
+fast_path void deliver(struct channel *channel, enum queue_kind kind, uint64_t control,
+		       uint64_t tag, uint64_t data, const void *payload)
 {
 	const struct receive_context *receiver = state_of(channel)->transport->receivers;
-	struct matcher *matcher = &receiver->queue->matchers[QUEUE_TAGGED];
+	struct matcher *matcher = &receiver->queue->matchers[kind];
 	struct receive *receive = list_first(&matcher->posted, struct receive, posted.entry);
 	const struct endpoint *endpoint = receiver->endpoint;
 	size_t length = frame_length(control);
+	struct peer *source;
 	void *buffer;
 
-	if (unlikely(frame_queue(control) != QUEUE_TAGGED || length > COPY_INLINE_LIMIT ||
-		     !matcher->posted_count || receive->posted.sequence ||
+	if (unlikely(!matcher->posted_count || receive->posted.sequence ||
 		     !pattern_matches(&receive->posted.pattern, tag,
 				      state_of(channel)->peer->identity) ||
-		     !takes_plainly(receive, length) || !reports_quickly(endpoint, receive))) {
-		deliver_plainly(channel, control, tag, data, payload);
+		     !needs_only_entry(endpoint, receive, length))) {
+		deliver_slowly(channel, control, tag, data, payload);
 		return;
 	}
 	count_arrival(channel, length);
 	matcher_unpost_unindexed(matcher, &receive->posted);
 	buffer = receive->iov[0].address;
 	cq_write_quickly(endpoint->plain_rx_cq,
-			 (struct completion){ { receive->context, completion_flags(control), length,
-						buffer, data, tag },
+			 (struct completion){ { receive->context, completion_flags(kind, control),
+						length, buffer, data, tag },
 					      FI_ADDR_NOTAVAIL });
-	copy_inline(buffer, payload, length);
-	receive_free(receive);
+	/* Not the last reference: the source has matched the channel's peer, which holds it too. */
+	source = receive->posted.pattern.source;
+	if (source)
+		source->references--;
+	pool_put(&receiver->queue->receives, receive);
+	copy_bytes(buffer, payload, length);
+}
+
+void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		     const void *payload)
+{
+	if (likely(frame_queue(control) == QUEUE_TAGGED))
+		deliver(channel, QUEUE_TAGGED, control, tag, data, payload);
+	else
+		deliver(channel, QUEUE_MSG, control, tag, data, payload);
 }
 
 static void arrived(struct op *op)

@@ -35,8 +35,11 @@ struct message {
 	_Alignas(8) char bytes[]; /* the payload, or a struct kept_rts */
 };
 
+/* For a whole FI_MSG or FI_TAGGED message to the first receive context. */
 void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 		     const void *payload);
+
+/* The handlers of frames; see dispatch.c. */
 void message_on_whole(struct channel *channel, struct frame *frame);
 void message_on_long(struct channel *channel, struct frame *frame);
 void message_on_rts(struct channel *channel, struct frame *frame);

@@ -172,16 +172,19 @@ struct receive *receive_take(struct receive *receive, struct matcher *matcher, s
 	return piece;
 }
 
-/* Adds what the endpoint tells of the sender. */
+static inline fi_addr_t source_for(const struct endpoint *endpoint, struct peer *peer)
+{
+	return endpoint->caps & FI_SOURCE ? transport_source(peer->transport, peer)
+					  : FI_ADDR_NOTAVAIL;
+}
+
+/* Under FI_SOURCE_ERR, a message from outside the AV is an error that carries the address. */
 static void name_source(const struct endpoint *endpoint, struct peer *peer,
 			struct fi_cq_err_entry *result)
 {
-	struct transport *transport = peer->transport;
-
-	result->src_addr =
-		endpoint->caps & FI_SOURCE ? transport_source(transport, peer) : FI_ADDR_NOTAVAIL;
+	result->src_addr = source_for(endpoint, peer);
 	if (result->src_addr == FI_ADDR_NOTAVAIL && (endpoint->caps & FI_SOURCE_ERR) &&
-	    !result->err && !(result->flags & FI_COLLECTIVE) && transport->av &&
+	    !result->err && !(result->flags & FI_COLLECTIVE) && peer->transport->av &&
 	    !identity_in_av(peer)) {
 		result->err = FI_EADDRNOTAVAIL;
 		result->err_data = peer->name;
@@ -189,7 +192,8 @@ static void name_source(const struct endpoint *endpoint, struct peer *peer,
 	}
 }
 
-void receive_finish(struct receive *receive, const struct envelope *envelope, int error)
+static out_of_line void finish_slowly(struct receive *receive, const struct envelope *envelope,
+				      int error)
 {
 	struct endpoint *endpoint =
 		envelope->peer->transport->stopping ? NULL : envelope->receiver->endpoint;
@@ -225,7 +229,27 @@ void receive_finish(struct receive *receive, const struct envelope *envelope, in
 			      buffer->release_error);
 }
 
-/* Peeks and discards are no receives, so they always make an entry and are never counted. */
+void receive_finish(struct receive *receive, const struct envelope *envelope, int error)
+{
+	struct transport *transport = envelope->peer->transport;
+	struct endpoint *endpoint = envelope->receiver->endpoint;
+	struct completion completion;
+
+	if (unlikely(error || envelope->length > receive->length || !receive->count ||
+		     (receive->flags & (PIECE | COMPLETE_BY_HOOK)) || transport->stopping ||
+		     !endpoint || (endpoint->caps & FI_SOURCE_ERR))) {
+		finish_slowly(receive, envelope, error);
+		return;
+	}
+	completion =
+		(struct completion){ { receive->context, envelope->flags, envelope->length,
+				       receive->iov[0].address, envelope->data, envelope->tag },
+				     source_for(endpoint, envelope->peer) };
+	endpoint_complete(endpoint, COUNT_RECV, receive->flags | endpoint->rx_always, completion);
+	receive_free(receive);
+}
+
+/* A peek or a discard is no receive, so it always makes a CQ entry and is never counted. */
 static void report_peek(struct endpoint *endpoint, const struct request *request,
 			const struct message *message)
 {
@@ -240,18 +264,13 @@ static void report_peek(struct endpoint *endpoint, const struct request *request
 
 		if (envelope->receiver->endpoint)
 			endpoint = envelope->receiver->endpoint;
-		if (endpoint->caps & FI_SOURCE)
-			result.src_addr =
-				transport_source(envelope->peer->transport, envelope->peer);
-		if (endpoint->rx_cq)
-			cq_write(endpoint->rx_cq, endpoint->worker,
-				 (struct completion){ { request->context, envelope->flags,
-							envelope->length, NULL, envelope->data,
-							envelope->tag },
-						      result.src_addr });
-	} else if (endpoint && endpoint->rx_cq) {
-		cq_write_error(endpoint->rx_cq, endpoint->worker, &result);
+		result = (struct fi_cq_err_entry){
+			request->context,     envelope->flags,
+			envelope->length,     .data = envelope->data,
+			.tag = envelope->tag, .src_addr = source_for(endpoint, envelope->peer)
+		};
 	}
+	endpoint_report(endpoint, FI_COMPLETION | COMPLETE_UNCOUNTED, &result);
 }
 
 static int peek(struct endpoint *endpoint, struct queue *queue, const struct request *request,
