@@ -2,6 +2,7 @@
  */
 #include <stdlib.h>
 
+#include "extension/plan.h"
 #include "protocol/endpoint/context.h"
 #include "protocol/transfer/zcopy.h"
 #include "situation.h"
@@ -116,6 +117,24 @@ static void descriptors_are_not_read_unless_the_provider_requires_them(void **st
 	send_region(STRAY, STRAY, true, 0);
 }
 
+static void the_steps_of_a_collective_find_their_regions(void **state)
+{
+	char input[64] = { 0 };
+	struct fid_mr *mr;
+	struct plan plan = { 0 };
+
+	assert_int_equal(
+		fi_mr_reg(a->domain, input, sizeof(input), FI_COLLECTIVE, 0, 0, 0, &mr, NULL), 0);
+	plan.call.input_desc = fi_mr_desc(mr);
+	plan.call.output_desc = fi_mr_desc(a->mr);
+	assert_null(plan_buffer(&plan, input, 8).region);
+	plan.call.regions = &container_of(a->domain, struct domain, fid)->regions;
+	assert_ptr_equal(plan_buffer(&plan, input + 8, 8).region, fi_mr_desc(mr));
+	assert_ptr_equal(plan_buffer(&plan, a->region + 8, 8).region, fi_mr_desc(a->mr));
+	assert_null(plan_buffer(&plan, b->region, 8).region);
+	assert_int_equal(fi_close(&mr->fid), 0);
+}
+
 static int outcome;
 
 static void record_outcome(struct op *op, int result)
@@ -182,6 +201,7 @@ int main(void)
 		TEST(a_buffer_brings_its_region_to_the_link),
 		TEST(a_wrong_descriptor_names_no_region),
 		TEST(descriptors_are_not_read_unless_the_provider_requires_them),
+		TEST(the_steps_of_a_collective_find_their_regions),
 		TEST(an_initiator_gets_and_puts_while_the_target_makes_no_call),
 	};
 

@@ -24,16 +24,18 @@ static ssize_t submit(struct fid_ep *ep, struct call call, fi_addr_t group, fi_a
 	return collective_submit(endpoint, call, group, root, flags, context);
 }
 
-static struct call call_of(enum fi_collective_op kind, const void *input, size_t count,
-			   void *output, enum fi_datatype datatype, enum fi_op op)
+static struct call call_of(enum fi_collective_op kind, const void *input, size_t count, void *desc,
+			   void *output, void *output_desc, enum fi_datatype datatype,
+			   enum fi_op op)
 {
-	return (struct call){ kind, datatype, op, count, input, .output = output };
+	return (struct call){ kind,  datatype, op,   count,
+			      input, output,   desc, .output_desc = output_desc };
 }
 
 static ssize_t barrier2(struct fid_ep *ep, fi_addr_t group, uint64_t flags, void *context)
 {
-	return submit(ep, call_of(FI_BARRIER, NULL, 0, NULL, FI_VOID, FI_NOOP), group, 0, flags,
-		      context);
+	return submit(ep, call_of(FI_BARRIER, NULL, 0, NULL, NULL, NULL, FI_VOID, FI_NOOP), group,
+		      0, flags, context);
 }
 
 static ssize_t barrier(struct fid_ep *ep, fi_addr_t group, void *context)
@@ -44,32 +46,38 @@ static ssize_t barrier(struct fid_ep *ep, fi_addr_t group, void *context)
 static ssize_t broadcast(struct fid_ep *ep, void *buffer, size_t count, void *desc, fi_addr_t group,
 			 fi_addr_t root, enum fi_datatype datatype, uint64_t flags, void *context)
 {
-	return submit(ep, call_of(FI_BROADCAST, buffer, count, buffer, datatype, FI_NOOP), group,
-		      root, flags, context);
+	return submit(ep,
+		      call_of(FI_BROADCAST, buffer, count, desc, buffer, desc, datatype, FI_NOOP),
+		      group, root, flags, context);
 }
 
 static ssize_t alltoall(struct fid_ep *ep, const void *input, size_t count, void *desc,
 			void *output, void *output_desc, fi_addr_t group, enum fi_datatype datatype,
 			uint64_t flags, void *context)
 {
-	return submit(ep, call_of(FI_ALLTOALL, input, count, output, datatype, FI_NOOP), group, 0,
-		      flags, context);
+	return submit(
+		ep,
+		call_of(FI_ALLTOALL, input, count, desc, output, output_desc, datatype, FI_NOOP),
+		group, 0, flags, context);
 }
 
 static ssize_t allreduce(struct fid_ep *ep, const void *input, size_t count, void *desc,
 			 void *output, void *output_desc, fi_addr_t group,
 			 enum fi_datatype datatype, enum fi_op op, uint64_t flags, void *context)
 {
-	return submit(ep, call_of(FI_ALLREDUCE, input, count, output, datatype, op), group, 0,
-		      flags, context);
+	return submit(ep,
+		      call_of(FI_ALLREDUCE, input, count, desc, output, output_desc, datatype, op),
+		      group, 0, flags, context);
 }
 
 static ssize_t allgather(struct fid_ep *ep, const void *input, size_t count, void *desc,
 			 void *output, void *output_desc, fi_addr_t group,
 			 enum fi_datatype datatype, uint64_t flags, void *context)
 {
-	return submit(ep, call_of(FI_ALLGATHER, input, count, output, datatype, FI_NOOP), group, 0,
-		      flags, context);
+	return submit(
+		ep,
+		call_of(FI_ALLGATHER, input, count, desc, output, output_desc, datatype, FI_NOOP),
+		group, 0, flags, context);
 }
 
 static ssize_t reduce_scatter(struct fid_ep *ep, const void *input, size_t count, void *desc,
@@ -77,32 +85,36 @@ static ssize_t reduce_scatter(struct fid_ep *ep, const void *input, size_t count
 			      enum fi_datatype datatype, enum fi_op op, uint64_t flags,
 			      void *context)
 {
-	return submit(ep, call_of(FI_REDUCE_SCATTER, input, count, output, datatype, op), group, 0,
-		      flags, context);
+	return submit(
+		ep,
+		call_of(FI_REDUCE_SCATTER, input, count, desc, output, output_desc, datatype, op),
+		group, 0, flags, context);
 }
 
 static ssize_t reduce(struct fid_ep *ep, const void *input, size_t count, void *desc, void *output,
 		      void *output_desc, fi_addr_t group, fi_addr_t root, enum fi_datatype datatype,
 		      enum fi_op op, uint64_t flags, void *context)
 {
-	return submit(ep, call_of(FI_REDUCE, input, count, output, datatype, op), group, root,
-		      flags, context);
+	return submit(ep, call_of(FI_REDUCE, input, count, desc, output, output_desc, datatype, op),
+		      group, root, flags, context);
 }
 
 static ssize_t scatter(struct fid_ep *ep, const void *input, size_t count, void *desc, void *output,
 		       void *output_desc, fi_addr_t group, fi_addr_t root,
 		       enum fi_datatype datatype, uint64_t flags, void *context)
 {
-	return submit(ep, call_of(FI_SCATTER, input, count, output, datatype, FI_NOOP), group, root,
-		      flags, context);
+	return submit(
+		ep, call_of(FI_SCATTER, input, count, desc, output, output_desc, datatype, FI_NOOP),
+		group, root, flags, context);
 }
 
 static ssize_t gather(struct fid_ep *ep, const void *input, size_t count, void *desc, void *output,
 		      void *output_desc, fi_addr_t group, fi_addr_t root, enum fi_datatype datatype,
 		      uint64_t flags, void *context)
 {
-	return submit(ep, call_of(FI_GATHER, input, count, output, datatype, FI_NOOP), group, root,
-		      flags, context);
+	return submit(
+		ep, call_of(FI_GATHER, input, count, desc, output, output_desc, datatype, FI_NOOP),
+		group, root, flags, context);
 }
 
 struct fi_ops_collective collective_calls = {

@@ -279,6 +279,8 @@ static int start_call(struct group *group, struct call *call, fi_addr_t root, ui
 		return error;
 	if (group->job_count >= group->context->transport->request_limit)
 		return -FI_EAGAIN;
+	if (endpoint->domain->uses_descriptors)
+		call->regions = &endpoint->domain->regions;
 	job = job_new(call, (flags & FI_COMPLETION) | endpoint->tx_always, context);
 	if (!job)
 		return -FI_ENOMEM;

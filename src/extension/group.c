@@ -124,6 +124,7 @@ static void launch(struct group *group, const struct job *job, struct flight *fl
 	size_t partner = flight->partner, pending = group->flights_pending++;
 	bool sends = step->kind == STEP_SEND;
 	struct peer *peer = peer_of(group, partner);
+	struct buffer buffer = plan_buffer(&job->plan, sends ? step->from : step->to, step->length);
 	struct request request = {
 		.flags = FI_COLLECTIVE | COMPLETE_BY_HOOK |
 			 (sends ? FI_SEND | FI_REMOTE_CQ_DATA : FI_RECV) |
@@ -133,7 +134,8 @@ static void launch(struct group *group, const struct job *job, struct flight *fl
 		.tag = group_tag(group->id, sends ? partner : lineup->self) |
 		       (job->is_join ? 0 : AFTER_JOIN),
 		.data = (uint64_t)lineup->self << NUMBER_SHIFT | job->signature,
-		.iov = &(struct iovec){ sends ? (void *)step->from : step->to, step->length },
+		.iov = &(struct iovec){ buffer.address, buffer.length },
+		.descriptors = buffer.region ? (void *[]){ (void *)buffer.region } : NULL,
 		.count = 1,
 		.length = step->length,
 	};

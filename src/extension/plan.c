@@ -541,13 +541,28 @@ void plan_free(struct plan *plan)
 	free(plan->scratch);
 }
 
+struct buffer plan_buffer(const struct plan *plan, const void *address, size_t length)
+{
+	const struct call *call = &plan->call;
+	struct buffer buffer = host_buffer(address, length);
+
+	if (call->regions)
+		buffer.region = region_of(call->regions, call->output_desc, address, length);
+	if (call->regions && !buffer.region)
+		buffer.region = region_of(call->regions, call->input_desc, address, length);
+	return buffer;
+}
+
 void plan_compute(const struct plan *plan, const struct step *step)
 {
 	const struct call *call = &plan->call;
+	struct buffer to = plan_buffer(plan, step->to, step->length);
+	struct buffer from = plan_buffer(plan, step->from, step->length);
 
 	if (step->kind == STEP_REDUCE)
-		arithmetic_reduce(call->datatype, call->op, step->to, step->from,
+		arithmetic_reduce(call->datatype, call->op, buffer_host_address(&to),
+				  buffer_host_address(&from),
 				  step->length / datatype_size(call->datatype));
 	else if (step->length)
-		memmove(step->to, step->from, step->length);
+		memmove(buffer_host_address(&to), buffer_host_address(&from), step->length);
 }

@@ -10,6 +10,7 @@
 #define WEFT_EXTENSION_PLAN_H
 
 #include "base/arithmetic.h"
+#include "memory/region.h"
 
 #define PLAN_MEMBER_LIMIT ((size_t)1 << 24)
 /* The most sends and receives that are under way at once. */
@@ -23,6 +24,9 @@ struct call {
 	size_t count; /* of one slice, where there are slices */
 	const void *input;
 	void *output;
+	void *input_desc;
+	void *output_desc;
+	const struct region_table *regions; /* NULL if the descriptors are to be ignored */
 	size_t root;
 	size_t rank;
 	size_t members;
@@ -56,6 +60,9 @@ struct plan {
 /* Takes a valid call. Returns 0 or -FI_ENOMEM; either way, plan_free() follows. */
 int plan_make(struct plan *plan, const struct call *call);
 void plan_free(struct plan *plan);
+
+/* A step's memory, with its region if it lies in the input or the output. */
+struct buffer plan_buffer(const struct plan *plan, const void *address, size_t length);
 
 /* Carries out a step that is no send or receive. */
 void plan_compute(const struct plan *plan, const struct step *step);

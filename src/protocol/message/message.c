@@ -271,7 +271,7 @@ fast_path void deliver(struct channel *channel, enum queue_kind kind, uint64_t c
 	}
 	count_arrival(channel, length);
 	matcher_unpost_unindexed(matcher, &receive->posted);
-	buffer = receive->iov[0].address;
+	buffer = buffer_host_address(receive->iov);
 	cq_write_quickly(endpoint->plain_rx_cq,
 			 (struct completion){ { receive->context, completion_flags(kind, control),
 						length, buffer, data, tag },
