@@ -24,7 +24,7 @@
 #define ACK_TIMEOUT_UNIT UINT64_C(4096)
 /* 0.64 ms. rdma_cm would leave it at 655 ms, which is then the price of one late receive. */
 #define RNR_TIMER 12
-/* The kernel gives it this inode number. Capabilities held in any other lift no memlock limit. */
+/* The inode of the initial user namespace. CAP_IPC_LOCK in any other lifts no memlock limit. */
 #define FIRST_USER_NAMESPACE 0xeffffffdU
 
 void verbs_define_parameters(struct fi_provider *provider)
@@ -122,7 +122,10 @@ static int open_context(struct verbs_device *device)
 	return error;
 }
 
-/* On kernels before 5.12, a fork leaves the parent's pinned pages to the child unless told. */
+/*
+ * Before Linux 5.12, a fork can give the parent's pinned pages to the child, unless ibv_fork_init()
+ * came before the first registration.
+ */
 static bool survives_fork(const struct verbs_device *device)
 {
 	if (ibv_is_fork_initialized() != IBV_FORK_DISABLED || !ibv_fork_init())
@@ -278,7 +281,7 @@ void verbs_device_read_events(struct verbs_device *device)
 {
 	struct ibv_async_event event;
 
-	/* Destroying what an event names waits for the acknowledgement, so it cannot vanish. */
+	/* The event's object cannot vanish: destroying it waits for our acknowledgement. */
 	while (!ibv_get_async_event(device->context, &event)) {
 		handle_event(device, &event);
 		ibv_ack_async_event(&event);
@@ -336,7 +339,7 @@ int verbs_refuse_resource(const struct verbs_device *device, const char *what, s
 
 int verbs_refuse_memory(const struct verbs_device *device, const char *what, size_t size, int error)
 {
-	/* Fork protection works in pages of the usual size, unless it is told to look. */
+	/* libibverbs' fork protection assumes small pages unless RDMAV_HUGEPAGES_SAFE is set. */
 	if (error != -EINVAL || ibv_is_fork_initialized() != IBV_FORK_ENABLED)
 		return verbs_refuse_resource(device, what, size, error);
 	return refuse(device->provider, FI_LOG_MR, error,

@@ -69,8 +69,8 @@ static inline uint64_t verbs_tick_period(const struct verbs_device *device)
 void verbs_device_read_events(struct verbs_device *device);
 
 /*
- * After a call that pins memory has failed, as making a queue does too. If it lacked room and the
- * cache has given some up, the call is worth repeating.
+ * Call this when registering memory or creating a queue has failed. If the cause was a lack of
+ * pinned memory, it evicts idle cache entries, and returns true if the call is worth repeating.
  */
 bool verbs_make_room(struct verbs_device *device);
 
@@ -83,7 +83,7 @@ struct ibv_mr *verbs_register(struct verbs_device *device, void *memory, size_t 
 /* Logs why a registration or a queue was refused, with the cure, and returns the error. */
 int verbs_refuse_resource(const struct verbs_device *device, const char *what, size_t size,
 			  int error);
-/* The same for the program's own memory, which has one more cure. */
+/* The same for the program's own memory, where huge pages may be the cause. */
 int verbs_refuse_memory(const struct verbs_device *device, const char *what, size_t size,
 			int error);
 

@@ -1,6 +1,7 @@
 /*
- * Zero copy, by RDMA read and write between entries of the registration cache. Each request has
- * one buffer, since devices allow reads fewer than sends, and only a copy's last is signalled.
+ * The link's get and put: RDMA reads and writes of memory from the registration cache. Each work
+ * request has one buffer, since devices allow a read fewer than a send. Only the last request of a
+ * transfer is signalled.
  */
 #include "verbs/channel.h"
 

@@ -1,10 +1,9 @@
 /*
- * The memory monitor. A thread that unmaps watched memory sleeps until our thread has read of it,
- * and that may be inside free(), under any lock. So our thread allocates nothing, and its one lock
- * is never held across a call that could allocate or unmap.
- *
- * Ranges are registered for write protection and never protected, which yields the events of
- * munmap, mremap, brk and madvise, and no page faults.
+ * The memory monitor. A thread that unmaps watched memory sleeps until our thread has read the
+ * event, and it may be inside free(), under any lock. So our thread allocates nothing, and its one
+ * lock is never held across a call that could allocate or unmap. Ranges are registered for write
+ * protection and never protected, which yields the events of munmap, mremap, brk and madvise, and
+ * no page faults.
  */
 #include "memory/monitor.h"
 
@@ -91,8 +90,9 @@ static void run_thread(void *argument)
 			read_event(monitor);
 	}
 	/*
-	 * Ending a thread may unmap memory that is still watched, and nobody would read of that.
-	 * This ends every watch, and leaves the descriptor's number for destroy() to close.
+	 * Ending a thread may unmap memory that is still watched, which would block for ever with
+	 * nobody to read the event. This ends every watch, and keeps the descriptor's number for
+	 * destroy() to close.
 	 */
 	dup3(monitor->stop, monitor->faults, O_CLOEXEC);
 }
@@ -189,7 +189,7 @@ void monitor_release(struct monitor *monitor)
 	pthread_mutex_unlock(&shared.mutex);
 }
 
-/* Shared pages go without an event: through shmdt, or when somebody truncates their file. */
+/* Shared pages can vanish with no event: by shmdt, or when somebody truncates their file. */
 static bool is_private(const struct monitor *monitor, struct page_range range)
 {
 	size_t page_size = (size_t)sysconf(_SC_PAGESIZE), end = range.end / page_size;
@@ -228,9 +228,9 @@ void monitor_unwatch(struct monitor *monitor, struct page_range range)
 }
 
 /*
- * The event of an munmap comes after the fact, when another thread may have mapped the addresses
- * anew. From before the fact until the event has been read, this request fails with EAGAIN; at
- * other times it fails for its empty range.
+ * The event of an munmap comes after the pages have gone, when another thread may already have
+ * mapped the addresses again. This request fails with EAGAIN from the start of the munmap until its
+ * event has been read. At other times it fails because its range is empty.
  */
 bool monitor_settled(struct monitor *monitor)
 {

@@ -117,8 +117,8 @@ static bool evict(struct rcache *cache)
 }
 
 /*
- * What is left of these entries stays watched. Unwatching it would be a change to their
- * neighbours, which share pages with them, and so on through the whole heap.
+ * Drops the entries that a change touches. The rest of their pages stay watched: unwatching counts
+ * as a change, so it would drop the entries that share those pages, and then their neighbours.
  */
 static void apply_change(struct rcache *cache, struct index *index, struct page_range change,
 			 uint64_t number)

@@ -29,9 +29,12 @@ static out_of_line void start_triggers(struct counter *counter, struct worker *w
 		domain->run_triggers(domain);
 }
 
-static void announce(struct counter *counter, struct worker *worker)
+static void notify_change(struct counter *counter, struct worker *worker)
 {
-	/* By the lock, this sees a new trigger_at, or the thread that set it sees the change. */
+	/*
+	 * The counter's lock orders a change against a new trigger_at. So either this sees the
+	 * threshold, or the thread that set it sees the new value.
+	 */
 	if (unlikely(counter->value + counter->errors >= counter->trigger_at) &&
 	    counter->trigger_at != UINT64_MAX)
 		start_triggers(counter, worker);
@@ -65,7 +68,7 @@ void counter_count(struct counter *counter, struct worker *worker, size_t length
 			: counter->peer_counter->owner_ops->inc)(counter->peer_counter);
 	add(counter, failed ? &counter->errors : &counter->value,
 	    counter->counts_bytes && !failed ? length : 1);
-	announce(counter, worker);
+	notify_change(counter, worker);
 }
 
 void counter_mark_seen(struct counter *counter)
@@ -102,7 +105,7 @@ static uint64_t counter_readerr(struct fid_cntr *fid)
 static int changed_by_caller(struct counter *counter)
 {
 	counter_mark_seen(counter);
-	announce(counter, NULL);
+	notify_change(counter, NULL);
 	return 0;
 }
 
@@ -152,7 +155,9 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	struct blocked_wait wait = { counter, threshold, counter->seen_errors };
 	int error;
 
-	/* Frames that waited for this call must leave even if the threshold has been reached. */
+	/*
+	 * Send the frames that links hold back for the next pass, even if there is no need to wait.
+	 */
 	waitable_progress(&counter->wait, NULL);
 	/*
 	 * The manual forbids it, but programs do wait on counters opened with FI_WAIT_NONE. Those

@@ -40,7 +40,7 @@ void counter_set_trigger_at(struct counter *counter, uint64_t threshold);
 
 void counter_mark_seen(struct counter *counter);
 
-/* Under the domain's lock, as is the next. */
+/* This and counter_mark_due() are called under the domain's lock. */
 static inline bool counter_has_triggers(const struct counter *counter)
 {
 	return !heap_empty(&counter->triggers[false]) || !heap_empty(&counter->triggers[true]);
@@ -49,7 +49,10 @@ static inline bool counter_has_triggers(const struct counter *counter)
 /* Has the next run of the domain's triggers look at this counter. */
 void counter_mark_due(struct counter *counter);
 
-/* For a counter that any endpoint may change: from now on, reading it drives them all. */
+/*
+ * For a counter that any endpoint may change, such as a region's: from now on, reading it makes
+ * progress on all the domain's workers. It takes each one's lock, and skips those that are busy.
+ */
 int counter_drive_domain(struct counter *counter);
 
 #endif

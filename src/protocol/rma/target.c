@@ -1,6 +1,6 @@
 /*
  * Serving a peer's RMA and atomics. Every range is checked before any byte moves, and its region
- * stays pinned until the last has.
+ * stays pinned until the access has ended.
  */
 #include "protocol/rma/target.h"
 
@@ -14,8 +14,9 @@
 #include "protocol/transfer/rendezvous.h"
 
 /*
- * A peer that tries more unknown keys than this in one period is dropped. An honest one meets them
- * when regions close under its operations in flight: by default 1,024, mostly with the same key.
+ * A peer that tries more unknown keys than this in one period is dropped, since it is guessing. A
+ * correct peer uses such keys only when regions close while its operations are in flight: by
+ * default at most 1,024 operations, mostly with the same key.
  */
 #define WRONG_KEY_LIMIT 65536
 #define WRONG_KEY_PERIOD (60 * SECOND)
@@ -26,7 +27,7 @@ struct access {
 	uint64_t flags; /* of its completion */
 	uint64_t data;
 	size_t length;
-	const char *refusal; /* if set, there is no memory to touch */
+	const char *refusal; /* why the access was refused; it then has no buffers */
 	size_t region_count;
 	struct region *regions[IOV_LIMIT];
 	size_t count;
@@ -58,7 +59,7 @@ static void add_range(struct transport *transport, struct access *access,
 	access->count = 0;
 }
 
-/* Counts an unknown key. Trying the same one again tells a peer nothing, and is not counted. */
+/* Counts an unknown key, and returns true past the limit. Repeating the last key is not a guess. */
 static bool guesses_keys(struct channel *channel, uint64_t key)
 {
 	struct wrong_keys *wrong = &state_of(channel)->wrong_keys;
@@ -124,7 +125,7 @@ static void count_in_regions(const struct access *access, struct worker *worker)
 	}
 }
 
-/* `wrote` covers fetching atomics too, which the endpoint's counters take for reads. */
+/* A fetching atomic is a read to the endpoint's counters, but `wrote` is true for the region's. */
 static void close_access(struct channel *channel, struct access *access, bool done, bool wrote)
 {
 	struct transport *transport = state_of(channel)->transport;
@@ -160,8 +161,8 @@ static void long_access_done(struct op *op)
 		state_of(op->channel)->frame_refusal = access->refusal;
 }
 
-/* An operation that keeps the access open. NULL if the channel has failed. */
-static struct op *prolong(struct channel *channel, struct access *access)
+/* For an access that outlasts its frame. Returns its operation, or NULL if the channel failed. */
+static struct op *keep_access_open(struct channel *channel, struct access *access)
 {
 	struct access *kept = malloc(sizeof(*kept));
 	struct op *op = kept ? op_new_reply(channel, long_access_done) : NULL;
@@ -193,7 +194,7 @@ static void take_rendezvous_write(struct channel *channel, struct frame *frame,
 		drop_access(channel, access, "a malformed write");
 	else if (access->refusal)
 		rendezvous_say_done(channel, rts.id, -FI_EACCES, access->refusal);
-	else if ((op = prolong(channel, access)))
+	else if ((op = keep_access_open(channel, access)))
 		rendezvous_pull(op, &rts);
 }
 
@@ -212,7 +213,7 @@ void target_on_write(struct channel *channel, struct frame *frame)
 	} else if (frame->length || state_of(channel)->incoming_op) {
 		drop_access(channel, &access, "a malformed write");
 	} else {
-		state_of(channel)->incoming_op = prolong(channel, &access);
+		state_of(channel)->incoming_op = keep_access_open(channel, &access);
 	}
 }
 
@@ -246,7 +247,7 @@ void target_on_read(struct channel *channel, struct frame *frame)
 	} else if ((frame->control & FRAME_KEYED) &&
 		   (!rendezvous_take_rts(frame, &rts, &length) || length != access.length)) {
 		drop_access(channel, &access, "a malformed read");
-	} else if ((op = prolong(channel, &access))) {
+	} else if ((op = keep_access_open(channel, &access))) {
 		rendezvous_push(op, &rts);
 	}
 }

@@ -8,7 +8,7 @@
 #include "protocol/session/transmit.h"
 #include "protocol/transfer/request.h"
 
-/* A striped payload moves as pieces, whose context is the whole. */
+/* Whether `part` is `op` or one of its striped pieces, whose context points to `op`. */
 static bool is_part_of(const struct op *part, const struct op *op)
 {
 	return part == op || (op->striped && !part->peer && part->context == op);
@@ -31,8 +31,11 @@ static bool copy_transfers(struct channel *channel, const struct op *op)
 	return true;
 }
 
-/* Has the channel follow a change in the operation's list of buffers. */
-static bool let_go_on(struct channel *channel, const struct op *op)
+/*
+ * After the operation's buffers have been dropped or replaced, stops the channel's pieces, sink and
+ * transfers from using the old ones. Returns false if a transfer cannot be moved to a copy.
+ */
+static bool release_on_channel(struct channel *channel, const struct op *op)
 {
 	struct channel_state *state = state_of(channel);
 
@@ -59,7 +62,7 @@ static bool revoke_registration(struct op *op)
 	return true;
 }
 
-/* Pieces cannot be called off one by one, so a striped payload is sent to its end from a copy. */
+/* Striped pieces cannot be aborted, so the rest of the payload is sent from a copy. */
 static bool copy_payload(struct op *op)
 {
 	op->buffer = malloc(op->length);
@@ -70,7 +73,7 @@ static bool copy_payload(struct op *op)
 	return true;
 }
 
-/* Returns false if the link will not let go before the channel closes. */
+/* Returns false if only closing the channel will make the link stop using the memory. */
 static bool release_memory(struct op *op)
 {
 	struct rail_set *rail_set = state_of(op->channel)->rail_set;
@@ -82,10 +85,10 @@ static bool release_memory(struct op *op)
 		op->count = 0;
 	else if (!copy_payload(op))
 		return false;
-	released = let_go_on(op->channel, op);
+	released = release_on_channel(op->channel, op);
 	if (op->striped && rail_set) {
 		for_each_channel(&rail_set->rails, rail, peer_entry)
-			released = released && let_go_on(rail, op);
+			released = released && release_on_channel(rail, op);
 	}
 	return released;
 }
@@ -146,11 +149,11 @@ bool cancel_operation(struct transport *transport, const struct endpoint *endpoi
 	return false;
 }
 
-static void gather(struct list *chosen, struct op *op, const struct endpoint *endpoint)
+static void collect(struct list *chosen, struct op *op, const struct endpoint *endpoint)
 {
 	if (op->endpoint != endpoint)
 		return;
-	/* An inject uses none of the program's memory, and is as good as sent. */
+	/* An inject has been copied and the program takes it as sent, so it is not cancelled. */
 	if (op->flags & REQUEST_SILENT) {
 		op->endpoint = NULL;
 		op->done = NULL;
@@ -161,7 +164,7 @@ static void gather(struct list *chosen, struct op *op, const struct endpoint *en
 	op->listed = LISTED;
 }
 
-/* One cancellation may end other operations, which then leave the list by themselves. */
+/* Collects first, since one cancellation may end other operations and unlink them. */
 void cancel_all(struct transport *transport, const struct endpoint *endpoint)
 {
 	struct list chosen;
@@ -169,11 +172,11 @@ void cancel_all(struct transport *transport, const struct endpoint *endpoint)
 	list_init(&chosen);
 	for_each_channel(&transport->channels, channel, transport_entry) {
 		list_for_each(&state_of(channel)->ops, struct op, op, channel_entry)
-			gather(&chosen, op, endpoint);
+			collect(&chosen, op, endpoint);
 	}
 	list_for_each(&transport->directory.peers, struct peer, peer, entry) {
 		list_for_each(&peer->backlog, struct op, op, entry)
-			gather(&chosen, op, endpoint);
+			collect(&chosen, op, endpoint);
 	}
 	while (!list_empty(&chosen))
 		cancel(list_first(&chosen, struct op, listing.ring));
@@ -185,7 +188,7 @@ void cancel_on_abort(struct channel *channel, struct frame *frame)
 	struct op *op = frame->tag ? op_find(channel, frame->tag, EXPECT_DATA) : state->incoming_op;
 
 	if (!op || op->striped) {
-		channel_violation(channel, "the end of a transfer that is not under way");
+		channel_violation(channel, "an abort of a transfer that is not under way");
 		return;
 	}
 	if (op == state->incoming_op)

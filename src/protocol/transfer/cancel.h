@@ -1,6 +1,6 @@
 /*
  * Cancelling sends, reads, writes and atomics, with no help from the peer. A receive that has been
- * matched is cancelled only with its context, since its message is then lost.
+ * matched is cancelled only when its receive context closes, since that loses its message.
  *
  * The program gets its completion and its memory at once. What the peer has already seen of the
  * operation is ended by a RECALL or an ABORT frame, whenever the link has room for one; until then
@@ -16,7 +16,7 @@
 bool cancel_operation(struct transport *transport, const struct endpoint *endpoint,
 		      const void *context);
 
-/* Cancels all that use the memory of one of the transport's contexts. */
+/* Cancels every operation of one endpoint or context. The others on the transport go on. */
 void cancel_all(struct transport *transport, const struct endpoint *endpoint);
 
 void cancel_on_abort(struct channel *channel, struct frame *frame);

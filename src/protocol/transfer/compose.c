@@ -1,6 +1,6 @@
 /*
- * Choosing a protocol. A message goes whole, as a stream, or as an RTS. Writes and atomics always
- * wait for the target's acknowledgement, since that is how its refusal would come.
+ * Choosing a protocol. A message goes in one frame, in several, or by rendezvous. Writes and
+ * atomics always wait for the target's acknowledgement, since the target may refuse the access.
  */
 #include "protocol/transfer/compose.h"
 
@@ -115,7 +115,7 @@ static void put_ranges(struct op *op, void *head, const struct request *request)
 	op->head_size = remote->range_count * sizeof(*ranges);
 }
 
-/* Operands are copied into the head, so the operation's payload is only what comes back. */
+/* Operands are copied into the head, so the operation's payload is the result buffer. */
 static int prepare_atomic(struct op *op, const struct request *request)
 {
 	const struct remote *remote = request->remote;

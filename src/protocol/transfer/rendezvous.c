@@ -12,11 +12,14 @@ bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key
 	const struct channel_ops *ops = channel->ops;
 	struct buffer buffer;
 
-	/* An inject's payload may yet move, into a copy. */
+	/* An inject's buffer is the program's again when the call returns. */
 	if (!ops->register_buffer || (writable && !ops->put) || op->length < channel->zcopy_size ||
 	    op->count != 1 || !op->length || (op->flags & FI_INJECT))
 		return false;
-	/* A cancelled write could put into the region whatever its buffer holds next. */
+	/*
+	 * If revoking is not immediate, the target of a cancelled write could read the buffer after
+	 * the program has reused it, and store those bytes in its region.
+	 */
 	if (channel->revokes_late && (op->flags & FI_WRITE))
 		return false;
 	buffer = (struct buffer){ op->iov->address, op->length, op->iov->region };
@@ -154,7 +157,7 @@ void rendezvous_on_done(struct channel *channel, struct frame *frame)
 	struct op *op = op_find(channel, frame->tag, EXPECT_DONE);
 
 	if (!op) {
-		channel_violation(channel, "a reply to nothing");
+		channel_violation(channel, "a reply to no outstanding operation");
 		return;
 	}
 	if (frame->data)

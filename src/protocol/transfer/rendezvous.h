@@ -1,20 +1,20 @@
 /*
- * Payloads that wait at their source until the other side has a place for them. That side copies
- * them itself if the link has zcopies, and otherwise asks for DATA frames.
+ * Rendezvous: a payload waits at its source until the other side has a buffer for it. The side that
+ * got the RTS then moves it with the link's get or put, or else it goes in DATA frames.
  */
 #ifndef WEFT_PROTOCOL_TRANSFER_RENDEZVOUS_H
 #define WEFT_PROTOCOL_TRANSFER_RENDEZVOUS_H
 
 #include "protocol/session/op.h"
 
-/* A wire_rts, read. */
+/* A wire_rts in host byte order. */
 struct rts {
 	uint64_t id;
 	struct remote_buffer key;
 	bool has_key;
 };
 
-/* Lets the peer at the operation's payload, if the link can and it is long enough to pay. */
+/* Registers the payload for the peer's get or put. False if it is too short, or is refused. */
 bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key);
 
 /* Adds a wire_rts to the operation's own head. `key` may be NULL. */
@@ -30,8 +30,9 @@ void rendezvous_push(struct op *op, const struct rts *rts);
 void rendezvous_say_done(struct channel *channel, uint64_t id, int error, const char *why);
 
 /*
- * An inject toward a peer that throttles us is copied and offered. These are for a transport that
- * is closing: they send such payloads unasked, and tell whether the peer still needs one.
+ * An inject to a peer that throttles us is copied, and waits here for a rendezvous. Before the
+ * endpoint closes, the first of these sends such payloads without waiting for a CTS, and the second
+ * tells whether the peer still lacks one.
  */
 void rendezvous_unload_injects(struct channel *channel);
 bool rendezvous_holds_injects(const struct channel *channel);

@@ -8,7 +8,7 @@
 /* Unacknowledged on one channel: 2 MiB, which is 160 microseconds at 100 Gbit/s. */
 #define PIECE_WINDOW 8
 
-static void deal(struct rail_set *rail_set);
+static void send_pieces(struct rail_set *rail_set);
 
 static void piece_done(struct op *piece)
 {
@@ -24,10 +24,10 @@ static void piece_done(struct op *piece)
 	if (state_of(state->rail_set->main_channel)->phase == PHASE_DOWN)
 		channel_schedule(state->rail_set->main_channel);
 	else
-		deal(state->rail_set);
+		send_pieces(state->rail_set);
 }
 
-/* Its caller moves the whole on. NULL if the channel has failed. */
+/* The caller advances whole->moved. Returns NULL if the channel has failed. */
 static struct op *new_piece(struct channel *channel, struct op *whole, size_t offset, size_t length)
 {
 	struct op *piece = op_new_reply(channel, piece_done);
@@ -48,7 +48,7 @@ static struct op *new_piece(struct channel *channel, struct op *whole, size_t of
 	return piece;
 }
 
-/* The channel with the fewest pieces on their way out, or NULL if all have their fill. */
+/* The channel with the fewest unacknowledged pieces, or NULL if every window is full. */
 static struct channel *least_loaded(struct rail_set *rail_set)
 {
 	struct channel *best = rail_set->main_channel;
@@ -61,7 +61,7 @@ static struct channel *least_loaded(struct rail_set *rail_set)
 	return state_of(best)->pieces < PIECE_WINDOW ? best : NULL;
 }
 
-static void deal(struct rail_set *rail_set)
+static void send_pieces(struct rail_set *rail_set)
 {
 	struct channel *channel;
 
@@ -99,7 +99,7 @@ bool stripe_send(struct op *op)
 		return false;
 	op->striped = true;
 	list_append(&rail_set->transfers, &op->entry);
-	deal(rail_set);
+	send_pieces(rail_set);
 	return true;
 }
 

@@ -11,7 +11,7 @@
 /* Below this, the round trip that precedes striping costs more than another rail gains. */
 #define STRIPE_SIZE ((size_t)512 * 1024)
 
-/* Whether a payload should wait at its source until it has a place, and then be striped. */
+/* Whether a payload is long enough to go by rendezvous and be striped over the rails. */
 static inline bool stripe_suits(const struct channel *channel, size_t length)
 {
 	return length >= STRIPE_SIZE && channel->link->rail_count;
