@@ -87,6 +87,7 @@ include fabtests/faults/Makefile.include
 include fabtests/systems/Makefile.include
 include prov/udp/Makefile.include
 include prov/shm/Makefile.include
+include fabtests/shm/Makefile.include
 include prov/tcp/Makefile.include
 include fabtests/tcp/Makefile.include
 include prov/lnx/Makefile.include

@@ -112,14 +112,14 @@ static bool is_open(const struct shm_channel *channel)
 static void gather(const struct shm_link *link, char *to, const struct transfer *transfer,
 		   size_t length)
 {
+	size_t offset = transfer->link_offset;
 	struct iovec iov[IOV_LIMIT];
 
 	if (link->nontemporal && length >= NONTEMPORAL_MIN &&
-	    buffer_to_iovec(iov, transfer->iov, transfer->count, transfer->link_offset, length) ==
-		    1)
+	    buffer_to_iovec(iov, transfer->iov, transfer->count, offset, length) == 1)
 		shm_copy_nontemporal(to, iov->iov_base, length);
 	else
-		buffer_gather(to, transfer->iov, transfer->count, transfer->link_offset, length);
+		buffer_gather(to, transfer->iov, transfer->count, offset, length);
 }
 
 /* Sends `length` more bytes, through the pool at `offset` or through the ring. */
