@@ -10,7 +10,7 @@
 #define CORE_TEST(function) cmocka_unit_test_setup_teardown(function, fixture_begin, fixture_end)
 
 /* What follows the native entries of tcp and udp, and all that is listed with no plug-in. */
-#define ALIASES " tcp;ofi_rxm udp;ofi_rxd"
+#define ALIASES " tcp;ofi_rxm sockets udp;ofi_rxd"
 #define BUILT_IN "tcp shm udp" ALIASES
 
 int fixture_begin(void **state);

@@ -91,7 +91,7 @@ static void winner_that_is_too_old_has_no_fallback(void **state)
 	assert_contains(harness_heard(), "warn tcp: no match: the program asks for API 2.6, and "
 					 "this provider implements 2.2");
 	assert_string_equal(found_with(NULL, FI_VERSION(2, 2), 0),
-			    "tcp@207 shm udp tcp;ofi_rxm@207 udp;ofi_rxd");
+			    "tcp@207 shm udp tcp;ofi_rxm@207 sockets@207 udp;ofi_rxd");
 }
 
 static void broken_plugins_are_skipped_with_the_reason(void **state)

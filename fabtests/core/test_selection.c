@@ -56,7 +56,7 @@ static void layered_names_give_the_native_endpoint(void **state)
 		{ "", NULL, "verbs tcp shm udp verbs;ofi_rxm" ALIASES },
 		{ "tcp", NULL, "tcp tcp;ofi_rxm" },
 		{ "", "tcp;^ofi_rxm", "tcp" },
-		{ "^ofi_rxm,ofi_rxd", NULL, "verbs tcp shm udp" },
+		{ "^ofi_rxm,ofi_rxd", NULL, "verbs tcp shm udp sockets" },
 		{ "^tcp,verbs", NULL, "shm udp udp;ofi_rxd" },
 		{ "tcp;ofi_rxm", NULL, "tcp;ofi_rxm" },
 		{ "TCP ; OFI_RXM", "tcp", "tcp;ofi_rxm" },
@@ -89,7 +89,8 @@ static void layered_names_give_the_native_endpoint(void **state)
 static void real_utility_provider_takes_those_names_over(void **state)
 {
 	static const struct choice choices[] = {
-		{ "", NULL, "verbs verbs;" RXM " udp;" RXM " tcp tcp;" RXM " shm udp udp;ofi_rxd" },
+		{ "", NULL,
+		  "verbs verbs;" RXM " udp;" RXM " tcp tcp;" RXM " shm udp sockets udp;ofi_rxd" },
 		{ "tcp", NULL, "tcp tcp;" RXM },
 		{ "tcp;ofi_rxm", NULL, "tcp;" RXM },
 		{ "", "tcp", "tcp tcp;" RXM },
@@ -98,7 +99,7 @@ static void real_utility_provider_takes_those_names_over(void **state)
 		{ "", "tcp;^ofi_rxm", "tcp" },
 		{ "", "shm", "shm" },
 		{ "^tcp;ofi_rxm", "tcp", "tcp" },
-		{ "^ofi_rxm,verbs", NULL, "tcp shm udp udp;ofi_rxd" },
+		{ "^ofi_rxm,verbs", NULL, "tcp shm udp sockets udp;ofi_rxd" },
 		{ "ofi_rxm", NULL, "-61" },
 	};
 
@@ -107,7 +108,7 @@ static void real_utility_provider_takes_those_names_over(void **state)
 	check(choices, sizeof(choices) / sizeof(choices[0]));
 }
 
-static void sockets_is_tcp_when_it_is_named(void **state)
+static void sockets_is_another_name_for_tcp(void **state)
 {
 	static const struct choice choices[] = {
 		{ "sockets", NULL, "sockets" },
@@ -115,8 +116,9 @@ static void sockets_is_tcp_when_it_is_named(void **state)
 		{ "sockets", "sockets", "sockets" },
 		{ "shm,sockets", NULL, "sockets shm" },
 		{ "^tcp", "sockets", "sockets" },
-		{ "^sockets", NULL, BUILT_IN },
-		{ "^shm,sockets", NULL, "tcp udp" ALIASES },
+		{ "^sockets", NULL, "tcp shm udp tcp;ofi_rxm udp;ofi_rxd" },
+		{ "", "^sockets", "tcp shm udp tcp;ofi_rxm udp;ofi_rxd" },
+		{ "^shm,sockets", NULL, "tcp udp tcp;ofi_rxm udp;ofi_rxd" },
 		{ "^sockets", "sockets", "-61" },
 		{ "tcp", "sockets", "-61" },
 		{ "sockets", "tcp", "-61" },
@@ -311,7 +313,7 @@ int main(void)
 		CORE_TEST(providers_that_reach_other_hosts_come_first),
 		CORE_TEST(layered_names_give_the_native_endpoint),
 		CORE_TEST(real_utility_provider_takes_those_names_over),
-		CORE_TEST(sockets_is_tcp_when_it_is_named),
+		CORE_TEST(sockets_is_another_name_for_tcp),
 		CORE_TEST(real_sockets_provider_takes_its_name_over),
 		CORE_TEST(internal_flags),
 		CORE_TEST(versions_and_arguments),

@@ -8,8 +8,8 @@
 
 #include "fixture.h"
 
-/* Those of the built-in providers and of the installed ofi_rxm, and then udp;ofi_rxd. */
-#define ENTRIES (3 * 2 + 2 + 1)
+/* Those of the built-in providers and of the installed ofi_rxm, and then the other names. */
+#define ENTRIES (3 * 2 + 2 + 2)
 
 static void *count_entries(void *count)
 {

@@ -236,28 +236,40 @@ static void ask_all(struct request *request, const struct provider_view *view)
 	}
 }
 
+static int append_renamed(struct request *request, const struct fi_info *entry, const char *lower,
+			  const char *upper)
+{
+	struct fi_info *copy = fi_dupinfo(entry);
+
+	if (copy)
+		append(request, copy);
+	return copy && label(copy, lower, upper) ? 0 : -FI_ENOMEM;
+}
+
 /*
- * Lists RDM entries again under the aliases that nobody named, for clients such as GASNet that
+ * Lists RDM entries again under the other names that nobody asked for, since clients such as GASNet
  * search the list for those. They come last, so that the first match is always a native entry.
  */
-static int append_aliases(struct request *request, const struct provider_view *view)
+static int append_other_names(struct request *request, const struct provider_view *view)
 {
-	for (const struct fi_info *entry = request->found; entry; entry = entry->next) {
+	const struct selection *selection = &request->selection;
+	int error = 0;
+
+	for (const struct fi_info *entry = request->found; entry && !error; entry = entry->next) {
 		const char *name = entry->fabric_attr->prov_name;
 		const char *alias = core_name_stands_in_for(word_of(name));
-		struct fi_info *copy;
+		const char *synonym = core_name_synonym(word_of(name));
 
-		if (!alias || !entry->ep_attr || entry->ep_attr->type != FI_EP_RDM ||
-		    core_registry_find(view, alias) || wants_alias(request, name) ||
-		    !core_selection_admits_alias(&request->selection, name))
+		if (!entry->ep_attr || entry->ep_attr->type != FI_EP_RDM)
 			continue;
-		copy = fi_dupinfo(entry);
-		if (copy)
-			append(request, copy);
-		if (!copy || !label(copy, name, alias))
-			return -FI_ENOMEM;
+		if (core_selection_admits_alias(selection, name) && !wants_alias(request, name) &&
+		    !core_registry_find(view, alias))
+			error = append_renamed(request, entry, name, alias);
+		if (!error && core_selection_admits_synonym(selection, name) &&
+		    !wants_synonym(request, name) && !core_registry_find(view, synonym))
+			error = append_renamed(request, entry, NULL, synonym);
 	}
-	return 0;
+	return error;
 }
 
 static bool is_named(const struct fi_info *entry, const char *name)
@@ -299,7 +311,7 @@ static int search(struct request *request)
 		return -FI_ENOMEM;
 	core_reasons_begin(&reasons);
 	ask_all(request, view);
-	error = nested ? 0 : append_aliases(request, view);
+	error = nested ? 0 : append_other_names(request, view);
 	level = request->found || nested ? FI_LOG_INFO : FI_LOG_WARN;
 	if (!nested && fi_log_enabled(NULL, level, FI_LOG_CORE))
 		core_explain_selection(view, &request->selection);

@@ -189,13 +189,20 @@ bool core_selection_wants_alias(const struct selection *selection, const char *n
 	return false;
 }
 
+bool core_selection_admits_synonym(const struct selection *selection, const char *name)
+{
+	const char *synonym = core_name_synonym(word_of(name));
+
+	return synonym && core_hint_admits(selection->hinted, synonym) &&
+	       core_setting_admits(selection->setting, synonym);
+}
+
 bool core_selection_wants_synonym(const struct selection *selection, const char *name)
 {
 	const char *synonym = core_name_synonym(word_of(name));
 	struct word setting = selection->setting, item;
 
-	if (!synonym || !core_hint_admits(selection->hinted, synonym) ||
-	    !core_setting_admits(setting, synonym))
+	if (!core_selection_admits_synonym(selection, name))
 		return false;
 	if (word_is(core_name_split(selection->hinted).base, synonym))
 		return true;

@@ -72,7 +72,8 @@ bool core_setting_admits_entry(struct word setting, struct layers entry);
 bool core_selection_admits_alias(const struct selection *selection, const char *name);
 bool core_selection_wants_alias(const struct selection *selection, const char *name);
 
-/* Whether this provider's synonym was asked for by name. */
+/* Whether this provider may be listed under its synonym, and whether that was asked for by name. */
+bool core_selection_admits_synonym(const struct selection *selection, const char *name);
 bool core_selection_wants_synonym(const struct selection *selection, const char *name);
 
 #endif
