@@ -29,19 +29,6 @@ ENGINE = [
 STACK = ["include", *ENGINE, "prov"]
 MAY_INCLUDE = {layer: STACK[: height + 1] for height, layer in enumerate(STACK)}
 MAY_INCLUDE["src/core"] = ["include", "src/base", "src/core"]
-# Includes that still point upward. Add none.
-TOLERATED = {
-    ("src/protocol/session/channel.c", "src/protocol/message/message.h"),
-    ("src/protocol/session/channel.c", "src/protocol/transfer/stripe.h"),
-    ("src/protocol/session/exit.c", "src/protocol/transfer/rendezvous.h"),
-    ("src/protocol/session/exit.c", "src/protocol/transfer/request.h"),
-    ("src/protocol/session/identity.c", "src/protocol/message/receive.h"),
-    ("src/protocol/session/loss.c", "src/protocol/transfer/request.h"),
-    ("src/protocol/session/peer.c", "src/protocol/message/receive.h"),
-    ("src/protocol/session/transmit.c", "src/protocol/transfer/request.h"),
-    ("src/protocol/session/transmit.c", "src/protocol/transfer/stripe.h"),
-    ("src/protocol/session/transport.c", "src/protocol/transfer/rendezvous.h"),
-}
 SEARCH_PATH = ["include", "src", "prov", "."]
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]')
@@ -86,7 +73,7 @@ def faults(path: str, text: str, exists: Exists) -> Iterator[str]:
     for number, line in enumerate(without_comments(text).splitlines(), 1):
         include = INCLUDE.match(line)
         target = resolve(path, include[1], exists) if include else None
-        if target and layer_of(target) not in MAY_INCLUDE[layer] and (path, target) not in TOLERATED:
+        if target and layer_of(target) not in MAY_INCLUDE[layer]:
             allowed = ", ".join(MAY_INCLUDE[layer])
             yield f"{path}:{number}: includes {target}, but {layer} may use only {allowed}"
         call = CORE_CALL.search(COMMENT.sub("", line))
@@ -107,8 +94,7 @@ def self_test() -> int:
         ("src/base/list.c", '#include "object/cq.h"', 1),
         ("src/base/list.c", '# include "../object/cq.h"', 1),
         ("src/protocol/rma/send.c", "#include <shm/ring.h>", 1),
-        ("src/protocol/session/peer.c", '#include "protocol/rma/target.h"', 1),
-        ("src/protocol/endpoint/dispatch.c", '#include "protocol/rma/target.h"', 0),
+            ("src/protocol/endpoint/dispatch.c", '#include "protocol/rma/target.h"', 0),
         ("src/protocol/ungrouped.c", "", 1),
         ("src/object/cq.c", '#include "core/log.h"', 1),
         ("prov/shm/ring.c", '#include "core/log.h"', 1),

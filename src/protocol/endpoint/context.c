@@ -287,6 +287,14 @@ static int add_receivers(struct protocol_endpoint *ep, size_t count)
 	return 0;
 }
 
+const struct transport_upcalls protocol_upcalls = {
+	.lose_rts = message_lose_rts,
+	.redirect = receive_redirect,
+	.peer_died = receive_fail_directed,
+	.peer_left = receive_fail_collective,
+	.report = request_report,
+};
+
 int protocol_endpoint_open(struct domain *domain, const struct fi_info *info,
 			   const struct endpoint_class *class, const struct transport_role *role,
 			   size_t fid_class, struct fid_ep **result, void *context)
@@ -308,7 +316,8 @@ int protocol_endpoint_open(struct domain *domain, const struct fi_info *info,
 	list_init(&ep->shared_entry);
 	ep->context.transport = &ep->transport;
 	endpoint->handle.fid.cm = &connectionless_cm_ops;
-	error = transport_init(&ep->transport, role, domain->fabric, endpoint, endpoint->info);
+	error = transport_init(&ep->transport, role, &protocol_upcalls, domain->fabric, endpoint,
+			       endpoint->info);
 	if (!error)
 		error = add_receivers(ep, scalable ? max_size(info->ep_attr->rx_ctx_cnt, 1) : 1);
 	if (error) {

@@ -68,6 +68,7 @@ int protocol_endpoint_set_name(fid_t fid, void *name, size_t size);
 int protocol_endpoint_get_name(fid_t fid, void *name, size_t *size);
 
 extern struct fi_ops_cm connectionless_cm_ops;
+extern const struct transport_upcalls protocol_upcalls;
 
 int protocol_endpoint_open(struct domain *domain, const struct fi_info *info,
 			   const struct endpoint_class *class, const struct transport_role *role,

@@ -12,10 +12,10 @@
 #include "protocol/session/proof.h"
 #include "protocol/session/rail.h"
 #include "protocol/session/session.h"
+#include "protocol/session/stripe.h"
 #include "protocol/session/transmit.h"
 #include "protocol/transfer/cancel.h"
 #include "protocol/transfer/rendezvous.h"
-#include "protocol/transfer/stripe.h"
 
 /* The longest frame that is handled whole: an atomic with its values to compare. */
 #define WHOLE_FRAME_LIMIT (2 * ATOMIC_LIMIT + OP_HEAD_SIZE)

@@ -3,6 +3,7 @@
 
 #include "object/listener.h"
 #include "protocol/endpoint/connection.h"
+#include "protocol/endpoint/context.h"
 #include "protocol/session/channel.h"
 #include "protocol/session/handshake.h"
 
@@ -174,8 +175,8 @@ int passive_yield_name(struct fid *fid, struct transport *heir)
 
 static int init(struct listener *listener)
 {
-	return transport_init(transport_of(listener), &role, listener->fabric, NULL,
-			      listener->info);
+	return transport_init(transport_of(listener), &role, &protocol_upcalls, listener->fabric,
+			      NULL, listener->info);
 }
 
 int passive_open(struct fabric *fabric, struct fi_info *info, struct fid_pep **result,

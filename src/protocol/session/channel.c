@@ -5,15 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "protocol/message/message.h"
 #include "protocol/session/handshake.h"
 #include "protocol/session/identity.h"
 #include "protocol/session/loss.h"
 #include "protocol/session/parking.h"
 #include "protocol/session/rail.h"
 #include "protocol/session/session.h"
+#include "protocol/session/stripe.h"
 #include "protocol/session/transmit.h"
-#include "protocol/transfer/stripe.h"
 
 #define DESCRIPTION_SIZE (2 * ADDRESS_MAX + 16)
 /* A process that was away finds many handshakes waiting, and one pass reads only some. */
@@ -187,7 +186,7 @@ int channel_connect(struct peer *peer, struct channel **channel)
 bool channel_owes_delivery(struct channel *channel)
 {
 	return state_of(channel)->phase != PHASE_DOWN && state_of(channel)->traffic.sent &&
-	       (rendezvous_holds_injects(channel) || !channel_has_delivered(channel));
+	       (transmit_holds_injects(channel) || !channel_has_delivered(channel));
 }
 
 void channel_note_answer(struct channel *channel)
@@ -266,7 +265,7 @@ void channel_close(struct channel *channel, int error)
 	session_close(channel);
 	identity_release(channel);
 	rail_leave_set(channel);
-	message_lose_rts(channel);
+	transport->upcalls->lose_rts(channel);
 	transport_count_traffic(transport, channel);
 	close_link_side(channel, &remains);
 

@@ -6,8 +6,7 @@
 #include "protocol/session/exit.h"
 
 #include "protocol/session/channel.h"
-#include "protocol/transfer/rendezvous.h"
-#include "protocol/transfer/request.h"
+#include "protocol/session/transmit.h"
 
 #define PAUSE (200 * MICROSECOND)
 
@@ -87,7 +86,7 @@ static void leave_channel(struct channel *channel)
 		channel_drop(channel, -FI_ECANCELED);
 	else if (state->phase == PHASE_OPEN)
 		state->phase = PHASE_LEAVING;
-	rendezvous_unload_injects(channel);
+	transmit_held_injects(channel);
 }
 
 void exit_stop_using_memory(struct transport *transport)

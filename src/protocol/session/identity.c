@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "protocol/message/receive.h"
 #include "protocol/session/channel.h"
 
 /* The aliases that a channel's handshake has claimed. It holds each. */
@@ -78,8 +77,9 @@ static void bind_to(struct peer *alias, struct peer *primary)
 	if (alias->primary == primary)
 		return;
 	if (!alias->primary || !has_live_session(alias->primary))
-		receive_redirect(alias->transport, alias->identity,
-				 primary ? primary->identity : alias->own_identity);
+		alias->transport->upcalls->redirect(alias->transport, alias->identity,
+						    primary ? primary->identity
+							    : alias->own_identity);
 	set_primary(alias, primary);
 }
 
@@ -93,7 +93,8 @@ static void renew(struct peer *peer, uint64_t incarnation)
 
 		/* Receives go back to the address by which the program has named their source. */
 		if (known)
-			receive_redirect(peer->transport, peer->identity, known->own_identity);
+			peer->transport->upcalls->redirect(peer->transport, peer->identity,
+							   known->own_identity);
 		while (!list_empty(&peer->aliases))
 			set_primary(list_first(&peer->aliases, struct peer, alias_entry), NULL);
 	}

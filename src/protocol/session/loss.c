@@ -3,17 +3,16 @@
 
 #include "protocol/session/channel.h"
 #include "protocol/session/transmit.h"
-#include "protocol/transfer/request.h"
 
 #define MAY_BE_MISSING "an earlier connection was lost, and some messages may be missing"
 
 static void report(struct endpoint *endpoint, const struct peer *peer, uint64_t direction,
 		   int error, const char *why)
 {
-	request_report(endpoint, 0, peer, why,
-		       &(struct fi_cq_err_entry){ .flags = FI_MSG | direction,
-						  .err = -error,
-						  .src_addr = FI_ADDR_NOTAVAIL });
+	peer->transport->upcalls->report(endpoint, 0, peer, why,
+					 &(struct fi_cq_err_entry){ .flags = FI_MSG | direction,
+								    .err = -error,
+								    .src_addr = FI_ADDR_NOTAVAIL });
 }
 
 static void tell_receivers(const struct peer *peer, int error, const char *why)

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "protocol/message/receive.h"
 #include "protocol/session/channel.h"
 #include "protocol/session/handshake.h"
 #include "protocol/session/identity.h"
@@ -107,11 +106,11 @@ static void give_up(struct peer *peer, int error)
 	peer->lost_at = peer->transport->worker->clock();
 	peer_fail_backlog(peer, error);
 	if (peer->left) {
-		receive_fail_collective(peer, error);
+		peer->transport->upcalls->peer_left(peer, error);
 	} else {
 		transport_remember(peer);
 		peer->identity->died = true;
-		receive_fail_directed(peer, error);
+		peer->transport->upcalls->peer_died(peer, error);
 	}
 }
 

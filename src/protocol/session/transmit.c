@@ -9,8 +9,7 @@
 #include "protocol/session/channel.h"
 #include "protocol/session/proof.h"
 #include "protocol/session/session.h"
-#include "protocol/transfer/request.h"
-#include "protocol/transfer/stripe.h"
+#include "protocol/session/stripe.h"
 
 /* A frame that was not taken, because the link is full or the channel has failed. */
 #define BLOCKED (-FI_EAGAIN)
@@ -386,4 +385,28 @@ void transmit_acknowledged(struct channel *channel, size_t count)
 	}
 	if (count)
 		channel_violation(channel, "an acknowledgement of nothing");
+}
+
+static bool is_held_inject(const struct op *op)
+{
+	return (op->flags & REQUEST_SILENT) &&
+	       ((op->expects & EXPECT_CTS) || op->stage == STAGE_BODY);
+}
+
+void transmit_held_injects(struct channel *channel)
+{
+	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
+		if (is_held_inject(op) && op->stage == STAGE_SENT)
+			transmit_control(channel, OP_UNLOAD | FRAME_MAY_WAIT, op->id, 0, op->buffer,
+					 op->length);
+	}
+}
+
+bool transmit_holds_injects(const struct channel *channel)
+{
+	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
+		if (is_held_inject(op))
+			return true;
+	}
+	return false;
 }

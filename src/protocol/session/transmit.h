@@ -28,4 +28,11 @@ void transmit_acknowledged(struct channel *channel, size_t count);
 /* For a request whose only frame the caller has sent itself. */
 void transmit_await_ack(struct op *op, struct channel *channel);
 
+/*
+ * An inject toward a peer that throttles us is copied, and only its RTS is sent. These are for a
+ * transport that is closing: they send such payloads unasked, and tell if the peer still needs one.
+ */
+void transmit_held_injects(struct channel *channel);
+bool transmit_holds_injects(const struct channel *channel);
+
 #endif

@@ -14,7 +14,7 @@
 #include "protocol/session/identity.h"
 #include "protocol/session/loss.h"
 #include "protocol/session/parking.h"
-#include "protocol/transfer/rendezvous.h"
+#include "protocol/session/transmit.h"
 
 /*
  * tx_attr->size is a minimum: with a hard limit there, one more send than that, received in reverse
@@ -66,9 +66,11 @@ static int want_name(struct transport *transport, const void *name, size_t size)
 }
 
 int transport_init(struct transport *transport, const struct transport_role *role,
-		   struct fabric *fabric, struct endpoint *owner, const struct fi_info *info)
+		   const struct transport_upcalls *upcalls, struct fabric *fabric,
+		   struct endpoint *owner, const struct fi_info *info)
 {
 	transport->role = role;
+	transport->upcalls = upcalls;
 	transport->owner = owner;
 	transport->class = fabric->transport_class;
 	transport->provider = fabric->provider;
@@ -248,7 +250,7 @@ void transport_drain(struct transport *transport, const struct endpoint *endpoin
 
 	if (!endpoint) {
 		for_each_channel(&transport->channels, channel, transport_entry)
-			rendezvous_unload_injects(channel);
+			transmit_held_injects(channel);
 	}
 	worker_run_tasks(worker);
 	while (!may_stop_waiting(transport, endpoint, worker->clock() - start)) {

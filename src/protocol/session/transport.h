@@ -41,6 +41,19 @@ struct transport_role {
 	void (*ended)(struct transport *transport, const struct channel_state *state);
 };
 
+/* How the layers above learn of what happens to peers and channels. */
+struct transport_upcalls {
+	/* The channel is closing, so the payloads of its unmatched RTS frames will never come. */
+	void (*lose_rts)(struct channel *channel);
+	/* Receives that are directed at one identity take the messages of another from now on. */
+	void (*redirect)(const struct transport *transport, struct peer *from, struct peer *to);
+	void (*peer_died)(struct peer *peer, int error);
+	void (*peer_left)(struct peer *peer, int error);
+	/* Writes an error entry that belongs to no operation. */
+	void (*report)(struct endpoint *endpoint, uint64_t flags, const struct peer *peer,
+		       const char *why, struct fi_cq_err_entry *result);
+};
+
 struct transport {
 	/* Peers by fi_addr_t, filled in at first use. Valid below view.limit. */
 	struct av_view view;
@@ -63,6 +76,7 @@ struct transport {
 	uint64_t order; /* msg_order */
 
 	const struct transport_role *role;
+	const struct transport_upcalls *upcalls;
 	struct endpoint *owner; /* NULL for a passive endpoint */
 	struct av *av;
 	struct async_task av_task; /* takes in the AV's changes, even if nothing is sent */
@@ -112,7 +126,8 @@ struct transport {
 
 /* `info` must outlive it. Returns 0, or an error for a malformed src_addr. */
 int transport_init(struct transport *transport, const struct transport_role *role,
-		   struct fabric *fabric, struct endpoint *owner, const struct fi_info *info);
+		   const struct transport_upcalls *upcalls, struct fabric *fabric,
+		   struct endpoint *owner, const struct fi_info *info);
 void transport_destroy(struct transport *transport);
 
 /* fi_setname and fi_getname. Both make the link, if there is none yet. */

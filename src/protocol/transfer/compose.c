@@ -6,8 +6,8 @@
 
 #include <stdlib.h>
 
+#include "protocol/session/stripe.h"
 #include "protocol/transfer/rendezvous.h"
-#include "protocol/transfer/stripe.h"
 
 static int expect_reply(struct op *op, unsigned int replies)
 {

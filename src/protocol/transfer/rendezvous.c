@@ -114,30 +114,6 @@ void rendezvous_push(struct op *op, const struct rts *rts)
 	move_payload(op, rts, FI_WRITE, put_done);
 }
 
-static bool is_held_inject(const struct op *op)
-{
-	return (op->flags & REQUEST_SILENT) &&
-	       ((op->expects & EXPECT_CTS) || op->stage == STAGE_BODY);
-}
-
-void rendezvous_unload_injects(struct channel *channel)
-{
-	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
-		if (is_held_inject(op) && op->stage == STAGE_SENT)
-			transmit_control(channel, OP_UNLOAD | FRAME_MAY_WAIT, op->id, 0, op->buffer,
-					 op->length);
-	}
-}
-
-bool rendezvous_holds_injects(const struct channel *channel)
-{
-	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
-		if (is_held_inject(op))
-			return true;
-	}
-	return false;
-}
-
 void rendezvous_on_cts(struct channel *channel, struct frame *frame)
 {
 	struct op *op = op_find(channel, frame->tag, EXPECT_CTS);

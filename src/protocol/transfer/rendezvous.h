@@ -29,14 +29,6 @@ void rendezvous_push(struct op *op, const struct rts *rts);
 /* Ends the peer's operation with no data. `why` is for an error. */
 void rendezvous_say_done(struct channel *channel, uint64_t id, int error, const char *why);
 
-/*
- * An inject to a peer that throttles us is copied, and waits here for a rendezvous. Before the
- * endpoint closes, the first of these sends such payloads without waiting for a CTS, and the second
- * tells whether the peer still lacks one.
- */
-void rendezvous_unload_injects(struct channel *channel);
-bool rendezvous_holds_injects(const struct channel *channel);
-
 void rendezvous_on_cts(struct channel *channel, struct frame *frame);
 void rendezvous_on_done(struct channel *channel, struct frame *frame);
 

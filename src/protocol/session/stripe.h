@@ -3,8 +3,8 @@
  * the channel that carries it and a hold on the whole. A channel gets its next piece when an
  * earlier one is acknowledged, so each takes a share in proportion to its speed.
  */
-#ifndef WEFT_PROTOCOL_TRANSFER_STRIPE_H
-#define WEFT_PROTOCOL_TRANSFER_STRIPE_H
+#ifndef WEFT_PROTOCOL_SESSION_STRIPE_H
+#define WEFT_PROTOCOL_SESSION_STRIPE_H
 
 #include "protocol/session/op.h"
 

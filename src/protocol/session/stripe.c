@@ -1,5 +1,5 @@
 /* Cutting payloads into pieces, and putting them together. */
-#include "protocol/transfer/stripe.h"
+#include "protocol/session/stripe.h"
 
 #include "protocol/session/channel.h"
 #include "protocol/session/rail.h"
