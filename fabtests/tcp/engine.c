@@ -61,7 +61,7 @@ int world_close(void **state)
 		end_close(&world.ends[i]);
 	for (size_t i = 0; i < world.link_count; i++)
 		world.links[i]->ops->close(world.links[i]);
-	clean = !worker->urgent && list_empty(&worker->pollers) && list_empty(&worker->tasks) &&
+	clean = list_empty(&worker->pollers) && list_empty(&worker->tasks) &&
 		heap_empty(&worker->timers);
 	worker_release(worker);
 	return clean ? 0 : -1;

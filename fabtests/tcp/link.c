@@ -531,9 +531,10 @@ static void resume(struct end *const old[2], struct end *const fresh[2])
 	for (int side = 0; side < 2; side++) {
 		const struct channel_ops *ops = old[side]->channel->ops;
 
-		assert_int_equal(ops->resume(old[side]->channel, fresh[side]->channel,
-					     ops->position(old[!side]->channel)),
-				 0);
+		assert_int_equal(
+			ops->resume->take_connection(old[side]->channel, fresh[side]->channel,
+						     ops->resume->position(old[!side]->channel)),
+			0);
 		old[side]->error = 0;
 		old[side]->parked = false;
 		end_close(fresh[side]);

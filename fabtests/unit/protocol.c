@@ -199,7 +199,7 @@ static void a_burst_makes_a_pass_as_seldom_as_its_link_asks(void **state)
 	struct watch news = { .fd = eventfd(1, EFD_CLOEXEC), .ready = count_ready };
 	uint64_t before;
 
-	sim.weather.gather_size = 4 * PEER_POLL_BUDGET;
+	sim.weather.burst_size = 4 * PEER_POLL_BUDGET;
 	sim.weather.eager_size = PEER_POLL_BUDGET;
 	exchange(0, 1, 8);
 	before = worker->passes;

@@ -11,7 +11,6 @@
 #include <rdma/fi_errno.h>
 
 #include "packet_network.h"
-#include "protocol/session/wire.h"
 
 static struct flow *accepted(int host, size_t index)
 {
@@ -510,8 +509,9 @@ static uint32_t observed_address(struct flow *flow)
 {
 	uint32_t address;
 
-	assert_int_equal(flow->channel->ops->remote_address(flow->channel, &address),
-			 sizeof(address));
+	assert_int_equal(
+		flow->channel->ops->remote_address(flow->channel, &address, &(uint16_t){ 0 }),
+		sizeof(address));
 	return address;
 }
 
@@ -543,9 +543,9 @@ static void little_injected_data_is_under_way_and_it_is_not_drained(void **state
 	network.unchecked = true;
 	flow = start_pair();
 	channel = flow->channel;
-	assert_true(channel->needs_sender);
+	assert_int_equal(channel->safety, SAFE_WHEN_ACKED);
 	network.hosts[1].asleep = true;
-	while (!channel->ops->send(channel, frame_with_length(OP_MESSAGE, sizeof(bytes)), 0, 0,
+	while (!channel->ops->send(channel, frame_with_length(FRAME_COMPLETED, sizeof(bytes)), 0, 0,
 				   bytes, sizeof(bytes)))
 		injected += sizeof(bytes);
 	assert_int_equal(injected, 256 * 1024);

@@ -416,7 +416,7 @@ static int describe(struct channel *channel, char *text, size_t size)
 	return snprintf(text, size, "to %" PRIu32, end_of(channel)->remote);
 }
 
-static size_t remote_address(struct channel *channel, void *address)
+static size_t remote_address(struct channel *channel, void *address, uint16_t *local_port)
 {
 	const struct sim_end *end = end_of(channel);
 	bool translated = end->remote == SIM_RAW_ADDRESS && sim.raw_seen_as;
@@ -558,6 +558,7 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 						  .delivered = delivered,
 						  .close = close_channel,
 						  .describe = describe };
+	static const struct resume_ops resume_ops = { position, resume, cut };
 	static struct channel_ops with_zcopy, resumable;
 	struct sim_end *end = calloc(1, sizeof(*end));
 
@@ -570,16 +571,15 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 	with_zcopy.revoke = revoke_registration;
 	resumable = plain;
 	resumable.remote_address = sim.raw_seen_as ? remote_address : NULL;
-	resumable.position = position;
-	resumable.resume = resume;
-	resumable.cut = cut;
+	resumable.resume = &resume_ops;
 	resumable.park = park;
 	end->base =
 		(struct channel){ .ops = sim.weather.zcopy_size == SIZE_MAX ? &plain : &with_zcopy,
 				  .link = link ? &link->base : NULL,
 				  .send_size = CHANNEL_SEND_MIN,
 				  .frame_size = CHANNEL_FRAME_MIN,
-				  .gather_size = sim.weather.gather_size,
+				  .safety = SAFE_WHEN_ACCEPTED,
+				  .burst_size = sim.weather.burst_size,
 				  .eager_size = sim.weather.eager_size,
 				  .zcopy_size = sim.weather.zcopy_size };
 	if (sim.weather.resumes)

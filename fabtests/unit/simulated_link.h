@@ -23,7 +23,7 @@ struct weather {
 	size_t piece;	   /* the most that one turn moves on one channel */
 	size_t eager_size; /* of new channels, as are the next three */
 	size_t zcopy_size; /* SIZE_MAX: the link has no zcopies */
-	size_t gather_size;
+	size_t burst_size;
 	bool resumes;	       /* new channels outlive their connections, and have no zcopies */
 	bool instant;	       /* connecting takes no turn, as in shared memory */
 	unsigned int stalls;   /* a channel misses its turn */

@@ -136,18 +136,16 @@ static int describe(struct channel *base, char *text, size_t size)
 			inet_text(&channel->remote).text);
 }
 
-static size_t remote_address(struct channel *base, void *address)
+static size_t remote_address(struct channel *base, void *address, uint16_t *local_port)
 {
 	const union inet_address *remote = &tcp_channel(base)->remote;
 
+	*local_port = inet_port(&tcp_channel(base)->local);
 	memcpy(address, remote, inet_size(remote));
 	return inet_size(remote);
 }
 
-static uint16_t local_port(struct channel *base)
-{
-	return inet_port(&tcp_channel(base)->local);
-}
+static const struct resume_ops resume_ops = { tcp_position, tcp_resume, tcp_cut };
 
 static const struct channel_ops channel_ops = {
 	.send = tcp_send,
@@ -157,11 +155,8 @@ static const struct channel_ops channel_ops = {
 	.close = close_channel,
 	.describe = describe,
 	.remote_address = remote_address,
-	.local_port = local_port,
 	.park = tcp_park,
-	.position = tcp_position,
-	.resume = tcp_resume,
-	.cut = tcp_cut,
+	.resume = &resume_ops,
 };
 
 struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase phase,
@@ -176,7 +171,8 @@ struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase ph
 	channel->base.send_size = TCP_SEND_SIZE;
 	channel->base.frame_size = FRAME_SIZE;
 	channel->base.eager_size = EAGER_SIZE;
-	channel->base.gather_size = TCP_WRITE_SIZE;
+	channel->base.safety = SAFE_WHEN_ACCEPTED;
+	channel->base.burst_size = TCP_WRITE_SIZE;
 	channel->watch.fd = fd;
 	channel->watch.ready = socket_ready;
 	channel->phase = phase;

@@ -126,7 +126,6 @@ struct tcp_poller {
 	uint64_t next_clock_pass;		   /* the pass that next reads the clock for that */
 	size_t readers;				   /* channels that wait for EPOLLIN */
 	size_t writers;				   /* and for EPOLLOUT */
-	bool urgent;				   /* counted in worker->urgent */
 
 	struct list unacked; /* channels with data that still lacks its ACK */
 	struct timer watchdog;

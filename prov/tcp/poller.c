@@ -116,12 +116,6 @@ static bool poll_hot(struct tcp_poller *poller, struct tcp_channel *channel, boo
 	return false;
 }
 
-static void set_urgent(struct tcp_poller *poller, bool urgent)
-{
-	poller->worker->urgent += (unsigned int)urgent - poller->urgent;
-	poller->urgent = urgent;
-}
-
 static bool is_hot(const struct tcp_channel *channel)
 {
 	return channel && channel->hot;
@@ -163,8 +157,8 @@ static int poll_sockets(struct poller *base)
 			poller->streak == STREAK_TO_HEAT || poller->idle_passes == PASSES_TO_COOL;
 	else
 		elsewhere = poller->idle_passes == PASSES_TO_COOL && shares_worker(poller);
-	set_urgent(poller, poller->writers ||
-				   (poller->readers && (!elsewhere || epoll_is_due(poller, !hot))));
+	if (poller->writers || (poller->readers && (!elsewhere || epoll_is_due(poller, !hot))))
+		worker_ask_epoll_next(poller->worker);
 	return work;
 }
 
@@ -213,7 +207,6 @@ void tcp_poller_release(struct tcp_poller *poller)
 	if (!poller || --poller->links)
 		return;
 	assert(!poller->readers && !poller->writers && list_empty(&poller->unacked));
-	set_urgent(poller, false);
 	timer_stop(&poller->watchdog);
 	timer_stop(&poller->report_timer);
 	worker_remove_poller(&poller->base);

@@ -109,7 +109,7 @@ static void schedule_turn(struct tcp_channel *channel)
 
 static uint64_t current_poll(const struct tcp_channel *channel)
 {
-	return channel->poller->worker->passes - channel->poller->worker->own_passes;
+	return worker_burst(channel->poller->worker);
 }
 
 /* The first message of a burst leaves at once, because it may be the only one. */

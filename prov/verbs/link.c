@@ -163,8 +163,7 @@ static struct verbs_channel *new_channel(struct verbs_link *link)
 	channel->channel.frame_size = CHANNEL_FRAME_MIN;
 	channel->channel.eager_size = EAGER_SIZE;
 	channel->channel.zcopy_size = EAGER_SIZE + 1;
-	channel->channel.needs_sender = true;
-	channel->channel.confirms = true;
+	channel->channel.safety = SAFE_WHEN_DONE;
 	channel->link = link;
 	channel->serial = link->serial++;
 	list_init(&channel->waiting_zcopies);

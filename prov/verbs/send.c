@@ -7,8 +7,6 @@
  */
 #include "verbs/channel.h"
 
-#include "protocol/session/wire.h"
-
 static void stall(struct verbs_channel *channel)
 {
 	if (list_empty(&channel->stalled_entry))
@@ -133,7 +131,7 @@ int verbs_channel_send(struct channel *base, uint64_t control, uint64_t tag, uin
 	if (!end_first_segment(channel, &segment, control, tag, data))
 		return refuse_frame(channel);
 	channel->credits--;
-	if (frame_may_be_inject(control))
+	if (control & FRAME_COMPLETED)
 		channel->until_injects_end = verbs_sends_outstanding(&channel->sends);
 	return 0;
 }
@@ -177,6 +175,8 @@ int verbs_channel_post(struct channel *base, struct transfer *transfer)
 		return refuse_frame(channel);
 	if (!send_rest(channel, transfer))
 		channel->transfer = transfer;
+	else
+		transfer->memory = TRANSFER_COPIED;
 	return LINK_PENDING;
 }
 

@@ -28,6 +28,9 @@ ENGINE = [
 ]
 STACK = ["include", *ENGINE, "prov"]
 MAY_INCLUDE = {layer: STACK[: height + 1] for height, layer in enumerate(STACK)}
+# A link is written against src/link, and sees nothing of the protocol that runs over it.
+MAY_INCLUDE["src/reliable"] = ["include", "src/base", "src/memory", "src/link", "src/reliable"]
+MAY_INCLUDE["prov"] = [layer for layer in STACK if layer not in PROTOCOL]
 MAY_INCLUDE["src/core"] = ["include", "src/base", "src/core"]
 SEARCH_PATH = ["include", "src", "prov", "."]
 
@@ -95,6 +98,8 @@ def self_test() -> int:
         ("src/base/list.c", '# include "../object/cq.h"', 1),
         ("src/protocol/rma/send.c", "#include <shm/ring.h>", 1),
             ("src/protocol/endpoint/dispatch.c", '#include "protocol/rma/target.h"', 0),
+        ("prov/shm/ring.c", '#include "protocol/rma/target.h"', 1),
+        ("src/reliable/link.c", '#include "protocol/rma/target.h"', 1),
         ("src/protocol/ungrouped.c", "", 1),
         ("src/object/cq.c", '#include "core/log.h"', 1),
         ("prov/shm/ring.c", '#include "core/log.h"', 1),

@@ -39,7 +39,8 @@ fast_path bool send_fast(struct context *context, const struct request *request)
 		     (flags & (FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER | FI_MULTICAST))))
 		return false;
 	wants_ack = compose_wants_ack(flags, channel);
-	if (unlikely(wants_ack) && (channel->confirms || !request_has_room(context->transport)))
+	if (unlikely(wants_ack) &&
+	    (channel->safety == SAFE_WHEN_DONE || !request_has_room(context->transport)))
 		return false;
 	/* Charged first, so that the peer is not needed after the link's call. */
 	peer->poll_budget -= (int64_t)(length + MESSAGE_WEIGHT);
@@ -49,6 +50,7 @@ fast_path bool send_fast(struct context *context, const struct request *request)
 		flags |= endpoint->tx_always;
 	control = OP_MESSAGE | (uint64_t)queue_kind_of(flags) << FRAME_QUEUE_SHIFT |
 		  (flags & FI_REMOTE_CQ_DATA ? FRAME_CQ_DATA : 0) |
+		  (request->flags & REQUEST_SILENT ? FRAME_COMPLETED : 0) |
 		  (flags & FI_COMPLETION ? FRAME_MAY_WAIT : 0) | (wants_ack ? FRAME_WANTS_ACK : 0);
 	if (unlikely(channel->ops->send(channel, frame_with_length(control, length), request->tag,
 					flags & FI_REMOTE_CQ_DATA ? request->data : 0, buffer,

@@ -1,9 +1,10 @@
 /*
- * The wire format. A frame is three little-endian words (control, tag, data) and a payload.
- * Links move the words in host order and convert them where they cross a network.
+ * A frame is three 64-bit words (control, tag, data) and a payload. A link must deliver all four as
+ * it got them, apart from the top ten bits of control, and needs only frame_length(). The words are
+ * in host order; a link that crosses a network sends them little-endian.
  *
  * control: bits 0-4 opcode, 5-10 flags, 11-18 receive context, 19-38 payload length,
- *          39-53 acknowledgements, 54-55 local hints, 56-63 the link's own.
+ *          39-53 acknowledgements, 54-55 hints to the link, 56-63 the link's own.
  */
 #ifndef WEFT_LINK_FRAME_H
 #define WEFT_LINK_FRAME_H
@@ -12,23 +13,28 @@
 
 #include "base/compiler.h"
 
+/* The tag and data of a channel's first frame. A link may use them in a preamble of its own. */
 #define WIRE_MAGIC UINT64_C(0x0a0d1a0074666557) /* "Weft", and bytes that text transfers mangle */
 #define WIRE_VERSION 2
 
-#define FRAME_CONTEXT_SHIFT 11
 #define FRAME_LENGTH_SHIFT 19
-#define FRAME_ACKS_SHIFT 39
-#define FRAME_CONTEXTS 256
 #define FRAME_LENGTH_MAX (((size_t)1 << 20) - 1)
+#define FRAME_ACKS_SHIFT 39
 #define FRAME_ACKS_MAX 0x7fff
+
+/* The rest are hints, which a link may ignore. */
 
 /* The peer's engine will acknowledge the frame, once it has been carried out. */
 #define FRAME_WANTS_ACK (UINT64_C(1) << 8)
+/*
+ * The program may regard the frame as sent from now on, as it does an inject, and may exit next.
+ * It is set for send() on a channel that is SAFE_WHEN_ACKED or SAFE_WHEN_DONE.
+ */
+#define FRAME_COMPLETED (UINT64_C(1) << 10)
 
 /*
- * From the engine to the link: the worker will make another pass before the application can learn
- * anything of this frame, so the link may hold it back until a task of its own runs, or until a
- * frame without the hint follows. The engine ignores hints and the link's bits on arrival.
+ * The worker will make another pass before the program can learn anything of this frame. So the
+ * link may hold it back until a task of its own runs, or until a frame without the hint follows.
  */
 #define FRAME_MAY_WAIT (UINT64_C(1) << 55)
 /*

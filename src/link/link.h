@@ -1,19 +1,22 @@
 /*
- * The contract between the engine and a transport.
+ * The contract between the engine and a link. docs/architecture.md, "The link", is the overview.
  *
- * A link is one endpoint's port on a transport. A channel is a reliable, ordered, two-way path of
- * frames to one peer. A link only connects, accepts and moves frames. The engine does the rest,
- * once for all: the handshake (version, identity, keys, time limit), retrying a peer that is not up
- * yet, two peers connecting to each other at once (both channels work, and the engine retires
- * one), finding a new connection for a channel that has lost its own, sends to self (an ordinary
- * connection), and failing operations when a channel goes down.
+ * A link is one endpoint's access to a network. A channel is a reliable, ordered, two-way path of
+ * frames to one peer. A link only connects, accepts and moves frames. The engine does the rest: the
+ * handshake, retrying a peer that is not up yet, two peers connecting to each other at once (both
+ * channels work, and the engine retires one), sends to self (an ordinary connection), and failing
+ * operations when a channel goes down.
  *
- * - Every call, in either direction, is made inside the link's worker. The link gets its turns by
- *   adding a poller, watches, tasks and timers to that worker.
- * - The engine may call send, post, get and put from inside any upcall. It never calls close from
- *   inside one, and never refuses a frame.
- * - The link makes upcalls only from its own turns, except link_channel_down(), which just takes
- *   note and may be called from anywhere.
+ * The engine calls a link through struct link_ops and struct channel_ops. The link calls the engine
+ * through the functions at the end of this file, the upcalls. Whatever is marked "Optional" may be
+ * left zero, or never be called.
+ *
+ * - From start onward, every call in either direction is made inside the link's worker, so a link
+ *   needs no lock. It gets its turns by adding a poller, watches, tasks and timers to that worker.
+ * - The engine may call send, post, get, put and connect from inside any upcall. It never calls
+ *   close from inside one, and never refuses a frame.
+ * - The link makes upcalls only from its own turns, and so not from inside send, post or connect.
+ *   The exception is link_channel_down(), which only takes note and may be called from anywhere.
  * - The engine closes every channel, exactly once, and all of them before their link.
  */
 #ifndef WEFT_LINK_LINK_H
@@ -37,12 +40,19 @@
 #define LINK_PENDING 1
 /* Ends a get or a put that could not be finished after all. Frames then carry all its data. */
 #define LINK_DECLINED 2
-/* Ends an attempt to connect: the host is up, and the endpoint is too busy or behind a filter. */
+/* An error of connect: the host is up, and the endpoint is too busy or behind a filter. */
 #define LINK_NO_ANSWER (-FI_EINPROGRESS)
 
 struct channel;
 struct op;
 struct transport;
+
+/* How a link uses the payload of a transfer that it keeps. That decides what fi_cancel can do. */
+enum transfer_memory {
+	TRANSFER_BORROWED, /* it reads through `iov`, which the engine may point at a copy */
+	TRANSFER_COPIED,   /* it reads the payload no more */
+	TRANSFER_PINNED,   /* a device has the addresses, so the payload cannot move */
+};
 
 /* A frame whose payload stays in the sender's memory. */
 struct transfer {
@@ -52,7 +62,8 @@ struct transfer {
 	struct buffer iov[IOV_LIMIT]; /* frame_length(control) bytes in all */
 	size_t count;
 
-	/* The link's to use while it has the transfer. */
+	/* The link's to use while it has the transfer. `memory` starts as TRANSFER_BORROWED. */
+	enum transfer_memory memory;
 	struct list link_entry;
 	size_t link_offset;
 	void *link_state;
@@ -85,6 +96,24 @@ struct zcopy {
 	void *link_state;
 };
 
+/*
+ * For a link whose connections can break while both ends live. After link_channel_interrupted()
+ * such a channel refuses frames and keeps all else, while the engine makes a handshake on a fresh
+ * channel, in which each side tells its position.
+ */
+struct resume_ops {
+	/* How much of the peer's stream has been taken, in any unit that the peer's link shares. */
+	uint64_t (*position)(struct channel *channel);
+	/*
+	 * Moves the fresh channel's connection to the old one, which goes on from the peer's
+	 * position. It is called from inside the fresh channel's upcall. Returns 0, -FI_ECONNRESET
+	 * if that channel has failed, or -FI_EPROTO for an impossible position.
+	 */
+	int (*take_connection)(struct channel *channel, struct channel *fresh, uint64_t position);
+	/* Breaks the connection, because the peer has lost it and asks to resume. */
+	void (*disconnect)(struct channel *channel);
+};
+
 struct channel_ops {
 	/*
 	 * Copies a frame of up to send_size bytes, all or nothing; `length` repeats the one in
@@ -100,47 +129,35 @@ struct channel_ops {
 	 */
 	int (*post)(struct channel *channel, struct transfer *transfer);
 	/*
-	 * True when all that was accepted will reach the peer even if the channel closes now.
-	 * Transfers that the link still has need not count.
-	 */
-	bool (*drained)(struct channel *channel);
-	/*
-	 * The same for only those frames that the program may have been told are sent. A link may
-	 * leave it out if that is always true.
-	 */
-	bool (*delivered)(struct channel *channel);
-	/*
-	 * Frees the channel and tells the peer's link. The link forgets its transfers, zcopies
-	 * and sink without upcalls, and touches their memory no more.
+	 * Frees the channel. Frames that were accepted should still reach the peer, whose link then
+	 * reports link_channel_down(). The link forgets its transfers, zcopies and sink without
+	 * upcalls, and touches their memory no more.
 	 */
 	void (*close)(struct channel *channel);
+
+	/* ---- Optional from here on ---- */
+
+	/*
+	 * For a link that queues frames in this process. `drained` is true when all that it has
+	 * accepted will reach the peer even if the channel closes now; transfers that it still has
+	 * need not count. `delivered` says the same of at least those frames that the program may
+	 * have been told are sent: see FRAME_COMPLETED. fi_close and exit wait for these.
+	 */
+	bool (*drained)(struct channel *channel);
+	bool (*delivered)(struct channel *channel);
 	/* For log lines, like snprintf: both ends, as in "10.0.0.1:4000 to 10.0.0.2:5000". */
 	int (*describe)(struct channel *channel, char *text, size_t size);
 	/*
-	 * Optional: writes the canonical address that the peer's traffic really comes from, and
-	 * returns its size. It differs from the peer's name behind a NAT.
+	 * For a network with NATs: writes the canonical address that the peer's traffic really
+	 * comes from, and returns its size. Sets *local_port if the connection has one of its own.
 	 */
-	size_t (*remote_address)(struct channel *channel, void *address);
-	/* Optional, where each connection has a port of its own. */
-	uint16_t (*local_port)(struct channel *channel);
+	size_t (*remote_address)(struct channel *channel, void *address, uint16_t *local_port);
 	/*
-	 * Optional: gives up the descriptor of an idle channel, with no help from the peer's
-	 * program. Returns false if there is none to give up just now.
+	 * For a link with a descriptor for each channel: gives up that of an idle channel, with no
+	 * help from the peer's program. Returns false if it cannot just now.
 	 */
 	bool (*park)(struct channel *channel);
-
-	/*
-	 * Optional, for a link whose connections can break while both ends live. After
-	 * link_channel_interrupted() such a channel refuses frames and keeps all else, while the
-	 * engine makes a handshake on a fresh channel, in which each side tells its position: how
-	 * much of the other's stream it has taken. resume then moves the fresh channel's connection
-	 * to the old one, which goes on from the peer's position. It is called from inside the
-	 * fresh channel's upcall, and returns 0, -FI_ECONNRESET if that channel has failed, or
-	 * -FI_EPROTO for an impossible position. cut breaks a connection on purpose.
-	 */
-	uint64_t (*position)(struct channel *channel);
-	int (*resume)(struct channel *channel, struct channel *fresh, uint64_t position);
-	void (*cut)(struct channel *channel);
+	const struct resume_ops *resume;
 
 	/*
 	 * Optional: one-sided operations. After a refusal of any of them, the engine sends frames.
@@ -174,30 +191,39 @@ struct sink {
 	size_t offset; /* bytes past the end of the list are dropped */
 };
 
-/* Embedded in the link's own channel. The link zeroes it and sets all but the last two. */
+/* When a frame can no longer be lost by the exit of its sender, and so its send may complete. */
+enum frame_safety {
+	/* When the peer's engine has acknowledged it. This is right for any link. */
+	SAFE_WHEN_ACKED,
+	/*
+	 * At link_transfer_done(). post() keeps every transfer until the peer's host has its frame,
+	 * but copies a payload of up to send_size bytes before it returns.
+	 */
+	SAFE_WHEN_DONE,
+	/* As soon as the link has finished with it: the kernel, for one, has it. */
+	SAFE_WHEN_ACCEPTED,
+	/* The same, and it is with the peer by then, as FI_TRANSMIT_COMPLETE asks. */
+	ARRIVED_WHEN_ACCEPTED,
+};
+
+/* Embedded in the link's own channel, which the link allocates and zeroes. */
 struct channel {
 	const struct channel_ops *ops;
 	struct link *link;
-	size_t send_size;   /* at least CHANNEL_SEND_MIN */
-	size_t frame_size;  /* from CHANNEL_FRAME_MIN to FRAME_LENGTH_MAX */
-	size_t eager_size;  /* longer messages wait for their receive */
-	size_t zcopy_size;  /* unused without ops->register_buffer; may be raised at any time */
-	size_t gather_size; /* optional: a burst goes this far before the engine makes a pass */
-	bool arrives;	    /* a frame that was accepted is with the peer: FI_TRANSMIT_COMPLETE */
-	/* A frame that was accepted may still be lost if this process exits. */
-	bool needs_sender;
-	/*
-	 * With needs_sender: post() keeps every transfer until the peer's host has its frame, which
-	 * then needs no acknowledgement. It copies a frame of up to send_size bytes at once.
-	 */
-	bool confirms;
-	/* A device reads transfers by itself, so the engine cannot move one to other memory. */
-	bool lends_to_device;
+	size_t send_size;  /* at least CHANNEL_SEND_MIN */
+	size_t frame_size; /* from CHANNEL_FRAME_MIN to FRAME_LENGTH_MAX */
+	size_t eager_size; /* longer messages wait for their receive */
+
+	/* ---- Optional ---- */
+	enum frame_safety safety;
+	size_t zcopy_size; /* unused without ops->register_buffer; may be raised at any time */
+	size_t burst_size; /* bytes that a run of sends may cover before the engine polls */
 	/* For now a get may still read a buffer after revoke, and learns of that only afterwards.
 	 */
 	bool revokes_late;
-	/* Set by the engine before its last frame. A link with fixed buffers keeps room for that.
-	 */
+
+	/* ---- The engine's ---- */
+	/* Its last frame comes next. A link with fixed buffers keeps room for that one. */
 	bool closing;
 	/* The engine's state lives here, so that reaching it costs no pointer. */
 	uint64_t private_to_engine[70];
@@ -217,17 +243,19 @@ struct link_config {
 };
 
 struct link_ops {
-	/* `worker` and `transport` have been set: begin to accept and to poll. */
+	/* link->worker has been set: begin to accept and to poll. Returns 0 or an error. */
 	int (*start)(struct link *link);
 	/*
-	 * Starts to connect to a canonical address, without blocking. A failure, returned here or
-	 * reported as the channel going down before its first frame is taken, is retried by the
-	 * engine; retry.c says for how long. -FI_ETIMEDOUT stands for silence, and -FI_EBUSY for an
-	 * endpoint that is known to be there but has too many connections waiting.
+	 * Starts to connect to a canonical address, without blocking, and returns 0 with a new
+	 * channel. The engine retries a failure, whether it is returned here or the channel goes
+	 * down before it has taken a frame. -FI_ECONNREFUSED means that nobody is at the address,
+	 * -FI_ETIMEDOUT silence, and -FI_EBUSY an endpoint with too many connections waiting.
 	 */
 	int (*connect)(struct link *link, const void *address, struct channel **channel);
 	/* Frees the link, started or not. */
 	void (*close)(struct link *link);
+
+	/* ---- Optional from here on ---- */
 
 	/*
 	 * For FI_EP_MSG. release takes an accepted channel out of its link and worker, and is not
@@ -237,7 +265,7 @@ struct link_ops {
 	int (*adopt)(struct link *link, struct channel *channel);
 };
 
-/* Embedded in the transport's own link. open_link zeroes it and sets the first four. */
+/* Embedded in the provider's own link, which transport_class.open_link allocates and zeroes. */
 struct link {
 	const struct link_ops *ops;
 	const char *kind; /* "shm", "tcp" */
@@ -249,25 +277,22 @@ struct link {
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
 
 	/*
-	 * Set by a link made of other links, in one that has no zcopies: links of its kind on
-	 * other interfaces, with names of its own name's size. Large payloads are striped over all.
+	 * Optional. Set by a link made of other links, in one that has no zcopies: links of its
+	 * kind on other interfaces, with names of its own name's size. Large payloads are striped
+	 * over all.
 	 */
 	struct link *const *rails;
 	size_t rail_count;
 
-	/* A link made of other links copies these two into them. */
+	/* Set by the engine before start. A link made of other links copies them into those. */
 	struct worker *worker;
 	struct transport *transport;
 };
 
-/* A peer has connected. Nothing about it is trusted until the engine has had its handshake. */
-void link_channel_accepted(struct channel *channel);
+/* ---- Upcalls ---- */
 
-/*
- * The link has got this descriptor for a channel, or this negative errno instead of one. When
- * descriptors run short, the engine parks idle channels. May be called from anywhere.
- */
-void link_note_descriptor(struct link *link, int fd);
+/* A peer has connected, and this is its new channel. It comes before any of its frames. */
+void link_channel_accepted(struct channel *channel);
 
 /* After -FI_EAGAIN: try again. Harmless at other times. */
 void link_channel_writable(struct channel *channel);
@@ -280,20 +305,32 @@ void link_channel_writable(struct channel *channel);
 void link_channel_down(struct channel *channel, int error);
 
 /*
+ * A whole frame has arrived, with frame_length(control) bytes of payload. That is borrowed for the
+ * call, and may be unaligned or shared with the peer.
+ */
+void link_receive(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		  const void *payload);
+
+/* ---- Optional upcalls ---- */
+
+/* Gives back a transfer for which post returned LINK_PENDING. */
+void link_transfer_done(struct channel *channel, struct transfer *transfer);
+
+/*
+ * The link has got this descriptor for a channel, or this negative errno instead of one. When
+ * descriptors run short, the engine parks idle channels. May be called from anywhere.
+ */
+void link_note_descriptor(struct link *link, int fd);
+
+/*
  * For a channel with `resume`, in place of link_channel_down(): its connection has ended, and all
  * that arrived has been delivered. `error` is -FI_ESHUTDOWN for an orderly end, and 0 if either
  * side has parked it.
  */
 void link_channel_interrupted(struct channel *channel, int error);
 
-void link_transfer_done(struct channel *channel, struct transfer *transfer);
-
 /* `result` is 0, LINK_DECLINED, or an error, which fails the operation and not the channel. */
 void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result);
-
-/* A whole frame. The payload is borrowed for the call, and may be unaligned or shared. */
-void link_receive(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
-		  const void *payload);
 
 /*
  * Any frame, in pieces: begin, fill the sink until nothing is left, end. No other frame of the

@@ -195,7 +195,7 @@ int worker_service(struct worker *worker, int work)
 		worker->idle_passes += PASSES_PER_CLOCK_READ;
 	/* A program that polls seldom finds the clock moved each time, and is served each time. */
 	worker->countdown = due ? 1 : PASSES_PER_CLOCK_READ;
-	if (!due && !worker->urgent && worker->idle_passes < IDLE_PASSES_PER_SERVICE)
+	if (!due && worker->idle_passes < IDLE_PASSES_PER_SERVICE)
 		return 0;
 	worker->serviced = now;
 	worker->idle_passes = 0;

@@ -64,8 +64,7 @@ struct worker {
 	struct lock lock;
 	bool deferred_work;	/* worker_leave() has more to do than leave by the bias */
 	unsigned int countdown; /* passes until the next look at the clock */
-	unsigned int urgent; /* while nonzero, epoll is asked on every pass; see worker_watch() */
-	uint64_t passes;     /* unchanged between two sends: they are part of one burst */
+	uint64_t passes;	/* unchanged between two sends: they are part of one burst */
 	struct list pollers;
 	struct list tasks;
 
@@ -132,13 +131,19 @@ static inline int worker_progress(struct worker *worker)
 		work |= poller->poll(poller);
 	if (work)
 		worker->idle_passes = 0;
-	if (unlikely(--worker->countdown == 0 || worker->urgent))
+	if (unlikely(--worker->countdown == 0))
 		work |= worker_service(worker, work);
 	if (unlikely(!list_empty(&worker->tasks))) {
 		worker_run_tasks(worker);
 		work = 1;
 	}
 	return work;
+}
+
+/* Changes whenever the program polls, so sends that see one value are one burst. */
+static inline uint64_t worker_burst(const struct worker *worker)
+{
+	return worker->passes - worker->own_passes;
 }
 
 static inline void worker_ask_epoll_next(struct worker *worker)
@@ -177,7 +182,7 @@ static inline void worker_remove_poller(struct poller *poller)
  * Sets the EPOLL* events to watch for; 0 stops watching, which must precede closing the
  * descriptor. To save system calls, epoll is asked only after a sleep, some microseconds into an
  * idle spell, and once in each scheduler tick. A link with latency-critical descriptors that it
- * does not poll itself adds one to worker->urgent for as long as it has them.
+ * does not poll itself calls worker_ask_epoll_next() from its poller.
  */
 int worker_watch(struct worker *worker, struct watch *watch, uint32_t events);
 

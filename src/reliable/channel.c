@@ -30,8 +30,7 @@ static struct reliable_channel *new_channel(struct reliable_link *link, const vo
 					  .send_size = CHANNEL_SEND_MIN,
 					  .frame_size = FRAME_SIZE,
 					  .eager_size = EAGER_SIZE,
-					  .needs_sender = true,
-					  .lends_to_device = link->port->reads_later };
+					  .safety = SAFE_WHEN_ACKED };
 	channel->opener = opener;
 	channel->is_opener = is_opener;
 	channel->created_at = reliable_now(channel);

@@ -183,7 +183,7 @@ static int describe_channel(struct channel *base, char *text, size_t size)
 	return snprintf(text, size, "%s to %s", local, remote);
 }
 
-static size_t remote_address(struct channel *base, void *address)
+static size_t remote_address(struct channel *base, void *address, uint16_t *local_port)
 {
 	struct reliable_channel *channel = reliable_channel(base);
 	size_t size = reliable_link(channel)->port->address_size;

@@ -4,7 +4,6 @@
  */
 #include <rdma/fi_errno.h>
 
-#include "protocol/session/wire.h"
 #include "reliable/channel.h"
 
 /* A frame up to this size is copied, and a longer one is borrowed until it is acknowledged. */
@@ -275,7 +274,7 @@ int sender_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t d
 		     !add_copy(channel, payload, length)))
 		return out_of_memory(channel);
 	/* An empty inject counts too. */
-	if (frame_may_be_inject(control)) {
+	if (control & FRAME_COMPLETED) {
 		newest_slot(&channel->sender)->injected += max_size(length, 1);
 		channel->sender.injected += max_size(length, 1);
 	}
@@ -294,6 +293,8 @@ int sender_post(struct channel *base, struct transfer *transfer)
 	added = add_words(channel, transfer->control, transfer->tag, transfer->data);
 	if (length > COPY_LIMIT) {
 		added = added && add_borrowed(channel, transfer, length);
+		if (reliable_link(channel)->port->reads_later)
+			transfer->memory = TRANSFER_PINNED;
 	} else {
 		for (size_t i = 0; added && i < transfer->count; i++)
 			added = add_copy(channel, buffer_host_address(&transfer->iov[i]),

@@ -22,7 +22,10 @@ static void log_end(struct channel *channel, const char *why)
 {
 	char ends[DESCRIPTION_SIZE];
 
-	channel->ops->describe(channel, ends, sizeof(ends));
+	if (channel->ops->describe)
+		channel->ops->describe(channel, ends, sizeof(ends));
+	else
+		snprintf(ends, sizeof(ends), "over %s", channel->link->kind);
 	log_warn(channel->link->transport->provider, FI_LOG_EP_CTRL, "connection %s: %s\n", ends,
 		 why);
 }
@@ -119,8 +122,9 @@ void channel_attach(struct channel *channel, struct transport *transport)
 	struct channel_state *state = state_of(channel);
 
 	state->transport = transport;
-	state->acked_flags = FI_DELIVERY_COMPLETE | (channel->arrives ? 0 : FI_TRANSMIT_COMPLETE) |
-			     (channel->needs_sender ? FI_SEND : 0);
+	state->acked_flags = FI_DELIVERY_COMPLETE |
+			     (channel->safety == ARRIVED_WHEN_ACCEPTED ? 0 : FI_TRANSMIT_COMPLETE) |
+			     (channel_needs_sender(channel) ? FI_SEND : 0);
 	list_init(&state->controls);
 	list_init(&state->streams);
 	list_init(&state->unacked);

@@ -36,6 +36,17 @@ void channel_refuse(struct channel *channel, int error, const char *why);
 /* Takes the channel down without a word in the log. */
 void channel_drop(struct channel *channel, int error);
 
+/* Whether a frame that the link has accepted may still be lost if this process exits. */
+static inline bool channel_needs_sender(const struct channel *channel)
+{
+	return channel->safety <= SAFE_WHEN_DONE;
+}
+
+static inline bool channel_is_drained(struct channel *channel)
+{
+	return !channel->ops->drained || channel->ops->drained(channel);
+}
+
 /* Whether the peer's host has all that the program may have been told is sent. */
 static inline bool channel_has_delivered(struct channel *channel)
 {

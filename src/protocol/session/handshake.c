@@ -45,9 +45,12 @@ void handshake_send_hello(struct channel *channel, const void *private_data, siz
 		{ (void *)private_data, private_data ? min_size(size, PRIVATE_DATA_LIMIT) : 0 },
 	};
 	char payload[HELLO_LIMIT];
+	_Alignas(8) uint8_t remote[ADDRESS_MAX];
+	uint16_t local_port = 0;
 
-	if (channel->ops->local_port)
-		hello.source_port = htole16(channel->ops->local_port(channel));
+	if (channel->ops->remote_address)
+		channel->ops->remote_address(channel, remote, &local_port);
+	hello.source_port = htole16(local_port);
 	session_describe(channel, &hello);
 	proof_begin(channel);
 	transmit_control(channel, OP_HELLO, WIRE_MAGIC, WIRE_VERSION, payload,

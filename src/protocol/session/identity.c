@@ -301,7 +301,7 @@ static bool establish_accepted(struct channel *channel, const struct peer_hello 
 
 	memcpy(seen, peer_hello->name, size);
 	if (hosts && channel->ops->remote_address)
-		size = channel->ops->remote_address(channel, seen);
+		size = channel->ops->remote_address(channel, seen, &(uint16_t){ 0 });
 	memcpy(origin->address, seen, size);
 	origin->size = size;
 	if (hosts)

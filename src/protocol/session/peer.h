@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "protocol/session/retry.h"
 
-/* After this much, or gather_size, a sender makes a pass, to hear of throttling and of death. */
+/* After this much, or burst_size, a sender makes a pass, to hear of throttling and of death. */
 #define PEER_POLL_BUDGET (256 * 1024)
 /* What each message counts toward that, beyond its bytes. */
 #define MESSAGE_WEIGHT 64

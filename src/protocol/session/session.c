@@ -168,8 +168,7 @@ bool session_has_arrived(struct channel *channel)
 	if (!session || state_of(channel)->hello_received)
 		return true;
 	if (!session->has_arrived)
-		session->has_arrived =
-			state_of(channel)->hello_sent && channel->ops->drained(channel);
+		session->has_arrived = state_of(channel)->hello_sent && channel_is_drained(channel);
 	return session->has_arrived;
 }
 
@@ -233,7 +232,7 @@ static void send_resume(struct session *session, struct channel *fresh)
 	struct channel *channel = session->channel;
 	struct wire_resume resume = {
 		.token = session->token,
-		.position = htole64(channel->ops->position(channel)),
+		.position = htole64(channel->ops->resume->position(channel)),
 		.generation = htole32(session->generation),
 		.flags = htole32((state_of(channel)->outbound ? RESUME_FROM_OPENER : 0) |
 				 (state_of(channel)->hello_received ? 0 : RESUME_UNANSWERED)),
@@ -300,7 +299,7 @@ void session_close(struct channel *channel)
 /* A link that is being parked refuses the goodbye, and is then drained without having sent it. */
 static bool goodbye_has_arrived(struct channel *channel)
 {
-	return list_empty(&state_of(channel)->controls) && channel->ops->drained(channel);
+	return list_empty(&state_of(channel)->controls) && channel_is_drained(channel);
 }
 
 void link_channel_interrupted(struct channel *channel, int error)
@@ -318,7 +317,7 @@ void link_channel_interrupted(struct channel *channel, int error)
 		link_channel_down(channel, orderly ? -FI_ECONNRESET : error);
 		return;
 	}
-	session->was_parked = !error && channel->ops->drained(channel);
+	session->was_parked = !error && channel_is_drained(channel);
 	session->probe_pause = 0;
 	/* Without calling back, a parked peer's death would go unseen. A rail ends with its main
 	 * channel.
@@ -396,9 +395,9 @@ static void take_connection(struct session *session, struct channel *fresh,
 			    const struct wire_resume *resume)
 {
 	struct channel *channel = session->channel;
-	int error = state_of(fresh)->hello_sent
-			    ? channel->ops->resume(channel, fresh, le64toh(resume->position))
-			    : -FI_ECONNRESET;
+	int error = state_of(fresh)->hello_sent ? channel->ops->resume->take_connection(
+							  channel, fresh, le64toh(resume->position))
+						: -FI_ECONNRESET;
 
 	if (!error) {
 		drop_attempt(session);
@@ -442,7 +441,7 @@ static void accept_resume(struct channel *fresh, const struct wire_resume *resum
 		refuse_resume(fresh, GOODBYE_TRY_AGAIN, session->generation);
 	} else if (session->attachment == ATTACHED) {
 		/* The old connection must first be read to its end. */
-		channel->ops->cut(channel);
+		channel->ops->resume->disconnect(channel);
 		refuse_resume(fresh, GOODBYE_TRY_AGAIN, session->generation);
 	} else {
 		session->generation = le32toh(resume->generation);

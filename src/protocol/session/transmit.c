@@ -25,9 +25,23 @@ static int block(struct channel *channel)
 	return BLOCKED;
 }
 
+/* Whether a frame that goes to the link's send() may carry an inject, or a read's last bytes. */
+static bool may_be_completed(uint64_t control)
+{
+	enum opcode opcode = frame_opcode(control);
+
+	if (control & FRAME_MAY_WAIT)
+		return false;
+	if (control & FRAME_WANTS_ACK)
+		return opcode == OP_WRITE || opcode == OP_ATOMIC;
+	return opcode == OP_MESSAGE || opcode == OP_DATA;
+}
+
 static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 		     const void *payload, size_t length)
 {
+	if (channel_needs_sender(channel) && may_be_completed(control))
+		control |= FRAME_COMPLETED;
 	if (!channel->ops->send(channel, frame_with_length(control, length), tag, data, payload,
 				length))
 		return 0;
@@ -37,8 +51,9 @@ static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, ui
 /* True for a message that completes when the link gives its last transfer back. */
 static bool awaits_link(const struct op *op)
 {
-	return op->channel->confirms && (op->flags & (FI_SEND | REQUEST_SILENT)) == FI_SEND &&
-	       !op->wants_ack && !op->expects;
+	return op->channel->safety == SAFE_WHEN_DONE &&
+	       (op->flags & (FI_SEND | REQUEST_SILENT)) == FI_SEND && !op->wants_ack &&
+	       !op->expects;
 }
 
 /* One frame with the payload that `iov` describes, by whichever call of the link suits it. */
@@ -65,14 +80,12 @@ static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t dat
 		return BLOCKED;
 	}
 	transfer->control = frame_with_length(control, length);
+	transfer->memory = TRANSFER_BORROWED;
 	transfer->tag = tag;
 	transfer->data = data;
 	transfer->count = buffer_slice(transfer->iov, iov, count, 0, length);
 	result = channel->ops->post(channel, transfer);
 	if (result == LINK_PENDING) {
-		/* It has been copied, and the caller may free its buffer. */
-		if (channel->confirms && (op->flags & FI_INJECT))
-			transfer->count = 0;
 		transfer->op = op;
 		transfer->copy = NULL;
 		op->holds++;

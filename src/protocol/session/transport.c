@@ -210,7 +210,7 @@ static bool is_drained(struct transport *transport, const struct endpoint *endpo
 		/* A context's operations must end altogether, since the channel outlives it. */
 		if (endpoint ? has_op(channel, endpoint, false)
 			     : state_of(channel)->hello_sent && (has_op(channel, NULL, true) ||
-								 !channel->ops->drained(channel)))
+								 !channel_is_drained(channel)))
 			return false;
 	}
 	return true;
@@ -270,7 +270,7 @@ void transport_drain(struct transport *transport, const struct endpoint *endpoin
 /* What is sure to arrive, or only fetches, is dropped without a word, as the manual says. */
 static void silence_delivered(struct channel *channel)
 {
-	bool drained = state_of(channel)->phase != PHASE_DOWN && channel->ops->drained(channel);
+	bool drained = state_of(channel)->phase != PHASE_DOWN && channel_is_drained(channel);
 
 	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
 		if (op->peer && !(op->flags & COMPLETE_BY_HOOK) &&

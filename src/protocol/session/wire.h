@@ -6,6 +6,9 @@
 
 #include "link/frame.h"
 
+#define FRAME_CONTEXT_SHIFT 11
+#define FRAME_CONTEXTS 256
+
 /*
  * opcode        tag         data     payload
  * HELLO         magic       version  wire_hello, name, aliases of its size, private data
@@ -176,18 +179,6 @@ struct frame {
 static inline enum opcode frame_opcode(uint64_t control)
 {
 	return (enum opcode)(control & FRAME_OPCODE_MASK);
-}
-
-/* For a link with `needs_sender`: whether a frame given to its send() may be that of an inject. */
-static inline bool frame_may_be_inject(uint64_t control)
-{
-	enum opcode opcode = frame_opcode(control);
-
-	if (control & FRAME_MAY_WAIT)
-		return false;
-	if (control & FRAME_WANTS_ACK)
-		return opcode == OP_WRITE || opcode == OP_ATOMIC;
-	return opcode == OP_MESSAGE || opcode == OP_DATA;
 }
 
 /* Whether the frame may cross a channel whose ends have not proved the auth key. */

@@ -20,9 +20,9 @@ static bool copy_transfers(struct channel *channel, const struct op *op)
 		size_t length = frame_length(transfer->control);
 
 		if (!is_part_of(transfer->op, op) || transfer->copy ||
-		    (channel->confirms && length <= channel->send_size))
+		    transfer->memory == TRANSFER_COPIED)
 			continue;
-		if (channel->lends_to_device || !(transfer->copy = malloc(length)))
+		if (transfer->memory == TRANSFER_PINNED || !(transfer->copy = malloc(length)))
 			return false;
 		buffer_gather(transfer->copy, transfer->iov, transfer->count, 0, length);
 		transfer->iov[0] = host_buffer(transfer->copy, length);

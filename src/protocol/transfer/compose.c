@@ -28,9 +28,9 @@ static int compose_message(struct op *op)
 	struct channel *channel = op->channel;
 	struct remote_buffer key;
 
-	op->wants_ack =
-		compose_wants_ack(op->flags, channel) &&
-		(!channel->confirms || (op->flags & (FI_DELIVERY_COMPLETE | FI_TRANSMIT_COMPLETE)));
+	op->wants_ack = compose_wants_ack(op->flags, channel) &&
+			(channel->safety != SAFE_WHEN_DONE ||
+			 (op->flags & (FI_DELIVERY_COMPLETE | FI_TRANSMIT_COMPLETE)));
 	if (compose_uses_rendezvous(op, channel)) {
 		op->control |= OP_RTS;
 		if (expect_reply(op, EXPECT_CTS | EXPECT_DONE))

@@ -154,7 +154,7 @@ static bool exhausts_poll_budget(const struct op *op)
 {
 	struct peer *peer = op->peer;
 	const struct channel *channel = peer->channel;
-	size_t full = max_size(PEER_POLL_BUDGET, channel ? channel->gather_size : 0);
+	size_t full = max_size(PEER_POLL_BUDGET, channel ? channel->burst_size : 0);
 
 	peer->poll_budget -= MESSAGE_WEIGHT;
 	if (!channel || !compose_uses_rendezvous(op, channel))
