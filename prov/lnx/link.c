@@ -12,19 +12,18 @@
 #include "object/fabric.h"
 #include "shm/shm.h"
 
-/* One fabric's, and freed with it. */
-struct lnx_transport {
-	struct transport_class base;
+const char *const lnx_networks[LNX_NETWORKS] = { "opx", "verbs", "tcp" };
+
+struct lnx_fabric {
+	struct composite base; /* first, since the fabric frees it */
 	const struct transport_class *network;
 	struct fi_provider *shm;
 	struct plan plan;
-	struct fi_ops fabric_ops;
-	int (*close_fabric)(struct fid *fid);
 };
 
 struct lnx_link {
 	struct link base;
-	const struct lnx_transport *transport;
+	const struct lnx_fabric *fabric;
 	uint32_t format;
 	struct link *shm;			  /* or NULL */
 	struct link *networks[PLAN_DOMAIN_LIMIT]; /* the first has our name; the rest are rails */
@@ -45,7 +44,7 @@ static bool has_rails(const struct transport_class *network)
 /* Networks may number their endpoints alike, so the name says which it is. */
 static void derive_name(const struct lnx_link *link, const void *address, char name[ADDRESS_MAX])
 {
-	const struct transport_class *network = link->transport->network;
+	const struct transport_class *network = link->fabric->network;
 	int length = snprintf(name, ADDRESS_MAX, "lnx+%s+", network->provider->name);
 
 	network->addresses->print(link->format, address, name + length, ADDRESS_MAX - length);
@@ -108,7 +107,7 @@ static const struct link_ops link_ops = {
 
 static int add_network(struct lnx_link *link, struct link_config config, const void *name)
 {
-	const struct transport_class *network = link->transport->network;
+	const struct transport_class *network = link->fabric->network;
 	int error;
 
 	config.provider = network->provider;
@@ -120,7 +119,7 @@ static int add_network(struct lnx_link *link, struct link_config config, const v
 
 static int add_rails(struct lnx_link *link, const struct link_config *config)
 {
-	const struct plan *plan = &link->transport->plan;
+	const struct plan *plan = &link->fabric->plan;
 	const char *own = config->domain->info->domain_attr->name;
 	struct link *first = link->networks[0];
 	union inet_address addresses[PLAN_DOMAIN_LIMIT];
@@ -148,7 +147,7 @@ static int add_shm(struct lnx_link *link, const struct link_config *config)
 	int error;
 
 	derive_name(link, link->networks[0]->name, name);
-	shm.provider = link->transport->shm;
+	shm.provider = link->fabric->shm;
 	shm.name = name;
 	error = shm_open_link(&shm, &link->shm);
 	if (!error || error == -EADDRINUSE)
@@ -161,8 +160,8 @@ static int add_shm(struct lnx_link *link, const struct link_config *config)
 
 static int open_link(const struct link_config *config, struct link **result)
 {
-	const struct lnx_transport *transport =
-		container_of(config->domain->transport_class, struct lnx_transport, base);
+	const struct lnx_fabric *fabric =
+		container_of(config->domain->fabric->composite, struct lnx_fabric, base);
 	struct lnx_link *link = calloc(1, sizeof(*link));
 	int error;
 
@@ -170,12 +169,12 @@ static int open_link(const struct link_config *config, struct link **result)
 		return -FI_ENOMEM;
 	link->base.ops = &link_ops;
 	link->base.kind = "lnx";
-	link->transport = transport;
+	link->fabric = fabric;
 	link->format = config->info->addr_format;
 	error = add_network(link, *config, config->name);
-	if (!error && transport->plan.shm && config->shared_memory)
+	if (!error && fabric->plan.shm && config->shared_memory)
 		error = add_shm(link, config);
-	if (!error && transport->plan.domain_count > 1 && has_rails(transport->network))
+	if (!error && fabric->plan.domain_count > 1 && has_rails(fabric->network))
 		error = add_rails(link, config);
 	if (error) {
 		close_link(&link->base);
@@ -187,57 +186,39 @@ static int open_link(const struct link_config *config, struct link **result)
 	return 0;
 }
 
-static int close_fabric(struct fid *fid)
+static bool is_request(const struct transport_class *network, const struct fi_fabric_attr *attr)
 {
-	struct lnx_transport *transport = container_of(fid->ops, struct lnx_transport, fabric_ops);
-	bool inherited = fabric_inherited(container_of(fid, struct fabric, fid.fid));
-	int error = transport->close_fabric(fid);
+	bool known = false;
 
-	if (!error && !inherited)
-		free(transport);
-	return error;
+	for (size_t i = 0; i < LNX_NETWORKS; i++)
+		known |= !strcmp(network->provider->name, lnx_networks[i]);
+	return known && attr && attr->name && !strcmp(attr->name, LNX_REQUEST_NAME);
 }
 
-/* The engine speaks as lnx, while the transport keeps the network's parameters. */
-static void take_over(struct fabric *fabric, struct lnx_transport *transport,
-		      struct fi_provider *lnx)
+static int compose(const struct transport_class *network, const struct fi_fabric_attr *attr,
+		   void **context, struct composite **composite)
 {
-	fabric->provider = lnx;
-	transport->close_fabric = fabric->fid.fid.ops->close;
-	transport->fabric_ops = *fabric->fid.fid.ops;
-	transport->fabric_ops.close = close_fabric;
-	fabric->fid.fid.ops = &transport->fabric_ops;
-}
-
-int lnx_open_fabric(const struct transport_class *network, struct fi_fabric_attr *attr,
-		    struct fid_fabric **fabric, void *context)
-{
-	struct lnx_request *request = context;
-	struct lnx_transport *transport;
+	struct lnx_request *request = *context;
+	struct lnx_fabric *fabric;
 	const char *plan;
-	int error;
 
-	if (!attr || !attr->name || strcmp(attr->name, LNX_REQUEST_NAME) != 0)
-		return engine_open_fabric(network, attr, fabric, context);
-	transport = calloc(1, sizeof(*transport));
-	if (!transport)
-		return -FI_ENOMEM;
-	transport->network = network;
-	transport->shm = request->shm;
-	transport->base = *network;
-	transport->base.open_link = open_link;
-	transport->base.connected = false;
-	transport->base.open_endpoint = NULL;
-	transport->base.open_passive = NULL;
+	if (!is_request(network, attr))
+		return 0;
 	request->understood = true;
 	request->has_rails = has_rails(network);
+	fabric = malloc(sizeof(*fabric));
+	if (!fabric)
+		return -FI_ENOMEM;
+	*fabric = (struct lnx_fabric){ .base = { request->lnx, open_link },
+				       .network = network,
+				       .shm = request->shm };
+	*composite = &fabric->base;
+	*context = request->context;
 	plan = request->plan;
-	error = plan_parse(&plan, &transport->plan)
-			? -FI_EINVAL
-			: engine_open_fabric(&transport->base, attr, fabric, request->context);
-	if (error)
-		free(transport);
-	else
-		take_over(container_of(*fabric, struct fabric, fid), transport, request->lnx);
-	return error;
+	return plan_parse(&plan, &fabric->plan) ? -FI_EINVAL : 0;
+}
+
+void lnx_attach(void)
+{
+	engine_set_composer(compose);
 }

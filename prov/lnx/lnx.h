@@ -1,7 +1,8 @@
 /*
  * An lnx endpoint is the engine over a link that is made of a shm link and a network's link. Both
- * must belong to one copy of the engine, and a network that is a plug-in has its own. So it is the
- * network provider that makes the fabric, when the lnx provider asks it to.
+ * must belong to one copy of the engine, and a network that is a plug-in has its own. So link.c is
+ * part of every copy, and the lnx provider reaches the right one by opening a fabric of the network
+ * with a request in place of the context. The network passes that on to its engine unread.
  */
 #ifndef WEFT_LNX_LNX_H
 #define WEFT_LNX_LNX_H
@@ -22,8 +23,11 @@ struct lnx_request {
 	bool has_rails;
 };
 
-/* engine_open_fabric(), for a provider that can be lnx's network. */
-int lnx_open_fabric(const struct transport_class *network, struct fi_fabric_attr *attr,
-		    struct fid_fabric **fabric, void *context);
+/* The providers that can be lnx's network, the best first. Omni-Path's verbs interface is slow. */
+#define LNX_NETWORKS 3
+extern const char *const lnx_networks[LNX_NETWORKS];
+
+/* Makes this copy of the engine answer requests. The core's entry to any provider calls it. */
+void lnx_attach(void);
 
 #endif

@@ -28,9 +28,6 @@ struct fi_provider *lnx_provider_ini(void);
 struct fi_provider *shm_provider_ini(void);
 struct fi_provider *tcp_provider_ini(void);
 
-/* The best first. Omni-Path adapters have a verbs interface too, but a slow one. */
-static const char *const networks[] = { "opx", "verbs", "tcp" };
-
 static struct fi_provider provider;
 /* These two need only libc, so lnx always has them, also where they are not offered themselves. */
 static struct fi_provider *shm, *tcp;
@@ -40,7 +37,7 @@ static bool is_tcp(const struct plan *plan)
 	return !strcmp(plan->network, tcp->name);
 }
 
-/* Returns -FI_ENOSYS if the network is another library's. */
+/* Returns -FI_ENOSYS if the network is another library's, or not among lnx_networks. */
 static int ask_for_fabric(const struct plan *plan, struct lnx_request *request,
 			  struct fid_fabric **fabric)
 {
@@ -220,9 +217,9 @@ static int list_plan(struct query *query, struct plan *plan)
 	if (*plan->network)
 		return list_network(query, plan);
 	plan->shm = plan->shm && !is_shunned("shm");
-	for (size_t i = 0; i < ARRAY_SIZE(networks) && !error && query->end == start; i++) {
-		memcpy(plan->network, networks[i], strlen(networks[i]) + 1);
-		if (!is_shunned(networks[i]))
+	for (size_t i = 0; i < LNX_NETWORKS && !error && query->end == start; i++) {
+		memcpy(plan->network, lnx_networks[i], strlen(lnx_networks[i]) + 1);
+		if (!is_shunned(lnx_networks[i]))
 			error = list_network(query, plan);
 	}
 	return error;

@@ -2,8 +2,8 @@
  * The opx provider: Omni-Path through the hfi1 driver. A domain is an adapter, and each endpoint
  * takes one of its contexts and runs the reliable link over it.
  */
+#include "api/engine.h"
 #include "base/log.h"
-#include "lnx/lnx.h"
 #include "object/fabric.h"
 #include "opx/address.h"
 #include "opx/discovery.h"
@@ -68,7 +68,7 @@ static int opx_getinfo(uint32_t version, const char *node, const char *service, 
 
 static int opx_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-	return lnx_open_fabric(&transport_class, attr, fabric, context);
+	return engine_open_fabric(&transport_class, attr, fabric, context);
 }
 
 static struct fi_provider opx_provider = {

@@ -1,6 +1,6 @@
 /* The tcp provider: reliable and connected endpoints on every IP interface. */
+#include "api/engine.h"
 #include "inet/discovery.h"
-#include "lnx/lnx.h"
 #include "object/hints.h"
 #include "object/info.h"
 #include "object/offer.h"
@@ -47,7 +47,7 @@ static int get_info(uint32_t version, const char *node, const char *service, uin
 
 static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-	return lnx_open_fabric(&transport_class, attr, fabric, context);
+	return engine_open_fabric(&transport_class, attr, fabric, context);
 }
 
 static struct fi_provider provider = {

@@ -2,7 +2,7 @@
  * The verbs provider: InfiniBand and RoCE. FI_EP_RDM is the engine over the verbs link. FI_EP_MSG
  * and FI_EP_DGRAM are queue pairs with nothing added to their wire formats.
  */
-#include "lnx/lnx.h"
+#include "api/engine.h"
 #include "object/hints.h"
 #include "verbs/address.h"
 #include "verbs/datagram.h"
@@ -53,7 +53,7 @@ static int verbs_getinfo(uint32_t version, const char *node, const char *service
 
 static int verbs_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-	return lnx_open_fabric(&verbs_transport, attr, fabric, context);
+	return engine_open_fabric(&verbs_transport, attr, fabric, context);
 }
 
 static struct fi_provider verbs_provider = {

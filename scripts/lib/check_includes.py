@@ -79,6 +79,8 @@ def faults(path: str, text: str, exists: Exists) -> Iterator[str]:
         if target and layer_of(target) not in MAY_INCLUDE[layer]:
             allowed = ", ".join(MAY_INCLUDE[layer])
             yield f"{path}:{number}: includes {target}, but {layer} may use only {allowed}"
+        if target and target.startswith("prov/lnx/") and not path.startswith("prov/lnx/"):
+            yield f"{path}:{number}: includes {target}, but no network may know lnx"
         call = CORE_CALL.search(COMMENT.sub("", line))
         if call and layer in ENGINE:
             yield f"{path}:{number}: the engine may not call the core's {call[1]}"
@@ -86,7 +88,7 @@ def faults(path: str, text: str, exists: Exists) -> Iterator[str]:
 
 def self_test() -> int:
     tree = {"src/base/list.h", "src/core/log.h", "src/object/cq.h", "prov/shm/ring.h"}
-    tree.add("src/protocol/rma/target.h")
+    tree |= {"src/protocol/rma/target.h", "prov/lnx/lnx.h"}
     cases = [
         ("src/object/cq.c", '#include "base/list.h"\n#include <stdio.h>', 0),
         ("src/core/log.c", '#include "log.h"\n#include "base/list.h"', 0),
@@ -100,6 +102,7 @@ def self_test() -> int:
             ("src/protocol/endpoint/dispatch.c", '#include "protocol/rma/target.h"', 0),
         ("prov/shm/ring.c", '#include "protocol/rma/target.h"', 1),
         ("src/reliable/link.c", '#include "protocol/rma/target.h"', 1),
+        ("prov/shm/ring.c", '#include "lnx/lnx.h"', 1),
         ("src/protocol/ungrouped.c", "", 1),
         ("src/object/cq.c", '#include "core/log.h"', 1),
         ("prov/shm/ring.c", '#include "core/log.h"', 1),

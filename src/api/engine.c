@@ -1,6 +1,8 @@
 /* The tables of fabrics and domains, which tie all the engine's layers together. */
 #include "api/engine.h"
 
+#include <stdlib.h>
+
 #include "api/calls.h"
 #include "api/deferred.h"
 #include "extension/collective.h"
@@ -11,6 +13,8 @@
 #include "object/unsupported.h"
 #include "protocol/endpoint/connection.h"
 #include "protocol/endpoint/context.h"
+
+static engine_composer *_Atomic composer;
 
 static struct domain *domain_of(struct fid_domain *fid)
 {
@@ -48,7 +52,7 @@ static int open_endpoint(struct fid_domain *fid, struct fi_info *info, struct fi
 		return info->ep_attr->type == FI_EP_RDM
 			       ? connectionless_open(domain, info, result, context)
 			       : connected_open(domain, info, result, context);
-	if (domain->transport_class->open_endpoint)
+	if (domain->transport_class->open_endpoint && !domain->fabric->composite)
 		return domain->transport_class->open_endpoint(domain, info, result, context);
 	return refuse_type(domain->provider, info);
 }
@@ -143,11 +147,18 @@ static int open_passive(struct fid_fabric *fid, struct fi_info *info, struct fid
 
 	if (error)
 		return error;
+	if (fabric->composite)
+		return refuse_type(fabric->provider, info);
 	if (fabric->transport_class->open_passive)
 		return fabric->transport_class->open_passive(fabric, info, result, context);
 	if (!fabric->transport_class->connected || info->ep_attr->type == FI_EP_RDM)
 		return refuse_type(fabric->provider, info);
 	return passive_open(fabric, info, result, context);
+}
+
+void engine_set_composer(engine_composer *function)
+{
+	composer = function;
 }
 
 int engine_open_fabric(const struct transport_class *transport_class, struct fi_fabric_attr *attr,
@@ -162,6 +173,15 @@ int engine_open_fabric(const struct transport_class *transport_class, struct fi_
 		.trywait = fabric_trywait,
 		.domain2 = open_domain_with_flags,
 	};
+	engine_composer *compose = composer;
+	struct composite *composite = NULL;
+	int error = fabric ? 0 : -FI_EINVAL;
 
-	return fabric ? fabric_open(transport_class, &ops, fabric, context) : -FI_EINVAL;
+	if (!error && compose)
+		error = compose(transport_class, attr, &context, &composite);
+	if (!error)
+		error = fabric_open(transport_class, composite, &ops, fabric, context);
+	if (error)
+		free(composite);
+	return error;
 }

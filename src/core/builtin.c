@@ -3,8 +3,17 @@
 
 #include "core/source.h"
 
-#define DECLARE(name) struct fi_provider *name##_provider_ini(void);
-#define ENTRY(name) { #name, name##_provider_ini },
+void lnx_attach(void);
+
+/* lnx itself may be a plug-in, and still link a network that is built in; see prov/lnx/lnx.h. */
+#define DECLARE(name)                                                                              \
+	struct fi_provider *name##_provider_ini(void);                                             \
+	static struct fi_provider *start_##name(void)                                              \
+	{                                                                                          \
+		lnx_attach();                                                                      \
+		return name##_provider_ini();                                                      \
+	}
+#define ENTRY(name) { #name, start_##name },
 
 BUILTIN_PROVIDERS(DECLARE)
 

@@ -8,10 +8,12 @@
 
 struct fi_provider *PROVIDER_INI(void);
 struct fi_provider *fi_prov_ini(void);
+void lnx_attach(void);
 
 FI_EXT_INI
 {
 	/* Now, and not at first use, so that the core can put its own fork handler ahead. */
 	descriptor_watch_forks();
+	lnx_attach();
 	return PROVIDER_INI();
 }

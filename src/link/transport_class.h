@@ -86,4 +86,10 @@ struct transport_class {
 	uint64_t (*clock)(void);
 };
 
+/* Makes one fabric's endpoints use a link that is made of the class's link and of others. */
+struct composite {
+	struct fi_provider *provider; /* the engine speaks as this one */
+	int (*open_link)(const struct link_config *config, struct link **link);
+};
+
 #endif

@@ -31,6 +31,7 @@ int refuse_if_used(const struct fi_provider *provider, const char *what, atomic_
 static void fabric_free(struct fabric *fabric)
 {
 	explicit_bzero(fabric->settings.key, sizeof(fabric->settings.key));
+	free(fabric->composite);
 	free(fabric);
 }
 
@@ -47,8 +48,8 @@ static int fabric_close(struct fid *fid)
 	return error;
 }
 
-int fabric_open(const struct transport_class *transport_class, struct fi_ops_fabric *ops,
-		struct fid_fabric **result, void *context)
+int fabric_open(const struct transport_class *transport_class, struct composite *composite,
+		struct fi_ops_fabric *ops, struct fid_fabric **result, void *context)
 {
 	static struct fi_ops fid_ops = { FID_OPS_BASE, .close = fabric_close,
 					 UNSUPPORTED(fi_ops, bind), UNSUPPORTED(fi_ops, control) };
@@ -60,7 +61,7 @@ int fabric_open(const struct transport_class *transport_class, struct fi_ops_fab
 	fabric->fid.fid = (struct fid){ FI_CLASS_FABRIC, context, &fid_ops };
 	fabric->fid.ops = ops;
 	fabric->transport_class = transport_class;
-	fabric->provider = transport_class->provider;
+	fabric->provider = composite ? composite->provider : transport_class->provider;
 	fabric->generation = descriptor_generation();
 	lock_init(&fabric->inventory_lock);
 	settings_read(&fabric->settings);
@@ -69,6 +70,7 @@ int fabric_open(const struct transport_class *transport_class, struct fi_ops_fab
 		fabric_free(fabric);
 		return error;
 	}
+	fabric->composite = composite;
 	*result = &fabric->fid;
 	return 0;
 }

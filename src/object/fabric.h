@@ -15,6 +15,7 @@
 struct fabric {
 	struct fid_fabric fid;
 	const struct transport_class *transport_class;
+	struct composite *composite; /* or NULL; such a fabric has only FI_EP_RDM */
 	struct fi_provider *provider;
 	struct settings settings;
 	unsigned int generation; /* of descriptors: see fabric_inherited() */
@@ -65,8 +66,8 @@ struct domain {
 /* In a forked child, an ancestor's objects have no descriptors, and closing them does nothing. */
 bool fabric_inherited(const struct fabric *fabric);
 
-int fabric_open(const struct transport_class *transport_class, struct fi_ops_fabric *ops,
-		struct fid_fabric **result, void *context);
+int fabric_open(const struct transport_class *transport_class, struct composite *composite,
+		struct fi_ops_fabric *ops, struct fid_fabric **result, void *context);
 
 /* The caller's tables may come from the layers above. Their close and bind are these two. */
 int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops *fid_ops,
@@ -78,7 +79,8 @@ int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags);
 static inline bool domain_has_link_for(const struct domain *domain, enum fi_ep_type type)
 {
 	return domain->transport_class->open_link &&
-	       (type == FI_EP_RDM || (type == FI_EP_MSG && domain->transport_class->connected));
+	       (type == FI_EP_RDM || (type == FI_EP_MSG && domain->transport_class->connected &&
+				      !domain->fabric->composite));
 }
 
 /* A reference to the domain's only worker, or to a new one. Called outside any worker. */

@@ -73,6 +73,8 @@ int transport_init(struct transport *transport, const struct transport_role *rol
 	transport->upcalls = upcalls;
 	transport->owner = owner;
 	transport->class = fabric->transport_class;
+	transport->open_link = fabric->composite ? fabric->composite->open_link
+						 : fabric->transport_class->open_link;
 	transport->provider = fabric->provider;
 	transport->settings = &fabric->settings;
 	transport->config = (struct link_config){ .provider = fabric->provider,
@@ -127,7 +129,7 @@ static int open_link(struct transport *transport)
 	if (transport->link)
 		return 0;
 	transport->config.shared_memory = !transport->owner || transport->owner->shared_memory;
-	error = transport->class->open_link(&transport->config, &link);
+	error = transport->open_link(&transport->config, &link);
 	if (!error)
 		transport->link = link;
 	return error;

@@ -86,6 +86,7 @@ struct transport {
 	struct link *link;
 	struct link_config config;
 	const struct transport_class *class;
+	int (*open_link)(const struct link_config *config, struct link **link);
 	struct fi_provider *provider;
 	const struct settings *settings;
 	_Alignas(8) uint8_t wanted_name[ADDRESS_MAX];
