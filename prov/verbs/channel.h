@@ -2,11 +2,11 @@
  * The verbs link: one reliable connection for each channel, over one shared receive queue and one
  * completion queue.
  *
- * A frame travels as one or more segments, each a send. The first begins with the frame's three
- * words. The others begin with one word that has SEGMENT_CONTINUES, and one of those with nothing
+ * A frame travels as one or more fragments, each a send. The first begins with the frame's three
+ * words. The others begin with one word that has FRAGMENT_CONTINUES, and one of those with nothing
  * after it only returns credits. Both kinds of word return credits in their link bits.
  *
- * A credit lets a peer send one segment, and stands for a posted receive. The shared queue grows
+ * A credit lets a peer send one fragment, and stands for a posted receive. The shared queue grows
  * with the channels up to a limit; past it the channels share the receives, and the NIC repeats a
  * send that finds none. iWARP cannot repeat, so there the limit refuses further channels.
  */
@@ -18,20 +18,20 @@
 #include "verbs/connection.h"
 #include "verbs/queue.h"
 
-#define SEGMENT_HEADER_SIZE (3 * sizeof(uint64_t))
-#define SEGMENT_SIZE (8192 + 320)
-#define SEGMENT_CONTINUES (UINT64_C(1) << 63)
-#define SEGMENT_CREDITS_MASK 0x7f
+#define FRAGMENT_HEADER_SIZE (3 * sizeof(uint64_t))
+#define FRAGMENT_SIZE (8192 + 320)
+#define FRAGMENT_CONTINUES (UINT64_C(1) << 63)
+#define FRAGMENT_CREDITS_MASK 0x7f
 
 #define CHANNEL_WINDOW 64
-/* Credits come back half a window at a time, so at most two such segments are under way. */
+/* Credits come back half a window at a time, so at most two such fragments are under way. */
 #define CHANNEL_RESERVE 2
 #define CHANNEL_DEPTH 128
 
 struct verbs_buffer {
 	struct verbs_buffer *next;
 	uint32_t key;
-	_Alignas(CACHE_LINE) uint8_t bytes[SEGMENT_SIZE];
+	_Alignas(CACHE_LINE) uint8_t bytes[FRAGMENT_SIZE];
 };
 
 /* Registered buffers, made a block at a time up to a limit. */
@@ -68,7 +68,7 @@ struct verbs_link {
 	struct verbs_events events;
 	struct rdma_cm_id *listener;
 	struct timer tick;
-	uint64_t patience; /* how long closing channels may still wait, until the next tick */
+	uint64_t close_timeout; /* how long closing channels may still wait, until the next tick */
 };
 
 enum verbs_phase {

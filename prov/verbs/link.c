@@ -20,13 +20,13 @@ struct greeting {
 	uint64_t magic;
 	uint16_t version;
 	uint16_t window;
-	uint32_t segment_size;
+	uint32_t fragment_size;
 };
 
 #define GREETING_VERSION 1
 static_assert(sizeof(struct greeting) == 16, "the greeting is a wire format");
-static_assert(CHANNEL_WINDOW <= SEGMENT_CREDITS_MASK, "one segment returns any debt");
-static_assert(SEGMENT_SIZE - SEGMENT_HEADER_SIZE >= CHANNEL_SEND_MIN, "a send is one segment");
+static_assert(CHANNEL_WINDOW <= FRAGMENT_CREDITS_MASK, "one fragment returns any debt");
+static_assert(FRAGMENT_SIZE - FRAGMENT_HEADER_SIZE >= CHANNEL_SEND_MIN, "a send is one fragment");
 
 static struct verbs_link *link_of(struct link *link)
 {
@@ -36,7 +36,7 @@ static struct verbs_link *link_of(struct link *link)
 static struct greeting make_greeting(const struct verbs_link *link)
 {
 	return (struct greeting){ htole64(WIRE_MAGIC), htole16(GREETING_VERSION),
-				  htole16(link->window), htole32(SEGMENT_SIZE) };
+				  htole16(link->window), htole32(FRAGMENT_SIZE) };
 }
 
 static int read_greeting(struct verbs_channel *channel, const struct verbs_event *event)
@@ -47,7 +47,7 @@ static int read_greeting(struct verbs_channel *channel, const struct verbs_event
 	memcpy(&greeting, event->data, sizeof(greeting));
 	channel->credits = le16toh(greeting.window);
 	if (greeting.magic == own.magic && greeting.version == own.version &&
-	    greeting.segment_size == own.segment_size && channel->credits)
+	    greeting.fragment_size == own.fragment_size && channel->credits)
 		return 0;
 	return refuse(channel->link->device->provider, FI_LOG_EP_CTRL, -EPROTO,
 		      "the peer at %s speaks another protocol; every process of a job must use the "
@@ -64,7 +64,7 @@ void verbs_channel_fail(struct verbs_channel *channel, int error)
 }
 
 /* Posts one more request, in the slot that is kept for it if need be, and waits for that. */
-static void await_marker(struct verbs_channel *channel, uint64_t patience)
+static void await_marker(struct verbs_channel *channel, uint64_t close_timeout)
 {
 	struct ibv_send_wr marker = verbs_probe();
 	uint32_t number = channel->sends.posted;
@@ -74,11 +74,11 @@ static void await_marker(struct verbs_channel *channel, uint64_t patience)
 		return;
 	channel->slots[number % CHANNEL_DEPTH] = (struct verbs_slot){ 0 };
 	channel->link->outstanding++;
-	verbs_queue_await(&channel->link->queue, marker.wr_id, clock_now() + patience);
+	verbs_queue_await(&channel->link->queue, marker.wr_id, clock_now() + close_timeout);
 }
 
-/* Gives the last frames, such as a goodbye, one round trip. Dead peers share the patience. */
-static void let_leave(struct verbs_channel *channel)
+/* Gives the last frames, such as a goodbye, one round trip. Dead peers share the close_timeout. */
+static void flush_before_close(struct verbs_channel *channel)
 {
 	struct verbs_link *link = channel->link;
 	uint64_t start = clock_now();
@@ -87,8 +87,8 @@ static void let_leave(struct verbs_channel *channel)
 		return;
 	verbs_channel_probe(channel);
 	verbs_queue_await(&link->queue, verbs_send_id(channel, channel->sends.posted - 1),
-			  start + link->patience);
-	link->patience -= min_size(link->patience, clock_now() - start);
+			  start + link->close_timeout);
+	link->close_timeout -= min_size(link->close_timeout, clock_now() - start);
 }
 
 /*
@@ -113,7 +113,7 @@ static void close_channel(struct channel *base)
 	struct verbs_channel *channel = verbs_channel_of(base);
 	struct verbs_link *link = channel->link;
 
-	let_leave(channel);
+	flush_before_close(channel);
 	channel->phase = VERBS_DOWN;
 	if (channel->connected)
 		rdma_disconnect(channel->id);
@@ -159,7 +159,7 @@ static struct verbs_channel *new_channel(struct verbs_link *link)
 		return NULL;
 	channel->channel.ops = &channel_ops;
 	channel->channel.link = &link->link;
-	channel->channel.send_size = SEGMENT_SIZE - SEGMENT_HEADER_SIZE;
+	channel->channel.send_size = FRAGMENT_SIZE - FRAGMENT_HEADER_SIZE;
 	channel->channel.frame_size = CHANNEL_FRAME_MIN;
 	channel->channel.eager_size = EAGER_SIZE;
 	channel->channel.zcopy_size = EAGER_SIZE + 1;
@@ -320,7 +320,7 @@ static void fail_all(struct verbs_queue *queue)
 
 static void start_tick(struct verbs_link *link)
 {
-	link->patience = FAREWELL_PATIENCE;
+	link->close_timeout = FAREWELL_PATIENCE;
 	timer_start(link->link.worker, &link->tick, verbs_tick_period(link->device));
 }
 
@@ -380,7 +380,7 @@ static void close_link(struct link *base)
 }
 
 /* Buffers never shrink, so those of each kind leave most of the memlock limit to other uses. */
-static size_t affordable(void)
+static size_t buffer_limit(void)
 {
 	return max_size(verbs_pinnable() / 4 / sizeof(struct verbs_buffer),
 			CHANNEL_WINDOW + CHANNEL_RESERVE);
@@ -396,7 +396,7 @@ static int create_queues(struct verbs_link *link)
 	size_t half = (size_t)(limits->max_cqe - 1) / 2;
 	size_t receives = min_size(min_size(RECEIVE_LIMIT, (size_t)limits->max_srq_wr), half);
 	struct ibv_srq_init_attr attributes = { .attr = { (uint32_t)receives, 1, 0 } };
-	size_t buffers = affordable();
+	size_t buffers = buffer_limit();
 	int error;
 
 	link->depth = verbs_queue_depth(CHANNEL_DEPTH, (size_t)limits->max_qp_wr);

@@ -1,6 +1,6 @@
 /*
  * The link's completions and its receive side. A receive buffer goes back to the shared queue as
- * soon as its segment has been handed up, whatever became of the channel, and only then is its
+ * soon as its fragment has been handed up, whatever became of the channel, and only then is its
  * credit owed.
  */
 #include "verbs/channel.h"
@@ -31,7 +31,7 @@ int verbs_buffers_grow(struct verbs_link *link, struct verbs_buffers *buffers)
 
 static void post_receive(struct verbs_link *link, struct verbs_buffer *buffer)
 {
-	struct ibv_sge piece = { (uintptr_t)buffer->bytes, SEGMENT_SIZE, buffer->key };
+	struct ibv_sge piece = { (uintptr_t)buffer->bytes, FRAGMENT_SIZE, buffer->key };
 	struct ibv_recv_wr request = { (uintptr_t)buffer, NULL, &piece, 1 }, *refused;
 
 	if (unlikely(ibv_post_srq_recv(link->srq, &request, &refused)))
@@ -88,16 +88,17 @@ static inline bool begin_frame(struct verbs_channel *channel, const uint8_t *byt
 {
 	uint64_t control = read_word(bytes, 0), tag = read_word(bytes, 1),
 		 data = read_word(bytes, 2);
-	size_t length = size - SEGMENT_HEADER_SIZE;
+	size_t length = size - FRAGMENT_HEADER_SIZE;
 
-	if (unlikely(size < SEGMENT_HEADER_SIZE || channel->sink || length > frame_length(control)))
+	if (unlikely(size < FRAGMENT_HEADER_SIZE || channel->sink ||
+		     length > frame_length(control)))
 		return false;
 	if (likely(length == frame_length(control))) {
-		link_receive(&channel->channel, control, tag, data, bytes + SEGMENT_HEADER_SIZE);
+		link_receive(&channel->channel, control, tag, data, bytes + FRAGMENT_HEADER_SIZE);
 		return true;
 	}
 	channel->sink = link_receive_begin(&channel->channel, control, tag, data);
-	return continue_frame(channel, bytes + SEGMENT_HEADER_SIZE, length);
+	return continue_frame(channel, bytes + FRAGMENT_HEADER_SIZE, length);
 }
 
 /* Data may overtake the message that confirms the connection, and proves as much. */
@@ -108,17 +109,17 @@ static void open_accepted(struct verbs_channel *channel)
 	channel->phase = VERBS_OPEN;
 }
 
-/* Returns the credits that the segment cost its sender. */
-static inline uint32_t take_segment(struct verbs_channel *channel, const uint8_t *bytes,
-				    size_t size)
+/* Returns the credits that the fragment cost its sender. */
+static inline uint32_t take_fragment(struct verbs_channel *channel, const uint8_t *bytes,
+				     size_t size)
 {
 	uint64_t word = read_word(bytes, 0);
 	bool valid = size >= sizeof(word);
 
 	if (unlikely(channel->phase == VERBS_ACCEPTED))
 		open_accepted(channel);
-	channel->credits += (word >> FRAME_LINK_SHIFT) & SEGMENT_CREDITS_MASK;
-	if (likely(!(word & SEGMENT_CONTINUES)))
+	channel->credits += (word >> FRAME_LINK_SHIFT) & FRAGMENT_CREDITS_MASK;
+	if (likely(!(word & FRAGMENT_CONTINUES)))
 		valid = valid && begin_frame(channel, bytes, size);
 	else if (size == sizeof(word))
 		return 0;
@@ -163,7 +164,7 @@ void verbs_link_complete(struct verbs_queue *queue, const struct ibv_wc *complet
 		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
 		struct verbs_buffer *buffer = (struct verbs_buffer *)(uintptr_t)id;
 		uint32_t cost =
-			channel ? take_segment(channel, buffer->bytes, completion->byte_len) : 0;
+			channel ? take_fragment(channel, buffer->bytes, completion->byte_len) : 0;
 
 		post_receive(link, buffer);
 		if (channel)

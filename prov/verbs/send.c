@@ -1,9 +1,9 @@
 /*
- * The link's send side. A small segment rides inside its request, unsignalled. A larger one is
+ * The link's send side. A small fragment rides inside its request, unsignalled. A larger one is
  * copied to a registered buffer and signalled, so that an idle channel holds no buffer.
  *
- * A request dies with its process, so a transfer is given back only when its last segment has
- * completed. That segment is then in the peer's receive queue, whether or not the peer polls.
+ * A request dies with its process, so a transfer is given back only when its last fragment has
+ * completed. That fragment is then in the peer's receive queue, whether or not the peer polls.
  */
 #include "verbs/channel.h"
 
@@ -46,8 +46,8 @@ int verbs_channel_submit(struct verbs_channel *channel, struct ibv_send_wr *requ
 	return 0;
 }
 
-/* A segment that is being put together, on the stack if it will be sent inline. */
-struct segment {
+/* A fragment that is being put together, on the stack if it will be sent inline. */
+struct fragment {
 	uint8_t *bytes;
 	size_t size;
 	struct verbs_buffer *buffer;
@@ -55,47 +55,47 @@ struct segment {
 	_Alignas(8) uint8_t small[VERBS_INLINE_LIMIT];
 };
 
-static inline bool begin_segment(struct verbs_channel *channel, struct segment *segment,
-				 size_t size)
+static inline bool begin_fragment(struct verbs_channel *channel, struct fragment *fragment,
+				  size_t size)
 {
 	struct verbs_buffers *bounces = &channel->link->bounces;
 
 	if (!verbs_channel_has_room(channel))
 		return false;
-	segment->size = size;
-	segment->buffer = NULL;
-	segment->ends = NULL;
-	segment->bytes = segment->small;
+	fragment->size = size;
+	fragment->buffer = NULL;
+	fragment->ends = NULL;
+	fragment->bytes = fragment->small;
 	if (size <= channel->sends.inline_size)
 		return true;
 	if (unlikely(!bounces->free) && verbs_buffers_grow(channel->link, bounces)) {
 		stall(channel);
 		return false;
 	}
-	segment->buffer = bounces->free;
-	segment->bytes = segment->buffer->bytes;
+	fragment->buffer = bounces->free;
+	fragment->bytes = fragment->buffer->bytes;
 	return true;
 }
 
 /* Writes the first word, with the credits that are owed, and sends. */
-static inline bool end_segment(struct verbs_channel *channel, struct segment *segment,
-			       uint64_t word)
+static inline bool end_fragment(struct verbs_channel *channel, struct fragment *fragment,
+				uint64_t word)
 {
-	struct verbs_buffer *buffer = segment->buffer;
-	struct ibv_sge piece = { (uintptr_t)segment->bytes, (uint32_t)segment->size,
+	struct verbs_buffer *buffer = fragment->buffer;
+	struct ibv_sge piece = { (uintptr_t)fragment->bytes, (uint32_t)fragment->size,
 				 buffer ? buffer->key : 0 };
 	struct ibv_send_wr request = { .sg_list = &piece,
 				       .num_sge = 1,
 				       .opcode = IBV_WR_SEND,
 				       .send_flags = buffer ? IBV_SEND_SIGNALED : IBV_SEND_INLINE };
 
-	if (segment->ends)
+	if (fragment->ends)
 		request.send_flags |= IBV_SEND_SIGNALED;
 	word = htole64(word | (uint64_t)channel->owed << FRAME_LINK_SHIFT);
-	memcpy(segment->bytes, &word, sizeof(word));
+	memcpy(fragment->bytes, &word, sizeof(word));
 	if (verbs_channel_submit(
 		    channel, &request,
-		    (struct verbs_slot){ .buffer = buffer, .transfer = segment->ends }))
+		    (struct verbs_slot){ .buffer = buffer, .transfer = fragment->ends }))
 		return false;
 	if (buffer)
 		channel->link->bounces.free = buffer->next;
@@ -103,13 +103,13 @@ static inline bool end_segment(struct verbs_channel *channel, struct segment *se
 	return true;
 }
 
-static inline bool end_first_segment(struct verbs_channel *channel, struct segment *segment,
-				     uint64_t control, uint64_t tag, uint64_t data)
+static inline bool end_first_fragment(struct verbs_channel *channel, struct fragment *fragment,
+				      uint64_t control, uint64_t tag, uint64_t data)
 {
 	const uint64_t words[] = { htole64(tag), htole64(data) };
 
-	memcpy(segment->bytes + sizeof(control), words, sizeof(words));
-	return end_segment(channel, segment, control & ((UINT64_C(1) << FRAME_LINK_SHIFT) - 1));
+	memcpy(fragment->bytes + sizeof(control), words, sizeof(words));
+	return end_fragment(channel, fragment, control & ((UINT64_C(1) << FRAME_LINK_SHIFT) - 1));
 }
 
 static int refuse_frame(struct verbs_channel *channel)
@@ -122,13 +122,13 @@ int verbs_channel_send(struct channel *base, uint64_t control, uint64_t tag, uin
 		       const void *payload, size_t length)
 {
 	struct verbs_channel *channel = verbs_channel_of(base);
-	struct segment segment;
+	struct fragment fragment;
 
 	if (unlikely(!channel->credits || channel->transfer) ||
-	    !begin_segment(channel, &segment, SEGMENT_HEADER_SIZE + length))
+	    !begin_fragment(channel, &fragment, FRAGMENT_HEADER_SIZE + length))
 		return refuse_frame(channel);
-	copy_bytes(segment.bytes + SEGMENT_HEADER_SIZE, payload, length);
-	if (!end_first_segment(channel, &segment, control, tag, data))
+	copy_bytes(fragment.bytes + FRAGMENT_HEADER_SIZE, payload, length);
+	if (!end_first_fragment(channel, &fragment, control, tag, data))
 		return refuse_frame(channel);
 	channel->credits--;
 	if (control & FRAME_COMPLETED)
@@ -136,21 +136,21 @@ int verbs_channel_send(struct channel *base, uint64_t control, uint64_t tag, uin
 	return 0;
 }
 
-static bool send_next_segment(struct verbs_channel *channel, struct transfer *transfer)
+static bool send_next_fragment(struct verbs_channel *channel, struct transfer *transfer)
 {
 	size_t offset = transfer->link_offset;
-	size_t header = offset ? sizeof(uint64_t) : SEGMENT_HEADER_SIZE;
-	size_t length = min_size(frame_length(transfer->control) - offset, SEGMENT_SIZE - header);
-	struct segment segment;
+	size_t header = offset ? sizeof(uint64_t) : FRAGMENT_HEADER_SIZE;
+	size_t length = min_size(frame_length(transfer->control) - offset, FRAGMENT_SIZE - header);
+	struct fragment fragment;
 
-	if (!channel->credits || !begin_segment(channel, &segment, header + length))
+	if (!channel->credits || !begin_fragment(channel, &fragment, header + length))
 		return false;
-	buffer_gather(segment.bytes + header, transfer->iov, transfer->count, offset, length);
+	buffer_gather(fragment.bytes + header, transfer->iov, transfer->count, offset, length);
 	if (offset + length == frame_length(transfer->control))
-		segment.ends = transfer;
-	if (offset ? !end_segment(channel, &segment, SEGMENT_CONTINUES)
-		   : !end_first_segment(channel, &segment, transfer->control, transfer->tag,
-					transfer->data))
+		fragment.ends = transfer;
+	if (offset ? !end_fragment(channel, &fragment, FRAGMENT_CONTINUES)
+		   : !end_first_fragment(channel, &fragment, transfer->control, transfer->tag,
+					 transfer->data))
 		return false;
 	channel->credits--;
 	transfer->link_offset += length;
@@ -160,7 +160,7 @@ static bool send_next_segment(struct verbs_channel *channel, struct transfer *tr
 static bool send_rest(struct verbs_channel *channel, struct transfer *transfer)
 {
 	while (transfer->link_offset < frame_length(transfer->control)) {
-		if (!send_next_segment(channel, transfer))
+		if (!send_next_fragment(channel, transfer))
 			return false;
 	}
 	return true;
@@ -171,7 +171,7 @@ int verbs_channel_post(struct channel *base, struct transfer *transfer)
 	struct verbs_channel *channel = verbs_channel_of(base);
 
 	transfer->link_offset = 0;
-	if (channel->transfer || !send_next_segment(channel, transfer))
+	if (channel->transfer || !send_next_fragment(channel, transfer))
 		return refuse_frame(channel);
 	if (!send_rest(channel, transfer))
 		channel->transfer = transfer;
@@ -210,7 +210,7 @@ bool verbs_channel_delivered(struct channel *base)
 void verbs_channel_resume(struct verbs_channel *channel)
 {
 	struct transfer *transfer = channel->transfer;
-	struct segment segment;
+	struct fragment fragment;
 
 	if (unlikely(transfer) && send_rest(channel, transfer))
 		channel->transfer = NULL;
@@ -222,8 +222,8 @@ void verbs_channel_resume(struct verbs_channel *channel)
 		link_channel_writable(&channel->channel);
 	}
 	if (unlikely(channel->owed >= channel->link->window / 2) &&
-	    begin_segment(channel, &segment, sizeof(uint64_t)))
-		end_segment(channel, &segment, SEGMENT_CONTINUES);
+	    begin_fragment(channel, &fragment, sizeof(uint64_t)))
+		end_fragment(channel, &fragment, FRAGMENT_CONTINUES);
 }
 
 /* In turn, and until one of them stalls again for what they all need. */

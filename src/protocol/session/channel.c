@@ -16,7 +16,7 @@
 
 #define DESCRIPTION_SIZE (2 * ADDRESS_MAX + 16)
 /* A process that was away finds many handshakes waiting, and one pass reads only some. */
-#define LAST_LOOKS 64
+#define OVERDUE_PASS_LIMIT 64
 
 static void log_end(struct channel *channel, const char *why)
 {
@@ -94,7 +94,7 @@ static void run_task(struct task *task)
 	if (state->phase == PHASE_DOWN) {
 		if (state->error == -FI_EPROTO && !state->outbound && !state->peer)
 			mixed_job_note_stranger(state->transport);
-		if (!rail_lingers(channel))
+		if (!rail_delays_close(channel))
 			channel_close(channel, state->error);
 		return;
 	}
@@ -111,7 +111,7 @@ static void handshake_expired(struct timer *timer)
 
 	if (channel->closing)
 		link_channel_down(channel, -FI_ETIMEDOUT);
-	else if (worker->behind && state_of(channel)->overdue_passes++ < LAST_LOOKS)
+	else if (worker->behind && state_of(channel)->overdue_passes++ < OVERDUE_PASS_LIMIT)
 		timer_start(worker, timer, MILLISECOND);
 	else
 		channel_refuse(channel, -FI_ETIMEDOUT, "dropped: no Weft handshake came in time");
@@ -216,12 +216,12 @@ void link_channel_writable(struct channel *channel)
  * The link must let go of our memory before operations end, and they still refer to the channel
  * as they do. So they are moved to a stand-in, which has all that the channel had but the link.
  */
-static void close_link_side(struct channel *channel, struct channel *remains)
+static void close_link_side(struct channel *channel, struct channel *stand_in)
 {
-	struct channel_state *from = state_of(channel), *to = state_of(remains);
+	struct channel_state *from = state_of(channel), *to = state_of(stand_in);
 
-	*remains = *channel;
-	channel_attach(remains, from->transport);
+	*stand_in = *channel;
+	channel_attach(stand_in, from->transport);
 	channel_detach(channel);
 	list_remove(&from->peer_entry);
 	list_splice(&to->ops, &from->ops);
@@ -230,7 +230,7 @@ static void close_link_side(struct channel *channel, struct channel *remains)
 	list_splice(&to->unacked, &from->unacked);
 	list_splice(&to->transfers, &from->transfers);
 	list_for_each(&to->ops, struct op, op, channel_entry)
-		op->channel = remains;
+		op->channel = stand_in;
 	channel->ops->close(channel);
 }
 
@@ -251,8 +251,8 @@ void channel_close(struct channel *channel, int error)
 	struct transport *transport = state_of(channel)->transport;
 	struct peer *peer = state_of(channel)->peer;
 	bool was_current = peer && peer->channel == channel;
-	struct channel remains;
-	struct channel_state *state = state_of(&remains);
+	struct channel stand_in;
+	struct channel_state *state = state_of(&stand_in);
 
 	if (state_of(channel)->phase != PHASE_DOWN)
 		state_of(channel)->error = error;
@@ -271,7 +271,7 @@ void channel_close(struct channel *channel, int error)
 	rail_leave_set(channel);
 	transport->upcalls->lose_rts(channel);
 	transport_count_traffic(transport, channel);
-	close_link_side(channel, &remains);
+	close_link_side(channel, &stand_in);
 
 	list_for_each_safe(&state->transfers, struct transfer, transfer, entry) {
 		free(transfer->copy);
@@ -279,12 +279,12 @@ void channel_close(struct channel *channel, int error)
 	}
 	if (peer)
 		peer->refusal = state->refusal;
-	if (state->renewed && !transport->closing)
+	if (state->resend && !transport->closing)
 		requeue_requests(state);
 	while (!list_empty(&state->ops))
 		op_end(list_first(&state->ops, struct op, channel_entry), state->error);
 	free(state->spill.address);
-	channel_detach(&remains);
+	channel_detach(&stand_in);
 	if (transport->role->ended)
 		transport->role->ended(transport, state);
 	if (peer) {

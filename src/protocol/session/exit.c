@@ -29,7 +29,7 @@ static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_transports);
 }
 
-void exit_enlist(struct transport *transport)
+void exit_register(struct transport *transport)
 {
 	pthread_once(&process.once, watch_forks);
 	pthread_mutex_lock(&process.mutex);
@@ -37,7 +37,7 @@ void exit_enlist(struct transport *transport)
 	pthread_mutex_unlock(&process.mutex);
 }
 
-void exit_delist(struct transport *transport)
+void exit_unregister(struct transport *transport)
 {
 	pthread_mutex_lock(&process.mutex);
 	list_remove(&transport->process_entry);
@@ -45,7 +45,7 @@ void exit_delist(struct transport *transport)
 }
 
 /* A receiver in this process is exiting too. */
-static bool leads_here(const struct channel *channel)
+static bool peer_is_in_process(const struct channel *channel)
 {
 	const struct peer *peer = state_of(channel)->peer;
 
@@ -59,7 +59,7 @@ static bool leads_here(const struct channel *channel)
 
 static bool is_awaited(struct channel *channel)
 {
-	return channel_owes_delivery(channel) && !leads_here(channel);
+	return channel_owes_delivery(channel) && !peer_is_in_process(channel);
 }
 
 static bool owes_delivery(const struct transport *transport)

@@ -9,8 +9,8 @@
 #include "protocol/session/transport.h"
 
 /* For a transport that has started, and one that stops. */
-void exit_enlist(struct transport *transport);
-void exit_delist(struct transport *transport);
+void exit_register(struct transport *transport);
+void exit_unregister(struct transport *transport);
 
 /* The first step of that wait: from here on the transport leaves the program's memory alone. */
 void exit_stop_using_memory(struct transport *transport);

@@ -32,7 +32,7 @@ void identity_start(struct transport *transport)
 	copy_bytes(transport->aliases, aliases, transport->alias_count * link->name_size);
 }
 
-static bool has_live_session(const struct peer *peer)
+static bool has_live_channel(const struct peer *peer)
 {
 	for_each_channel(&peer->channels, channel, peer_entry) {
 		if (state_of(channel)->hello_received && state_of(channel)->phase != PHASE_DOWN)
@@ -76,7 +76,7 @@ static void bind_to(struct peer *alias, struct peer *primary)
 {
 	if (alias->primary == primary)
 		return;
-	if (!alias->primary || !has_live_session(alias->primary))
+	if (!alias->primary || !has_live_channel(alias->primary))
 		alias->transport->upcalls->redirect(alias->transport, alias->identity,
 						    primary ? primary->identity
 							    : alias->own_identity);
@@ -84,7 +84,7 @@ static void bind_to(struct peer *alias, struct peer *primary)
 }
 
 /* The aliases of a predecessor say nothing about the endpoint that has now answered. */
-static void renew(struct peer *peer, uint64_t incarnation)
+static void set_incarnation(struct peer *peer, uint64_t incarnation)
 {
 	if (peer->primary && peer->primary->incarnation != incarnation)
 		bind_to(peer, NULL);
@@ -127,7 +127,7 @@ static void forward_backlog(struct peer *alias, struct peer *primary)
 	list_splice(&primary->backlog, &alias->backlog);
 }
 
-static void contest(struct peer *alias)
+static void mark_contested(struct peer *alias)
 {
 	char name[ADDRESS_MAX];
 
@@ -158,12 +158,12 @@ static bool claim(struct channel *channel, const void *name, size_t size, bool f
 	alias->claimants++;
 	/* Whoever really is at that address keeps it. */
 	if (alias == primary || alias->contested ||
-	    (has_live_session(alias) && alias->incarnation != state->incarnation))
+	    (has_live_channel(alias) && alias->incarnation != state->incarnation))
 		return true;
 	alias->forwards = forwards;
 	if (alias->primary && alias->primary->incarnation != state->incarnation &&
-	    has_live_session(alias->primary)) {
-		contest(alias);
+	    has_live_channel(alias->primary)) {
+		mark_contested(alias);
 		return true;
 	}
 	while (!list_empty(&alias->aliases))
@@ -249,38 +249,38 @@ static bool note_incarnation(struct channel *channel)
 	if (current && current != channel && state_of(current)->hello_received &&
 	    state_of(current)->incarnation > state_of(channel)->incarnation)
 		return false;
-	renew(peer, state_of(channel)->incarnation);
+	set_incarnation(peer, state_of(channel)->incarnation);
 	return true;
 }
 
 static bool establish_opened(struct channel *channel, const struct peer_hello *peer_hello)
 {
 	const struct host_ops *hosts = hosts_of(state_of(channel)->transport);
-	struct peer *dialled = state_of(channel)->peer, *named;
+	struct peer *target = state_of(channel)->peer, *named;
 	bool direct;
 
 	if (!note_incarnation(channel) || !hosts)
 		return true;
-	direct = lists_host(hosts, peer_hello, dialled->name) &&
-		 hosts->port(peer_hello->name) == hosts->port(dialled->name);
+	direct = lists_host(hosts, peer_hello, target->name) &&
+		 hosts->port(peer_hello->name) == hosts->port(target->name);
 	if (!direct)
 		return claim(channel, peer_hello->name, peer_hello->name_size, true);
-	if (hosts->same_host(peer_hello->name, dialled->name))
-		return claim_aliases(channel, peer_hello, dialled->name);
-	/* We have dialled an alias. Its primary is the name under which it would connect to us. */
+	if (hosts->same_host(peer_hello->name, target->name))
+		return claim_aliases(channel, peer_hello, target->name);
+	/* We have target an alias. Its primary is the name under which it would connect to us. */
 	named = transport_get_peer(state_of(channel)->transport, peer_hello->name,
 				   peer_hello->name_size);
 	if (!named)
 		return false;
-	if (!has_live_session(named) || named->incarnation == dialled->incarnation) {
-		renew(named, dialled->incarnation);
-		while (!list_empty(&dialled->aliases))
-			bind_to(list_first(&dialled->aliases, struct peer, alias_entry), NULL);
-		if (named->primary != dialled)
-			bind_to(dialled, named->primary ? named->primary : named);
+	if (!has_live_channel(named) || named->incarnation == target->incarnation) {
+		set_incarnation(named, target->incarnation);
+		while (!list_empty(&target->aliases))
+			bind_to(list_first(&target->aliases, struct peer, alias_entry), NULL);
+		if (named->primary != target)
+			bind_to(target, named->primary ? named->primary : named);
 	}
 	peer_release(named);
-	return claim_aliases(channel, peer_hello, dialled->name);
+	return claim_aliases(channel, peer_hello, target->name);
 }
 
 static bool is_taken(const struct channel *channel, const void *name, size_t size)
@@ -289,7 +289,7 @@ static bool is_taken(const struct channel *channel, const void *name, size_t siz
 		directory_find(&state_of(channel)->transport->directory, name, size);
 
 	return peer && peer->incarnation != state_of(channel)->incarnation &&
-	       has_live_session(peer);
+	       has_live_channel(peer);
 }
 
 static bool establish_accepted(struct channel *channel, const struct peer_hello *peer_hello,

@@ -42,7 +42,7 @@ static void tell_sender(struct peer *peer, int error)
 }
 
 /* Whether the channel was ended here, and not by the network or the peer. */
-static bool is_our_doing(int error)
+static bool is_local_error(int error)
 {
 	return error == -FI_EPROTO || error == -FI_ENOMEM || error == -FI_ECANCELED;
 }
@@ -65,7 +65,7 @@ void loss_note(struct channel *channel)
 	    !state->transport->av)
 		return;
 	peer->knows_of_loss = !state->traffic.sent || fails_requests(channel);
-	if (is_our_doing(state->error))
+	if (is_local_error(state->error))
 		peer->lost_from = state->incarnation;
 	if (!(state->traffic.sent || state->tells_of_loss) ||
 	    (state->hello_sent && channel_has_delivered(channel)))

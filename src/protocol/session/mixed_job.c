@@ -7,7 +7,7 @@
 
 /* Another libfabric retries many times a second. A longer pause begins a new series. */
 #define LONGEST_PAUSE (2 * SECOND)
-#define SERIES_TO_CALL_PEERS 4
+#define SERIES_TO_CONNECT 4
 #define SERIES_TO_GIVE_UP 64
 
 #define CURE                                                                                       \
@@ -15,7 +15,7 @@
 	"install Weft at the same path on every host"
 
 /* One peer for each stranger, so that strangers cannot multiply our work. */
-static void call_next_peer(struct transport *transport)
+static void connect_to_next_peer(struct transport *transport)
 {
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
 	size_t index = transport->strangers.next_index++, context;
@@ -40,8 +40,8 @@ void mixed_job_note_stranger(struct transport *transport)
 		strangers->count = 0;
 	}
 	strangers->last_at = now;
-	if (++strangers->count >= SERIES_TO_CALL_PEERS)
-		call_next_peer(transport);
+	if (++strangers->count >= SERIES_TO_CONNECT)
+		connect_to_next_peer(transport);
 	/* A spawned child is not in the AV until it has been heard. */
 	if (!transport->has_key && strangers->count >= SERIES_TO_GIVE_UP &&
 	    now - strangers->first_at >= transport->settings->connect_timeout) {

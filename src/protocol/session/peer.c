@@ -348,13 +348,13 @@ static struct channel *other_channel(const struct peer *peer)
 void peer_lose_channel(struct peer *peer, bool was_current, const struct channel_state *state)
 {
 	struct channel *other = was_current ? other_channel(peer) : NULL;
-	bool sent = state->hello_sent && !state->renewed;
+	bool sent = state->hello_sent && !state->resend;
 	int error = state->error;
 
 	if (peer->transport->closing)
 		return;
 	if (was_current && !sent && !other) {
-		if (state->renewed && state->hello_received)
+		if (state->resend && state->hello_received)
 			peer_connect(peer);
 		else
 			attempt_failed(peer, error);

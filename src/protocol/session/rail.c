@@ -83,7 +83,7 @@ static void log_failure(const struct link *link, const struct peer *peer, int er
 		 ours, peer_describe(peer, theirs, sizeof(theirs)), fi_strerror(-error));
 }
 
-static int dial(struct rail_set *rail_set, struct link *link, const char *announced)
+static int connect_rail(struct rail_set *rail_set, struct link *link, const char *announced)
 {
 	_Alignas(8) uint8_t claimed[ADDRESS_MAX + 1] = { 0 }, name[ADDRESS_MAX];
 	uint64_t ticket = htole64(rail_set->their_ticket);
@@ -104,13 +104,13 @@ static int dial(struct rail_set *rail_set, struct link *link, const char *announ
 	return 0;
 }
 
-void rail_dial(struct rail_set *rail_set)
+void rail_connect(struct rail_set *rail_set)
 {
 	const struct channel *main_channel = rail_set->main_channel;
 
 	for (size_t i = 0; i < rail_set->name_count; i++) {
 		struct link *link = main_channel->link->rails[i];
-		int error = dial(rail_set, link, rail_set->names + i * rail_set->name_size);
+		int error = connect_rail(rail_set, link, rail_set->names + i * rail_set->name_size);
 
 		if (error)
 			log_failure(link, state_of(main_channel)->peer, error);
@@ -166,7 +166,7 @@ bool rail_on_hello(struct channel *channel, const struct peer_hello *peer_hello)
 
 /* A peer may leave as soon as it has everything, and its main channel's end can pass the last acks.
  */
-bool rail_lingers(struct channel *channel)
+bool rail_delays_close(struct channel *channel)
 {
 	struct rail_set *rail_set = state_of(channel)->rail_set;
 	bool busy = false;

@@ -19,7 +19,7 @@ struct rail_set {
 	struct hash_node node; /* its hash is the secret ticket that the peer's rails must show */
 	size_t accepted;
 
-	/* The peer's announcement, until its rails have been dialled. */
+	/* The peer's announcement, until its rails have been target. */
 	uint64_t their_ticket;
 	char *names;
 	size_t name_size;
@@ -39,13 +39,13 @@ void rail_announce(struct channel *channel);
 void rail_on_announcement(struct channel *channel, struct frame *frame);
 
 /* Starts to open the rails that the peer has announced, unless that has been done. */
-void rail_dial(struct rail_set *rail_set);
+void rail_connect(struct rail_set *rail_set);
 
 /* Takes the handshake of a rail, whichever side opened it. Returns false for any other channel. */
 bool rail_on_hello(struct channel *channel, const struct peer_hello *peer_hello);
 
 /* Whether a channel that is down must stay for now. Its task is scheduled again when that ends. */
-bool rail_lingers(struct channel *channel);
+bool rail_delays_close(struct channel *channel);
 
 /* For a main channel or a rail that is about to close. */
 void rail_leave_set(struct channel *channel);

@@ -33,7 +33,7 @@ void retry_note_attempt(struct retry *retry, const struct transport *transport)
 	retry->attempts++;
 }
 
-static bool is_earned(struct retry *retry, const struct transport *transport, int error)
+static bool may_retry(struct retry *retry, const struct transport *transport, int error)
 {
 	const struct retry_timeouts *timeouts = &retry->timeouts;
 	uint64_t now = transport->worker->clock();
@@ -71,7 +71,7 @@ static bool is_earned(struct retry *retry, const struct transport *transport, in
 
 bool retry_after(struct retry *retry, struct transport *transport, int error)
 {
-	if (!retry->attempts || !is_earned(retry, transport, error))
+	if (!retry->attempts || !may_retry(retry, transport, error))
 		return false;
 	timer_start(transport->worker, &retry->timer,
 		    FIRST_DELAY << min_size(retry->attempts, DOUBLINGS));

@@ -16,7 +16,7 @@
 /* Between probes of a parked peer: while something waits for it, and at most otherwise. */
 #define PROBE_PAUSE SECOND
 #define PROBE_PAUSE_MOST (600 * SECOND)
-#define GRAVES 1024
+#define ENDED_LIMIT 1024
 
 enum attachment {
 	ATTACHED,
@@ -52,7 +52,7 @@ struct ended_sessions {
 	struct ended {
 		uint64_t hash;
 		enum goodbye answer;
-	} entries[GRAVES];
+	} entries[ENDED_LIMIT];
 };
 
 static uint64_t hash_of(const struct token *token)
@@ -60,23 +60,24 @@ static uint64_t hash_of(const struct token *token)
 	return hash_bytes(token, sizeof(*token));
 }
 
-static void bury(struct transport *transport, const struct token *token, enum goodbye answer)
+static void remember_ended(struct transport *transport, const struct token *token,
+			   enum goodbye answer)
 {
-	struct ended_sessions *yard = transport->ended_sessions;
+	struct ended_sessions *ended = transport->ended_sessions;
 
-	if (!yard && !(yard = transport->ended_sessions = calloc(1, sizeof(*yard))))
+	if (!ended && !(ended = transport->ended_sessions = calloc(1, sizeof(*ended))))
 		return;
-	yard->entries[yard->count++ % GRAVES] = (struct ended){ hash_of(token), answer };
+	ended->entries[ended->count++ % ENDED_LIMIT] = (struct ended){ hash_of(token), answer };
 }
 
 static const struct ended *find_ended(const struct transport *transport, const struct token *token)
 {
-	const struct ended_sessions *yard = transport->ended_sessions;
+	const struct ended_sessions *ended = transport->ended_sessions;
 	uint64_t hash = hash_of(token);
 
-	for (size_t i = 0; yard && i < min_size(yard->count, GRAVES); i++) {
-		if (yard->entries[i].hash == hash)
-			return &yard->entries[i];
+	for (size_t i = 0; ended && i < min_size(ended->count, ENDED_LIMIT); i++) {
+		if (ended->entries[i].hash == hash)
+			return &ended->entries[i];
 	}
 	return NULL;
 }
@@ -208,7 +209,7 @@ static void begin_attempts(struct session *session, enum attachment attachment, 
 			    timed_out ? timeout / 16 : time);
 }
 
-static void rest(struct session *session)
+static void enter_parked(struct session *session)
 {
 	drop_attempt(session);
 	session->attachment = PARKED;
@@ -221,7 +222,7 @@ static void attempt_failed(struct session *session, int error)
 	bool answered = error == -FI_ECONNREFUSED || error == -FI_EACCES || error == -FI_EPROTO;
 
 	if (session->attachment == PROBING && error == LINK_NO_ANSWER)
-		rest(session);
+		enter_parked(session);
 	else if (!retry_after(&session->retry, transport_of(session), error))
 		/* Nobody is at the address now, or somebody else is. */
 		link_channel_down(session->channel, answered ? -FI_ECONNRESET : -FI_ETIMEDOUT);
@@ -268,7 +269,7 @@ void session_run(struct channel *channel)
 
 	/* The link has taken the probe's only frame, so it has connected. */
 	if (resumed && resumed->attachment == PROBING && list_empty(&state_of(channel)->controls))
-		rest(resumed);
+		enter_parked(resumed);
 	if (session && (session->attachment == INTERRUPTED || session->attachment == PROBING) &&
 	    !session->attempt && !timer_running(&session->retry.timer) && can_connect(session) &&
 	    state_of(channel)->phase != PHASE_DOWN)
@@ -290,7 +291,7 @@ void session_close(struct channel *channel)
 		return;
 	if (!state->outbound && !channel->closing && !state->transport->closing &&
 	    !(state->hello_sent && channel_has_delivered(channel)))
-		bury(state->transport, &session->token, GOODBYE_ENDED);
+		remember_ended(state->transport, &session->token, GOODBYE_ENDED);
 	drop_attempt(session);
 	hash_remove(&state->transport->sessions, &session->node);
 	free(session);
@@ -324,7 +325,7 @@ void link_channel_interrupted(struct channel *channel, int error)
 	 */
 	if (session->was_parked && (can_connect(session) || is_rail(channel)) && !state->blocked &&
 	    list_empty(&state->transfers))
-		rest(session);
+		enter_parked(session);
 	else
 		begin_attempts(session, INTERRUPTED,
 			       !orderly && error != -FI_ECONNRESET && error != -FI_ECONNABORTED);
@@ -415,14 +416,14 @@ static void refuse_resume(struct channel *fresh, enum goodbye reason, uint32_t g
 	channel_drop(fresh, -FI_ECONNRESET);
 }
 
-static void refuse_stranger(struct channel *fresh, const struct wire_resume *resume)
+static void refuse_unknown_token(struct channel *fresh, const struct wire_resume *resume)
 {
 	struct transport *transport = state_of(fresh)->transport;
 	const struct ended *ended = find_ended(transport, &resume->token);
 
 	refuse_resume(fresh, ended ? ended->answer : GOODBYE_UNKNOWN, 0);
 	if (!ended && (le32toh(resume->flags) & RESUME_UNANSWERED))
-		bury(transport, &resume->token, GOODBYE_UNKNOWN);
+		remember_ended(transport, &resume->token, GOODBYE_UNKNOWN);
 }
 
 static void accept_resume(struct channel *fresh, const struct wire_resume *resume)
@@ -432,7 +433,7 @@ static void accept_resume(struct channel *fresh, const struct wire_resume *resum
 	struct channel *channel = session ? session->channel : NULL;
 
 	if (!channel || channel->ops != fresh->ops) {
-		refuse_stranger(fresh, resume);
+		refuse_unknown_token(fresh, resume);
 	} else if (state_of(channel)->phase == PHASE_DOWN) {
 		refuse_resume(fresh, GOODBYE_ENDED, 0);
 	} else if (le32toh(resume->generation) < session->generation ||
@@ -468,7 +469,7 @@ void session_on_resume(struct channel *channel, struct frame *frame)
 }
 
 /* Whether the requests that have started can be sent again, since the peer has seen none. */
-static bool may_renew(const struct session *session)
+static bool may_resend(const struct session *session)
 {
 	const struct channel_state *state = state_of(session->channel);
 
@@ -499,9 +500,9 @@ void session_on_refusal(struct channel *channel, struct frame *frame)
 	drop_attempt(session);
 	if (state_of(old)->phase == PHASE_DOWN)
 		return;
-	state_of(old)->renewed = frame->data == GOODBYE_UNKNOWN && may_renew(session);
+	state_of(old)->resend = frame->data == GOODBYE_UNKNOWN && may_resend(session);
 	state_of(old)->resume_refused = true;
-	if (state_of(old)->renewed)
+	if (state_of(old)->resend)
 		channel_drop(old, -FI_ECONNRESET);
 	else
 		channel_refuse(old, -FI_ECONNRESET,

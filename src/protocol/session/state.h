@@ -36,7 +36,7 @@ struct channel_state {
 	bool retiring;	     /* another channel has taken over; this one ends when it is idle */
 	bool streams_first;
 	bool rejected;
-	bool renewed; /* the peer has seen none of its requests, which go to the next channel */
+	bool resend; /* the peer has seen none of its requests, which go to the next channel */
 	bool tells_of_loss;  /* our handshake does; see loss.h */
 	bool resume_refused; /* a live endpoint at the peer's address has refused to resume it */
 	uint8_t proof;	     /* how far the proof of the auth key has come */

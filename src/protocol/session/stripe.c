@@ -94,7 +94,7 @@ bool stripe_send(struct op *op)
 
 	if (!rail_set || rail_set->main_channel != op->channel || op->length < STRIPE_SIZE)
 		return false;
-	rail_dial(rail_set);
+	rail_connect(rail_set);
 	if (list_empty(&rail_set->rails))
 		return false;
 	op->striped = true;

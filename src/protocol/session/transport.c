@@ -174,7 +174,7 @@ int transport_start(struct transport *transport, struct worker *worker)
 		return error;
 	}
 	transport->worker = worker;
-	exit_enlist(transport);
+	exit_register(transport);
 	identity_start(transport);
 	process_activity.endpoints++;
 	if (transport->av)
@@ -270,7 +270,7 @@ void transport_drain(struct transport *transport, const struct endpoint *endpoin
 }
 
 /* What is sure to arrive, or only fetches, is dropped without a word, as the manual says. */
-static void silence_delivered(struct channel *channel)
+static void suppress_completions(struct channel *channel)
 {
 	bool drained = state_of(channel)->phase != PHASE_DOWN && channel_is_drained(channel);
 
@@ -289,7 +289,7 @@ void transport_disconnect(struct transport *transport)
 		struct channel *channel = channel_at(transport->channels.next, transport_entry);
 
 		loss_note_close(channel);
-		silence_delivered(channel);
+		suppress_completions(channel);
 		if (state_of(channel)->hello_sent)
 			handshake_say_goodbye(channel, GOODBYE_CLOSED, NULL, 0);
 		channel_close(channel, -FI_ECANCELED);
@@ -339,7 +339,7 @@ static void log_traffic(const struct transport *transport)
 
 void transport_stop(struct transport *transport)
 {
-	exit_delist(transport);
+	exit_unregister(transport);
 	timer_stop(&transport->sweep);
 	if (transport->av)
 		transport_unfollow_av(transport);
