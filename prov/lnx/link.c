@@ -35,7 +35,7 @@ static struct lnx_link *lnx_link(struct link *link)
 	return container_of(link, struct lnx_link, base);
 }
 
-/* Where a domain is a device, an endpoint can use no other. */
+/* Rails need IP interfaces. Where a domain is a device, an endpoint can use no other. */
 static bool has_rails(const struct transport_class *network)
 {
 	return network->addresses == &inet_addresses && !network->open_domain;
@@ -68,8 +68,9 @@ static int start(struct link *base)
 }
 
 /*
- * A neighbour is whoever answers at the derived name, and -FI_EBUSY is one with a full backlog.
- * Without a descriptor to ask with, the choice is put off too, since it is made only once.
+ * A peer is on this host if shm reaches it at the derived name; -FI_EBUSY means that its backlog is
+ * full. The choice is made once, so a lack of descriptors fails the attempt and does not fall back
+ * to the network.
  */
 static int connect_channel(struct link *base, const void *address, struct channel **channel)
 {
@@ -87,7 +88,7 @@ static int connect_channel(struct link *base, const void *address, struct channe
 	return link->networks[0]->ops->connect(link->networks[0], address, channel);
 }
 
-/* The shm name is free before the address that it derives from is. */
+/* Close shm first: whoever takes the network address next must find the derived name free. */
 static void close_link(struct link *base)
 {
 	struct lnx_link *link = lnx_link(base);
@@ -139,7 +140,10 @@ static int add_rails(struct lnx_link *link, const struct link_config *config)
 	return error;
 }
 
-/* The network reaches neighbours too, unless another endpoint would answer in our place. */
+/*
+ * Without shm the network reaches this host too. But if another endpoint has the derived name, it
+ * would get our messages, so that is an error.
+ */
 static int add_shm(struct lnx_link *link, const struct link_config *config)
 {
 	struct link_config shm = *config;

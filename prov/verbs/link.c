@@ -77,7 +77,10 @@ static void await_marker(struct verbs_channel *channel, uint64_t close_timeout)
 	verbs_queue_await(&channel->link->queue, marker.wr_id, clock_now() + close_timeout);
 }
 
-/* Gives the last frames, such as a goodbye, one round trip. Dead peers share the close_timeout. */
+/*
+ * Gives the last frames, such as a goodbye, one round trip. One timeout covers all unresponsive
+ * peers, so that close does not wait once for each.
+ */
 static void flush_before_close(struct verbs_channel *channel)
 {
 	struct verbs_link *link = channel->link;
@@ -300,12 +303,15 @@ static void read_events(struct watch *watch, uint32_t events)
 		else if (channel && channel->phase != VERBS_DOWN)
 			error = advance(channel, &event, &opened);
 		if (error) {
-			/* What the peer sent before it left comes first. */
+			/* Deliver the frames that the peer sent before it disconnected. */
 			verbs_queue_drain(&link->queue);
 			verbs_channel_fail(channel, error);
 		}
 	}
-	/* Only now: a connection's end may be behind its start, and must find nothing sent. */
+	/*
+	 * Send only after all events are read: a connection's end may be right behind its start,
+	 * and can be retried only if nothing was sent.
+	 */
 	list_splice(&link->stalled, &opened);
 	verbs_link_resume(link);
 }

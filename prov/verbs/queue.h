@@ -96,7 +96,7 @@ static inline int verbs_sends_post(struct verbs_sends *sends, struct ibv_send_wr
 	int error;
 
 	assert(verbs_sends_outstanding(sends) < sends->depth && !request->next);
-	/* A full queue has no slot for the probe that would ask after its last requests. */
+	/* Signal before the queue fills, since a full one has no slot for a probe. */
 	if (sends->posted - sends->signalled >= sends->depth / 4 ||
 	    verbs_sends_outstanding(sends) == sends->depth - 1)
 		request->send_flags |= IBV_SEND_SIGNALED;

@@ -14,7 +14,10 @@ int verbs_buffers_grow(struct verbs_link *link, struct verbs_buffers *buffers)
 	int error = count ? verbs_block_add(link->device, count * sizeof(*block), &buffers->blocks)
 			  : -FI_ENOSPC;
 
-	/* Asking the kernel again at every send would be slower than doing with less. */
+	/*
+	 * Stop growing: a failed registration at every send would be slower than having fewer
+	 * buffers.
+	 */
 	if (error && buffers == &link->bounces)
 		buffers->limit = buffers->count;
 	if (error)
@@ -57,7 +60,7 @@ static inline struct verbs_channel *find_channel(const struct verbs_link *link, 
 
 	for (struct hash_node *node = hash_chain(&link->by_queue_pair, hash); node;
 	     node = node->next) {
-		/* The hash of one word is as good as the word. */
+		/* The hash of one word has no collisions, so equal hashes are enough. */
 		if (node->hash == hash)
 			return container_of(node, struct verbs_channel, node);
 	}
@@ -101,7 +104,7 @@ static inline bool begin_frame(struct verbs_channel *channel, const uint8_t *byt
 	return continue_frame(channel, bytes + FRAGMENT_HEADER_SIZE, length);
 }
 
-/* Data may overtake the message that confirms the connection, and proves as much. */
+/* Data may overtake rdma_cm's confirmation, and also shows that the connection is up. */
 static void open_accepted(struct verbs_channel *channel)
 {
 	if (!channel->established)
@@ -139,7 +142,10 @@ static out_of_line void take_failure(struct verbs_channel *channel, const struct
 			 "queue pair %u of %s reports \"%s\" (vendor's code %#x)\n",
 			 completion->qp_num, channel->link->device->name,
 			 ibv_wc_status_str(completion->status), completion->vendor_err);
-	/* The keys and receive buffers are the link's own, so they go only with its process. */
+	/*
+	 * The peer's keys and receive buffers last as long as its process, so these errors mean
+	 * that it has ended.
+	 */
 	if (error == -FI_ECANCELED || completion->status == IBV_WC_REM_ACCESS_ERR ||
 	    completion->status == IBV_WC_REM_OP_ERR)
 		error = -FI_ECONNRESET;

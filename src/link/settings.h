@@ -28,7 +28,7 @@ struct settings {
 	bool has_key;
 };
 
-/* Every provider's entry point calls this. */
+/* Defines the FI_WEFT_* parameters. Every provider's NAME_provider_ini() calls this. */
 void settings_define(void);
 
 /* All but the key, which can fail: see default_key.h. */

@@ -32,14 +32,18 @@ struct host_ops {
 	 */
 	size_t (*list_aliases)(struct fi_provider *provider, const void *place, const void *name,
 			       void *aliases, size_t room);
-	/* Whether the name is on one of several networks only because that has the default route.
+	/*
+	 * Whether the name's network was chosen, among several, only for having the default route.
 	 */
 	bool (*is_guess)(struct fi_provider *provider, const void *name);
 };
 
 /* Addresses are compared as bytes, in their canonical form. */
 struct address_ops {
-	/* The largest address of a format; 0 for FI_ADDR_STR, whose addresses are C strings. */
+	/*
+	 * The size of the largest address of a format (an addr_format of the provider's offers); 0
+	 * for FI_ADDR_STR, whose addresses are C strings.
+	 */
 	size_t (*size)(uint32_t format);
 	/*
 	 * Checks an address, which may be unaligned, and copies it with its padding cleared.
@@ -57,7 +61,10 @@ struct transport_class {
 	struct fi_provider *provider;
 	const struct address_ops *addresses;
 
-	/* Makes the link of a reliable endpoint; see link/link.h. */
+	/*
+	 * Makes a reliable endpoint's link, which has its address from then on; see link.h. It is
+	 * called outside the worker. Returns 0 or a negative error.
+	 */
 	int (*open_link)(const struct link_config *config, struct link **link);
 
 	/* All that follows is optional. */
@@ -69,7 +76,8 @@ struct transport_class {
 	 * the progress thread. The provider defines "progress_thread", which turns that off.
 	 */
 	bool needs_thread;
-	/* Endpoints of the provider's own, on object/endpoint.h, for the types that no link serves.
+	/*
+	 * The provider's own endpoints, built on object/endpoint.h, for types that no link serves.
 	 */
 	int (*open_endpoint)(struct domain *domain, struct fi_info *info, struct fid_ep **endpoint,
 			     void *context);

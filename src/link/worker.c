@@ -9,7 +9,7 @@
 
 #define EVENT_BATCH 64
 #define PASSES_PER_CLOCK_READ 16
-/* Several microseconds of spinning, next to which one system call is lost. */
+/* These take several microseconds, so one epoll call among them costs little. */
 #define IDLE_PASSES_PER_SERVICE 1024
 
 /* A deadline long past, which makes the worker's descriptor readable at once. */
@@ -193,7 +193,10 @@ int worker_service(struct worker *worker, int work)
 
 	if (!work)
 		worker->idle_passes += PASSES_PER_CLOCK_READ;
-	/* A program that polls seldom finds the clock moved each time, and is served each time. */
+	/*
+	 * After a tick, read the clock on the next pass too, so that a program that polls seldom
+	 * gets epoll and timers on every pass.
+	 */
 	worker->countdown = due ? 1 : PASSES_PER_CLOCK_READ;
 	if (!due && worker->idle_passes < IDLE_PASSES_PER_SERVICE)
 		return 0;
@@ -212,7 +215,10 @@ int worker_service(struct worker *worker, int work)
 
 void worker_run_tasks(struct worker *worker)
 {
-	/* Tasks beget tasks, such as a flush after a reply. The rounds bound a task that loops. */
+	/*
+	 * A task may schedule others, such as a flush after a reply. The rounds bound one that
+	 * loops.
+	 */
 	for (int round = 0; round < 4 && !list_empty(&worker->tasks); round++) {
 		struct list due;
 

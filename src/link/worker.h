@@ -60,6 +60,7 @@ struct timer {
 	void (*expire)(struct timer *timer);
 };
 
+/* A link may read `clock`, `passes`, `pollers` and `sleepers`, and writes nothing. */
 struct worker {
 	struct lock lock;
 	bool deferred_work;	/* worker_leave() has more to do than leave by the bias */
@@ -90,55 +91,7 @@ struct worker {
 	atomic_uint references;
 };
 
-/* The clock is clock_now, except in simulation. */
-int worker_create(uint64_t (*clock)(void), struct worker **result);
-void worker_hold(struct worker *worker);
-void worker_release(struct worker *worker);
-
-void worker_enter_slowly(struct worker *worker);
-bool worker_try_enter_slowly(struct worker *worker);
-void worker_do_deferred_work(struct worker *worker);
-int worker_service(struct worker *worker, int work);
-
-static inline void worker_enter(struct worker *worker)
-{
-	if (unlikely(!lock_take_by_bias(&worker->lock)))
-		worker_enter_slowly(worker);
-}
-
-static inline bool worker_try_enter(struct worker *worker)
-{
-	return likely(lock_take_by_bias(&worker->lock)) || worker_try_enter_slowly(worker);
-}
-
-static inline void worker_leave(struct worker *worker)
-{
-	if (unlikely(worker->deferred_work))
-		worker_do_deferred_work(worker);
-	else
-		lock_release_by_bias(&worker->lock);
-}
-
-void worker_run_tasks(struct worker *worker);
-
-/* One pass. Returns nonzero if anything happened. */
-static inline int worker_progress(struct worker *worker)
-{
-	int work = 0;
-
-	worker->passes++;
-	list_for_each_safe(&worker->pollers, struct poller, poller, entry)
-		work |= poller->poll(poller);
-	if (work)
-		worker->idle_passes = 0;
-	if (unlikely(--worker->countdown == 0))
-		work |= worker_service(worker, work);
-	if (unlikely(!list_empty(&worker->tasks))) {
-		worker_run_tasks(worker);
-		work = 1;
-	}
-	return work;
-}
+/* ---- For links ---- */
 
 /* Changes whenever the program polls, so sends that see one value are one burst. */
 static inline uint64_t worker_burst(const struct worker *worker)
@@ -151,22 +104,6 @@ static inline void worker_ask_epoll_next(struct worker *worker)
 	worker->serviced = 0;
 	worker->countdown = 1;
 }
-
-/* A pass that also asks epoll, for loops that pause between passes. */
-static inline int worker_progress_fully(struct worker *worker)
-{
-	worker_ask_epoll_next(worker);
-	return worker_progress(worker);
-}
-
-/* Takes now the descriptor that sleeping needs, so that a wait cannot fail for want of one. */
-int worker_prepare_to_sleep(struct worker *worker);
-
-/* A sleeper waits on epoll_fd between these two, outside the worker. */
-int worker_add_sleeper(struct worker *worker);
-void worker_remove_sleeper(struct worker *worker);
-
-void worker_call_after(struct worker *worker, void (*after)(void *), void *argument);
 
 static inline void worker_add_poller(struct worker *worker, struct poller *poller)
 {
@@ -235,5 +172,73 @@ static inline bool timer_running(const struct timer *timer)
 {
 	return heap_node_queued(&timer->node);
 }
+
+/* ---- For the engine, which makes workers and drives them ---- */
+
+/* The clock is clock_now, except in simulation. */
+int worker_create(uint64_t (*clock)(void), struct worker **result);
+void worker_hold(struct worker *worker);
+void worker_release(struct worker *worker);
+
+void worker_enter_slowly(struct worker *worker);
+bool worker_try_enter_slowly(struct worker *worker);
+void worker_do_deferred_work(struct worker *worker);
+int worker_service(struct worker *worker, int work);
+
+static inline void worker_enter(struct worker *worker)
+{
+	if (unlikely(!lock_take_by_bias(&worker->lock)))
+		worker_enter_slowly(worker);
+}
+
+static inline bool worker_try_enter(struct worker *worker)
+{
+	return likely(lock_take_by_bias(&worker->lock)) || worker_try_enter_slowly(worker);
+}
+
+static inline void worker_leave(struct worker *worker)
+{
+	if (unlikely(worker->deferred_work))
+		worker_do_deferred_work(worker);
+	else
+		lock_release_by_bias(&worker->lock);
+}
+
+void worker_run_tasks(struct worker *worker);
+
+/* One pass. Returns nonzero if anything happened. */
+static inline int worker_progress(struct worker *worker)
+{
+	int work = 0;
+
+	worker->passes++;
+	list_for_each_safe(&worker->pollers, struct poller, poller, entry)
+		work |= poller->poll(poller);
+	if (work)
+		worker->idle_passes = 0;
+	if (unlikely(--worker->countdown == 0))
+		work |= worker_service(worker, work);
+	if (unlikely(!list_empty(&worker->tasks))) {
+		worker_run_tasks(worker);
+		work = 1;
+	}
+	return work;
+}
+
+/* A pass that also asks epoll, for loops that pause between passes. */
+static inline int worker_progress_fully(struct worker *worker)
+{
+	worker_ask_epoll_next(worker);
+	return worker_progress(worker);
+}
+
+/* Takes now the descriptor that sleeping needs, so that a wait cannot fail for want of one. */
+int worker_prepare_to_sleep(struct worker *worker);
+
+/* A sleeper waits on epoll_fd between these two, outside the worker. */
+int worker_add_sleeper(struct worker *worker);
+void worker_remove_sleeper(struct worker *worker);
+
+void worker_call_after(struct worker *worker, void (*after)(void *), void *argument);
 
 #endif

@@ -89,8 +89,7 @@ static void run_thread(void *argument)
 	struct domain *domain = argument;
 
 	while (!atomic_load(&domain->stopping)) {
-		/* When it cannot sleep, for want of descriptors, the pause keeps it from spinning.
-		 */
+		/* If it cannot sleep for want of descriptors, the pause keeps it from spinning. */
 		int error = waitable_wait_anyhow(&domain->all, thread_unwanted, domain, -1);
 
 		while ((atomic_exchange(&domain->attended, false) || error) &&
@@ -160,7 +159,10 @@ static bool wants_thread(const struct fabric *fabric, const struct fi_info *info
 {
 	if (info->domain_attr->data_progress == FI_PROGRESS_AUTO)
 		return true;
-	/* An owner drives its peer, and its callbacks expect no other thread. */
+	/*
+	 * With FI_PEER the owning provider drives this one, and its callbacks expect no other
+	 * thread.
+	 */
 	return fabric->transport_class->needs_thread && !(info->caps & FI_PEER) &&
 	       !(info->ep_attr && info->ep_attr->type == FI_EP_DGRAM) &&
 	       setting_bool(fabric->provider, "progress_thread", true);

@@ -13,8 +13,7 @@
 
 struct fabric;
 
-/* Equal to no worker and not to NULL, so that one comparison tells a reader that all is as usual.
- */
+/* Neither a worker nor NULL, so that a read chooses its fast path with one comparison. */
 #define NO_SOLE_WORKER ((struct worker *)1)
 
 struct wait_source {

@@ -15,7 +15,10 @@
 #include "protocol/session/transmit.h"
 
 #define DESCRIPTION_SIZE (2 * ADDRESS_MAX + 16)
-/* A process that was away finds many handshakes waiting, and one pass reads only some. */
+/*
+ * After a long gap between polls many handshakes are waiting, and one pass reads only some. So an
+ * overdue handshake gets up to this many more passes while the worker is busy.
+ */
 #define OVERDUE_PASS_LIMIT 64
 
 static void log_end(struct channel *channel, const char *why)
@@ -213,8 +216,9 @@ void link_channel_writable(struct channel *channel)
 }
 
 /*
- * The link must let go of our memory before operations end, and they still refer to the channel
- * as they do. So they are moved to a stand-in, which has all that the channel had but the link.
+ * The link must stop using our memory before operations end, but closing frees the channel, to
+ * which they still refer as they end. So they move to a copy of the channel that has no link behind
+ * it.
  */
 static void close_link_side(struct channel *channel, struct channel *stand_in)
 {

@@ -33,7 +33,7 @@ void channel_violation(struct channel *channel, const char *what);
 /* Takes the channel down, and logs this explanation in place of the usual one. */
 void channel_refuse(struct channel *channel, int error, const char *why);
 
-/* Takes the channel down without a word in the log. */
+/* Takes the channel down, and logs nothing. */
 void channel_drop(struct channel *channel, int error);
 
 /* Whether a frame that the link has accepted may still be lost if this process exits. */
@@ -53,7 +53,7 @@ static inline bool channel_has_delivered(struct channel *channel)
 	return !channel->ops->delivered || channel->ops->delivered(channel);
 }
 
-/* Whether such data would be lost if the channel closed now. */
+/* Whether anything that the program has been told is sent would be lost by closing now. */
 bool channel_owes_delivery(struct channel *channel);
 
 /* The peer's handshake has come. */

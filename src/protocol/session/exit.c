@@ -44,7 +44,7 @@ void exit_unregister(struct transport *transport)
 	pthread_mutex_unlock(&process.mutex);
 }
 
-/* A receiver in this process is exiting too. */
+/* A peer in this process is exiting too, and would never take the data. */
 static bool peer_is_in_process(const struct channel *channel)
 {
 	const struct peer *peer = state_of(channel)->peer;
@@ -71,7 +71,7 @@ static bool owes_delivery(const struct transport *transport)
 	return false;
 }
 
-/* A request that is cancelled, and any reply, ends with ABORT if it has more to send. */
+/* Cancels all but injects. An operation that has more to send then ends with ABORT. */
 static void leave_channel(struct channel *channel)
 {
 	struct channel_state *state = state_of(channel);

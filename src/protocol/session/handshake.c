@@ -187,7 +187,7 @@ void handshake_on_goodbye(struct channel *channel, struct frame *frame)
 	if (reason == GOODBYE_REJECTED && role->rejected && !state->hello_received)
 		role->rejected(channel, frame->payload,
 			       min_size(frame->length, PRIVATE_DATA_LIMIT));
-	/* An old incarnation's goodbye says nothing of one that has taken its place. */
+	/* A goodbye from an old incarnation must not mark its successor as having left. */
 	if (reason == GOODBYE_CLOSED && state->peer &&
 	    (!state->peer->channel || !state_of(state->peer->channel)->hello_received ||
 	     state_of(state->peer->channel)->incarnation == state->incarnation))
@@ -230,7 +230,10 @@ static void connectionless_on_hello(struct channel *channel, const struct peer_h
 		session_forbid_parking(channel);
 	}
 	loss_report(channel, peer_hello);
-	/* The peer may have forgotten them, or be the successor of the one that knew them. */
+	/*
+	 * Resume the peer's parked sessions, to learn whether it still has them: it may have
+	 * restarted.
+	 */
 	for_each_channel(&peer->channels, other, peer_entry)
 		session_wake(other);
 	peer_update(peer);

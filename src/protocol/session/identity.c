@@ -83,7 +83,7 @@ static void bind_to(struct peer *alias, struct peer *primary)
 	set_primary(alias, primary);
 }
 
-/* The aliases of a predecessor say nothing about the endpoint that has now answered. */
+/* If another incarnation now answers at this address, the aliases of the old one are dropped. */
 static void set_incarnation(struct peer *peer, uint64_t incarnation)
 {
 	if (peer->primary && peer->primary->incarnation != incarnation)
@@ -156,7 +156,7 @@ static bool claim(struct channel *channel, const void *name, size_t size, bool f
 		return false;
 	state->claims->peers[state->claims->count++] = alias;
 	alias->claimants++;
-	/* Whoever really is at that address keeps it. */
+	/* A live endpoint that really is at that address keeps it. */
 	if (alias == primary || alias->contested ||
 	    (has_live_channel(alias) && alias->incarnation != state->incarnation))
 		return true;
@@ -239,7 +239,9 @@ static bool give_peer(struct channel *channel, const void *name, size_t size)
 	return true;
 }
 
-/* A late handshake from an endpoint that has been replaced must not undo its successor's aliases.
+/*
+ * Returns false for a late handshake from an endpoint that has since been replaced. That must not
+ * undo the aliases of its successor.
  */
 static bool note_incarnation(struct channel *channel)
 {
@@ -267,7 +269,7 @@ static bool establish_opened(struct channel *channel, const struct peer_hello *p
 		return claim(channel, peer_hello->name, peer_hello->name_size, true);
 	if (hosts->same_host(peer_hello->name, target->name))
 		return claim_aliases(channel, peer_hello, target->name);
-	/* We have target an alias. Its primary is the name under which it would connect to us. */
+	/* We connected to an alias. Its primary is the name that the peer gives itself. */
 	named = transport_get_peer(state_of(channel)->transport, peer_hello->name,
 				   peer_hello->name_size);
 	if (!named)

@@ -71,7 +71,10 @@ void loss_note(struct channel *channel)
 	    (state->hello_sent && channel_has_delivered(channel)))
 		return;
 	peer->lost_to = state->incarnation;
-	/* A peer that seems to have died may have had everything; only its return can tell. */
+	/*
+	 * A peer that seems dead may have had everything, so the sender is told only if it comes
+	 * back.
+	 */
 	if (state->error != -FI_ECONNRESET)
 		tell_sender(peer, state->error);
 }
@@ -121,7 +124,7 @@ void loss_report(struct channel *channel, const struct peer_hello *peer_hello)
 		tell_receivers(peer, -FI_ECONNRESET, MAY_BE_MISSING);
 	if (peer_hello->lost_from == ours || (peer->lost_to && peer->lost_to == incarnation))
 		tell_sender(peer, -FI_ECONNRESET);
-	/* An acceptor's handshake has yet to arrive. */
+	/* As the acceptor we report the loss in our HELLO, which may itself be lost. */
 	state_of(channel)->tells_of_loss =
 		!state_of(channel)->outbound && peer->lost_to == incarnation;
 	peer->lost_to = peer->lost_from = 0;

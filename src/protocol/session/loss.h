@@ -1,7 +1,7 @@
 /*
  * Telling both programs when a session between live endpoints has ended with messages missing.
  *
- * Sends that have completed are past failing, so the news is an error entry without a context. A
+ * Sends that have completed are past failing, so a loss is an error entry without a context. A
  * side that ends a session remembers whether its own frames may not have arrived, and whether it
  * has thrown away the peer's. The next handshake between the same two incarnations carries both
  * doubts, so the receiver's entry comes before any later message. A restarted peer hears nothing.
@@ -21,7 +21,7 @@ void loss_note_close(struct channel *channel);
 /* Whether requests on `next` could reach the peer after some on `current` have been lost. */
 bool loss_could_be_overtaken(struct channel *current, const struct channel *next);
 
-/* After that channel has closed: takes the news to a peer that is known to be there. */
+/* After that channel has closed: tells the peer of the loss, if it is known to be alive. */
 void loss_follow_up(struct peer *peer, const struct channel_state *ended);
 void loss_on_notice(struct channel *channel, struct frame *frame);
 

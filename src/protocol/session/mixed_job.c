@@ -14,7 +14,7 @@
 	"every rank must run on the same Weft. Put weft-run in front of the launcher, and "        \
 	"install Weft at the same path on every host"
 
-/* One peer for each stranger, so that strangers cannot multiply our work. */
+/* Connects to one peer for each foreign connection, so that those cannot multiply our work. */
 static void connect_to_next_peer(struct transport *transport)
 {
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
@@ -42,7 +42,10 @@ void mixed_job_note_stranger(struct transport *transport)
 	strangers->last_at = now;
 	if (++strangers->count >= SERIES_TO_CONNECT)
 		connect_to_next_peer(transport);
-	/* A spawned child is not in the AV until it has been heard. */
+	/*
+	 * A spawned child is not in our AV yet, so without a key the foreign connections alone
+	 * decide.
+	 */
 	if (!transport->has_key && strangers->count >= SERIES_TO_GIVE_UP &&
 	    now - strangers->first_at >= transport->settings->connect_timeout) {
 		launch_tell("a process that is not on Weft keeps trying to connect; " CURE);
@@ -65,7 +68,9 @@ void mixed_job_note_failure(const struct peer *peer, int error)
 			    address);
 		launch_end_job();
 	}
-	/* A dead peer refuses connections. This one took each, and hung up on the handshake. */
+	/*
+	 * A dead peer refuses connections. This one accepted each, and closed it at the handshake.
+	 */
 	if (error == -FI_ECONNRESET || error == -FI_EPROTO) {
 		launch_tell("the peer at %s does not answer as Weft does; " CURE, address);
 		launch_end_job();

@@ -1,8 +1,8 @@
 /*
  * Under weft-run, ends a rank whose job includes a process on another libfabric. Such a process
- * tries to connect for ever, while we wait for its message, so no operation would ever fail.
- * Anyone can connect to us, so a stranger alone never ends a job that has a key: it only makes us
- * call the peers in our own AV, and their answers decide.
+ * tries to connect for ever, while we wait for its message, so no operation would ever fail. Anyone
+ * can connect to us, so a stranger (a connection that does not speak our protocol) never ends a job
+ * that has a key. It only makes us connect to the peers in our AV, whose answers decide.
  */
 #ifndef WEFT_PROTOCOL_SESSION_MIXED_JOB_H
 #define WEFT_PROTOCOL_SESSION_MIXED_JOB_H

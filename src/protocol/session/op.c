@@ -193,8 +193,7 @@ void op_requeue(struct op *op)
 	op->expects = op->body_opcode = 0;
 	op->whole = op->wants_ack = op->registered = false;
 	op->moved = 0;
-	/* Undoes op->compose. Only the ranges of RMA, and an atomic's operands, were there before.
-	 */
+	/* Undo op->compose. Before it, the head held only RMA ranges or atomic operands. */
 	op->control &= ~(FRAME_OPCODE_MASK | FRAME_KEYED);
 	if (op->flags & FI_SEND)
 		op->head_size = 0;

@@ -77,8 +77,7 @@ struct op {
 	bool registered;
 	bool striped;
 	uint8_t listed;
-	bool cancelled; /* it has been reported and uses no memory, but the peer has yet to end it
-			 */
+	bool cancelled; /* reported, and uses no memory, but the peer has yet to end it */
 	uint64_t id;	/* 0 until it needs one */
 	uint64_t remote_id;
 	void *registration;

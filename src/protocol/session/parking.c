@@ -28,7 +28,7 @@ static void sweep_within(struct transport *transport, uint64_t delay)
 static bool try_to_park(struct transport *transport, struct channel *channel)
 {
 	struct channel_state *state = state_of(channel);
-	/* One more, so that a channel is never idle at its first sweep. */
+	/* Plus one, so that a channel never looks idle at its first sweep. */
 	uint64_t traffic = state->traffic.sent + state->traffic.received + 1;
 	bool unwanted = state->peer && state->peer->removed;
 
@@ -108,7 +108,7 @@ void link_note_descriptor(struct link *link, int fd)
 	    (fd < 0 ? fd != -EMFILE && fd != -ENFILE : (size_t)fd < limit - reserve))
 		return;
 	transport->short_of_descriptors = true;
-	/* Without one that could be parked, waiting for descriptors would be in vain. */
+	/* With no channel to park, waiting for descriptors would be in vain. */
 	if (fd < 0 && list_empty(&transport->channels))
 		return;
 	transport->descriptors_wanted = 2 * reserve + 1;

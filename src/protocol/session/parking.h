@@ -13,7 +13,7 @@ void parking_init(struct transport *transport);
 /* A peer has been removed from the AV. */
 void parking_sweep_soon(struct transport *transport);
 
-/* A session has been parked, and its peer's death must not go unseen. */
+/* A session has been parked: probe its peer now and then, so that a death is noticed. */
 void parking_watch(struct transport *transport);
 
 /* False while the descriptors that are left are needed for accepting. */

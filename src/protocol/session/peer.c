@@ -170,7 +170,9 @@ static void attempt_failed(struct peer *peer, int error)
 	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX];
 	bool overdue = transport->av && retry_is_overdue(&peer->retry, transport);
 
-	/* Silence usually gets the time of an outage, but a wrong network never ends. */
+	/*
+	 * Silence is retried for the whole peer timeout, unless we seem to be on the wrong network.
+	 */
 	if (overdue && may_be_on_wrong_network(transport, error)) {
 		fail_to_connect(peer, error, true);
 	} else if (!transport->av || !retry_after(&peer->retry, transport, error)) {
@@ -204,8 +206,7 @@ void peer_connect(struct peer *peer)
 	if (unlikely(error = identity_forbids_connecting(peer))) {
 		peer->retry.attempts = 0;
 		peer_fail_backlog(peer, error);
-		/* It will not be tried, so a receive that is directed at it waits for its return.
-		 */
+		/* We cannot check on the peer, so receives directed at it wait. */
 		peer->identity->died = false;
 		return;
 	}
@@ -275,7 +276,7 @@ static void flushed(struct op *op)
 
 	if (op->error || !peer->successor || peer->channel != op->channel)
 		return;
-	/* Only now is it known who answers at that address. */
+	/* The flush's acknowledgement has told us which incarnation is at the old channel's end. */
 	if (is_outdated(peer->successor, op->channel)) {
 		peer->successor = NULL;
 		return;
@@ -285,12 +286,18 @@ static void flushed(struct op *op)
 	use_channel(peer, peer->successor);
 }
 
-/* Two channels would work, but one is faster: its replies carry the transport's own acks. */
+/*
+ * Moves requests to the channel that both sides keep. Two would work, but on one the replies carry
+ * the network's own acknowledgements, which is faster.
+ */
 static void hand_over(struct peer *peer, struct channel *successor)
 {
 	struct op *op = peer->successor ? NULL : op_new(peer->transport, flushed);
 
-	/* A flush that is under way serves the newest; an earlier one was a dead incarnation's. */
+	/*
+	 * A flush in progress serves the newest successor; an earlier one was from a dead
+	 * incarnation.
+	 */
 	if (op || peer->successor)
 		peer->successor = successor;
 	if (!op)
@@ -327,8 +334,7 @@ void peer_choose_channel(struct peer *peer, struct channel *channel,
 			use_channel(peer, channel);
 	} else if (memcmp(peer_hello->name, link->name,
 			  min_size(peer_hello->name_size, link->name_size)) < 0) {
-		/* The connections crossed. Both sides keep the one opened from the lower address.
-		 */
+		/* Both sides connected at once. Both keep the lower address's channel. */
 		hand_over(peer, channel);
 	}
 }

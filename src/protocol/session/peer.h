@@ -9,7 +9,10 @@
 #include "base/hash.h"
 #include "protocol/session/retry.h"
 
-/* After this much, or burst_size, a sender makes a pass, to hear of throttling and of death. */
+/*
+ * After this many bytes, or the channel's burst_size, a sender makes a pass unasked, so that it
+ * learns of throttling and of the peer's death.
+ */
 #define PEER_POLL_BUDGET (256 * 1024)
 /* What each message counts toward that, beyond its bytes. */
 #define MESSAGE_WEIGHT 64
@@ -31,17 +34,16 @@ struct peer {
 	size_t references;
 	bool died; /* of an identity: the last that we know of it is a failure */
 
-	bool was_up;	   /* so it gets no grace period */
+	bool was_up;	   /* so a refused connection means that it died */
 	bool left;	   /* it closed in good order, so receives directed at it stay */
 	bool removed;	   /* its address has left the AV, and no route to it was made since */
 	bool inject_waits; /* an inject was turned away while connecting */
-	int inject_error;  /* for when it comes back */
+	int inject_error;  /* what that inject returns when it is tried again */
 	struct transport *transport; /* NULL for a shared-receive peer */
 	struct channel *channel;
 	struct channel *successor; /* takes over from `channel` once that has been flushed */
 	struct list channels;
-	struct list
-		backlog; /* operations whose frames are not all sent; the first may be started */
+	struct list backlog; /* operations with frames to send; only the first may be started */
 
 	/* The gate: started operations that later ones may have to wait for. */
 	size_t started;
@@ -59,8 +61,7 @@ struct peer {
 	bool knows_of_loss; /* the program has had an error since the last session ended */
 
 	/* See identity.h. An alias holds its primary. */
-	struct peer *
-		own_identity; /* the peer, or its shared-receive peer in a shared receive context */
+	struct peer *own_identity; /* itself, or its peer in a shared receive context */
 	struct peer *primary;
 	struct list aliases;
 	struct list alias_entry;

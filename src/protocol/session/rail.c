@@ -61,7 +61,7 @@ void rail_on_announcement(struct channel *channel, struct frame *frame)
 	}
 }
 
-/* From here on it is the main channel's, and neither the transport nor the peer lists it. */
+/* A rail is listed in its set alone, and not by the transport or the peer. */
 static void attach(struct rail_set *rail_set, struct channel *rail)
 {
 	state_of(rail)->rail_set = rail_set;
@@ -164,7 +164,9 @@ bool rail_on_hello(struct channel *channel, const struct peer_hello *peer_hello)
 	return true;
 }
 
-/* A peer may leave as soon as it has everything, and its main channel's end can pass the last acks.
+/*
+ * A peer may close as soon as it has everything, and the end of the main channel can then overtake
+ * the last acknowledgements on the rails.
  */
 bool rail_delays_close(struct channel *channel)
 {

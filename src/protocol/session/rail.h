@@ -19,7 +19,7 @@ struct rail_set {
 	struct hash_node node; /* its hash is the secret ticket that the peer's rails must show */
 	size_t accepted;
 
-	/* The peer's announcement, until its rails have been target. */
+	/* The peer's announcement, until we have connected to its rails. */
 	uint64_t their_ticket;
 	char *names;
 	size_t name_size;

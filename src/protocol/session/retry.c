@@ -1,7 +1,8 @@
 /*
- * A process that computes while it connects comes back to old news, which must not count against
- * the peer: a refusal or a silence from long ago, or a connection that the listener dropped for
- * want of its handshake. So most limits apply to the time at which an attempt began.
+ * When to try again to connect. A process that computes while it connects sees the outcome late: a
+ * refusal or a silence from long ago, or a connection that the listener dropped for want of its
+ * handshake. That delay must not count against the peer, so most limits apply to the time at which
+ * an attempt began.
  */
 #include "protocol/session/retry.h"
 
@@ -11,7 +12,10 @@
 
 #define FIRST_DELAY (MILLISECOND / 2)
 #define DOUBLINGS 7
-/* A process that always polls seldom cannot tell such a drop from a dead peer behind a proxy. */
+/*
+ * Resets that we see later than the listener's handshake timeout may be our own fault, or come from
+ * a proxy whose peer is dead. We cannot tell which, so we retry this many.
+ */
 #define LATE_ATTEMPTS 16
 /* A reset says nothing of the peer, so even one that has no grace period gets this many. */
 #define RESET_ATTEMPTS 4

@@ -44,7 +44,8 @@ static void entry_removed(struct transport *transport, struct peer *peer)
 	struct peer *primary = peer->primary ? peer->primary : peer;
 
 	forget_source(peer);
-	/* Forget any failure, so that the next peer at this address gets the full connect timeout.
+	/*
+	 * Forget any failure, so that the next peer at this address gets the full connect timeout.
 	 */
 	peer->was_up = peer->channel;
 	peer->identity->died = false;

@@ -43,9 +43,9 @@ struct session {
 };
 
 /*
- * The last sessions whose openers may not have had our handshake. Such an opener sends its requests
- * again if we do not know its token, so we must not forget having carried them out, nor carry out
- * later what we have said we never saw.
+ * The most recent ended sessions whose openers may not have had our HELLO. Such an opener sends its
+ * requests again if we answer that its token is unknown. So we must remember the sessions whose
+ * requests we carried out, and also the tokens that we called unknown, whose HELLO may still come.
  */
 struct ended_sessions {
 	size_t count;
@@ -192,7 +192,7 @@ static void begin_attempts(struct session *session, enum attachment attachment, 
 {
 	struct transport *transport = transport_of(session);
 	uint64_t timeout = transport->settings->peer_timeout;
-	/* The last attempt takes a while too. */
+	/* Leave an eighth of the timeout for the last attempt. */
 	uint64_t time = timed_out ? 0 : timeout - timeout / 8;
 	/* A host that is up while an established connection is silent has a firewall in the way. */
 	bool filtered = timed_out && state_of(session->channel)->hello_received;
@@ -311,7 +311,7 @@ void link_channel_interrupted(struct channel *channel, int error)
 
 	if (state->phase == PHASE_DOWN)
 		return;
-	/* An orderly end is the only sign of a death that a side gets if it cannot call back. */
+	/* A side that cannot connect to its peer must take an orderly end for the peer's death. */
 	if (!session || (channel->closing && (!state->retiring || goodbye_has_arrived(channel))) ||
 	    (state->outbound && !state->hello_sent) ||
 	    (error == -FI_ESHUTDOWN && !can_connect(session))) {
@@ -320,8 +320,9 @@ void link_channel_interrupted(struct channel *channel, int error)
 	}
 	session->was_parked = !error && channel_is_drained(channel);
 	session->probe_pause = 0;
-	/* Without calling back, a parked peer's death would go unseen. A rail ends with its main
-	 * channel.
+	/*
+	 * Stay parked only if we can probe the peer, or if this is a rail, which ends with its main
+	 * channel. Otherwise the peer's death would go unseen.
 	 */
 	if (session->was_parked && (can_connect(session) || is_rail(channel)) && !state->blocked &&
 	    list_empty(&state->transfers))
@@ -358,8 +359,8 @@ bool session_may_park(const struct channel *channel)
 }
 
 /*
- * A peer's route and its channel refer to it, and each alias does twice. Any more may be a receive
- * that is directed at it.
+ * Whether a receive may be directed at the peer. Its route and its channel hold one reference each,
+ * and each alias two; any further one may be such a receive.
  */
 static bool is_awaited(const struct peer *peer)
 {
@@ -384,7 +385,9 @@ bool session_watch_parked(struct channel *channel, uint64_t now)
 	    now - session->probed_at < pause)
 		return true;
 	session->probe_pause = min_size(2 * pause, PROBE_PAUSE_MOST);
-	/* A probe would take the peer's successor for the peer, and operations would wait for ever.
+	/*
+	 * A probe cannot tell a restarted peer from the old one, so a session with operations
+	 * resumes instead.
 	 */
 	begin_attempts(session, list_empty(&state_of(channel)->ops) ? PROBING : INTERRUPTED, false);
 	return true;

@@ -1,12 +1,13 @@
 /*
- * A session is a channel that outlives its connection, on a link that can resume.
+ * A session is the stream of frames between two endpoints. On a link with resume_ops it outlives
+ * its connection, and its channel then has a struct session.
  *
  * It is named by a secret token from the handshake. When its connection breaks, each side that can
  * reach the other connects anew, and they exchange the token and their positions; the link then
  * goes on from there, and the operations notice nothing. A refusal shows that the peer has died.
  * A parked session has no connection on purpose, and gets one when there is something to send.
  *
- * The functions here do nothing for a channel that is no session.
+ * The functions here do nothing for a channel without a struct session.
  */
 #ifndef WEFT_PROTOCOL_SESSION_SESSION_H
 #define WEFT_PROTOCOL_SESSION_SESSION_H

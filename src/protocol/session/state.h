@@ -37,7 +37,7 @@ struct channel_state {
 	bool streams_first;
 	bool rejected;
 	bool resend; /* the peer has seen none of its requests, which go to the next channel */
-	bool tells_of_loss;  /* our handshake does; see loss.h */
+	bool tells_of_loss;  /* our HELLO reports a loss; see loss.h */
 	bool resume_refused; /* a live endpoint at the peer's address has refused to resume it */
 	uint8_t proof;	     /* how far the proof of the auth key has come */
 	uint8_t nonces[2][PROOF_NONCE_SIZE]; /* the opener's and the acceptor's */
@@ -53,8 +53,7 @@ struct channel_state {
 	const char *frame_refusal; /* why the frame in hand was refused, for its acknowledgement */
 	uint64_t incarnation;
 	size_t acks_owed;
-	size_t bytes_past_throttle; /* bytes that the peer has sent unmatched since it was throttled
-				     */
+	size_t bytes_past_throttle; /* sent unmatched by the peer since we throttled it */
 	size_t rts_count;
 	size_t reply_bytes;	   /* of the results of reads in `controls` */
 	struct list controls;	   /* small replies that the link has not taken yet */

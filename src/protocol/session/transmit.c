@@ -291,8 +291,7 @@ void transmit_pump(struct channel *channel)
 	if (state->acks_owed && can_send(channel))
 		transmit_control(channel, OP_ACK | FRAME_MAY_WAIT | FRAME_CONTINUES, 0, 0, NULL, 0);
 	while (busy && state->hello_sent) {
-		/* Whichever is not served first when the link fills up is served first next time.
-		 */
+		/* Alternate, so that neither streams nor requests starve on a full link. */
 		state->streams_first = !state->streams_first;
 		busy = state->streams_first && send_stream(channel);
 		busy = send_request(channel) || busy;
@@ -343,7 +342,7 @@ void transmit_control(struct channel *channel, uint64_t control, uint64_t tag, u
 		return;
 	control |= (uint64_t)state->acks_owed << FRAME_ACKS_SHIFT;
 	state->acks_owed = 0;
-	/* The proof passes the handshake, which waits for it. */
+	/* The proof of the auth key goes ahead of the queued handshake, which waits for it. */
 	passes = !state->hello_sent && frame_needs_no_proof(control) && proof_is_due(channel);
 	if ((passes || list_empty(&state->controls)) && !state->blocked &&
 	    size <= channel->send_size && !proof_holds_back(channel, control) &&

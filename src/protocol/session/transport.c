@@ -164,7 +164,7 @@ int transport_start(struct transport *transport, struct worker *worker)
 
 	if (error)
 		return error;
-	/* Now that it holds the address, since a standby may have been opened long before. */
+	/* Only now, since an endpoint may be opened long before it takes over an address. */
 	transport->incarnation = new_incarnation();
 	transport->link->worker = worker;
 	transport->link->transport = transport;
@@ -269,7 +269,7 @@ void transport_drain(struct transport *transport, const struct endpoint *endpoin
 	}
 }
 
-/* What is sure to arrive, or only fetches, is dropped without a word, as the manual says. */
+/* Closing writes no error for a send that is sure to arrive, nor for a read; see fi_endpoint(3). */
 static void suppress_completions(struct channel *channel)
 {
 	bool drained = state_of(channel)->phase != PHASE_DOWN && channel_is_drained(channel);

@@ -160,7 +160,7 @@ void transport_unfollow_av(struct transport *transport);
 /* A new reference, or NULL without memory. */
 struct peer *transport_get_peer(struct transport *transport, const void *name, size_t size);
 
-/* The peer for an fi_addr_t without a receive context, or NULL if that takes a closer look. */
+/* The peer for an fi_addr_t without a receive context, or NULL if transport_route() must decide. */
 static inline struct peer *transport_known_peer(const struct transport *transport,
 						fi_addr_t address)
 {
@@ -174,12 +174,16 @@ static inline struct peer *transport_known_peer(const struct transport *transpor
 /* Makes the peer's route, if it is in the AV, so that what is known of it outlasts its channels. */
 void transport_remember(struct peer *peer);
 
-/* Any fi_addr_t: the peer that carries its sends, which the transport holds, and its receive
- * context. Logs a refusal. */
+/*
+ * Finds the receive context of any fi_addr_t, and the peer that carries its sends. The transport
+ * holds that peer. Logs a failure.
+ */
 int transport_route(struct transport *transport, fi_addr_t address, struct peer **peer,
 		    size_t *context);
 
-/* Makes a connected endpoint's one route, which takes over the reference. It opens with view.limit.
+/*
+ * Makes a connected endpoint's only route, which takes over the reference. The route can be used
+ * once view.limit is set.
  */
 int transport_set_partner(struct transport *transport, struct peer *peer);
 

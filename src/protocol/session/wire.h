@@ -99,8 +99,7 @@ enum goodbye {
 #define PRIVATE_DATA_LIMIT 256
 /* Reads up to this size are copied as they arrive, so no later write can change their result. */
 #define READ_COPY_LIMIT 4096
-/* Longer messages are always sent by rendezvous, since a receiver must find room for any that is
- * not. */
+/* Longer messages always use rendezvous, since a receiver must find room for any eager one. */
 #define EAGER_LIMIT ((size_t)64 << 20)
 /* Bytes of operand in one atomic operation. */
 #define ATOMIC_LIMIT ((size_t)16 * 1024)
@@ -127,8 +126,7 @@ struct wire_hello {
 	struct token token;
 	uint8_t flags; /* unknown ones are ignored */
 	uint8_t alias_count;
-	uint16_t source_port; /* of the connection, as its sender sees it, or 0; a tunnel changes it
-			       */
+	uint16_t source_port; /* as the sender sees it, or 0; a tunnel changes it */
 	uint16_t name_size;
 	uint16_t endpoint_type;
 };
