@@ -94,7 +94,7 @@ static void offer(struct copy *copy, char contents)
 					  .length = LENGTH } };
 	memset(source, contents, LENGTH);
 	assert_int_equal(shm_register_buffer(&sender.base, &(struct buffer){ source, LENGTH, NULL },
-					     false, &copy->zcopy.remote, &copy->handle),
+					     PEER_GETS_MESSAGE, &copy->zcopy.remote, &copy->handle),
 			 0);
 	assert_int_equal(shm_get(&receiver.base, &copy->zcopy), LINK_PENDING);
 }

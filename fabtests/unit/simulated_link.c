@@ -437,14 +437,15 @@ static struct registration *add_registration(const struct buffer *buffer, uint64
 	return registration;
 }
 
-static int register_buffer(struct channel *channel, const struct buffer *buffer, bool writable,
-			   struct remote_buffer *remote, void **handle)
+static int register_buffer(struct channel *channel, const struct buffer *buffer,
+			   enum buffer_use use, struct remote_buffer *remote, void **handle)
 {
 	struct registration *registration;
 
 	if (sim_chance(sim.weather.refusals))
 		return -FI_ENOMEM;
-	registration = add_registration(buffer, writable ? FI_REMOTE_WRITE : FI_REMOTE_READ);
+	registration =
+		add_registration(buffer, use == PEER_PUTS_READ ? FI_REMOTE_WRITE : FI_REMOTE_READ);
 	count_region_bytes(buffer, 1, 0, buffer->length);
 	*remote = (struct remote_buffer){ .key = registration->key };
 	*handle = registration;

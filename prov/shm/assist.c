@@ -26,12 +26,16 @@ struct registration {
 	struct iovec buffer;
 };
 
-int shm_register_buffer(struct channel *base, const struct buffer *buffer, bool writable,
+int shm_register_buffer(struct channel *base, const struct buffer *buffer, enum buffer_use use,
 			struct remote_buffer *key, void **handle)
 {
 	struct shm_channel *channel = shm_channel(base);
-	struct registration *registration = malloc(sizeof(*registration));
+	struct registration *registration;
 
+	/* Before the segment has come, the peer learns of a revoke only after it has read. */
+	if (use == PEER_GETS_WRITE && !channel->their_segment)
+		return -FI_EAGAIN;
+	registration = malloc(sizeof(*registration));
 	if (!registration)
 		return -FI_ENOMEM;
 	registration->buffer = (struct iovec){ buffer_host_address(buffer), buffer->length };

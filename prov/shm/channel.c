@@ -224,8 +224,7 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 					  .frame_size = FRAME_LENGTH_MAX & ~(SLOT_SIZE - 1),
 					  .eager_size = EAGER_SIZE,
 					  .zcopy_size = link->pull_size,
-					  .safety = ARRIVED_WHEN_ACCEPTED,
-					  .revokes_late = true };
+					  .safety = ARRIVED_WHEN_ACCEPTED };
 	channel->socket = (struct watch){ .fd = fd, .ready = socket_ready };
 	channel->connector = channel->announced = connector;
 	channel->pid = pid;

@@ -319,7 +319,7 @@ void shm_stop_pulling(struct shm_channel *channel);
 bool shm_verify_peer(struct shm_channel *channel);
 
 /* assist.c */
-int shm_register_buffer(struct channel *channel, const struct buffer *buffer, bool writable,
+int shm_register_buffer(struct channel *channel, const struct buffer *buffer, enum buffer_use use,
 			struct remote_buffer *key, void **handle);
 void shm_deregister_buffer(struct link *link, void *handle);
 bool shm_revoke(struct channel *channel, void *handle);

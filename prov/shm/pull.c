@@ -71,8 +71,8 @@ static bool read_peer(struct shm_channel *channel, const struct copy_list *list)
 	memcpy(sources, list->from, list->count * sizeof(struct iovec));
 	sources[list->count] = their_guard(channel);
 	/*
-	 * Without rings the read cannot be announced. The sender knows (`revokes_late`), and
-	 * registers only messages, for which the guard is enough.
+	 * Without rings the read cannot be announced. The sender then registers only messages, for
+	 * which the guard is enough.
 	 */
 	if (!channel->rings)
 		return list->epoch && read_with_guard(channel, list, sources) == list->epoch;

@@ -209,7 +209,6 @@ static int take_segment(struct shm_channel *channel, int fd)
 
 	if (error)
 		return error;
-	channel->base.revokes_late = false;
 	shm_schedule_poll(channel);
 	return 0;
 }

@@ -152,7 +152,7 @@ void verbs_channel_retire(struct verbs_channel *channel, uint32_t count);
 
 /* zcopy.c */
 void verbs_copies_init(struct verbs_link *link);
-int verbs_register_buffer(struct channel *channel, const struct buffer *buffer, bool writable,
+int verbs_register_buffer(struct channel *channel, const struct buffer *buffer, enum buffer_use use,
 			  struct remote_buffer *key, void **handle);
 void verbs_deregister_buffer(struct link *link, void *handle);
 int verbs_channel_get(struct channel *channel, struct zcopy *zcopy);

@@ -36,11 +36,11 @@ static const struct ibv_mr *mr_of(const struct rcache_entry *entry)
 	return entry->registration;
 }
 
-int verbs_register_buffer(struct channel *channel, const struct buffer *buffer, bool writable,
+int verbs_register_buffer(struct channel *channel, const struct buffer *buffer, enum buffer_use use,
 			  struct remote_buffer *key, void **handle)
 {
 	struct rcache_entry *entry =
-		acquire(verbs_channel_of(channel)->link->device, buffer, writable);
+		acquire(verbs_channel_of(channel)->link->device, buffer, use == PEER_PUTS_READ);
 
 	if (!entry)
 		return -FI_ENOMEM;

@@ -83,6 +83,14 @@ struct remote_buffer {
 	uint64_t key;
 };
 
+/* What the peer will do with a buffer that is registered for it. */
+enum buffer_use {
+	PEER_GETS_MESSAGE,
+	/* The data goes straight into a region, so after a revoke not one more byte may be read. */
+	PEER_GETS_WRITE,
+	PEER_PUTS_READ,
+};
+
 /* A zero-copy transfer: a get or a put between local memory and a peer's, with no frames. */
 struct zcopy {
 	struct buffer iov[IOV_LIMIT];
@@ -160,13 +168,13 @@ struct channel_ops {
 	const struct resume_ops *resume;
 
 	/*
-	 * Optional: one-sided operations. After a refusal of any of them, the engine sends frames.
+	 * One-sided operations. After a refusal of any of them, the engine sends frames.
 	 *
 	 * register_buffer lets the peer read a buffer of zcopy_size bytes or more, or write it,
 	 * until deregister_buffer.
 	 */
-	int (*register_buffer)(struct channel *channel, const struct buffer *buffer, bool writable,
-			       struct remote_buffer *remote, void **handle);
+	int (*register_buffer)(struct channel *channel, const struct buffer *buffer,
+			       enum buffer_use use, struct remote_buffer *remote, void **handle);
 	void (*deregister_buffer)(struct link *link, void *handle);
 	/*
 	 * Optional, before deregister_buffer, for a buffer that the peer has not finished with. If
@@ -218,9 +226,6 @@ struct channel {
 	enum frame_safety safety;
 	size_t zcopy_size; /* unused without ops->register_buffer; may be raised at any time */
 	size_t burst_size; /* bytes that a run of sends may cover before the engine polls */
-	/* For now a get may still read a buffer after revoke, and learns of that only afterwards.
-	 */
-	bool revokes_late;
 
 	/* ---- The engine's ---- */
 	/* Its last frame comes next. A link with fixed buffers keeps room for that one. */

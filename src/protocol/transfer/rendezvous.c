@@ -10,21 +10,16 @@ bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key
 {
 	struct channel *channel = op->channel;
 	const struct channel_ops *ops = channel->ops;
+	enum buffer_use use = op->flags & FI_WRITE ? PEER_GETS_WRITE : PEER_GETS_MESSAGE;
 	struct buffer buffer;
 
 	/* An inject's buffer is the program's again when the call returns. */
 	if (!ops->register_buffer || (writable && !ops->put) || op->length < channel->zcopy_size ||
 	    op->count != 1 || !op->length || (op->flags & FI_INJECT))
 		return false;
-	/*
-	 * If revoking is not immediate, the target of a cancelled write could read the buffer after
-	 * the program has reused it, and store those bytes in its region.
-	 */
-	if (channel->revokes_late && (op->flags & FI_WRITE))
-		return false;
 	buffer = (struct buffer){ op->iov->address, op->length, op->iov->region };
-	op->registered =
-		ops->register_buffer(channel, &buffer, writable, key, &op->registration) == 0;
+	op->registered = ops->register_buffer(channel, &buffer, writable ? PEER_PUTS_READ : use,
+					      key, &op->registration) == 0;
 	return op->registered;
 }
 
