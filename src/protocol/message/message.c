@@ -38,6 +38,8 @@ static inline uint64_t completion_flags(enum queue_kind kind, uint64_t control)
 static inline void count_arrival(struct channel *channel, size_t length)
 {
 	state_of(channel)->traffic.received++;
+	/* Keeps gcc from making seven vector instructions of the two additions. */
+	atomic_signal_fence(memory_order_seq_cst);
 	state_of(channel)->traffic.bytes_received += length;
 }
 
@@ -63,19 +65,20 @@ static struct owner_matcher *owner_matcher_of(const struct envelope *envelope)
 }
 
 /* Returns false if the channel has failed. *receive is NULL if nothing matches. */
-static inline bool match(struct channel *channel, const struct envelope *envelope,
-			 struct receive **receive)
+fast_path bool match(struct channel *channel, const struct envelope *envelope,
+		     struct receive **receive)
 {
 	struct matcher *matcher = matcher_of(envelope);
 	struct posted *posted =
 		matcher_find_posted(matcher, envelope->tag, envelope->peer->identity);
-	struct owner_matcher *owner = owner_matcher_of(envelope);
+	struct owner_matcher *owner = posted ? NULL : owner_matcher_of(envelope);
 	int error = 0;
 
-	*receive = NULL;
-	if (posted) {
-		*receive = receive_take(container_of(posted, struct receive, posted), matcher,
-					envelope->length);
+	*receive = posted ? container_of(posted, struct receive, posted) : NULL;
+	if (likely(posted && !((*receive)->flags & FI_MULTI_RECV))) {
+		matcher_unpost(matcher, posted);
+	} else if (posted) {
+		*receive = receive_take_piece(*receive, matcher, envelope->length);
 		error = *receive ? 0 : -FI_ENOMEM;
 	} else if (owner) {
 		error = owner->match(owner, envelope, receive);
@@ -211,43 +214,60 @@ void message_lose_rts(struct channel *channel)
 		lose(container_of(rts, struct message, bytes), state_of(channel)->error);
 }
 
-void message_on_whole(struct channel *channel, struct frame *frame)
+/* Whether a message goes to the receive's first buffer, and completes nothing else. */
+static inline bool fits_simply(const struct receive *receive, size_t length)
 {
-	struct envelope envelope = open_envelope(channel, frame, frame->length);
+	return !(receive->flags & (FI_MULTI_RECV | RECEIVE_PIECE | COMPLETE_BY_HOOK)) &&
+	       receive->count && receive->iov[0].length >= length;
+}
+
+/* Copies a whole payload to a receive that is not posted, and completes that. */
+fast_path void fill(struct receive *receive, const struct envelope *envelope, const void *payload)
+{
+	struct endpoint *endpoint = envelope->receiver->endpoint;
+	struct completion completion;
+
+	if (unlikely(!fits_simply(receive, envelope->length) || !endpoint ||
+		     (endpoint->caps & FI_SOURCE_ERR) || envelope->peer->transport->stopping)) {
+		buffer_scatter(receive->iov, receive->count, 0, payload, envelope->length);
+		receive_finish(receive, envelope, 0);
+		return;
+	}
+	copy_bytes(buffer_host_address(receive->iov), payload, envelope->length);
+	completion = (struct completion){ { receive->context, envelope->flags, envelope->length,
+					    receive->iov->address, envelope->data, envelope->tag },
+					  receive_source(endpoint, envelope->peer) };
+	endpoint_complete(endpoint, COUNT_RECV, receive->flags | endpoint->rx_always, completion);
+	receive_free(receive);
+}
+
+/* The path of every message that arrives in one piece. */
+static out_of_line void receive_eager(struct channel *channel, uint64_t control, uint64_t tag,
+				      uint64_t data, const void *payload)
+{
+	struct frame frame = { control, tag, data, payload, frame_length(control) };
+	struct envelope envelope = open_envelope(channel, &frame, frame.length);
 	struct message *message;
 	struct receive *receive;
 
 	if (!match(channel, &envelope, &receive))
 		return;
 	if (receive) {
-		buffer_scatter(receive->iov, receive->count, 0, frame->payload, frame->length);
-		receive_finish(receive, &envelope, 0);
+		fill(receive, &envelope, payload);
 		return;
 	}
 	message = keep(channel, &envelope, MESSAGE_HERE);
 	if (message)
-		copy_bytes(message->bytes, frame->payload, frame->length);
+		copy_bytes(message->bytes, payload, frame.length);
 }
 
-static out_of_line void deliver_slowly(struct channel *channel, uint64_t control, uint64_t tag,
-				       uint64_t data, const void *payload)
+void message_on_whole(struct channel *channel, struct frame *frame)
 {
-	message_on_whole(channel,
-			 &(struct frame){ control, tag, data, payload, frame_length(control) });
-}
-
-/* Whether the message goes whole to the start of the receive, and ends in a CQ entry alone. */
-static inline bool needs_only_entry(const struct endpoint *endpoint, const struct receive *receive,
-				    size_t length)
-{
-	return !(receive->flags & (FI_MULTI_RECV | COMPLETE_BY_HOOK)) && receive->count &&
-	       receive->iov[0].length >= length &&
-	       ((receive->flags | endpoint->rx_always) & FI_COMPLETION) && endpoint->plain_rx_cq &&
-	       cq_has_room(endpoint->plain_rx_cq);
+	receive_eager(channel, frame->control, frame->tag, frame->data, frame->payload);
 }
 
 /*
- * The shortcut past message_on_whole(), for a message that matches the oldest receive. Like the
+ * The shortcut past receive_eager(), for a message that matches the oldest receive. Like the
  * shortcuts of src/api, it gives up at anything unusual. It makes no call before its last step, and
  * so needs no stack frame.
  */
@@ -262,11 +282,13 @@ fast_path void deliver(struct channel *channel, enum queue_kind kind, uint64_t c
 	struct peer *source;
 	void *buffer;
 
-	if (unlikely(!matcher->posted_count || receive->posted.sequence ||
+	if (unlikely(!matcher->posted_count || !endpoint->plain_rx_cq || receive->posted.sequence ||
 		     !pattern_matches(&receive->posted.pattern, tag,
 				      state_of(channel)->peer->identity) ||
-		     !needs_only_entry(endpoint, receive, length))) {
-		deliver_slowly(channel, control, tag, data, payload);
+		     !fits_simply(receive, length) ||
+		     !((receive->flags | endpoint->rx_always) & FI_COMPLETION) ||
+		     !cq_has_room(endpoint->plain_rx_cq))) {
+		receive_eager(channel, control, tag, data, payload);
 		return;
 	}
 	count_arrival(channel, length);
@@ -280,8 +302,14 @@ fast_path void deliver(struct channel *channel, enum queue_kind kind, uint64_t c
 	source = receive->posted.pattern.source;
 	if (source)
 		source->references--;
-	pool_put(&receiver->queue->receives, receive);
+	pool_put(&receive->queue->receives, receive);
 	copy_bytes(buffer, payload, length);
+}
+
+static out_of_line void deliver_untagged(struct channel *channel, uint64_t control, uint64_t tag,
+					 uint64_t data, const void *payload)
+{
+	deliver(channel, QUEUE_MSG, control, tag, data, payload);
 }
 
 void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
@@ -290,7 +318,7 @@ void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, ui
 	if (likely(frame_queue(control) == QUEUE_TAGGED))
 		deliver(channel, QUEUE_TAGGED, control, tag, data, payload);
 	else
-		deliver(channel, QUEUE_MSG, control, tag, data, payload);
+		deliver_untagged(channel, control, tag, data, payload);
 }
 
 static void arrived(struct op *op)
@@ -493,10 +521,8 @@ void message_receive(struct message *message, struct receive *receive)
 	switch (message->state) {
 	case MESSAGE_HERE:
 	case MESSAGE_UNLOADED:
-		buffer_scatter(receive->iov, receive->count, 0,
-			       message->state == MESSAGE_HERE ? message->bytes : message->payload,
-			       envelope->length);
-		receive_finish(receive, envelope, 0);
+		fill(receive, envelope,
+		     message->state == MESSAGE_HERE ? message->bytes : message->payload);
 		break;
 	case MESSAGE_ARRIVING:
 		buffer_scatter(receive->iov, receive->count, 0, message->bytes,

@@ -4,9 +4,6 @@
 #include "protocol/message/message.h"
 #include "protocol/session/identity.h"
 
-/* In a receive's flags: it is a piece of a multi-receive buffer. */
-#define PIECE (UINT64_C(1) << 61)
-
 static const void *context_of_receive(const struct posted *posted)
 {
 	return container_of(posted, struct receive, posted)->context;
@@ -147,16 +144,12 @@ bool receive_cancel(struct endpoint *endpoint, struct queue *queue, void *contex
 	return false;
 }
 
-struct receive *receive_take(struct receive *receive, struct matcher *matcher, size_t length)
+struct receive *receive_take_piece(struct receive *receive, struct matcher *matcher, size_t length)
 {
-	struct receive *piece;
+	struct receive *piece =
+		receive_new(receive->queue, (struct pattern){ 0 },
+			    (receive->flags & ~FI_MULTI_RECV) | RECEIVE_PIECE, receive->context);
 
-	if (!(receive->flags & FI_MULTI_RECV)) {
-		matcher_unpost(matcher, &receive->posted);
-		return receive;
-	}
-	piece = receive_new(receive->queue, (struct pattern){ 0 },
-			    (receive->flags & ~FI_MULTI_RECV) | PIECE, receive->context);
 	if (!piece)
 		return NULL;
 	piece->buffer = receive;
@@ -172,17 +165,11 @@ struct receive *receive_take(struct receive *receive, struct matcher *matcher, s
 	return piece;
 }
 
-static inline fi_addr_t source_for(const struct endpoint *endpoint, struct peer *peer)
-{
-	return endpoint->caps & FI_SOURCE ? transport_source(peer->transport, peer)
-					  : FI_ADDR_NOTAVAIL;
-}
-
 /* Under FI_SOURCE_ERR, a message from outside the AV is an error that carries the address. */
 static void name_source(const struct endpoint *endpoint, struct peer *peer,
 			struct fi_cq_err_entry *result)
 {
-	result->src_addr = source_for(endpoint, peer);
+	result->src_addr = receive_source(endpoint, peer);
 	if (result->src_addr == FI_ADDR_NOTAVAIL && (endpoint->caps & FI_SOURCE_ERR) &&
 	    !result->err && !(result->flags & FI_COLLECTIVE) && peer->transport->av &&
 	    !identity_in_av(peer)) {
@@ -192,12 +179,11 @@ static void name_source(const struct endpoint *endpoint, struct peer *peer,
 	}
 }
 
-static out_of_line void finish_slowly(struct receive *receive, const struct envelope *envelope,
-				      int error)
+void receive_finish(struct receive *receive, const struct envelope *envelope, int error)
 {
 	struct endpoint *endpoint =
 		envelope->peer->transport->stopping ? NULL : envelope->receiver->endpoint;
-	struct receive *buffer = receive->flags & PIECE ? receive->buffer : NULL;
+	struct receive *buffer = receive->flags & RECEIVE_PIECE ? receive->buffer : NULL;
 	bool last_piece = buffer && --buffer->pieces == 0 && !is_posted(buffer);
 	size_t placed = error ? 0 : min_size(envelope->length, receive->length);
 	uint64_t flags = receive->flags;
@@ -229,26 +215,6 @@ static out_of_line void finish_slowly(struct receive *receive, const struct enve
 			      buffer->release_error);
 }
 
-void receive_finish(struct receive *receive, const struct envelope *envelope, int error)
-{
-	struct transport *transport = envelope->peer->transport;
-	struct endpoint *endpoint = envelope->receiver->endpoint;
-	struct completion completion;
-
-	if (unlikely(error || envelope->length > receive->length || !receive->count ||
-		     (receive->flags & (PIECE | COMPLETE_BY_HOOK)) || transport->stopping ||
-		     !endpoint || (endpoint->caps & FI_SOURCE_ERR))) {
-		finish_slowly(receive, envelope, error);
-		return;
-	}
-	completion =
-		(struct completion){ { receive->context, envelope->flags, envelope->length,
-				       receive->iov[0].address, envelope->data, envelope->tag },
-				     source_for(endpoint, envelope->peer) };
-	endpoint_complete(endpoint, COUNT_RECV, receive->flags | endpoint->rx_always, completion);
-	receive_free(receive);
-}
-
 /* A peek or a discard is no receive, so it always makes a CQ entry and is never counted. */
 static void report_peek(struct endpoint *endpoint, const struct request *request,
 			const struct message *message)
@@ -267,7 +233,7 @@ static void report_peek(struct endpoint *endpoint, const struct request *request
 		result = (struct fi_cq_err_entry){
 			request->context,     envelope->flags,
 			envelope->length,     .data = envelope->data,
-			.tag = envelope->tag, .src_addr = source_for(endpoint, envelope->peer)
+			.tag = envelope->tag, .src_addr = receive_source(endpoint, envelope->peer)
 		};
 	}
 	endpoint_report(endpoint, FI_COMPLETION | COMPLETE_UNCOUNTED, &result);
@@ -333,7 +299,8 @@ static void post_buffer(struct matcher *matcher, struct receive *buffer, size_t 
 	while (more) {
 		struct message *message = message_find(matcher, &buffer->posted.pattern);
 		struct receive *piece =
-			message ? receive_take(buffer, matcher, message->envelope.length) : NULL;
+			message ? receive_take_piece(buffer, matcher, message->envelope.length)
+				: NULL;
 
 		more = piece && is_posted(buffer);
 		if (piece)

@@ -25,6 +25,9 @@ struct queue {
 	struct owner_matcher *owner;
 };
 
+/* In a receive's flags: it is a piece of a multi-receive buffer. */
+#define RECEIVE_PIECE (UINT64_C(1) << 61)
+
 struct receive {
 	struct posted posted; /* its source is a reference to a peer's identity */
 	void *context;
@@ -54,13 +57,10 @@ int receive_start(struct endpoint *endpoint, struct queue *queue, const struct r
 /* For a receive that is not multi-receive. */
 void receive_match_or_post(struct matcher *matcher, struct receive *receive);
 
-/*
- * Takes a posted receive for a message of `length` bytes: itself, or a piece of it. NULL without
- * memory.
- */
-struct receive *receive_take(struct receive *receive, struct matcher *matcher, size_t length);
+/* The next part of a multi-receive buffer, for a message of `length` bytes. NULL without memory. */
+struct receive *receive_take_piece(struct receive *receive, struct matcher *matcher, size_t length);
 
-/* Completes and frees what receive_take() gave. A message longer than it was truncated. */
+/* Completes and frees a receive that is not posted. A message longer than it was truncated. */
 void receive_finish(struct receive *receive, const struct envelope *envelope, int error);
 
 /* Completions go to `endpoint`. Returns true if there was such a receive. */
@@ -74,6 +74,13 @@ void receive_redirect(const struct transport *transport, struct peer *from, stru
 
 /* Fails the receives of collectives that name the peer, which a peer's successor cannot satisfy. */
 void receive_fail_collective(struct peer *peer, int error);
+
+/* The source that a completion shows. */
+static inline fi_addr_t receive_source(const struct endpoint *endpoint, struct peer *peer)
+{
+	return endpoint->caps & FI_SOURCE ? transport_source(peer->transport, peer)
+					  : FI_ADDR_NOTAVAIL;
+}
 
 static inline void receive_free(struct receive *receive)
 {
