@@ -219,7 +219,6 @@ static void destroy(struct endpoint *endpoint)
 
 	descriptor_close(udp->socket.fd);
 	datagram_destroy(&udp->datagram);
-	free(udp);
 }
 
 static const struct endpoint_class endpoint_class = {
@@ -233,19 +232,13 @@ int udp_open_datagram(struct domain *domain, struct fi_info *info, struct fid_ep
 		      void *context)
 {
 	struct udp_endpoint *udp;
-	int error;
 
-	if (!info->ep_attr || info->ep_attr->type != FI_EP_DGRAM)
+	if (info->ep_attr->type != FI_EP_DGRAM)
 		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "udp has endpoints of FI_EP_RDM and FI_EP_DGRAM only\n");
-	udp = calloc(1, sizeof(*udp));
+	udp = datagram_new(sizeof(*udp), &endpoint_class, domain, info, context);
 	if (!udp)
 		return -FI_ENOMEM;
-	error = datagram_init(&udp->datagram, &endpoint_class, domain, info, context);
-	if (error) {
-		free(udp);
-		return error;
-	}
 	endpoint_limit_sizes(&udp->datagram.endpoint, OFFER_INJECT_SIZE, UDP_PAYLOAD_MAX);
 	udp->datagram.send = send_datagram;
 	udp->socket.fd = -1;

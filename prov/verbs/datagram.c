@@ -270,7 +270,6 @@ static void destroy(struct endpoint *base)
 	verbs_queue_close(&endpoint->queue);
 	verbs_blocks_free(endpoint->buffers);
 	datagram_destroy(&endpoint->datagram);
-	free(endpoint);
 }
 
 static int get_name(fid_t fid, void *name, size_t *size)
@@ -292,17 +291,13 @@ int verbs_open_datagram(struct domain *domain, struct fi_info *info, struct fid_
 		UNSUPPORTED(fi_ops_cm, setname),
 		UNSUPPORTED(fi_ops_cm, join),
 	};
-	struct verbs_datagram *endpoint = calloc(1, sizeof(*endpoint));
-	int error = endpoint ? datagram_init(&endpoint->datagram, &class, domain, info, context)
-			     : -FI_ENOMEM;
-	struct fid_ep *fid;
+	struct verbs_datagram *endpoint =
+		datagram_new(sizeof(*endpoint), &class, domain, info, context);
+	int error;
 
-	if (error) {
-		free(endpoint);
-		return error;
-	}
-	fid = &endpoint->datagram.endpoint.handle.fid;
-	fid->cm = &cm_ops;
+	if (!endpoint)
+		return -FI_ENOMEM;
+	endpoint->datagram.endpoint.handle.fid.cm = &cm_ops;
 	endpoint->datagram.send = send_datagram;
 	endpoint->device = domain->device;
 	endpoint->queue.complete = complete;
@@ -312,9 +307,5 @@ int verbs_open_datagram(struct domain *domain, struct fi_info *info, struct fid_
 	error = take_address(endpoint, info);
 	if (!error)
 		error = create_queues(endpoint);
-	if (error)
-		fi_close(&fid->fid);
-	else
-		*result = fid;
-	return error;
+	return endpoint_opened(&endpoint->datagram.endpoint, error, result);
 }

@@ -386,7 +386,6 @@ static void destroy(struct endpoint *base)
 	verbs_events_close(&endpoint->events);
 	if (endpoint->request)
 		connreq_return(&endpoint->request->handle);
-	free(endpoint);
 }
 
 /* With a passive endpoint as its handle, an endpoint takes over that one's address. */
@@ -449,27 +448,16 @@ int verbs_open_message(struct domain *domain, struct fi_info *info, struct fid_e
 		UNSUPPORTED(fi_ops_cm, join),
 	};
 	struct verbs_endpoint *endpoint;
-	struct fid_ep *fid;
 	int error;
 
 	if (!(domain->mr_mode & FI_MR_PROV_KEY) || !verbs_registers_regions(domain))
 		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "an FI_EP_MSG endpoint needs a domain that was opened with an "
 			      "FI_EP_MSG entry, whose regions the NIC knows\n");
-	error = endpoint_refuse_key(domain->provider, info->ep_attr, domain->info->domain_attr);
-	if (error)
-		return error;
-	endpoint = calloc(1, sizeof(*endpoint));
+	endpoint = endpoint_new(sizeof(*endpoint), &class, domain, info, FI_CLASS_EP, context);
 	if (!endpoint)
 		return -FI_ENOMEM;
-	error = endpoint_init(&endpoint->endpoint, &class, domain, info, FI_CLASS_EP, context);
-	if (error) {
-		free(endpoint);
-		return error;
-	}
-	endpoint_warn_keyless(domain);
-	fid = &endpoint->endpoint.handle.fid;
-	fid->cm = &cm_ops;
+	endpoint->endpoint.handle.fid.cm = &cm_ops;
 	endpoint->endpoint.calls = FI_MSG | FI_RMA | (endpoint->endpoint.caps & CALL_DIRECTIONS);
 	/* A write with remote CQ data uses up a receive, even where messages are not in use. */
 	if (endpoint->endpoint.caps & FI_REMOTE_WRITE)
@@ -480,9 +468,5 @@ int verbs_open_message(struct domain *domain, struct fi_info *info, struct fid_e
 	endpoint_limit_sizes(&endpoint->endpoint, MESSAGE_INJECT_SIZE,
 			     endpoint->port ? endpoint->port->attributes.max_msg_sz : SIZE_MAX);
 	endpoint->events.watch.ready = read_events;
-	if (error)
-		fi_close(&fid->fid);
-	else
-		*result = fid;
-	return error;
+	return endpoint_opened(&endpoint->endpoint, error, result);
 }

@@ -24,7 +24,7 @@ static struct domain *domain_of(struct fid_domain *fid)
 static int check_endpoint_info(const struct fi_provider *provider, const struct fi_info *info,
 			       const void *result)
 {
-	if (info && info->ep_attr && result)
+	if (info && info->ep_attr && info->tx_attr && info->rx_attr && result)
 		return 0;
 	return refuse(provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 		      "an endpoint needs an info from fi_getinfo and a place for the result\n");
@@ -52,9 +52,16 @@ static int open_endpoint(struct fid_domain *fid, struct fi_info *info, struct fi
 		return info->ep_attr->type == FI_EP_RDM
 			       ? connectionless_open(domain, info, result, context)
 			       : connected_open(domain, info, result, context);
-	if (domain->transport_class->open_endpoint && !domain->fabric->composite)
-		return domain->transport_class->open_endpoint(domain, info, result, context);
-	return refuse_type(domain->provider, info);
+	if (!domain->transport_class->open_endpoint || domain->fabric->composite)
+		return refuse_type(domain->provider, info);
+	/* These have no handshake to check a key in. A whole job's default key only warns. */
+	error = endpoint_refuse_key(domain->provider, info->ep_attr, domain->info->domain_attr);
+	if (!error && domain->fabric->settings.has_key)
+		log_warn(domain->provider, FI_LOG_EP_CTRL,
+			 "this type of endpoint cannot check the key of FI_WEFT_KEY or "
+			 "FI_WEFT_KEY_FILE, and is open to any peer; FI_EP_RDM checks it\n");
+	return error ? error
+		     : domain->transport_class->open_endpoint(domain, info, result, context);
 }
 
 static int open_endpoint_with_flags(struct fid_domain *fid, struct fi_info *info,

@@ -120,22 +120,18 @@ void datagram_cancel(struct endpoint *endpoint, void *context)
 			      -FI_ECANCELED);
 }
 
-int datagram_init(struct datagram *datagram, const struct endpoint_class *class,
-		  struct domain *domain, const struct fi_info *info, void *context)
+void *datagram_new(size_t size, const struct endpoint_class *class, struct domain *domain,
+		   const struct fi_info *info, void *context)
 {
-	int error = endpoint_refuse_key(domain->provider, info->ep_attr, domain->info->domain_attr);
+	struct datagram *datagram = endpoint_new(size, class, domain, info, FI_CLASS_EP, context);
 
-	if (!error)
-		error = endpoint_init(&datagram->endpoint, class, domain, info, FI_CLASS_EP,
-				      context);
-	if (error)
-		return error;
-	endpoint_warn_keyless(domain);
+	if (!datagram)
+		return NULL;
 	datagram->endpoint.calls = FI_MSG | (datagram->endpoint.caps & (FI_SEND | FI_RECV));
 	list_init(&datagram->posted);
 	multimap_init(&datagram->by_context);
 	pool_init(&datagram->receives, sizeof(struct datagram_receive));
-	return 0;
+	return datagram;
 }
 
 void datagram_destroy(struct datagram *datagram)

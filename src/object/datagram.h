@@ -1,7 +1,8 @@
 /*
  * The part of an FI_EP_DGRAM endpoint that is the same on any device: the queue of posted receives,
- * cancelling, and completions. The provider embeds a struct datagram, adds its own fi_ops_cm, and
- * moves the bytes. All but datagram_init() and datagram_destroy() is called inside the worker.
+ * cancelling, and completions. The provider starts its own with a struct datagram, adds its own
+ * fi_ops_cm, and moves the bytes. All but datagram_new() and datagram_destroy() is called inside
+ * the worker.
  */
 #ifndef WEFT_OBJECT_DATAGRAM_H
 #define WEFT_OBJECT_DATAGRAM_H
@@ -30,9 +31,9 @@ struct datagram {
 	struct multimap by_context; /* the receives that were posted before the last cancel */
 };
 
-/* As endpoint_init(). The caller then sets `send`, and its class's destroy calls the other. */
-int datagram_init(struct datagram *datagram, const struct endpoint_class *class,
-		  struct domain *domain, const struct fi_info *info, void *context);
+/* As endpoint_new(). The caller then sets `send`, and its class's destroy calls the other. */
+void *datagram_new(size_t size, const struct endpoint_class *class, struct domain *domain,
+		   const struct fi_info *info, void *context);
 void datagram_destroy(struct datagram *datagram);
 
 int datagram_submit(struct endpoint *endpoint, const struct request *request);

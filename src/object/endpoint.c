@@ -265,7 +265,6 @@ static int endpoint_close(struct fid *fid)
 {
 	struct endpoint *endpoint = endpoint_of(fid);
 	struct domain *domain = endpoint->domain;
-	struct fi_info *info = endpoint->info;
 	struct worker *worker = endpoint->worker;
 	int error;
 
@@ -284,7 +283,8 @@ static int endpoint_close(struct fid *fid)
 	drop_bindings(endpoint);
 	endpoint->class->destroy(endpoint);
 	worker_release(worker);
-	info_free(info);
+	info_free(endpoint->info);
+	free(endpoint);
 	domain->references--;
 	return 0;
 }
@@ -328,17 +328,8 @@ int endpoint_refuse_key(struct fi_provider *provider, const struct fi_ep_attr *e
 		      "FI_EP_RDM\n");
 }
 
-void endpoint_warn_keyless(const struct domain *domain)
-{
-	if (domain->fabric->settings.has_key)
-		log_warn(domain->provider, FI_LOG_EP_CTRL,
-			 "this type of endpoint cannot check the key of FI_WEFT_KEY or "
-			 "FI_WEFT_KEY_FILE, and is open to any peer; FI_EP_RDM checks it\n");
-}
-
-int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
-		  struct domain *domain, const struct fi_info *info, size_t fid_class,
-		  void *context)
+void *endpoint_new(size_t size, const struct endpoint_class *class, struct domain *domain,
+		   const struct fi_info *info, size_t fid_class, void *context)
 {
 	static struct fi_ops fid_ops = { .size = sizeof(fid_ops),
 					 .close = endpoint_close,
@@ -347,13 +338,14 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
 					 .ops_open = endpoint_open_ops,
 					 .tostr = fid_describe,
 					 UNSUPPORTED(fi_ops, ops_set) };
+	struct endpoint *endpoint = calloc(1, size);
 
-	if (!info || !info->ep_attr || !info->tx_attr || !info->rx_attr)
-		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
-			      "an endpoint needs an info from fi_getinfo\n");
-	endpoint->info = info_copy(info);
-	if (!endpoint->info)
-		return -FI_ENOMEM;
+	if (endpoint)
+		endpoint->info = info_copy(info);
+	if (!endpoint || !endpoint->info) {
+		free(endpoint);
+		return NULL;
+	}
 	endpoint->handle = (struct handle){ *domain->data_calls, endpoint, info->tx_attr->op_flags,
 					    info->rx_attr->op_flags };
 	endpoint->handle.fid.fid = (struct fid){ fid_class, context, &fid_ops };
@@ -367,7 +359,16 @@ int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
 	endpoint->shared_memory = true;
 	endpoint_limit_sizes(endpoint, SIZE_MAX, SIZE_MAX);
 	domain->references++;
-	return 0;
+	return endpoint;
+}
+
+int endpoint_opened(struct endpoint *endpoint, int error, struct fid_ep **result)
+{
+	if (error)
+		endpoint_close(&endpoint->handle.fid.fid);
+	else
+		*result = &endpoint->handle.fid;
+	return error;
 }
 
 int endpoint_check_cm_data(struct fi_provider *provider, const void *data, size_t size)

@@ -70,7 +70,7 @@ struct endpoint_class {
 	int (*enable)(struct endpoint *endpoint);
 	/* Stops all activity, inside the worker. Called only if enable succeeded. */
 	void (*disable)(struct endpoint *endpoint);
-	/* Frees it, outside the worker. Its bindings are gone; its domain and info are not. */
+	/* Frees what the class has added, outside the worker. Only its domain and info are left. */
 	void (*destroy)(struct endpoint *endpoint);
 	/*
 	 * Starts a request that src/api has checked, inside the worker. Returns 0 if it will
@@ -134,12 +134,14 @@ struct completion_hook {
 };
 
 /*
- * Prepares a zeroed endpoint, on which every data and connection call gives -FI_ENOSYS until the
- * caller sets `calls` and handle.fid.cm. After success, fi_close undoes it.
+ * `size` zeroed bytes that start with an endpoint, which fi_close frees; or NULL without memory.
+ * Every data and connection call gives -FI_ENOSYS until the caller sets `calls` and handle.fid.cm.
  */
-int endpoint_init(struct endpoint *endpoint, const struct endpoint_class *class,
-		  struct domain *domain, const struct fi_info *info, size_t fid_class,
-		  void *context);
+void *endpoint_new(size_t size, const struct endpoint_class *class, struct domain *domain,
+		   const struct fi_info *info, size_t fid_class, void *context);
+
+/* The last step of opening: gives the endpoint to the program, or closes it after an error. */
+int endpoint_opened(struct endpoint *endpoint, int error, struct fid_ep **result);
 
 /*
  * Lowers the sizes to what the class can carry, and with them the most that fi_setopt accepts.
@@ -153,9 +155,6 @@ struct iovec endpoint_key(const struct fi_ep_attr *endpoint, const struct fi_dom
 /* For endpoints with no handshake to check an auth key in: an error if either has one. */
 int endpoint_refuse_key(struct fi_provider *provider, const struct fi_ep_attr *endpoint,
 			const struct fi_domain_attr *domain);
-
-/* For the same endpoints. The default key is set for a whole job, so it does not refuse them. */
-void endpoint_warn_keyless(const struct domain *domain);
 
 /* fi_enable; also for connect and accept, which imply it. */
 int endpoint_enable(struct endpoint *endpoint);

@@ -229,9 +229,5 @@ int connected_open(struct domain *domain, struct fi_info *info, struct fid_ep **
 	} else if (info->handle && info->handle->fclass == FI_CLASS_PEP) {
 		error = passive_yield_name(info->handle, &ep->transport);
 	}
-	if (error)
-		fi_close(&fid->fid);
-	else
-		*result = fid;
-	return error;
+	return endpoint_opened(&ep->context.endpoint, error, result);
 }

@@ -23,16 +23,17 @@ static int open_ops(struct endpoint *endpoint, const char *name, uint64_t flags,
 			    flags, ops, user_context);
 }
 
-int context_init(struct context *context, const struct endpoint_class *class, struct domain *domain,
-		 const struct fi_info *info, size_t fid_class, uint64_t directions,
-		 void *user_context)
+void *context_new(size_t size, const struct endpoint_class *class, struct domain *domain,
+		  const struct fi_info *info, size_t fid_class, uint64_t directions,
+		  void *user_context)
 {
-	struct endpoint *endpoint = &context->endpoint;
-	int error = endpoint_init(endpoint, class, domain, info, fid_class, user_context);
+	struct endpoint *endpoint =
+		endpoint_new(size, class, domain, info, fid_class, user_context);
+	struct context *context = context_at(endpoint);
 	uint64_t directed = FI_DIRECTED_RECV | FI_EXACT_DIRECTED_RECV;
 
-	if (error)
-		return error;
+	if (!endpoint)
+		return NULL;
 	endpoint->open_ops = open_ops;
 	/*
 	 * Programs use kinds of call that they did not ask for, and other implementations let them.
@@ -45,11 +46,11 @@ int context_init(struct context *context, const struct endpoint_class *class, st
 		endpoint->calls &= endpoint->caps | ~(FI_SEND | FI_RECV);
 	endpoint_limit_sizes(endpoint, OFFER_INJECT_SIZE, SIZE_MAX);
 	if (info->ep_attr->type == FI_EP_MSG)
-		return 0;
+		return context;
 	context->directed[QUEUE_MSG] = endpoint->caps & directed;
 	context->directed[QUEUE_TAGGED] = endpoint->caps & (directed | FI_TAGGED_DIRECTED_RECV);
 	context->directed[QUEUE_COLLECTIVE] = true;
-	return 0;
+	return context;
 }
 
 void context_allow_shortcuts(struct context *context)
@@ -251,7 +252,6 @@ void protocol_endpoint_destroy(struct endpoint *endpoint)
 	free(ep->transport.receivers);
 	free(ep->taken);
 	transport_destroy(&ep->transport);
-	free(ep);
 }
 
 int protocol_endpoint_set_name(fid_t fid, void *name, size_t size)
@@ -299,20 +299,15 @@ int protocol_endpoint_open(struct domain *domain, const struct fi_info *info,
 			   const struct endpoint_class *class, const struct transport_role *role,
 			   size_t fid_class, struct fid_ep **result, void *context)
 {
-	struct protocol_endpoint *ep = calloc(1, sizeof(*ep));
 	bool scalable = fid_class == FI_CLASS_SEP;
+	struct protocol_endpoint *ep = context_new(sizeof(*ep), class, domain, info, fid_class,
+						   scalable ? 0 : FI_SEND | FI_RECV, context);
 	struct endpoint *endpoint;
 	int error;
 
 	if (!ep)
 		return -FI_ENOMEM;
 	endpoint = &ep->context.endpoint;
-	error = context_init(&ep->context, class, domain, info, fid_class,
-			     scalable ? 0 : FI_SEND | FI_RECV, context);
-	if (error) {
-		free(ep);
-		return error;
-	}
 	list_init(&ep->shared_entry);
 	ep->context.transport = &ep->transport;
 	endpoint->handle.fid.cm = &connectionless_cm_ops;
@@ -320,13 +315,8 @@ int protocol_endpoint_open(struct domain *domain, const struct fi_info *info,
 			       endpoint->info);
 	if (!error)
 		error = add_receivers(ep, scalable ? max_size(info->ep_attr->rx_ctx_cnt, 1) : 1);
-	if (error) {
-		fi_close(&endpoint->handle.fid.fid);
-		return error;
-	}
 	ep->context.queue = scalable ? NULL : ep->queues;
-	*result = &endpoint->handle.fid;
-	return 0;
+	return endpoint_opened(endpoint, error, result);
 }
 
 int connectionless_open(struct domain *domain, struct fi_info *info, struct fid_ep **result,

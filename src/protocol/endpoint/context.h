@@ -36,10 +36,11 @@ static inline struct protocol_endpoint *protocol_endpoint_of(struct endpoint *en
 	return container_of(endpoint, struct protocol_endpoint, context.endpoint);
 }
 
-/* Prepares a zeroed context that takes the calls of these directions, FI_SEND and FI_RECV. */
-int context_init(struct context *context, const struct endpoint_class *class, struct domain *domain,
-		 const struct fi_info *info, size_t fid_class, uint64_t directions,
-		 void *user_context);
+/* As endpoint_new(), for a context that takes the calls of these directions, FI_SEND and FI_RECV.
+ */
+void *context_new(size_t size, const struct endpoint_class *class, struct domain *domain,
+		  const struct fi_info *info, size_t fid_class, uint64_t directions,
+		  void *user_context);
 
 /* Where the completions go that no message is behind, such as a cancellation's. May be NULL. */
 struct endpoint *context_reporter(struct context *context);

@@ -53,7 +53,6 @@ static void member_destroy(struct endpoint *endpoint)
 
 	*member->taken = false;
 	member->ep->context.endpoint.references--;
-	free(member);
 }
 
 static int open_member(struct endpoint *scalable, size_t fid_class, int index, uint64_t op_flags,
@@ -71,7 +70,6 @@ static int open_member(struct endpoint *scalable, size_t fid_class, int index, u
 	struct endpoint *endpoint;
 	struct scalable_context *member;
 	bool *taken;
-	int error;
 
 	if (index < 0 || (size_t)index >= count || !result)
 		return refuse(scalable->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
@@ -81,15 +79,10 @@ static int open_member(struct endpoint *scalable, size_t fid_class, int index, u
 	if (*taken)
 		return refuse(scalable->provider, FI_LOG_EP_CTRL, -FI_EBUSY,
 			      "context %d is open already\n", index);
-	member = calloc(1, sizeof(*member));
+	member = context_new(sizeof(*member), &class, scalable->domain, scalable->info, fid_class,
+			     receives ? FI_RECV : FI_SEND, context);
 	if (!member)
 		return -FI_ENOMEM;
-	error = context_init(&member->context, &class, scalable->domain, scalable->info, fid_class,
-			     receives ? FI_RECV : FI_SEND, context);
-	if (error) {
-		free(member);
-		return error;
-	}
 	*taken = true;
 	scalable->references++;
 	member->taken = taken;
@@ -132,9 +125,5 @@ int scalable_open(struct domain *domain, struct fi_info *info, struct fid_ep **r
 	ep->taken =
 		calloc(ep->transport.receiver_count + info->ep_attr->tx_ctx_cnt + 1, sizeof(bool));
 	error = ep->taken ? domain_get_worker(domain, &ep->context.endpoint.worker) : -FI_ENOMEM;
-	if (error)
-		fi_close(&fid->fid);
-	else
-		*result = fid;
-	return error;
+	return endpoint_opened(&ep->context.endpoint, error, result);
 }

@@ -3,8 +3,6 @@
  * them has its own peers, so a directed receive names a shared-receive peer that stands for all of
  * that address.
  */
-#include <stdlib.h>
-
 #include "protocol/endpoint/context.h"
 #include "protocol/endpoint/trigger.h"
 
@@ -61,7 +59,6 @@ static void shared_destroy(struct endpoint *endpoint)
 	queue_drop_receives(&shared->queue);
 	queue_destroy(&shared->queue);
 	hash_destroy(&shared->shared_peers.table);
-	free(shared);
 }
 
 int shared_receiver_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr,
@@ -75,7 +72,6 @@ int shared_receiver_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr,
 	struct fi_info info = *domain->info;
 	struct shared_receiver *shared;
 	struct endpoint *endpoint;
-	int error;
 
 	if (!result || !info.ep_attr)
 		return -FI_EINVAL;
@@ -86,25 +82,14 @@ int shared_receiver_open(struct fid_domain *domain_fid, struct fi_rx_attr *attr,
 		info.rx_attr = attr;
 		info.caps |= attr->caps;
 	}
-	shared = calloc(1, sizeof(*shared));
+	shared = context_new(sizeof(*shared), &class, domain, &info, FI_CLASS_SRX_CTX, FI_RECV,
+			     context);
 	if (!shared)
 		return -FI_ENOMEM;
-	error = context_init(&shared->context, &class, domain, &info, FI_CLASS_SRX_CTX, FI_RECV,
-			     context);
-	if (error) {
-		free(shared);
-		return error;
-	}
 	queue_init(&shared->queue);
 	directory_init(&shared->shared_peers);
 	list_init(&shared->endpoints);
 	shared->context.queue = &shared->queue;
 	endpoint = &shared->context.endpoint;
-	error = domain_get_worker(domain, &endpoint->worker);
-	if (error) {
-		fi_close(&endpoint->handle.fid.fid);
-		return error;
-	}
-	*result = &endpoint->handle.fid;
-	return 0;
+	return endpoint_opened(endpoint, domain_get_worker(domain, &endpoint->worker), result);
 }
