@@ -100,7 +100,7 @@ static int poll_rx_sockets(struct poller *poller)
 
 	list_for_each(&udp->rx_sockets, struct rx_socket, rx_socket, entry)
 		work |= drain_rx_socket(rx_socket);
-	/* They take turns at the front, or a busy one could have every receive. */
+	/* Rotate the sockets, or a busy one at the front would take every receive. */
 	if (work) {
 		list_remove(first);
 		list_append(&udp->rx_sockets, first);
@@ -108,7 +108,7 @@ static int poll_rx_sockets(struct poller *poller)
 	return work;
 }
 
-/* A datagram with no receive to go to must not keep a sleeper awake. */
+/* Watches the socket only while a receive is posted, or a waiting datagram would prevent sleep. */
 static int watch_rx_socket(struct rx_socket *rx_socket)
 {
 	struct datagram *datagram = &rx_socket->endpoint->datagram;

@@ -194,7 +194,7 @@ static struct rdma_conn_param terms(const struct verbs_device *device, const str
 	};
 }
 
-/* The kernel finds any step invalid once the peer has given the connection up. */
+/* Once the peer has given the connection up, the kernel fails every step with EINVAL. */
 static int step_error(void)
 {
 	return errno == EINVAL ? -FI_ECONNRESET : verbs_errno();

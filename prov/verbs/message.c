@@ -284,7 +284,7 @@ static int accept_request(struct fid_ep *fid, const void *data, size_t size)
 	return error;
 }
 
-/* The program cannot know when an inject has left, so leaving waits for those. */
+/* Waits for outstanding injects before it disconnects, since no completion tells the program to. */
 static void leave(struct verbs_endpoint *endpoint)
 {
 	if (endpoint->phase == MESSAGE_CONNECTED && endpoint->injects) {

@@ -20,7 +20,7 @@
 
 struct verbs_operation {
 	void *context;
-	uint64_t flags; /* 0 for a request that is no operation, or only the start of one */
+	uint64_t flags; /* 0 for a work request that completes no operation */
 	size_t length;
 };
 

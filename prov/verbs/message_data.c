@@ -1,6 +1,6 @@
 /*
- * The transfers of an FI_EP_MSG endpoint, and its regions. Requests complete in the order in which
- * they were posted, so one completion retires every send before it.
+ * The transfers of an FI_EP_MSG endpoint, and its regions. Work requests complete in the order in
+ * which they were posted, so one completion retires every send before it.
  */
 #include <stdlib.h>
 
@@ -248,7 +248,7 @@ static int post_transmit(struct verbs_endpoint *endpoint, const struct request *
 	size_t length = call->length;
 	struct verbs_operation operation = { call->context, flags, length };
 	struct fi_rma_iov range = call->remote ? call->remote->ranges[0] : (struct fi_rma_iov){ 0 };
-	/* An acknowledgement may precede the data's placement. The answer to a read cannot. */
+	/* An ACK may precede the data's placement, so FI_DELIVERY_COMPLETE adds an empty read. */
 	bool confirm = (flags & FI_DELIVERY_COMPLETE) && !(flags & FI_READ);
 	struct ibv_sge pieces[IOV_LIMIT];
 	uint8_t small[VERBS_INLINE_LIMIT];

@@ -67,7 +67,10 @@ fast_path bool send_fast(struct context *context, const struct request *request)
 	return true;
 }
 
-/* With `lean` it also gives up at anything that takes a call, and so saves no register. */
+/*
+ * With `lean` it also gives up wherever it would have to call a function, so that its caller needs
+ * no stack frame.
+ */
 fast_path bool receive_fast(struct context *context, const struct request *request, bool lean)
 {
 	enum queue_kind kind = queue_kind_of(request->flags);

@@ -62,7 +62,7 @@ static void fire(struct trigger *trigger)
 	struct whole_request whole;
 
 	if (trigger->context) {
-		/* It may complete, and be freed, before it has been started in full. */
+		/* Start a copy: the operation may complete at once, which frees `deferred`. */
 		trigger_copy_request(&whole, &deferred->whole.request);
 		trigger_start_request(trigger->context, &whole.request);
 		return;

@@ -1,4 +1,4 @@
-/* The engine's front door: a provider's fi_provider.fabric is one call to this. */
+/* The engine's entry point: a provider's fi_provider.fabric is one call to this. */
 #ifndef WEFT_API_ENGINE_H
 #define WEFT_API_ENGINE_H
 

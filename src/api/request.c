@@ -155,7 +155,7 @@ int request_check(const struct endpoint *endpoint, struct request *request)
 	if (iov_has_null(request->iov, request->count)) {
 		if ((flags & (FI_RECV | FI_MULTI_RECV)) != FI_RECV)
 			return invalid(endpoint, -FI_EINVAL, "a buffer with a length is NULL\n");
-		/* Existing programs post these for empty messages. Any other ends in FI_ETRUNC. */
+		/* Programs post NULL for empty messages. A longer one ends in FI_ETRUNC. */
 		log_warn(endpoint->provider, FI_LOG_EP_DATA,
 			 "a receive buffer with a length is NULL, and so has no room\n");
 		request->count = request->length = 0;

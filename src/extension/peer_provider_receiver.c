@@ -169,7 +169,7 @@ static fi_addr_t look_up_source(struct fi_peer_rx_entry *entry)
 	fi_addr_t source = entry->addr;
 	const struct message *message;
 
-	/* An owner may show the entries of all its peers. */
+	/* An owner may pass the entries of all its peer providers, not only ours. */
 	if (entry->srx && entry->srx->peer_ops != &open_ops)
 		return source;
 	worker_enter(worker_of(peer_srx));

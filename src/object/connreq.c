@@ -1,4 +1,4 @@
-/* Who holds a connection request, and when it is freed. */
+/* The lifetime of a connection request's handle. */
 #include "object/connreq.h"
 
 #include <stdlib.h>
@@ -13,7 +13,7 @@ enum hold {
 	LENT = 4, /* to an endpoint, and after it to `abandoned` */
 };
 
-/* The latest whose endpoints closed without an answer, since a rejection may yet come. */
+/* Handles whose endpoints closed without an answer. The program may still reject them. */
 static struct {
 	struct connreq *_Atomic handles[ABANDONED_LIMIT];
 	atomic_size_t count;

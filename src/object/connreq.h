@@ -1,8 +1,9 @@
 /*
  * The handle of an FI_CONNREQ. The program answers it once: by fi_accept, fi_reject or fi_close. An
- * endpoint that is opened with it borrows it, and a server whose set-up fails may close that and
- * reject, in either order and in different threads, or may only close. So the handle lasts until it
- * is answered and its borrower is closed, or else until ABANDONED_LIMIT more have been left so.
+ * endpoint that is opened with it borrows it. A server whose set-up fails may close that endpoint
+ * and reject, in either order and in different threads, or may only close the endpoint. So the
+ * handle is freed when it has been answered and its borrower has closed. Of those that are never
+ * answered, the latest ABANDONED_LIMIT are kept.
  */
 #ifndef WEFT_OBJECT_CONNREQ_H
 #define WEFT_OBJECT_CONNREQ_H
@@ -36,7 +37,7 @@ bool connreq_claim(struct connreq *handle);
 /* For a new endpoint. False if the connection is gone, or another endpoint has the handle. */
 bool connreq_borrow(struct connreq *handle);
 
-/* For one that closes. A connection that still waits is turned away. May free the handle. */
+/* For an endpoint that closes. A connection that still waits is rejected. May free the handle. */
 void connreq_return(struct connreq *handle);
 
 /* The caller has dealt with the connection, if it was waiting. May free the handle. */

@@ -8,7 +8,7 @@
 #include "object/unsupported.h"
 
 #define INITIAL_ENTRIES 64
-/* A read that finds enough entries makes no pass, but only this many times in a row. */
+/* A read that finds enough entries skips progress, but only this many times in a row. */
 #define READS_WITHOUT_PROGRESS 64
 
 /* An error, or another worker's completion. It is read once the ring's head reaches `position`. */
@@ -237,7 +237,7 @@ read_entries(struct cq *cq, void *entries, size_t count, fi_addr_t *sources, siz
 	}
 	if (unlikely(!lock_take_by_bias(&owner->lock)) && !enter_to_read(cq, owner))
 		return -FI_EAGAIN;
-	/* Subtracting one sends a count of 0, which asks for progress alone, the same way. */
+	/* Makes progress if fewer than `count` are ready. A count of 0 wraps, and so does too. */
 	if (load(&cq->tail) - load(&cq->head) <= count - 1 || !list_empty(&owner->tasks) ||
 	    ++cq->reads_without_progress % READS_WITHOUT_PROGRESS == 0)
 		worker_progress(owner);

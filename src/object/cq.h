@@ -1,7 +1,7 @@
 /*
  * Completion queues. They grow, so they never overrun. The ring belongs to one worker, the owner,
- * and is guarded by its lock; other workers' completions, and all errors, go through a list with a
- * lock of its own.
+ * and is guarded by its lock. Other workers' completions, and all errors, are overflow entries, on
+ * a list with a lock of its own.
  */
 #ifndef WEFT_OBJECT_CQ_H
 #define WEFT_OBJECT_CQ_H
@@ -52,7 +52,7 @@ static inline bool cq_is_plain(const struct cq *cq, const struct worker *worker)
 	       !cq->writes_slowly;
 }
 
-/* The caller of these three is inside the worker; of the first two, inside the CQ's owner. */
+/* The caller of the next two is inside the CQ's owner, and of cq_write() inside `worker`. */
 
 static inline bool cq_has_room(const struct cq *cq)
 {

@@ -1,8 +1,8 @@
 /*
  * The part of an FI_EP_DGRAM endpoint that is the same on any device: the queue of posted receives,
- * cancelling, and completions. The provider starts its own with a struct datagram, adds its own
- * fi_ops_cm, and moves the bytes. All but datagram_new() and datagram_destroy() is called inside
- * the worker.
+ * cancelling, and completions. The provider's struct starts with a struct datagram. It adds its own
+ * fi_ops_cm, and moves the bytes. All but datagram_new() and datagram_destroy() run inside the
+ * worker.
  */
 #ifndef WEFT_OBJECT_DATAGRAM_H
 #define WEFT_OBJECT_DATAGRAM_H

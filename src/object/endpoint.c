@@ -111,7 +111,7 @@ static bool is_connected(const struct endpoint *endpoint)
 	return endpoint->info->ep_attr->type == FI_EP_MSG;
 }
 
-/* Those whose reading drives the endpoint. */
+/* The CQs, counters and EQ whose reads must make progress on this endpoint. */
 static size_t list_waitables(struct endpoint *endpoint, struct waitable **list)
 {
 	size_t count = 0;

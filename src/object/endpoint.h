@@ -126,8 +126,9 @@ struct endpoint {
 };
 
 struct completion_hook {
-	/* Inside the worker: post nothing from here but a task. result->err is 0 for
-	 * success. Both pointers are NULL for a receive that is dropped because its queue closes.
+	/*
+	 * Called inside the worker, and may only schedule a task. result->err is 0 for success.
+	 * Both pointers are NULL for a receive that is dropped because its queue closes.
 	 */
 	void (*done)(struct completion_hook *hook, struct endpoint *endpoint,
 		     const struct fi_cq_err_entry *result);
@@ -144,8 +145,8 @@ void *endpoint_new(size_t size, const struct endpoint_class *class, struct domai
 int endpoint_opened(struct endpoint *endpoint, int error, struct fid_ep **result);
 
 /*
- * Lowers the sizes to what the class can carry, and with them the most that fi_setopt accepts.
- * The entry is no proof of either, since the program may have edited it.
+ * Lowers the sizes to what the class can carry, and with them the most that fi_setopt accepts. The
+ * fi_info alone cannot be trusted, since the program may have edited it.
  */
 void endpoint_limit_sizes(struct endpoint *endpoint, size_t inject_size, size_t max_size);
 

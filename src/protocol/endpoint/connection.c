@@ -163,8 +163,7 @@ static int connected_shutdown(struct fid_ep *fid, uint64_t flags)
 			      "fi_shutdown takes a connected endpoint, and no flags\n");
 	worker_enter(endpoint->worker);
 	transport_disconnect(&ep->transport);
-	/* The peer may be shutting down too and waiting, like this side, to hear that it is over.
-	 */
+	/* Report FI_SHUTDOWN here too: if both sides shut down at once, each waits for it. */
 	if (ep->transport.view.limit)
 		eq_write_connection(endpoint->eq, FI_SHUTDOWN, fid_of(&ep->transport), NULL, NULL,
 				    0);

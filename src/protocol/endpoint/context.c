@@ -1,4 +1,4 @@
-/* Contexts in general, and endpoints: the endpoints that own a transport. */
+/* What all contexts have in common, and the endpoints that own a transport. */
 #include "protocol/endpoint/context.h"
 
 #include <stdlib.h>
@@ -96,7 +96,7 @@ static int start_receive(struct context *context, const struct request *request)
 	}
 	error = receive_start(reporter ? reporter : &context->endpoint, context->queue, request,
 			      pattern);
-	/* A dead peer may have come back. If it has not, trying it fails the receive. */
+	/* A dead peer may have restarted. If not, the failed connect fails the receive. */
 	if (peer && peer->transport && peer->identity->died && !(request->flags & FI_PEEK))
 		peer_connect(peer);
 	if (peer && !context->transport)
@@ -111,8 +111,9 @@ int request_start(struct context *context, const struct request *request)
 }
 
 /*
- * A peek makes a pass only for a program that has made none since its last peek. MPICH probes any
- * source and then receives from any source, and extra passes make the two find different messages.
+ * A peek makes progress only if the program has made none since its last peek. MPICH probes any
+ * source and then receives from any source, and extra progress makes the two find different
+ * messages.
  */
 static void progress_for_peek(struct worker *worker)
 {
@@ -229,7 +230,7 @@ void protocol_endpoint_disable(struct endpoint *endpoint)
 
 	trigger_forget(&ep->context);
 	list_remove(&ep->shared_entry);
-	/* A shared buffer outlives the endpoint, so it must be reported if a message had it. */
+	/* A shared context's receive outlives this endpoint, so its failure must be reported. */
 	transport->stopping = !ep->shared;
 	for (size_t i = 0; i < transport->receiver_count; i++)
 		queue_drop_receives(&ep->queues[i]);

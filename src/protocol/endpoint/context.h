@@ -9,7 +9,7 @@
 struct protocol_endpoint {
 	struct context context;
 	struct transport transport;
-	struct queue *queues; /* one for each receiver */
+	struct queue *queues; /* one for each receive context */
 	struct shared_receiver *shared;
 	struct list shared_entry;
 	struct inventory_entry inventory_entry;
@@ -42,7 +42,7 @@ void *context_new(size_t size, const struct endpoint_class *class, struct domain
 		  const struct fi_info *info, size_t fid_class, uint64_t directions,
 		  void *user_context);
 
-/* Where the completions go that no message is behind, such as a cancellation's. May be NULL. */
+/* The endpoint that reports receives that end without a message, as by a cancel. May be NULL. */
 struct endpoint *context_reporter(struct context *context);
 
 /* Starts a checked request. The caller is inside the worker, and in no upcall. */
@@ -82,8 +82,7 @@ int scalable_open(struct domain *domain, struct fi_info *info, struct fid_ep **r
 int shared_receiver_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **result,
 			 void *context);
 
-/* A new reference to the peer at this address of a shared receive context, or to its shared-receive
- * peer. */
+/* A new reference to the peer that a directed receive on a shared receive context names. */
 int context_shared_source(struct context *context, fi_addr_t address, struct peer **peer);
 
 #endif

@@ -46,7 +46,7 @@ int connection_request_take(struct connection_request *request, struct transport
 	return 0;
 }
 
-/* A link lets go of a channel only outside its upcalls, so this is a task. */
+/* This is a task because a link cannot release a channel from inside one of its upcalls. */
 static void announce(struct task *task)
 {
 	struct connection_request *request = container_of(task, struct connection_request, task);
@@ -139,7 +139,10 @@ static int reject(struct listener *listener, fid_t handle, const void *private_d
 	error = connection_request_take(request, transport_of(listener), &channel);
 	connreq_answered(&request->handle);
 	if (!error) {
-		/* The peer closes when it has read this. */
+		/*
+		 * The peer closes when it has read the rejection. The timer covers one that never
+		 * does.
+		 */
 		handshake_say_goodbye(channel, GOODBYE_REJECTED, private_data, size);
 		timer_start(listener->worker, &state_of(channel)->timer,
 			    transport_of(listener)->settings->linger);

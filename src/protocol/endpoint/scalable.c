@@ -1,5 +1,4 @@
-/* Scalable endpoints: one transport and one worker, behind contexts with their own queues and CQs.
- */
+/* Scalable endpoints: one transport and one worker, shared by contexts with their own CQs. */
 #include <stdlib.h>
 
 #include "protocol/endpoint/context.h"

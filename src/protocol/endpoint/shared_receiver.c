@@ -1,7 +1,7 @@
 /*
- * Shared receive contexts. The endpoints that share one share its worker and its queue. Each of
- * them has its own peers, so a directed receive names a shared-receive peer that stands for all of
- * that address.
+ * Shared receive contexts. The endpoints that share one share its worker and its queue. Each has
+ * its own peers, so a directed receive names a shared peer, which stands for all those of one
+ * address.
  */
 #include "protocol/endpoint/context.h"
 #include "protocol/endpoint/trigger.h"
@@ -18,8 +18,10 @@ int context_shared_source(struct context *context, fi_addr_t address, struct pee
 	uint8_t name[ADDRESS_MAX];
 	size_t size = 0;
 
-	/* A route keeps the shared-receive peer, and so the news of its death, and gives a
-	 * transport to try it from. */
+	/*
+	 * Prefer an endpoint's route: it remembers that the peer has died, and its transport can
+	 * connect to find out whether it is back.
+	 */
 	if (!list_empty(&shared->endpoints)) {
 		struct transport *transport =
 			&list_first(&shared->endpoints, struct protocol_endpoint, shared_entry)

@@ -35,7 +35,7 @@ static void note_lowest(struct counter *counter)
 		earlier(first_trigger(counter, false), first_trigger(counter, true));
 
 	counter_set_trigger_at(counter, lowest ? lowest->threshold : UINT64_MAX);
-	/* Without triggers the counter may be closed. */
+	/* A counter without triggers may be closed, so it must leave the list. */
 	if (!lowest)
 		list_remove(&counter->due_entry);
 }
@@ -76,7 +76,10 @@ static struct trigger *take_due(struct domain *domain)
 	return NULL;
 }
 
-/* One thread at a time fires, which keeps the order, and it looks again before it stops. */
+/*
+ * Only one thread fires triggers at a time, to keep their order. It also fires those that other
+ * threads make due meanwhile.
+ */
 static void run_triggers(void *argument)
 {
 	struct domain *domain = argument;
@@ -88,7 +91,7 @@ static void run_triggers(void *argument)
 		while ((trigger = take_due(domain))) {
 			struct context *context = trigger->context;
 
-			/* Closing the endpoint is refused for as long as the trigger is in hand. */
+			/* The reference keeps the endpoint open while the lock is released. */
 			if (context)
 				context->endpoint.references++;
 			lock_release(&domain->lock);

@@ -18,7 +18,7 @@ struct trigger {
 	uint64_t threshold;
 	bool counts_errors;
 	struct context *context; /* NULL if it posts nothing */
-	void *name;		 /* what cancels it */
+	void *name;		 /* the context or work by which it is cancelled */
 	/* Each of these takes the trigger over. `fire` is called outside any worker. */
 	void (*fire)(struct trigger *trigger);
 	void (*drop)(struct trigger *trigger);
@@ -41,7 +41,7 @@ struct trigger *trigger_take_named(struct domain *domain, const void *name,
 /* Copies a request that has been checked, with all that it points to but the payload. */
 void trigger_copy_request(struct whole_request *copy, const struct request *request);
 
-/* Starts a request at last. If that fails, so does the request, through its completion. */
+/* Starts a request whose trigger has fired. A failure is reported as its completion. */
 void trigger_start_request(struct context *context, const struct request *request);
 
 /* For FI_TRIGGER. */

@@ -296,7 +296,7 @@ size_t matcher_change_source(struct matcher *matcher, const void *from, void *to
 			multimap_add(&matcher->by_source, &posted->cataloged->by_source, to);
 		}
 		if (class != NOT_INDEXED && class != NO_CLASS) {
-			/* Its class must outlive the moment in which it may have no member. */
+			/* Keep the class from being freed while its only member is out. */
 			index->classes[class].members++;
 			index_remove(index, &posted->node);
 			index_add(index, &posted->node,
@@ -356,7 +356,7 @@ static out_of_line struct posted *search_deeply(struct matcher *matcher, uint64_
 	return search_index(matcher, tag, source);
 }
 
-/* A receive that comes and goes behind long-lived ones never pays for the index. */
+/* The newest receives are walked, so a short-lived one behind long-lived ones is never indexed. */
 struct posted *matcher_search_posted(struct matcher *matcher, uint64_t tag, const void *source)
 {
 	size_t fresh = matcher->posted_count - matcher->indexed_count;
@@ -399,7 +399,7 @@ static void unindex_waiting(struct matcher *matcher, struct waiting *waiting)
 	}
 }
 
-/* A class covers every waiting message or does not exist. */
+/* A class must index every waiting message, so without memory all classes are dropped. */
 static void drop_waiting_index(struct matcher *matcher)
 {
 	list_for_each(&matcher->waiting, struct waiting, waiting, entry)

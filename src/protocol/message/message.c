@@ -17,7 +17,7 @@
 struct kept_rts {
 	struct rts rts;
 	struct list entry;
-	struct hash_node node; /* in transport->RTSs */
+	struct hash_node node; /* in transport->unmatched_rts */
 };
 
 static struct kept_rts *kept_rts(struct message *message)
@@ -194,8 +194,7 @@ static void message_free(struct message *message)
 	peer_release(peer);
 }
 
-/* A message that can never be complete is forgotten, unless the application has been promised it.
- */
+/* Drops a message whose payload will never come. A claimed one stays, to fail its receive. */
 static void lose(struct message *message, int error)
 {
 	if (!message->claimed) {
@@ -411,7 +410,7 @@ static uint64_t rts_hash(const struct channel *channel, uint64_t id)
 	return hash_word(hash_word((uintptr_t)channel) + id);
 }
 
-/* NULL if it has been matched, and then the sender hears of that instead. */
+/* NULL if the RTS has been matched already; its sender then gets the usual answer. */
 static struct message *find_rts(const struct channel *channel, uint64_t id)
 {
 	const struct hash *unmatched_rts = &state_of(channel)->transport->unmatched_rts;
@@ -448,7 +447,7 @@ void message_on_unload(struct channel *channel, struct frame *frame)
 		channel_violation(channel, "data that nothing asked for");
 		return;
 	}
-	/* Without memory the RTS stands, and the peer waits for its receive. */
+	/* Without memory the RTS stays, and its sender goes on waiting for a receive. */
 	payload = malloc(frame->length + 1);
 	if (!payload)
 		return;

@@ -1,8 +1,9 @@
 /*
  * Messages as they arrive: matched to a receive, or kept until one is posted.
  *
- * The engine never stops reading a channel, since the message that is wanted may be the next. It
- * bounds payloads instead: past its budget a transport asks senders to make RTSs.
+ * The engine never stops reading a channel, since the message that is wanted may be the next. To
+ * bound the memory of unexpected messages, it asks senders to use rendezvous once they pass
+ * FI_WEFT_UNEXPECTED_SIZE.
  */
 #ifndef WEFT_PROTOCOL_MESSAGE_MESSAGE_H
 #define WEFT_PROTOCOL_MESSAGE_MESSAGE_H
@@ -14,7 +15,7 @@ enum message_state {
 	MESSAGE_HERE,
 	MESSAGE_ARRIVING,
 	MESSAGE_RENDEZVOUS,
-	MESSAGE_UNLOADED, /* offered, and then sent unasked by a peer that is closing */
+	MESSAGE_UNLOADED, /* an RTS whose sender is closing has sent its payload unasked */
 	MESSAGE_LOST,	  /* claimed, and then its channel went down */
 };
 
@@ -27,11 +28,11 @@ struct message {
 	bool has_payload;
 	union {
 		struct op *op;		 /* while arriving */
-		struct channel *channel; /* while offered */
+		struct channel *channel; /* while it is an RTS */
 		void *payload;		 /* once unloaded */
 		int error;		 /* once lost */
 	};
-	struct hash_node claim;	  /* its hash is the claim's context, mixed without loss */
+	struct hash_node claim;	  /* hashed by the claim's context, one to one */
 	_Alignas(8) char bytes[]; /* the payload, or a struct kept_rts */
 };
 
@@ -64,7 +65,7 @@ struct message *message_find_claimed(struct queue *queue, void *context);
 void message_receive(struct message *message, struct receive *receive);
 void message_discard(struct message *message);
 
-/* The channel is closing, so its RTSs can no longer be taken up. */
+/* The channel is closing, so its unmatched RTSs can no longer be answered. */
 void message_lose_rts(struct channel *channel);
 
 /* Frees what a transport that is closing has left in a queue. */

@@ -33,7 +33,7 @@ static bool is_posted(const struct receive *receive)
 	return !list_empty(&receive->posted.entry);
 }
 
-/* A hook's owner must hear of its receive even when there is nobody to report to. */
+/* Ends a receive with no completion. A hook is still called, so that it can free its memory. */
 static void drop_silently(struct receive *receive)
 {
 	struct completion_hook *hook = receive->context;

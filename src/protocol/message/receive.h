@@ -5,7 +5,7 @@
 #include "protocol/message/match.h"
 #include "protocol/transfer/request.h"
 
-/* Another provider's receives, which take the place of a queue's untagged and tagged ones. */
+/* For fi_peer(3): the owner provider matches untagged and tagged messages in a queue's place. */
 struct owner_matcher {
 	/* Returns 0, with a receive that is not posted or with NULL; or a negative error. */
 	int (*match)(struct owner_matcher *matcher, const struct envelope *envelope,
@@ -19,7 +19,7 @@ struct owner_matcher {
 struct queue {
 	struct matcher matchers[QUEUE_KINDS];
 	struct pool receives;
-	/* Messages set aside by FI_CLAIM, by their claim's context. */
+	/* Messages reserved by FI_CLAIM, by their claim's context. */
 	struct hash claims;
 	struct list claimed;
 	struct owner_matcher *owner;
@@ -72,7 +72,7 @@ void receive_fail_directed(struct peer *peer, int error);
 /* Has the receives that are directed at one identity take the messages of another instead. */
 void receive_redirect(const struct transport *transport, struct peer *from, struct peer *to);
 
-/* Fails the receives of collectives that name the peer, which a peer's successor cannot satisfy. */
+/* Fails the collectives' receives from this peer: a new endpoint at its address is no member. */
 void receive_fail_collective(struct peer *peer, int error);
 
 /* The source that a completion shows. */

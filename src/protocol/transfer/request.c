@@ -15,7 +15,7 @@ static void count_error(struct endpoint *endpoint, int error)
 {
 	struct transport *transport = context_at(endpoint)->transport;
 
-	/* The application asked for the one, and the other only announces a new peer. */
+	/* A cancel was asked for, and FI_EADDRNOTAVAIL only announces a new peer. */
 	if (transport && error != FI_ECANCELED && error != FI_EADDRNOTAVAIL) {
 		transport->errors++;
 		transport->last_error = error;
@@ -105,7 +105,7 @@ static int transmit(struct op *op)
 		error = refuse_inject(peer);
 	if (peer->channel)
 		error = silent && !session_has_arrived(peer->channel) ? refuse_inject(peer) : 0;
-	/* What goes out ahead of the peer's answer may have to be sent again. */
+	/* Frames sent before the peer's HELLO may be sent again, and an RTS sends later. */
 	if (!error && peer->channel &&
 	    (!state_of(peer->channel)->hello_received ||
 	     compose_uses_rendezvous(op, peer->channel)))
@@ -149,7 +149,7 @@ void request_await_ack(struct context *context, struct channel *channel, uint64_
 	transmit_await_ack(op, channel);
 }
 
-/* Charges the operation to its peer. An poll budget that has run out is renewed. */
+/* Charges the operation to its peer's poll budget, and renews that if it has run out. */
 static bool exhausts_poll_budget(const struct op *op)
 {
 	struct peer *peer = op->peer;
@@ -180,7 +180,7 @@ int request_transmit(struct context *context, const struct request *request)
 		error = identity_forbids_connecting(peer);
 	if (error)
 		return error;
-	/* A collective has few at a time, and cannot try again. */
+	/* Collectives are exempt: they have few operations at a time, and cannot retry. */
 	if (transport->ops.requests >= transport->request_limit &&
 	    !(request->flags & FI_COLLECTIVE))
 		return -FI_EAGAIN;

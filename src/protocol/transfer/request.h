@@ -42,8 +42,8 @@ static inline bool request_has_room(const struct transport *transport)
 }
 
 /*
- * Makes the operation for a message that has already left with FRAME_WANTS_ACK, so that the peer
- * need not wait for that. The caller saw request_has_room() before it sent.
+ * Makes the operation that waits for the acknowledgement of a message that has already been sent,
+ * which keeps this work out of the message's latency. The caller checked request_has_room() first.
  */
 void request_await_ack(struct context *context, struct channel *channel, uint64_t flags,
 		       void *user_context, uint64_t tag, size_t length);
