@@ -137,7 +137,8 @@ static void *access_regions(void *word)
 		if (round % 8 == 0)
 			region_keep_pins(&own);
 		/* Gives the closing thread its turn while the region is pinned. */
-		if (round % 128 < 2)
+		for (int turn = 0; round % 127 == 0 && turn < 10 && !*(volatile bool *)&closed;
+		     turn++)
 			sched_yield();
 		++*(uint64_t *)word;
 		if (*(volatile bool *)&closed)
@@ -166,8 +167,7 @@ static void no_access_outlasts_closing_while_the_table_changes(void **state)
 		*(volatile bool *)&closed = true;
 		/* This reuses the closed region under another key, and makes the table grow. */
 		open_region(CHANGING_KEY + 1 + i);
-		if (i % 8 < 2)
-			sched_yield();
+		sched_yield();
 		*(volatile bool *)&closed = false;
 		region = open_region(CHANGING_KEY);
 	}

@@ -31,7 +31,7 @@ const char region_unknown_key[] = "no region has that key";
 
 void region_table_init(struct region_table *table)
 {
-	*table = (struct region_table){ 0 };
+	*table = (struct region_table){ .spare = NULL };
 	lock_init(&table->lock);
 	list_init(&table->readers);
 }
