@@ -73,8 +73,12 @@ static void socket_ready(struct watch *watch, uint32_t events)
 {
 	struct shm_channel *channel = container_of(watch, struct shm_channel, socket);
 
-	if ((events & EPOLLOUT) && channel->socket_blocked)
-		shm_resume_by_socket(channel);
+	/* Our descriptors go first, or a steady stream of frames would never leave room for them.
+	 */
+	if ((events & EPOLLOUT) && channel->socket_blocked) {
+		shm_share(channel);
+		shm_unblock_socket(channel);
+	}
 	if (!channel->their_segment && !channel->closed)
 		shm_read_socket(channel);
 	if (!channel->their_segment && !channel->closed)
@@ -148,21 +152,7 @@ static int describe(struct channel *base, char *text, size_t size)
 	return snprintf(text, size, "%s to process %d", base->link->name, (int)pid);
 }
 
-/* There are two tables so that the fast path need not ask which way frames go. */
-static const struct channel_ops socket_ops = {
-	.send = shm_send_by_socket,
-	.post = shm_post_by_socket,
-	.drained = drained,
-	.close = close_channel,
-	.describe = describe,
-	.park = shm_park,
-	.register_buffer = shm_register_buffer,
-	.deregister_buffer = shm_deregister_buffer,
-	.revoke = shm_revoke,
-	.get = shm_get,
-};
-
-static const struct channel_ops ring_ops = {
+static const struct channel_ops channel_ops = {
 	.send = shm_send,
 	.post = shm_post,
 	.drained = drained,
@@ -174,18 +164,6 @@ static const struct channel_ops ring_ops = {
 	.revoke = shm_revoke,
 	.get = shm_get,
 };
-
-void shm_use_ring(struct shm_channel *channel)
-{
-	channel->shared = true;
-	channel->base.ops = &ring_ops;
-	if (!channel->socket_blocked)
-		return;
-	/* The poller takes over what waited for the socket, even a frame that is partly sent. */
-	channel->socket_blocked = false;
-	shm_watch_socket(channel);
-	list_append(&shm_link(channel->base.link)->blocked, &channel->blocked_entry);
-}
 
 static int find_number(struct shm_link *link, size_t *number)
 {
@@ -218,7 +196,7 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 		return error;
 	}
 	link->channels[channel->number] = channel;
-	channel->base = (struct channel){ .ops = &socket_ops,
+	channel->base = (struct channel){ .ops = &channel_ops,
 					  .link = &link->base,
 					  .send_size = CHANNEL_SEND_MIN,
 					  .frame_size = FRAME_LENGTH_MAX & ~(SLOT_SIZE - 1),

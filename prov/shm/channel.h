@@ -179,8 +179,6 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 		     struct shm_channel **result);
 /* Hands an accepted channel to the engine, unless that has been done. */
 void shm_channel_announce(struct shm_channel *channel);
-/* From now on the engine's frames go through the ring. */
-void shm_use_ring(struct shm_channel *channel);
 /* Brings the socket's place in the epoll set up to date with the channel's state. */
 int shm_watch_socket(struct shm_channel *channel);
 void shm_channel_fail(struct shm_channel *channel, int error);
@@ -197,11 +195,13 @@ bool shm_share(struct shm_channel *channel);
 void shm_retry_setup(struct shm_link *link);
 void shm_end_setup(struct shm_channel *channel);
 
-/* packet.c */
-int shm_send_by_socket(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
-		       const void *payload, size_t length);
-int shm_post_by_socket(struct channel *channel, struct transfer *transfer);
-void shm_resume_by_socket(struct shm_channel *channel);
+/* packet.c; the first two return false if the socket has not taken everything */
+bool shm_send_packet(struct shm_channel *channel, struct packet packet, const void *payload,
+		     size_t length);
+bool shm_send_packets(struct shm_channel *channel, struct transfer *transfer);
+void shm_block_on_socket(struct shm_channel *channel);
+/* Has the next pass continue what waited for the socket, by the ring if that is now in use. */
+void shm_unblock_socket(struct shm_channel *channel);
 
 /* park.c */
 void shm_park_init(struct shm_link *link);

@@ -8,22 +8,6 @@
 /* The kernel caps this at net.core.wmem_max and doubles it, which is more than the default. */
 #define LARGER_BUFFER (1 << 20)
 
-static bool is_open(const struct shm_channel *channel)
-{
-	return !channel->failed && !channel->pending && !channel->waits_for_peer;
-}
-
-static int block(struct shm_channel *channel)
-{
-	int error;
-
-	channel->socket_blocked = true;
-	error = shm_watch_socket(channel);
-	if (error)
-		shm_channel_fail(channel, error);
-	return -FI_EAGAIN;
-}
-
 /* iov[0] is left for the header. Returns false if the packet was not taken. */
 static bool send_packet(struct shm_channel *channel, struct packet packet, struct iovec *iov,
 			size_t count)
@@ -47,17 +31,14 @@ static bool send_packet(struct shm_channel *channel, struct packet packet, struc
 	return !error;
 }
 
-int shm_send_by_socket(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
-		       const void *payload, size_t length)
+bool shm_send_packet(struct shm_channel *channel, struct packet packet, const void *payload,
+		     size_t length)
 {
-	struct shm_channel *channel = shm_channel(base);
-	struct packet packet = { PACKET_FRAME, control, tag, data };
-	struct iovec iov[2] = { [1] = { (void *)payload, length } };
-
-	return is_open(channel) && send_packet(channel, packet, iov, 2) ? 0 : block(channel);
+	return send_packet(channel, packet, (struct iovec[2]){ [1] = { (void *)payload, length } },
+			   2);
 }
 
-static bool send_pieces(struct shm_channel *channel, struct transfer *transfer)
+bool shm_send_packets(struct shm_channel *channel, struct transfer *transfer)
 {
 	struct packet packet = { PACKET_FRAME, transfer->control, transfer->tag, transfer->data };
 
@@ -73,34 +54,22 @@ static bool send_pieces(struct shm_channel *channel, struct transfer *transfer)
 	return true;
 }
 
-int shm_post_by_socket(struct channel *base, struct transfer *transfer)
+void shm_block_on_socket(struct shm_channel *channel)
 {
-	struct shm_channel *channel = shm_channel(base);
+	int error;
 
-	if (!is_open(channel))
-		return block(channel);
-	transfer->link_offset = 0;
-	if (send_pieces(channel, transfer))
-		return 0;
-	channel->pending = transfer;
-	block(channel);
-	return LINK_PENDING;
+	channel->socket_blocked = true;
+	error = shm_watch_socket(channel);
+	if (error)
+		shm_channel_fail(channel, error);
 }
 
-void shm_resume_by_socket(struct shm_channel *channel)
+void shm_unblock_socket(struct shm_channel *channel)
 {
-	struct transfer *transfer = channel->pending;
-
-	/*
-	 * Send our descriptors first, or a steady stream of frames would never leave room for them.
-	 */
-	shm_share(channel);
-	if (channel->shared || channel->failed || (transfer && !send_pieces(channel, transfer)))
+	if (!channel->socket_blocked)
 		return;
-	channel->pending = NULL;
 	channel->socket_blocked = false;
 	shm_watch_socket(channel);
-	if (transfer)
-		link_transfer_done(&channel->base, transfer);
-	link_channel_writable(&channel->base);
+	if (list_empty(&channel->blocked_entry))
+		list_append(&shm_link(channel->base.link)->blocked, &channel->blocked_entry);
 }

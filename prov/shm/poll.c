@@ -256,8 +256,10 @@ static bool arm(struct poller *poller)
 	link->armed = link->slept = true;
 	/* Set before wants_room: a peer that clears that flag wakes us only if it sees this one. */
 	atomic_store(&link->segment->asleep, true);
-	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry)
-		atomic_store(&channel->ours->wants_room, true);
+	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry) {
+		if (channel->shared)
+			atomic_store(&channel->ours->wants_room, true);
+	}
 	list_for_each(&link->copying, struct shm_channel, channel, copying_entry) {
 		if (channel->assist)
 			atomic_store(&channel->ours->wants_room, true);

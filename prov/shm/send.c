@@ -95,18 +95,20 @@ static bool reserve(struct shm_channel *channel, uint32_t count)
 	return true;
 }
 
-/* The poller resumes the channel when lines_wanted are free. */
+/* The poller resumes the channel when lines_wanted are free, or the socket has room. */
 static int block(struct shm_channel *channel)
 {
 	channel->limit = 0;
-	if (list_empty(&channel->blocked_entry))
+	if (!channel->shared)
+		shm_block_on_socket(channel);
+	else if (list_empty(&channel->blocked_entry))
 		list_append(&shm_link(channel->base.link)->blocked, &channel->blocked_entry);
 	return -FI_EAGAIN;
 }
 
 static bool is_open(const struct shm_channel *channel)
 {
-	return !channel->failed && !channel->pending;
+	return !channel->failed && !channel->pending && !channel->waits_for_peer;
 }
 
 static void gather(const struct shm_link *link, char *to, const struct transfer *transfer,
@@ -153,6 +155,8 @@ static size_t piece_size(struct shm_channel *channel, const struct transfer *tra
 
 static bool send_pieces(struct shm_channel *channel, struct transfer *transfer)
 {
+	if (!channel->shared)
+		return shm_send_packets(channel, transfer);
 	while (transfer->link_offset < frame_length(transfer->control)) {
 		size_t left = frame_length(transfer->control) - transfer->link_offset;
 		size_t offset = IN_RING;
@@ -271,6 +275,11 @@ static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control
 
 	if (!is_open(channel))
 		return block(channel);
+	if (!channel->shared) {
+		struct packet packet = { PACKET_FRAME, control, tag, data };
+
+		return shm_send_packet(channel, packet, payload, length) ? 0 : block(channel);
+	}
 	if (length >= POOL_MIN &&
 	    send_through_pool(channel, &(struct transfer){ .control = control,
 							   .tag = tag,
@@ -295,6 +304,7 @@ int shm_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 {
 	struct shm_channel *channel = shm_channel(base);
 
+	/* `limit` is 0 while the channel is blocked, has failed, or still sends by its socket. */
 	if (unlikely(length > COPY_INLINE_LIMIT || channel->out.index >= channel->limit))
 		return send_slowly(channel, control, tag, data, payload, length);
 	copy_inline(next_line(channel)->payload, payload, length);
@@ -306,8 +316,8 @@ int shm_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 
 bool shm_has_room(struct shm_channel *channel)
 {
-	if (channel->failed)
-		return false;
+	if (channel->failed || !channel->shared)
+		return !channel->failed;
 	shm_reclaim(channel, false);
 	return free_lines(channel) >= channel->lines_wanted &&
 	       !(channel->pending && shm_holds_too_much(channel));

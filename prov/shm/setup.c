@@ -137,8 +137,10 @@ bool shm_share(struct shm_channel *channel)
 	error = channel->rings ? 0 : send_rings(channel);
 	if (!error)
 		error = send_descriptor(channel, PACKET_SEGMENT, link->segment_fd);
-	if (!error)
-		shm_use_ring(channel);
+	if (!error) {
+		channel->shared = true;
+		shm_unblock_socket(channel);
+	}
 	if (!error || error == -ENOTCONN)
 		return false;
 	retry_later(channel);
