@@ -175,8 +175,7 @@ static int describe(const struct verbs_endpoint *endpoint, const struct request 
 	int used = 0;
 
 	for (size_t i = 0; i < call->count; i++) {
-		/* Where the buffer ends is for the NIC to check: a receive may never get that far.
-		 */
+		/* The NIC checks where the buffer ends: a message may never get that far. */
 		const struct region *region =
 			call->descriptors
 				? region_of(regions, call->descriptors[i], call->iov[i].iov_base, 0)

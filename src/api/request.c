@@ -1,5 +1,4 @@
-/* The checks of every data call, for every type of endpoint, and the step to the endpoint's class.
- */
+/* Checks every data call, for every type of endpoint, and submits it to the endpoint's class. */
 #include <inttypes.h>
 
 #include "api/calls.h"

@@ -19,8 +19,7 @@ ssize_t unsupported(void);
 	.size = sizeof(struct fi_ops), UNSUPPORTED(fi_ops, ops_open),                              \
 	UNSUPPORTED(fi_ops, ops_set), .tostr = fid_describe
 
-/* Starts a struct fi_ops_ep of an object that takes no data calls; the rest is getopt and setopt.
- */
+/* Starts the struct fi_ops_ep of an object without data calls; the rest is getopt and setopt. */
 #define PASSIVE_EP_OPS                                                                             \
 	.size = sizeof(struct fi_ops_ep), UNSUPPORTED(fi_ops_ep, cancel),                          \
 	UNSUPPORTED(fi_ops_ep, tx_ctx), UNSUPPORTED(fi_ops_ep, rx_ctx),                            \

@@ -36,8 +36,7 @@ static inline struct protocol_endpoint *protocol_endpoint_of(struct endpoint *en
 	return container_of(endpoint, struct protocol_endpoint, context.endpoint);
 }
 
-/* As endpoint_new(), for a context that takes the calls of these directions, FI_SEND and FI_RECV.
- */
+/* As endpoint_new(), for a context that takes calls in these directions: FI_SEND, FI_RECV. */
 void *context_new(size_t size, const struct endpoint_class *class, struct domain *domain,
 		  const struct fi_info *info, size_t fid_class, uint64_t directions,
 		  void *user_context);
