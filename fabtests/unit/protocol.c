@@ -263,6 +263,23 @@ static void a_stalled_peer_holds_up_no_other(void **state)
 	assert_ended(send, 0);
 }
 
+static void the_link_is_told_of_every_inject_and_of_no_send(void **state)
+{
+	/* Enough to use up the poll budget, so that some injects miss the fast path. */
+	const size_t injects = 2 * PEER_POLL_BUDGET / (4 * KIB);
+
+	sim.weather.needs_acks = true;
+	sim.weather.eager_size = 4 * KIB;
+	exchange(0, 1, 8);
+	exchange(0, 1, 4 * KIB);
+	assert_int_equal(sim.completed, 0);
+	for (size_t i = 0; i < injects; i++) {
+		assert_non_null(job_inject(0, 1, 0, 4 * KIB));
+		cluster_settle();
+	}
+	assert_int_equal(sim.completed, injects);
+}
+
 static void an_inject_needs_no_later_call(void **state)
 {
 	struct job *receive = job_receive(1, 0, 5, 0, 8, 0), *send;
@@ -417,6 +434,7 @@ int main(void)
 		cmocka_unit_test(epoll_is_asked_on_request_even_twice_in_one_tick),
 		TEST(every_frame_of_a_message_but_the_last_says_that_more_follows),
 		TEST(a_stalled_peer_holds_up_no_other),
+		TEST(the_link_is_told_of_every_inject_and_of_no_send),
 		TEST(an_inject_needs_no_later_call),
 		TEST(a_flood_is_throttled_and_released),
 		TEST(each_level_of_completion_waits_for_its_own_event),

@@ -247,6 +247,7 @@ static bool takes_frame(struct sim_end *end, uint64_t control, bool queues)
 	end->refused |= !room;
 	sim.frames[frame_opcode(control)] += room;
 	sim.continued[frame_opcode(control)] += room && (control & FRAME_CONTINUES);
+	sim.completed += room && (control & FRAME_COMPLETED);
 	return room;
 }
 
@@ -579,7 +580,8 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 				  .link = link ? &link->base : NULL,
 				  .send_size = CHANNEL_SEND_MIN,
 				  .frame_size = CHANNEL_FRAME_MIN,
-				  .safety = SAFE_WHEN_ACCEPTED,
+				  .safety = sim.weather.needs_acks ? SAFE_WHEN_ACKED
+								   : SAFE_WHEN_ACCEPTED,
 				  .burst_size = sim.weather.burst_size,
 				  .eager_size = sim.weather.eager_size,
 				  .zcopy_size = sim.weather.zcopy_size };

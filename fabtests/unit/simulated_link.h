@@ -25,6 +25,7 @@ struct weather {
 	size_t zcopy_size; /* SIZE_MAX: the link has no zcopies */
 	size_t burst_size;
 	bool resumes;	       /* new channels outlive their connections, and have no zcopies */
+	bool needs_acks;       /* new channels are SAFE_WHEN_ACKED */
 	bool instant;	       /* connecting takes no turn, as in shared memory */
 	unsigned int stalls;   /* a channel misses its turn */
 	unsigned int refusals; /* of a frame, a registration or a zcopy, for no reason */
@@ -49,13 +50,13 @@ struct simulation {
 	size_t region_bytes; /* sent, received, registered or copied, in buffers with a region */
 	size_t resumptions;  /* of one end */
 	size_t parkings;
-	uint32_t raw_seen_as; /* if not 0, new channels show where they come from, and raw ones this
-			       */
+	uint32_t raw_seen_as; /* if not 0, the address that raw ends seem to come from */
 	uint32_t unreachable; /* connecting to or from this address meets silence */
 	size_t padded_frames; /* whose headers have been delivered */
 	size_t lost_paddings; /* of those, how many never ended because their channel went down */
 	size_t frames[32];    /* accepted so far, by opcode */
 	size_t continued[32]; /* of those, with FRAME_CONTINUES */
+	size_t completed;     /* of all those, with FRAME_COMPLETED */
 	struct sim_end *raw;  /* the newest raw end */
 };
 
