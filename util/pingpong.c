@@ -197,14 +197,14 @@ int main(int argc, char **argv)
 	exchange.server = !options.server;
 	exchange.tagged = options.mode;
 	exchange.check = options.check;
-	hints = port_hints(options.provider, options.domain, types[options.type],
-			   exchange.tagged ? FI_TAGGED : FI_MSG);
+	hints = tool_ep_hints(options.provider, options.domain, types[options.type],
+			      exchange.tagged ? FI_TAGGED : FI_MSG);
 	hints->mode |= FI_MSG_PREFIX;
 	/* A request that nothing can meet fails now, and not once a client has come. */
-	fi_freeinfo(port_find(hints, options.source, NULL));
+	fi_freeinfo(tool_ep_find(hints, options.source, NULL));
 	meet(&exchange.control, &options);
 	control_local_address(&exchange.control, &near);
-	info = port_find(hints, options.source, &near);
+	info = tool_ep_find(hints, options.source, &near);
 	fi_freeinfo(hints);
 	if (options.verbose)
 		fprintf(stderr, "library: %s\n%s", library_path(), fi_tostr(info, FI_TYPE_INFO));

@@ -7,12 +7,12 @@
 #include <rdma/fi_profile.h>
 #include <rdma/fi_tagged.h>
 
-#include "../../util/common/port.h"
 #include "../../util/common/tool.h"
+#include "../../util/common/tool_ep.h"
 
 #include <cmocka.h>
 
-static struct port port;
+static struct tool_ep ep;
 static struct fid_profile *profile;
 static char buffer[1000];
 
@@ -24,23 +24,23 @@ struct sighting {
 
 static int set_up(void **state)
 {
-	struct fi_info *hints = port_hints("tcp", NULL, FI_EP_RDM, FI_TAGGED | FI_SOURCE);
-	_Alignas(max_align_t) char name[PORT_NAME_MAX];
+	struct fi_info *hints = tool_ep_hints("tcp", NULL, FI_EP_RDM, FI_TAGGED | FI_SOURCE);
+	_Alignas(max_align_t) char name[TOOL_EP_NAME_MAX];
 
 	time_limit(60, "a test hung");
 	hints->domain_attr->threading = FI_THREAD_SAFE;
-	port_open(&port, port_find(hints, NULL, NULL), false);
+	tool_ep_open(&ep, tool_ep_find(hints, NULL, NULL), false);
 	fi_freeinfo(hints);
-	port_name(&port, name);
-	port.peer = port_insert(&port, name);
-	return fi_profile_open(&port.endpoint->fid, 0, &profile, NULL);
+	tool_ep_name(&ep, name);
+	ep.peer = tool_ep_insert(&ep, name);
+	return fi_profile_open(&ep.endpoint->fid, 0, &profile, NULL);
 }
 
 static int tear_down(void **state)
 {
 	int error = fi_profile_close(profile);
 
-	port_close(&port);
+	tool_ep_close(&ep);
 	return error;
 }
 
@@ -63,15 +63,15 @@ static void send_to_self(uint64_t tag, size_t size)
 {
 	uint64_t received = value_of("received");
 
-	assert_int_equal(fi_tsend(port.endpoint, buffer, size, NULL, port.peer, tag, NULL), 0);
+	assert_int_equal(fi_tsend(ep.endpoint, buffer, size, NULL, ep.peer, tag, NULL), 0);
 	for (size_t done = 0; !done || value_of("received") == received;)
-		done += port_poll(&port, 1, false);
+		done += tool_ep_poll(&ep, 1, false);
 }
 
 static void receive(uint64_t tag, size_t size)
 {
-	assert_int_equal(
-		fi_trecv(port.endpoint, buffer, size, NULL, FI_ADDR_UNSPEC, tag, 0, buffer), 0);
+	assert_int_equal(fi_trecv(ep.endpoint, buffer, size, NULL, FI_ADDR_UNSPEC, tag, 0, buffer),
+			 0);
 }
 
 static void counters_follow_the_traffic(void **state)
@@ -92,7 +92,7 @@ static void counters_follow_the_traffic(void **state)
 
 	receive(2, 30);
 	receive(1, 99);
-	assert_int_equal(fi_cancel(&port.endpoint->fid, buffer), 0);
+	assert_int_equal(fi_cancel(&ep.endpoint->fid, buffer), 0);
 	assert_int_equal(value_of("unread_completions"), 3);
 	assert_int_equal(value_of("errors"), 1);
 	assert_int_equal(value_of("unexpected_messages") + value_of("unexpected_bytes"), 0);
@@ -132,7 +132,7 @@ static void the_unexpected_queue_is_listed(void **state)
 			 0);
 	assert_int_equal(entries[0].tag, 7);
 	assert_int_equal(entries[1].len, 20);
-	assert_int_equal(entries[1].src_addr, port.peer);
+	assert_int_equal(entries[1].src_addr, ep.peer);
 }
 
 static int note(struct fid_profile *fid, struct fi_profile_desc *event, void *entry, size_t size,
@@ -164,7 +164,7 @@ static void events_call_back_until_the_profile_closes(void **state)
 	assert_int_equal(fi_profile_close(profile), 0);
 	receive(6, 20);
 	assert_int_equal(matched.count, 1);
-	assert_int_equal(fi_profile_open(&port.endpoint->fid, 0, &profile, NULL), 0);
+	assert_int_equal(fi_profile_open(&ep.endpoint->fid, 0, &profile, NULL), 0);
 }
 
 static void bad_input_is_refused(void **state)
@@ -185,8 +185,8 @@ static void bad_input_is_refused(void **state)
 	assert_int_equal(profile->ops->read_var(profile, FI_VAR_UNEXP_MSG_CNT, &value, &size),
 			 -FI_ETOOSMALL);
 	assert_int_equal(fi_profile_register_callback(profile, 2, note, NULL), -FI_EINVAL);
-	assert_int_equal(fi_profile_open(&port.endpoint->fid, 1, &other, NULL), -FI_EBADFLAGS);
-	assert_int_equal(fi_profile_open(&port.domain->fid, 0, &other, NULL), -FI_ENOSYS);
+	assert_int_equal(fi_profile_open(&ep.endpoint->fid, 1, &other, NULL), -FI_EBADFLAGS);
+	assert_int_equal(fi_profile_open(&ep.domain->fid, 0, &other, NULL), -FI_ENOSYS);
 }
 
 static void it_opens_before_the_endpoint_is_enabled(void **state)
@@ -195,7 +195,7 @@ static void it_opens_before_the_endpoint_is_enabled(void **state)
 	struct fid_ep *endpoint;
 	uint64_t value = 1;
 
-	assert_int_equal(fi_endpoint(port.domain, port.info, &endpoint, NULL), 0);
+	assert_int_equal(fi_endpoint(ep.domain, ep.info, &endpoint, NULL), 0);
 	assert_int_equal(fi_profile_open(&endpoint->fid, 0, &early, NULL), 0);
 	assert_int_equal(fi_profile_read_u64(early, FI_VAR_UNEXP_MSG_CNT, &value), 0);
 	assert_int_equal(value, 0);
@@ -216,6 +216,6 @@ int main(void)
 		TEST(it_opens_before_the_endpoint_is_enabled),
 	};
 
-	port_prefer_loopback();
+	tool_ep_prefer_loopback();
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,19 +19,19 @@
 #include <rdma/fi_profile.h>
 #include <rdma/fi_tagged.h>
 
-#include "../../util/common/port.h"
 #include "../../util/common/tool.h"
+#include "../../util/common/tool_ep.h"
 
 #define CHURN_DEPTH 20
 
-static struct port port;
+static struct tool_ep ep;
 static char buffer[16 << 20];
 
 static void swap_names(void)
 {
-	_Alignas(max_align_t) char name[PORT_NAME_MAX];
-	char line[2 * PORT_NAME_MAX + 2];
-	size_t size = port_name(&port, name);
+	_Alignas(max_align_t) char name[TOOL_EP_NAME_MAX];
+	char line[2 * TOOL_EP_NAME_MAX + 2];
+	size_t size = tool_ep_name(&ep, name);
 
 	for (size_t i = 0; i < size; i++)
 		printf("%02x", (unsigned char)name[i]);
@@ -41,7 +41,7 @@ static void swap_names(void)
 	memset(name, 0, sizeof(name));
 	for (size_t i = 0; i < strlen(line) / 2; i++)
 		name[i] = (char)strtol((char[]){ line[2 * i], line[2 * i + 1], 0 }, NULL, 16);
-	port.peer = port_insert(&port, name);
+	ep.peer = tool_ep_insert(&ep, name);
 }
 
 /* Errors are for fi_top to count. */
@@ -49,11 +49,11 @@ static size_t poll_once(bool sleep)
 {
 	struct fi_cq_tagged_entry entry;
 	struct fi_cq_err_entry error = { 0 };
-	ssize_t count = sleep ? fi_cq_sread(port.completions, &entry, 1, NULL, -1)
-			      : fi_cq_read(port.completions, &entry, 1);
+	ssize_t count = sleep ? fi_cq_sread(ep.completions, &entry, 1, NULL, -1)
+			      : fi_cq_read(ep.completions, &entry, 1);
 
 	if (count == -FI_EAVAIL)
-		fi_cq_readerr(port.completions, &error, 0);
+		fi_cq_readerr(ep.completions, &error, 0);
 	return count > 0;
 }
 
@@ -63,7 +63,7 @@ static void hear(uint64_t wanted)
 	size_t count = COUNT_OF(variables), index = 0;
 	struct fid_profile *profile = NULL;
 
-	must(fi_profile_open(&port.endpoint->fid, 0, &profile, NULL), "fi_profile_open");
+	must(fi_profile_open(&ep.endpoint->fid, 0, &profile, NULL), "fi_profile_open");
 	must(fi_profile_query_vars(profile, variables, &count), "fi_profile_query_vars");
 	while (index < count - 1 && strcmp(variables[index].name, "received") != 0)
 		index++;
@@ -76,14 +76,14 @@ static void hear(uint64_t wanted)
 static void open_extras(uint64_t count)
 {
 	struct fi_cq_attr attributes = { .format = FI_CQ_FORMAT_TAGGED };
-	struct fid_cq *cq = port.completions;
+	struct fid_cq *cq = ep.completions;
 	struct fid_ep *endpoint;
 
 	if (count == 1)
-		must(fi_cq_open(port.domain, &attributes, &cq, NULL), "fi_cq_open");
+		must(fi_cq_open(ep.domain, &attributes, &cq, NULL), "fi_cq_open");
 	while (count--) {
-		must(fi_endpoint(port.domain, port.info, &endpoint, NULL), "fi_endpoint");
-		must(fi_ep_bind(endpoint, &port.addresses->fid, 0), "fi_ep_bind");
+		must(fi_endpoint(ep.domain, ep.info, &endpoint, NULL), "fi_endpoint");
+		must(fi_ep_bind(endpoint, &ep.addresses->fid, 0), "fi_ep_bind");
 		must(fi_ep_bind(endpoint, &cq->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
 		must(fi_enable(endpoint), "fi_enable");
 	}
@@ -91,8 +91,8 @@ static void open_extras(uint64_t count)
 
 static void post(bool sends, uint64_t tag, size_t size, fi_addr_t peer)
 {
-	must(sends ? fi_tsend(port.endpoint, buffer, size, NULL, peer, tag, buffer)
-		   : fi_trecv(port.endpoint, buffer, size, NULL, peer, tag, 0, buffer),
+	must(sends ? fi_tsend(ep.endpoint, buffer, size, NULL, peer, tag, buffer)
+		   : fi_trecv(ep.endpoint, buffer, size, NULL, peer, tag, 0, buffer),
 	     "posting");
 }
 
@@ -100,7 +100,7 @@ static _Noreturn void churn(uint64_t tag)
 {
 	for (uint64_t round = 0;; round++) {
 		for (int i = 0; i < 2 * CHURN_DEPTH; i++)
-			post((i / CHURN_DEPTH + round) % 2, tag, 100, port.peer);
+			post((i / CHURN_DEPTH + round) % 2, tag, 100, ep.peer);
 		for (size_t done = 0; done < (size_t)2 * CHURN_DEPTH;)
 			done += poll_once(false);
 		if (!round)
@@ -119,22 +119,23 @@ static void take_step(const char *step)
 	else if (!strncmp(step, "extra", 5))
 		open_extras(number);
 	else if (!strncmp(step, "close", 5))
-		must(fi_close(&port.endpoint->fid), "fi_close");
+		must(fi_close(&ep.endpoint->fid), "fi_close");
 	else if (!strncmp(step, "churn", 5))
 		churn(number);
 	else
-		post(*step == 's', number, size, *step == 'r' ? FI_ADDR_UNSPEC : port.peer);
+		post(*step == 's', number, size, *step == 'r' ? FI_ADDR_UNSPEC : ep.peer);
 }
 
 int main(int argc, char **argv)
 {
-	struct fi_info *hints = port_hints(argv[1], NULL, FI_EP_RDM, FI_TAGGED | FI_DIRECTED_RECV);
+	struct fi_info *hints =
+		tool_ep_hints(argv[1], NULL, FI_EP_RDM, FI_TAGGED | FI_DIRECTED_RECV);
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	time_limit(300, "nobody ended it");
 	hints->domain_attr->threading = FI_THREAD_SAFE;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
-	port_open(&port, port_find(hints, NULL, NULL), true);
+	tool_ep_open(&ep, tool_ep_find(hints, NULL, NULL), true);
 	swap_names();
 	for (int i = 3; i < argc; i++)
 		take_step(argv[i]);

@@ -226,7 +226,7 @@ static bool swap_16(uint128 *word, uint128 *expected, uint128 desired)
 #endif
 
 /* One stretch of the arrays, which is updated in a single step. */
-struct step {
+struct word_update {
 	kernel_fn *kernel;
 	char *target;
 	const char *operand;
@@ -236,7 +236,7 @@ struct step {
 
 /* An unchanged word is not stored, so that a read also works on memory that is mapped read-only. */
 #define DEFINE_UPDATE(name, type)                                                                  \
-	static void name(const struct step *step)                                                  \
+	static void name(const struct word_update *step)                                           \
 	{                                                                                          \
 		type old = __atomic_load_n((type *)step->target, __ATOMIC_SEQ_CST);                \
 		type updated;                                                                      \
@@ -294,7 +294,7 @@ static bool load_16(const uint128 *word, uint128 *value)
 }
 #endif
 
-static void update_16(const struct step *step)
+static void update_16(const struct word_update *step)
 {
 	uint128 *word = (uint128 *)step->target;
 	uint128 old;
@@ -319,7 +319,7 @@ static struct {
 	_Alignas(64) bool held;
 } stripes[STRIPE_COUNT];
 
-static void update_locked(const struct step *step, size_t size)
+static void update_locked(const struct word_update *step, size_t size)
 {
 	bool *held = &stripes[(uintptr_t)step->target / 64 % STRIPE_COUNT].held;
 	char old[WIDEST_ELEMENT];
@@ -344,7 +344,7 @@ static size_t word_size(uintptr_t address, size_t left, size_t widest)
 	return size;
 }
 
-static void update_word(const struct step *step, size_t size)
+static void update_word(const struct word_update *step, size_t size)
 {
 	switch (size) {
 	case 1:
@@ -381,7 +381,7 @@ void arithmetic_atomic(enum fi_datatype datatype, enum fi_op op, void *target, c
 	if (!compares(op))
 		compare = operand;
 	for (size_t at = 0; at < total; at += size) {
-		const struct step step = {
+		const struct word_update step = {
 			.kernel = datatypes[datatype].kernels[op],
 			.target = (char *)target + at,
 			.operand = (const char *)operand + at,

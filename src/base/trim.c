@@ -8,13 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct copy {
-	struct copy *next;
+struct trimmed_copy {
+	struct trimmed_copy *next;
 	char text[];
 };
 
 /* Only ever pushed to, so it needs no lock, and a fork cannot catch it half changed. */
-static _Atomic(struct copy *) copies;
+static _Atomic(struct trimmed_copy *) copies;
 
 static void copy_trimmed(char *to, const char *text, const char *separators)
 {
@@ -34,11 +34,11 @@ static void copy_trimmed(char *to, const char *text, const char *separators)
 	}
 }
 
-static const char *keep(struct copy *copy)
+static const char *keep(struct trimmed_copy *copy)
 {
 	/* Pairs with the exchange below. */
 	copy->next = atomic_load(&copies);
-	for (const struct copy *kept = copy->next; kept; kept = kept->next) {
+	for (const struct trimmed_copy *kept = copy->next; kept; kept = kept->next) {
 		if (!strcmp(kept->text, copy->text)) {
 			free(copy);
 			return kept->text;
@@ -51,7 +51,7 @@ static const char *keep(struct copy *copy)
 
 const char *trim_list(const char *text, const char *separators)
 {
-	struct copy *copy = text ? malloc(sizeof(*copy) + strlen(text) + 1) : NULL;
+	struct trimmed_copy *copy = text ? malloc(sizeof(*copy) + strlen(text) + 1) : NULL;
 
 	if (!copy)
 		return text;

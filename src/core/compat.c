@@ -46,7 +46,7 @@ static int old_getinfo(unsigned int minor, uint32_t version, const char *node, c
 		       uint64_t flags, const struct fi_info *hints, struct fi_info **info)
 {
 	struct info_sizes sizes = sizes_of(minor);
-	struct info_shell shell;
+	struct flat_info shell;
 	int error;
 
 	error = fi_getinfo(version, node, service, flags, core_info_widen(&shell, hints, &sizes),
@@ -59,7 +59,7 @@ static int old_getinfo(unsigned int minor, uint32_t version, const char *node, c
 static struct fi_info *old_dupinfo(unsigned int minor, const struct fi_info *info)
 {
 	struct info_sizes sizes = sizes_of(minor);
-	struct info_shell shell;
+	struct flat_info shell;
 
 	return fi_dupinfo(core_info_widen(&shell, info, &sizes));
 }

@@ -15,26 +15,26 @@
 #include "core/names.h"
 #include "core/source.h"
 
-struct search {
-	struct source **end;
+struct discovery {
+	struct provider_source **end;
 	int error;
 };
 
 /* Takes over the name and the path. */
-static struct source *add(struct search *search, char *name, char *path)
+static struct provider_source *add(struct discovery *discovery, char *name, char *path)
 {
-	struct source *source = name ? calloc(1, sizeof(*source)) : NULL;
+	struct provider_source *source = name ? calloc(1, sizeof(*source)) : NULL;
 
 	if (!source) {
 		free(name);
 		free(path);
-		search->error = -FI_ENOMEM;
+		discovery->error = -FI_ENOMEM;
 		return NULL;
 	}
 	source->name = name;
 	source->path = path;
-	*search->end = source;
-	search->end = &source->next;
+	*discovery->end = source;
+	discovery->end = &source->next;
 	return source;
 }
 
@@ -48,11 +48,11 @@ static struct word stem_of(const char *path)
 	return (struct word){ file, strcspn(file, "-.") };
 }
 
-static FI_FORMAT_PRINTF(2, 3) struct source *add_file(struct search *search, const char *format,
-						      ...)
+static FI_FORMAT_PRINTF(2, 3) struct provider_source *add_file(struct discovery *discovery,
+							       const char *format, ...)
 {
 	const struct known_name *known = core_known_names;
-	struct source *source;
+	struct provider_source *source;
 	va_list arguments;
 	struct word stem;
 	char *path;
@@ -62,13 +62,13 @@ static FI_FORMAT_PRINTF(2, 3) struct source *add_file(struct search *search, con
 	length = vasprintf(&path, format, arguments);
 	va_end(arguments);
 	if (length < 0)
-		return add(search, NULL, NULL);
+		return add(discovery, NULL, NULL);
 
 	stem = stem_of(path);
 	while (known->name && !word_is(stem, known->stem))
 		known++;
-	source = add(search, known->name ? strdup(known->name) : strndup(stem.start, stem.length),
-		     path);
+	source = add(discovery,
+		     known->name ? strdup(known->name) : strndup(stem.start, stem.length), path);
 	if (source)
 		source->name_is_certain = known->name != NULL;
 	return source;
@@ -86,7 +86,7 @@ static int reverse_order(const struct dirent **a, const struct dirent **b)
 	return strcmp((*b)->d_name, (*a)->d_name);
 }
 
-static bool scan(struct search *search, const char *directory)
+static bool scan(struct discovery *discovery, const char *directory)
 {
 	struct dirent **entries;
 	int count = scandir(directory, &entries, is_plugin, reverse_order);
@@ -94,7 +94,7 @@ static bool scan(struct search *search, const char *directory)
 	if (count < 0)
 		return false;
 	for (int i = 0; i < count; i++) {
-		add_file(search, "%s/%s", directory, entries[i]->d_name);
+		add_file(discovery, "%s/%s", directory, entries[i]->d_name);
 		free(entries[i]);
 	}
 	free(entries);
@@ -102,7 +102,7 @@ static bool scan(struct search *search, const char *directory)
 }
 
 /* A program that holds libfabric.a has no directory that it could trust in this way. */
-static void scan_beside_library(struct search *search)
+static void scan_beside_library(struct discovery *discovery)
 {
 	char library[PATH_MAX], directory[PATH_MAX];
 	struct text text = text_in(directory, sizeof(directory));
@@ -113,22 +113,23 @@ static void scan_beside_library(struct search *search)
 	    !realpath(self.dli_fname, library))
 		return;
 	text_add(&text, "%.*slibfabric", (int)(basename(library) - library), library);
-	scan(search, directory);
+	scan(discovery, directory);
 }
 
-static void add_loader_path(struct search *search)
+static void add_loader_path(struct discovery *discovery)
 {
 	for (const struct known_name *known = core_known_names; known->name; known++) {
-		struct source *source = add_file(search, "lib%s-" FI_LIB_SUFFIX, known->stem);
+		struct provider_source *source =
+			add_file(discovery, "lib%s-" FI_LIB_SUFFIX, known->stem);
 
 		if (source)
 			source->speculative = true;
 	}
 }
 
-static void add_preferred(struct search *search, struct word file)
+static void add_preferred(struct discovery *discovery, struct word file)
 {
-	struct source *source;
+	struct provider_source *source;
 
 	if (!word_starts_with(file, "/")) {
 		CORE_WARN(
@@ -136,26 +137,26 @@ static void add_preferred(struct search *search, struct word file)
 			WORD_FORMAT(file));
 		return;
 	}
-	source = add_file(search, "%.*s", WORD_FORMAT(file));
+	source = add_file(discovery, "%.*s", WORD_FORMAT(file));
 	if (source)
 		source->preferred = true;
 }
 
-static void add_directory(struct search *search, struct word item)
+static void add_directory(struct discovery *discovery, struct word item)
 {
 	char directory[PATH_MAX + 1]; /* a name that is cut off here is still too long to open */
 	struct text text = text_in(directory, sizeof(directory));
 
 	text_add(&text, "%.*s", WORD_FORMAT(item));
-	if (!scan(search, directory))
+	if (!scan(discovery, directory))
 		CORE_WARN("cannot scan \"%.1000s\" in FI_PROVIDER_PATH: %s%s", directory,
 			  strerror(errno), errno == ENOTDIR ? "; name a file as +/its/path" : "");
 }
 
-static void add_builtin(struct search *search)
+static void add_builtin(struct discovery *discovery)
 {
 	for (const struct builtin_provider *entry = core_builtin_providers; entry->name; entry++) {
-		struct source *source = add(search, strdup(entry->name), NULL);
+		struct provider_source *source = add(discovery, strdup(entry->name), NULL);
 
 		if (source) {
 			source->initialise = entry->initialise;
@@ -167,25 +168,25 @@ static void add_builtin(struct search *search)
 int core_sources_discover(struct sources *sources)
 {
 	struct word list = word_of(secure_getenv("FI_PROVIDER_PATH")), item;
-	struct search search = { .end = &sources->first };
+	struct discovery discovery = { .end = &sources->first };
 	bool has_directory = false;
 
 	if (!list.length)
-		add_loader_path(&search);
+		add_loader_path(&discovery);
 	sources->first_wins = word_strip(&list, '@');
 	while (word_next(&list, ':', &item)) {
 		if (word_strip(&item, '+')) {
-			add_preferred(&search, item);
+			add_preferred(&discovery, item);
 		} else {
-			add_directory(&search, item);
+			add_directory(&discovery, item);
 			has_directory = true;
 		}
 	}
 	if (!has_directory)
-		scan_beside_library(&search);
-	add_builtin(&search);
+		scan_beside_library(&discovery);
+	add_builtin(&discovery);
 
-	if (search.error)
+	if (discovery.error)
 		core_sources_release(sources);
-	return search.error;
+	return discovery.error;
 }

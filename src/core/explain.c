@@ -65,7 +65,7 @@ static void explain_unknown(const struct provider_view *view, const char *asker,
 static void explain_name(const struct provider_view *view, const char *asker, struct word name)
 {
 	struct layers layers = core_name_split(name);
-	const char *alias = core_name_stands_in_for(layers.base);
+	const char *alias = core_name_alias_layer(layers.base);
 	const char *native = core_name_behind_synonym(layers.base);
 
 	if (layers.base.length && !exists(view, layers.base) &&

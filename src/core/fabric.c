@@ -57,7 +57,7 @@ static void install_hooks(struct fid_fabric **fabric, struct fi_provider *provid
 /* The provider that answers to an alias or a synonym. Empty for any other name. */
 static struct word native_name(struct layers layers)
 {
-	const char *alias = core_name_stands_in_for(layers.base);
+	const char *alias = core_name_alias_layer(layers.base);
 
 	if (!layers.utility.length)
 		return word_of(core_name_behind_synonym(layers.base));
@@ -69,7 +69,7 @@ CORE_EXPORT int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabri
 	struct fi_fabric_attr native;
 	struct provider_origin origin;
 	struct layers layers;
-	struct word stand_in;
+	struct word provider_name;
 	int error;
 
 	if (!attr || !attr->name || !attr->prov_name || !fabric) {
@@ -80,9 +80,9 @@ CORE_EXPORT int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabri
 	layers = core_name_split(word_of(attr->prov_name));
 	origin = find("", layers.utility.length ? layers.utility : layers.base);
 
-	stand_in = native_name(layers);
-	if (!origin.provider && stand_in.length) {
-		origin = find("", stand_in);
+	provider_name = native_name(layers);
+	if (!origin.provider && provider_name.length) {
+		origin = find("", provider_name);
 		native = *attr;
 		native.prov_name = origin.provider ? (char *)origin.name : attr->prov_name;
 		attr = &native;

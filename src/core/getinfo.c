@@ -21,7 +21,7 @@
 #define GETINFO_OFFLOAD (UINT64_C(1) << 61)
 #define GETINFO_UNFILTERED (GETINFO_INTERNAL | GETINFO_CORE_ONLY | GETINFO_HIDDEN)
 
-struct request {
+struct getinfo_call {
 	uint32_t version;
 	const char *node;
 	const char *service;
@@ -32,20 +32,20 @@ struct request {
 	struct fi_info **end;
 };
 
-static void append(struct request *request, struct fi_info *entry)
+static void append(struct getinfo_call *call, struct fi_info *entry)
 {
-	*request->end = entry;
-	request->end = &entry->next;
+	*call->end = entry;
+	call->end = &entry->next;
 }
 
-static bool wants_directly(const struct request *request, const char *name)
+static bool wants_directly(const struct getinfo_call *call, const char *name)
 {
-	const struct selection *selection = &request->selection;
+	const struct selection *selection = &call->selection;
 	enum provider_kind kind = core_name_kind(word_of(name));
 
-	if (kind == KIND_OFFLOAD && !(request->flags & GETINFO_OFFLOAD))
+	if (kind == KIND_OFFLOAD && !(call->flags & GETINFO_OFFLOAD))
 		return false;
-	if (request->flags & GETINFO_CORE_ONLY) {
+	if (call->flags & GETINFO_CORE_ONLY) {
 		bool named = core_name_split(selection->hinted).base.length;
 
 		if (kind != KIND_CORE || !(named || core_name_layers(word_of(name))))
@@ -55,45 +55,44 @@ static bool wants_directly(const struct request *request, const char *name)
 	       core_setting_admits(selection->setting, name);
 }
 
-static bool wants_alias(const struct request *request, const char *name)
+static bool wants_alias(const struct getinfo_call *call, const char *name)
 {
-	return !(request->flags & GETINFO_CORE_ONLY) &&
-	       core_selection_wants_alias(&request->selection, name);
+	return !(call->flags & GETINFO_CORE_ONLY) &&
+	       core_selection_wants_alias(&call->selection, name);
 }
 
-static bool wants_synonym(const struct request *request, const char *name)
+static bool wants_synonym(const struct getinfo_call *call, const char *name)
 {
-	return !(request->flags & GETINFO_CORE_ONLY) &&
-	       core_selection_wants_synonym(&request->selection, name);
+	return !(call->flags & GETINFO_CORE_ONLY) &&
+	       core_selection_wants_synonym(&call->selection, name);
 }
 
 static bool wants_source(const char *name, bool name_is_certain, const void *argument)
 {
-	const struct request *request = argument;
+	const struct getinfo_call *call = argument;
 
 	if (!name_is_certain)
-		return !core_selection_excludes(&request->selection, name);
-	return wants_directly(request, name) || wants_alias(request, name) ||
-	       wants_synonym(request, name);
+		return !core_selection_excludes(&call->selection, name);
+	return wants_directly(call, name) || wants_alias(call, name) || wants_synonym(call, name);
 }
 
 /* Returns the provider's entries, or NULL with a reason logged. */
-static struct fi_info *ask(const struct request *request, const struct fi_provider *provider,
+static struct fi_info *ask(const struct getinfo_call *call, const struct fi_provider *provider,
 			   const struct fi_info *hints)
 {
 	struct fi_info *entries = NULL;
 	int error;
 
-	if (FI_VERSION_LT(provider->fi_version, request->version)) {
+	if (FI_VERSION_LT(provider->fi_version, call->version)) {
 		CORE_REASON(provider,
 			    "the program asks for API %u.%u, and this provider implements %u.%u; "
 			    "ask for the older API or get a newer plug-in",
-			    FI_MAJOR(request->version), FI_MINOR(request->version),
+			    FI_MAJOR(call->version), FI_MINOR(call->version),
 			    FI_MAJOR(provider->fi_version), FI_MINOR(provider->fi_version));
 		return NULL;
 	}
-	error = provider->getinfo(request->version, request->node, request->service, request->flags,
-				  hints, &entries);
+	error = provider->getinfo(call->version, call->node, call->service, call->flags, hints,
+				  &entries);
 	if (!error && entries)
 		return entries;
 	if (!core_reasons_given(provider))
@@ -103,7 +102,7 @@ static struct fi_info *ask(const struct request *request, const struct fi_provid
 }
 
 /* Gives an entry the name "lower;upper", or just "upper". */
-static bool label(struct fi_info *entry, const char *lower, const char *upper)
+static bool set_prov_name(struct fi_info *entry, const char *lower, const char *upper)
 {
 	char *name;
 
@@ -120,18 +119,19 @@ static bool name_differs(const char *wanted, const char *actual)
 }
 
 /* Whether the entry passes the filters that the core applies. If not, says why in `reason`. */
-static bool passes(const struct request *request, const struct fi_info *entry, struct text *reason)
+static bool passes(const struct getinfo_call *call, const struct fi_info *entry,
+		   struct text *reason)
 {
-	const struct fi_info *hints = request->hints;
+	const struct fi_info *hints = call->hints;
 	const char *name = entry->fabric_attr->prov_name, *fabric = entry->fabric_attr->name;
 	const char *domain = entry->domain_attr ? entry->domain_attr->name : NULL;
 
-	if (request->flags & GETINFO_UNFILTERED)
+	if (call->flags & GETINFO_UNFILTERED)
 		return true;
 	*reason = text_in(reason->buffer, reason->size);
-	if (!core_setting_admits_entry(request->selection.setting, core_name_split(word_of(name))))
+	if (!core_setting_admits_entry(call->selection.setting, core_name_split(word_of(name))))
 		text_add(reason, "FI_PROVIDER=\"%.*s\" rules out the name \"%s\"",
-			 WORD_FORMAT(request->selection.setting), name);
+			 WORD_FORMAT(call->selection.setting), name);
 	else if (hints && hints->fabric_attr && name_differs(hints->fabric_attr->name, fabric))
 		text_add(reason, "the hints name the fabric \"%s\"; this provider has \"%s\"",
 			 hints->fabric_attr->name, fabric ? fabric : "");
@@ -141,8 +141,8 @@ static bool passes(const struct request *request, const struct fi_info *entry, s
 	return !reason->length;
 }
 
-static bool stamp(const struct request *request, struct fi_info *entry,
-		  const struct fi_provider *provider, const char *alias)
+static bool finish_entry(const struct getinfo_call *call, struct fi_info *entry,
+			 const struct fi_provider *provider, const char *alias)
 {
 	bool layered = alias && core_name_kind(word_of(alias)) == KIND_UTILITY;
 	enum provider_kind kind = core_name_kind(word_of(provider->name));
@@ -150,20 +150,20 @@ static bool stamp(const struct request *request, struct fi_info *entry,
 
 	if (!attr || (layered && (!entry->ep_attr || entry->ep_attr->type != FI_EP_RDM)))
 		return false;
-	attr->api_version = request->version;
+	attr->api_version = call->version;
 	attr->prov_version = provider->version;
 	if (alias)
-		return label(entry, layered ? provider->name : NULL, alias);
-	return label(entry, kind == KIND_UTILITY ? attr->prov_name : NULL, provider->name);
+		return set_prov_name(entry, layered ? provider->name : NULL, alias);
+	return set_prov_name(entry, kind == KIND_UTILITY ? attr->prov_name : NULL, provider->name);
 }
 
 /* Takes over a provider's entries. `alias` is NULL, a layer to add to its name, or its synonym. */
-static void collect(struct request *request, const struct fi_provider *provider,
+static void collect(struct getinfo_call *call, const struct fi_provider *provider,
 		    struct fi_info *entries, const char *alias)
 {
 	char buffer[512];
 	struct text reason = text_in(buffer, sizeof(buffer));
-	struct fi_info **start = request->end;
+	struct fi_info **start = call->end;
 
 	if (!entries)
 		return;
@@ -172,22 +172,22 @@ static void collect(struct request *request, const struct fi_provider *provider,
 
 		entries = entry->next;
 		entry->next = NULL;
-		if (stamp(request, entry, provider, alias) && passes(request, entry, &reason))
-			append(request, entry);
+		if (finish_entry(call, entry, provider, alias) && passes(call, entry, &reason))
+			append(call, entry);
 		else
 			fi_freeinfo(entry);
 	}
-	if (request->end == start)
+	if (call->end == start)
 		CORE_REASON(provider, "%s", reason.length ? buffer : "it returned no usable entry");
 }
 
 /* Answers to "tcp;ofi_rxm" and its like with the provider's own RDM endpoint. */
-static void ask_as_alias(struct request *request, const struct fi_provider *provider,
+static void ask_as_alias(struct getinfo_call *call, const struct fi_provider *provider,
 			 const char *alias)
 {
-	struct info_shell hints;
+	struct flat_info hints;
 
-	core_info_widen(&hints, request->hints, &core_current_sizes);
+	core_info_widen(&hints, call->hints, &core_current_sizes);
 	if (hints.ep.type != FI_EP_UNSPEC && hints.ep.type != FI_EP_RDM) {
 		CORE_REASON(provider, "\"%s;%s\" has FI_EP_RDM endpoints only; ask for \"%s\"",
 			    provider->name, alias, provider->name);
@@ -198,26 +198,24 @@ static void ask_as_alias(struct request *request, const struct fi_provider *prov
 	    hints.ep.protocol == FI_PROTO_RXD)
 		hints.ep.protocol = hints.ep.protocol_version = 0;
 	hints.fabric.prov_name = NULL;
-	collect(request, provider, ask(request, provider, request->hints ? &hints.info : NULL),
-		alias);
+	collect(call, provider, ask(call, provider, call->hints ? &hints.info : NULL), alias);
 }
 
 /* Answers to "sockets" with tcp's endpoints. */
-static void ask_as_synonym(struct request *request, const struct fi_provider *provider,
+static void ask_as_synonym(struct getinfo_call *call, const struct fi_provider *provider,
 			   const char *synonym)
 {
-	struct info_shell hints;
+	struct flat_info hints;
 
-	core_info_widen(&hints, request->hints, &core_current_sizes);
+	core_info_widen(&hints, call->hints, &core_current_sizes);
 	/* That is the protocol of every endpoint of sockets, but only of tcp's connected ones. */
 	if (hints.ep.protocol == FI_PROTO_SOCK_TCP)
 		hints.ep.protocol = hints.ep.protocol_version = 0;
 	hints.fabric.prov_name = NULL;
-	collect(request, provider, ask(request, provider, request->hints ? &hints.info : NULL),
-		synonym);
+	collect(call, provider, ask(call, provider, call->hints ? &hints.info : NULL), synonym);
 }
 
-static void ask_all(struct request *request, const struct provider_view *view)
+static void ask_all(struct getinfo_call *call, const struct provider_view *view)
 {
 	for (size_t i = 0; i < view->count; i++) {
 		const struct fi_provider *provider = view->origins[i].provider;
@@ -225,49 +223,49 @@ static void ask_all(struct request *request, const struct provider_view *view)
 
 		if (view->origins[i].state != PROVIDER_ACTIVE || !provider->getinfo)
 			continue;
-		if (wants_directly(request, provider->name))
-			collect(request, provider, ask(request, provider, request->hints), NULL);
-		alias = core_name_stands_in_for(word_of(provider->name));
-		if (wants_alias(request, provider->name) && !core_registry_find(view, alias))
-			ask_as_alias(request, provider, alias);
+		if (wants_directly(call, provider->name))
+			collect(call, provider, ask(call, provider, call->hints), NULL);
+		alias = core_name_alias_layer(word_of(provider->name));
+		if (wants_alias(call, provider->name) && !core_registry_find(view, alias))
+			ask_as_alias(call, provider, alias);
 		synonym = core_name_synonym(word_of(provider->name));
-		if (wants_synonym(request, provider->name) && !core_registry_find(view, synonym))
-			ask_as_synonym(request, provider, synonym);
+		if (wants_synonym(call, provider->name) && !core_registry_find(view, synonym))
+			ask_as_synonym(call, provider, synonym);
 	}
 }
 
-static int append_renamed(struct request *request, const struct fi_info *entry, const char *lower,
+static int append_renamed(struct getinfo_call *call, const struct fi_info *entry, const char *lower,
 			  const char *upper)
 {
 	struct fi_info *copy = fi_dupinfo(entry);
 
 	if (copy)
-		append(request, copy);
-	return copy && label(copy, lower, upper) ? 0 : -FI_ENOMEM;
+		append(call, copy);
+	return copy && set_prov_name(copy, lower, upper) ? 0 : -FI_ENOMEM;
 }
 
 /*
  * Lists RDM entries again under the other names that nobody asked for, since clients such as GASNet
  * search the list for those. They come last, so that the first match is always a native entry.
  */
-static int append_other_names(struct request *request, const struct provider_view *view)
+static int append_other_names(struct getinfo_call *call, const struct provider_view *view)
 {
-	const struct selection *selection = &request->selection;
+	const struct selection *selection = &call->selection;
 	int error = 0;
 
-	for (const struct fi_info *entry = request->found; entry && !error; entry = entry->next) {
+	for (const struct fi_info *entry = call->found; entry && !error; entry = entry->next) {
 		const char *name = entry->fabric_attr->prov_name;
-		const char *alias = core_name_stands_in_for(word_of(name));
+		const char *alias = core_name_alias_layer(word_of(name));
 		const char *synonym = core_name_synonym(word_of(name));
 
 		if (!entry->ep_attr || entry->ep_attr->type != FI_EP_RDM)
 			continue;
-		if (core_selection_admits_alias(selection, name) && !wants_alias(request, name) &&
+		if (core_selection_admits_alias(selection, name) && !wants_alias(call, name) &&
 		    !core_registry_find(view, alias))
-			error = append_renamed(request, entry, name, alias);
+			error = append_renamed(call, entry, name, alias);
 		if (!error && core_selection_admits_synonym(selection, name) &&
-		    !wants_synonym(request, name) && !core_registry_find(view, synonym))
-			error = append_renamed(request, entry, NULL, synonym);
+		    !wants_synonym(call, name) && !core_registry_find(view, synonym))
+			error = append_renamed(call, entry, NULL, synonym);
 	}
 	return error;
 }
@@ -299,10 +297,10 @@ static void put_tcp_before_its_layer(struct fi_info **link)
 	}
 }
 
-static int search(struct request *request)
+static int search(struct getinfo_call *call)
 {
-	bool nested = request->flags & (GETINFO_UNFILTERED | GETINFO_OFFLOAD);
-	struct provider_view *view = core_registry_load(wants_source, request);
+	bool nested = call->flags & (GETINFO_UNFILTERED | GETINFO_OFFLOAD);
+	struct provider_view *view = core_registry_load(wants_source, call);
 	struct reasons reasons;
 	enum fi_log_level level;
 	int error;
@@ -310,21 +308,21 @@ static int search(struct request *request)
 	if (!view)
 		return -FI_ENOMEM;
 	core_reasons_begin(&reasons);
-	ask_all(request, view);
-	error = nested ? 0 : append_other_names(request, view);
-	level = request->found || nested ? FI_LOG_INFO : FI_LOG_WARN;
+	ask_all(call, view);
+	error = nested ? 0 : append_other_names(call, view);
+	level = call->found || nested ? FI_LOG_INFO : FI_LOG_WARN;
 	if (!nested && fi_log_enabled(NULL, level, FI_LOG_CORE))
-		core_explain_selection(view, &request->selection);
+		core_explain_selection(view, &call->selection);
 	core_reasons_end(&reasons, level);
 	free(view);
 
-	if (!(request->flags & GETINFO_UNFILTERED))
-		put_tcp_before_its_layer(&request->found);
-	return error || request->found ? error : -FI_ENODATA;
+	if (!(call->flags & GETINFO_UNFILTERED))
+		put_tcp_before_its_layer(&call->found);
+	return error || call->found ? error : -FI_ENODATA;
 }
 
 /* One entry for each provider that is loaded, hidden ones too. */
-static int list_providers(struct request *request)
+static int list_providers(struct getinfo_call *call)
 {
 	struct provider_view *view = core_registry_load_all();
 	int error = view ? 0 : -FI_ENOMEM;
@@ -337,21 +335,21 @@ static int list_providers(struct request *request)
 			continue;
 		entry = fi_allocinfo();
 		if (entry)
-			append(request, entry);
-		if (entry && label(entry, NULL, provider->name))
+			append(call, entry);
+		if (entry && set_prov_name(entry, NULL, provider->name))
 			entry->fabric_attr->prov_version = provider->version;
 		else
 			error = -FI_ENOMEM;
 	}
 	free(view);
-	return error || request->found ? error : -FI_ENODATA;
+	return error || call->found ? error : -FI_ENODATA;
 }
 
 CORE_EXPORT int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 			   const struct fi_info *hints, struct fi_info **info)
 {
-	struct request request = { version, node, service, flags, hints, .end = &request.found };
-	struct core_call call;
+	struct getinfo_call call = { version, node, service, flags, hints, .end = &call.found };
+	struct core_call guard;
 	int error;
 
 	if (!info) {
@@ -365,17 +363,16 @@ CORE_EXPORT int fi_getinfo(uint32_t version, const char *node, const char *servi
 			FI_MAJOR(version), FI_MINOR(version), FI_MAJOR_VERSION, FI_MINOR_VERSION);
 		return -FI_ENOSYS;
 	}
-	request.selection.hinted =
+	call.selection.hinted =
 		word_of(hints && hints->fabric_attr ? hints->fabric_attr->prov_name : NULL);
-	request.selection.setting =
-		flags & GETINFO_HIDDEN ? word_of(NULL) : core_provider_setting();
+	call.selection.setting = flags & GETINFO_HIDDEN ? word_of(NULL) : core_provider_setting();
 
-	core_call_begin(&call);
-	error = flags == FI_PROV_ATTR_ONLY ? list_providers(&request) : search(&request);
-	core_call_end(&call);
+	core_call_begin(&guard);
+	error = flags == FI_PROV_ATTR_ONLY ? list_providers(&call) : search(&call);
+	core_call_end(&guard);
 	if (error)
-		fi_freeinfo(request.found);
+		fi_freeinfo(call.found);
 	else
-		*info = request.found;
+		*info = call.found;
 	return error;
 }

@@ -34,7 +34,7 @@ static long faults_of_children(void)
  * The marker is "PID:FAULTS", for the command's process and the children that it had as weft-run's
  * shell; or 0 for a launcher. A process with further children may have left the work to them.
  */
-static bool speaks_for_the_job(const char *marker)
+static bool reports_for_the_job(const char *marker)
 {
 	const char *rank = launch_rank();
 	char *end;
@@ -54,7 +54,7 @@ __attribute__((destructor)) static void notice_idleness(void)
 {
 	const char *marker = launch_marker();
 
-	if (!marker || !was_unused() || !speaks_for_the_job(marker))
+	if (!marker || !was_unused() || !reports_for_the_job(marker))
 		return;
 	launch_tell("Weft carried no traffic for %s: %s; see weft-run(1)",
 		    program_invocation_short_name,

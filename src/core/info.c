@@ -23,19 +23,19 @@ static void *widen(void *to, const void *from, size_t size)
 	return from ? memcpy(to, from, size) : NULL;
 }
 
-struct fi_info *core_info_widen(struct info_shell *shell, const struct fi_info *info,
+struct fi_info *core_info_widen(struct flat_info *flat, const struct fi_info *info,
 				const struct info_sizes *sizes)
 {
-	memset(shell, 0, sizeof(*shell));
+	memset(flat, 0, sizeof(*flat));
 	if (!info)
 		return NULL;
-	memcpy(&shell->info, info, sizes->info);
-	shell->info.tx_attr = widen(&shell->tx, info->tx_attr, sizes->tx);
-	shell->info.rx_attr = widen(&shell->rx, info->rx_attr, sizes->rx);
-	shell->info.ep_attr = widen(&shell->ep, info->ep_attr, sizes->ep);
-	shell->info.domain_attr = widen(&shell->domain, info->domain_attr, sizes->domain);
-	shell->info.fabric_attr = widen(&shell->fabric, info->fabric_attr, sizes->fabric);
-	return &shell->info;
+	memcpy(&flat->info, info, sizes->info);
+	flat->info.tx_attr = widen(&flat->tx, info->tx_attr, sizes->tx);
+	flat->info.rx_attr = widen(&flat->rx, info->rx_attr, sizes->rx);
+	flat->info.ep_attr = widen(&flat->ep, info->ep_attr, sizes->ep);
+	flat->info.domain_attr = widen(&flat->domain, info->domain_attr, sizes->domain);
+	flat->info.fabric_attr = widen(&flat->fabric, info->fabric_attr, sizes->fabric);
+	return &flat->info;
 }
 
 static bool knows_nic(const struct info_sizes *sizes)
@@ -177,7 +177,7 @@ static bool deepen(struct fi_info *info)
 
 CORE_EXPORT struct fi_info *fi_dupinfo(const struct fi_info *info)
 {
-	struct info_shell blank = {
+	struct flat_info blank = {
 		.info = { .tx_attr = &blank.tx,
 			  .rx_attr = &blank.rx,
 			  .ep_attr = &blank.ep,

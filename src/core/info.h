@@ -12,7 +12,7 @@ struct info_sizes {
 extern const struct info_sizes core_current_sizes;
 
 /* An entry and its attributes in one piece. It borrows the original's strings and addresses. */
-struct info_shell {
+struct flat_info {
 	struct fi_info info;
 	struct fi_tx_attr tx;
 	struct fi_rx_attr rx;
@@ -22,7 +22,7 @@ struct info_shell {
 };
 
 /* Copies what the caller knows and zeroes the rest. Missing attributes stay missing. */
-struct fi_info *core_info_widen(struct info_shell *shell, const struct fi_info *info,
+struct fi_info *core_info_widen(struct flat_info *flat, const struct fi_info *info,
 				const struct info_sizes *sizes);
 
 /* Frees what a caller with these sizes would not see, and so would leak. */

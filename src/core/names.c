@@ -49,7 +49,7 @@ bool core_name_layers(struct word name)
 	return core_name_kind(name) == KIND_CORE;
 }
 
-const char *core_name_stands_in_for(struct word name)
+const char *core_name_alias_layer(struct word name)
 {
 	if (word_is(name, "tcp") || word_is(name, "verbs"))
 		return "ofi_rxm";
@@ -162,7 +162,7 @@ static bool names_alias(struct word name, struct layers alias)
 
 bool core_selection_admits_alias(const struct selection *selection, const char *name)
 {
-	const char *utility = core_name_stands_in_for(word_of(name));
+	const char *utility = core_name_alias_layer(word_of(name));
 	struct layers alias = { word_of(name), word_of(utility) };
 	struct layers hinted = core_name_split(selection->hinted);
 
@@ -175,7 +175,7 @@ bool core_selection_admits_alias(const struct selection *selection, const char *
 
 bool core_selection_wants_alias(const struct selection *selection, const char *name)
 {
-	struct layers alias = { word_of(name), word_of(core_name_stands_in_for(word_of(name))) };
+	struct layers alias = { word_of(name), word_of(core_name_alias_layer(word_of(name))) };
 	struct word setting = selection->setting, item;
 
 	if (!core_selection_admits_alias(selection, name))

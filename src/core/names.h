@@ -31,7 +31,7 @@ enum provider_kind core_name_kind(struct word name);
 bool core_name_layers(struct word name);
 
 /* The utility provider for which this one's own RDM endpoint stands in, or NULL. */
-const char *core_name_stands_in_for(struct word name);
+const char *core_name_alias_layer(struct word name);
 
 /* The name of a provider that Weft lacks and to which this one answers, or NULL; and the reverse.
  */

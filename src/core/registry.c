@@ -53,32 +53,33 @@ static void define_parameters(void)
 		"File that holds that key, and that no other user can read (default: none)");
 }
 
-static bool beats(const struct source *newcomer, const struct source *holder)
+static bool takes_precedence(const struct provider_source *later,
+			     const struct provider_source *earlier)
 {
-	if (holder->preferred || newcomer->preferred)
-		return !holder->preferred;
-	return !sources.first_wins && newcomer->provider->version > holder->provider->version;
+	if (earlier->preferred || later->preferred)
+		return !earlier->preferred;
+	return !sources.first_wins && later->provider->version > earlier->provider->version;
 }
 
-static bool is_active(const struct source *source)
+static bool is_active(const struct provider_source *source)
 {
-	const struct source *winner = NULL;
+	const struct provider_source *winner = NULL;
 
-	for (const struct source *other = sources.first; other; other = other->next) {
+	for (const struct provider_source *other = sources.first; other; other = other->next) {
 		if (other->provider &&
 		    word_is(word_of(other->provider->name), source->provider->name) &&
-		    (!winner || beats(other, winner)))
+		    (!winner || takes_precedence(other, winner)))
 			winner = other;
 	}
 	return winner == source;
 }
 
-static bool is_listed(const struct source *source)
+static bool is_listed(const struct provider_source *source)
 {
 	return source->provider || source->problem || !(source->tried || source->speculative);
 }
 
-static struct provider_origin describe(const struct source *source)
+static struct provider_origin describe(const struct provider_source *source)
 {
 	struct provider_origin origin = {
 		.name = source->provider ? source->provider->name : source->name,
@@ -106,7 +107,7 @@ static void insert(struct provider_view *view, struct provider_origin origin)
 static struct provider_view *take_view(void)
 {
 	struct provider_view *view;
-	struct source *source;
+	struct provider_source *source;
 	size_t count = 0;
 
 	for (source = sources.first; source; source = source->next)
@@ -130,7 +131,7 @@ static struct provider_view *load(source_wanted *wanted, const void *argument, b
 		define_parameters();
 		discovered = !core_sources_discover(&sources);
 	}
-	for (struct source *source = sources.first; source; source = source->next) {
+	for (struct provider_source *source = sources.first; source; source = source->next) {
 		if (!source->tried && ((all_builtin && !source->path) ||
 				       wanted(source->name, source->name_is_certain, argument)))
 			core_source_load(source, &sources);

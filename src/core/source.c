@@ -30,7 +30,7 @@ struct provider_context {
 	bool layering_disabled;
 };
 
-static void unload(struct source *source)
+static void unload(struct provider_source *source)
 {
 	if (source->provider) {
 		core_param_forget(source->provider);
@@ -43,7 +43,7 @@ static void unload(struct source *source)
 	source->handle = NULL;
 }
 
-static void fail(struct source *source, enum fi_log_level level, const char *problem)
+static void fail(struct provider_source *source, enum fi_log_level level, const char *problem)
 {
 	source->problem = strdup(problem);
 	FI_LOG(NULL, level, FI_LOG_CORE, "skipping %s: %s",
@@ -51,16 +51,16 @@ static void fail(struct source *source, enum fi_log_level level, const char *pro
 }
 
 /* The loader names the file at fault: our bare name if it found none, or else a full path. */
-static bool is_absent(const struct source *source, const char *error)
+static bool is_absent(const struct provider_source *source, const char *error)
 {
 	size_t length = strlen(source->path);
 
 	return source->speculative && !strncmp(error, source->path, length) && error[length] == ':';
 }
 
-static bool open_elsewhere(struct source *source, const struct sources *sources)
+static bool open_elsewhere(struct provider_source *source, const struct sources *sources)
 {
-	for (struct source *other = sources->first; other; other = other->next) {
+	for (struct provider_source *other = sources->first; other; other = other->next) {
 		if (other != source && other->handle == source->handle) {
 			other->preferred |= source->preferred;
 			return true;
@@ -69,7 +69,7 @@ static bool open_elsewhere(struct source *source, const struct sources *sources)
 	return false;
 }
 
-static void learn_path(struct source *source)
+static void learn_path(struct provider_source *source)
 {
 	struct link_map *map;
 	char *path;
@@ -118,7 +118,7 @@ static const char *fault_of_file(const char *path)
 	return fault;
 }
 
-static void open_plugin(struct source *source, const struct sources *sources)
+static void open_plugin(struct provider_source *source, const struct sources *sources)
 {
 	const char *fault = source->speculative ? NULL : fault_of_file(source->path);
 
@@ -171,7 +171,7 @@ static void write_context(struct fi_provider *provider)
 	memcpy(&provider->context, &context, sizeof(context));
 }
 
-void core_source_load(struct source *source, const struct sources *sources)
+void core_source_load(struct provider_source *source, const struct sources *sources)
 {
 	struct fi_provider *provider;
 
@@ -207,7 +207,7 @@ void core_source_load(struct source *source, const struct sources *sources)
 void core_sources_release(struct sources *sources)
 {
 	while (sources->first) {
-		struct source *source = sources->first;
+		struct provider_source *source = sources->first;
 
 		sources->first = source->next;
 		unload(source);

@@ -12,8 +12,8 @@ struct builtin_provider {
 /* An entry without a name ends the table. */
 extern const struct builtin_provider core_builtin_providers[];
 
-struct source {
-	struct source *next;
+struct provider_source {
+	struct provider_source *next;
 	char *name; /* of the provider that is expected here */
 	char *path; /* NULL for a built-in provider */
 	struct fi_provider *(*initialise)(void);
@@ -28,15 +28,15 @@ struct source {
 };
 
 struct sources {
-	struct source *first; /* in the order that settles ties, built-in providers last */
-	bool first_wins;      /* whatever the versions */
+	struct provider_source *first; /* in the order that settles ties, built-in providers last */
+	bool first_wins;	       /* whatever the versions */
 };
 
 /* Lists the sources, and opens none of them. */
 int core_sources_discover(struct sources *sources);
 
 /* Sets `provider` or `problem`; neither if the file is absent or another source has it open. */
-void core_source_load(struct source *source, const struct sources *sources);
+void core_source_load(struct provider_source *source, const struct sources *sources);
 
 /* Unloads and frees them all. */
 void core_sources_release(struct sources *sources);

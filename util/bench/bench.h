@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "../common/port.h"
 #include "../common/tool.h"
+#include "../common/tool_ep.h"
 
 enum test {
 	TEST_LATENCY,
@@ -72,24 +72,25 @@ struct scratch {
 };
 
 /* A receive or a message that waits in a queue for as long as the tests run. */
-struct parked {
+struct standing {
 	struct fi_context2 context;
 	uint64_t value;
 };
 
 struct bench {
-	struct port port;
+	struct tool_ep ep;
 	size_t pending; /* operations whose completion has not been read */
 	size_t size, window;
 	bool leader, inject;
 	uint64_t ignore;
 	char *outgoing, *incoming;
 	struct scratch *scratch;
-	struct parked *parked;
+	struct standing *standing;
 	size_t mapped;
 	uint64_t remote_base, remote_key, additions;
-	struct port *idle_ports;
-	struct port *joining; /* the idle port that is being connected, and so needs progress */
+	struct tool_ep *idle_eps;
+	struct tool_ep
+		*joining; /* the idle endpoint that is being connected, and so needs progress */
 	struct control control;
 	struct options options;
 	struct floor_memory *shared;

@@ -122,8 +122,8 @@ static uint64_t remote_address(const struct bench *bench, const void *local)
 
 static inline ssize_t start_read(struct bench *bench)
 {
-	return fi_read(bench->port.endpoint, bench->incoming, bench->size, bench->port.descriptor,
-		       bench->port.peer, remote_address(bench, bench->outgoing), bench->remote_key,
+	return fi_read(bench->ep.endpoint, bench->incoming, bench->size, bench->ep.descriptor,
+		       bench->ep.peer, remote_address(bench, bench->outgoing), bench->remote_key,
 		       &bench->scratch->done_context);
 }
 
@@ -131,8 +131,8 @@ static inline ssize_t start_fetch_add(struct bench *bench)
 {
 	struct scratch *scratch = bench->scratch;
 
-	return fi_fetch_atomic(bench->port.endpoint, &scratch->addend, 1, bench->port.descriptor,
-			       &scratch->fetched, bench->port.descriptor, bench->port.peer,
+	return fi_fetch_atomic(bench->ep.endpoint, &scratch->addend, 1, bench->ep.descriptor,
+			       &scratch->fetched, bench->ep.descriptor, bench->ep.peer,
 			       remote_address(bench, &scratch->counter), bench->remote_key,
 			       FI_UINT64, FI_SUM, &scratch->done_context);
 }

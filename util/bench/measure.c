@@ -97,7 +97,7 @@ struct result measure(struct bench *bench, enum test test, size_t size)
 	bench->size = size;
 	bench->window = window_for(options, size);
 	bench->inject = !options->floor && !options->completions &&
-			size <= bench->port.info->tx_attr->inject_size;
+			size <= bench->ep.info->tx_attr->inject_size;
 	payload_fill(bench->outgoing, size, seed_of(bench, test, bench->leader));
 	run_for(bench, loop, options->seconds * WARM_UP_SHARE, &rounds);
 	memset(bench->incoming, 0, size);

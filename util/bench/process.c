@@ -91,7 +91,7 @@ static void fork_follower(struct bench *bench)
 	int sockets[2];
 
 	if (!bench->options.domain && !bench->options.source)
-		port_prefer_loopback();
+		tool_ep_prefer_loopback();
 	if (bench->options.floor == FLOOR_MEMORY)
 		bench->shared = floor_map();
 	control_pair(sockets, bench->options.floor == FLOOR_SOCKET);

@@ -36,7 +36,7 @@ static const char *provider_of(const struct bench *bench)
 {
 	if (bench->options.floor)
 		return bench->options.floor == FLOOR_MEMORY ? "bare memory" : "bare socket";
-	return bench->port.info->fabric_attr->prov_name;
+	return bench->ep.info->fabric_attr->prov_name;
 }
 
 static void begin_table(const struct bench *bench)
@@ -48,7 +48,7 @@ static void begin_table(const struct bench *bench)
 	} else {
 		printf("# library: %s\n", library_path());
 		printf("# provider: %s, domain %s\n", provider_of(bench),
-		       bench->port.info->domain_attr->name);
+		       bench->ep.info->domain_attr->name);
 	}
 	if (options->server)
 		printf("# CPU %d here, and the server %s", options->cpus[0], options->server);
@@ -73,7 +73,7 @@ static void begin_json(const struct bench *bench)
 	json_open(NULL, '{');
 	json_text("library", options->floor ? NULL : library_path());
 	json_text("provider", provider_of(bench));
-	json_text("domain", options->floor ? NULL : bench->port.info->domain_attr->name);
+	json_text("domain", options->floor ? NULL : bench->ep.info->domain_attr->name);
 	json_text("settings", options_describe(options));
 	json_open("cpus", '[');
 	for (int i = 0; i < (options->server ? 1 : 2); i++)

@@ -21,8 +21,8 @@ static size_t whole_pages(size_t size)
 void setup_memory(struct bench *bench)
 {
 	const struct options *options = &bench->options;
-	size_t head = whole_pages(sizeof(struct scratch) +
-				  (options->posted + options->unexpected) * sizeof(struct parked));
+	size_t head = whole_pages(sizeof(struct scratch) + (options->posted + options->unexpected) *
+								   sizeof(struct standing));
 	size_t buffer = PAGE;
 	char *memory;
 
@@ -41,7 +41,7 @@ void setup_memory(struct bench *bench)
 		fail(errno, "cannot map %zu bytes of buffers: %s", bench->mapped, strerror(errno));
 	bench->scratch = (struct scratch *)memory;
 	bench->scratch->addend = 1;
-	bench->parked = (struct parked *)(bench->scratch + 1);
+	bench->standing = (struct standing *)(bench->scratch + 1);
 	bench->outgoing = memory + head + options->offset;
 	bench->incoming = bench->outgoing + buffer;
 }
@@ -49,7 +49,7 @@ void setup_memory(struct bench *bench)
 static struct fi_info *make_hints(const struct options *options)
 {
 	struct fi_info *hints =
-		port_hints(options->provider, options->domain, FI_EP_RDM, FI_TAGGED);
+		tool_ep_hints(options->provider, options->domain, FI_EP_RDM, FI_TAGGED);
 
 	if (options->tests[TEST_READ])
 		hints->caps |= FI_RMA;
@@ -66,7 +66,7 @@ static struct fi_info *make_hints(const struct options *options)
 }
 
 /* The clock starts before fi_allocinfo, in case a library starts up in its first call. */
-static void open_port(struct bench *bench)
+static void open_endpoint(struct bench *bench)
 {
 	const struct options *options = &bench->options;
 	struct sockaddr_storage near;
@@ -76,7 +76,7 @@ static void open_port(struct bench *bench)
 	control_local_address(&bench->control, &near);
 	start = seconds_now();
 	hints = make_hints(options);
-	port_open(&bench->port, port_find(hints, options->source, &near), options->blocking);
+	tool_ep_open(&bench->ep, tool_ep_find(hints, options->source, &near), options->blocking);
 	bench->startup = seconds_now() - start;
 	fi_freeinfo(hints);
 }
@@ -86,25 +86,25 @@ static int keep_progress(void *argument)
 {
 	struct bench *bench = argument;
 
-	port_poll(&bench->port, 0, false);
+	tool_ep_poll(&bench->ep, 0, false);
 	if (bench->joining)
-		port_poll(bench->joining, 0, false);
+		tool_ep_poll(bench->joining, 0, false);
 	sched_yield();
 	return 0;
 }
 
 static void share_region(struct bench *bench)
 {
-	struct port *port = &bench->port;
+	struct tool_ep *ep = &bench->ep;
 	bool remote = bench->options.tests[TEST_READ] || bench->options.tests[TEST_FETCH_ADD];
-	bool virtual = port->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+	bool virtual = ep->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 
-	port_register(port, bench->scratch, bench->mapped,
-		      remote ? FI_REMOTE_READ | FI_REMOTE_WRITE : 0);
+	tool_ep_register(ep, bench->scratch, bench->mapped,
+			 remote ? FI_REMOTE_READ | FI_REMOTE_WRITE : 0);
 	if (!remote)
 		return;
 	bench->remote_base = control_swap(&bench->control, virtual ? (uintptr_t)bench->scratch : 0);
-	bench->remote_key = control_swap(&bench->control, fi_mr_key(port->region));
+	bench->remote_key = control_swap(&bench->control, fi_mr_key(ep->region));
 }
 
 void setup_fabric(struct bench *bench)
@@ -115,14 +115,14 @@ void setup_fabric(struct bench *bench)
 	 */
 	if (!bench->leader)
 		control_receive(&bench->control);
-	open_port(bench);
+	open_endpoint(bench);
 	if (bench->leader)
 		control_send(&bench->control, 0);
 	for (size_t i = 0; i < options->size_count; i++)
-		if (options->sizes[i] > bench->port.info->ep_attr->max_msg_size)
+		if (options->sizes[i] > bench->ep.info->ep_attr->max_msg_size)
 			fail(FI_EMSGSIZE, "--sizes has %zu, and the provider's limit is %zu",
-			     options->sizes[i], bench->port.info->ep_attr->max_msg_size);
-	bench->port.peer = port_swap_names(&bench->port, &bench->port, &bench->control);
+			     options->sizes[i], bench->ep.info->ep_attr->max_msg_size);
+	bench->ep.peer = tool_ep_swap_names(&bench->ep, &bench->ep, &bench->control);
 	share_region(bench);
 	bench->ignore = options->mask ? IGNORED_BITS : 0;
 	bench->control.idle = keep_progress;
@@ -135,6 +135,6 @@ void setup_close(struct bench *bench)
 	control_swap(&bench->control, 0);
 	bench->control.idle = NULL;
 	if (!bench->options.floor)
-		port_close(&bench->port);
+		tool_ep_close(&bench->ep);
 	munmap(bench->scratch, bench->mapped);
 }

@@ -17,7 +17,7 @@ static inline bool refused(struct bench *bench, ssize_t result, const char *call
 		return false;
 	if (result != -FI_EAGAIN)
 		fail_call(result, call);
-	bench->pending -= port_poll(&bench->port, PORT_BATCH, false);
+	bench->pending -= tool_ep_poll(&bench->ep, TOOL_EP_BATCH, false);
 	if (bench->options.blocking)
 		sched_yield();
 	return true;
@@ -26,8 +26,8 @@ static inline bool refused(struct bench *bench, ssize_t result, const char *call
 static inline void await_all(struct bench *bench)
 {
 	while (bench->pending)
-		bench->pending -= port_poll(
-			&bench->port, bench->pending < PORT_BATCH ? bench->pending : PORT_BATCH,
+		bench->pending -= tool_ep_poll(
+			&bench->ep, bench->pending < TOOL_EP_BATCH ? bench->pending : TOOL_EP_BATCH,
 			bench->options.blocking);
 }
 
@@ -35,7 +35,7 @@ static inline void post_receive(struct bench *bench, void *buffer, size_t size, 
 				void *context)
 {
 	while (refused(bench,
-		       fi_trecv(bench->port.endpoint, buffer, size, bench->port.descriptor,
+		       fi_trecv(bench->ep.endpoint, buffer, size, bench->ep.descriptor,
 				FI_ADDR_UNSPEC, tag, bench->ignore, context),
 		       "fi_trecv"))
 		;
@@ -44,7 +44,7 @@ static inline void post_receive(struct bench *bench, void *buffer, size_t size, 
 
 static inline void post_inject(struct bench *bench, const void *buffer, size_t size, uint64_t tag)
 {
-	while (refused(bench, fi_tinject(bench->port.endpoint, buffer, size, bench->port.peer, tag),
+	while (refused(bench, fi_tinject(bench->ep.endpoint, buffer, size, bench->ep.peer, tag),
 		       "fi_tinject"))
 		;
 }
@@ -53,8 +53,8 @@ static inline void post_send(struct bench *bench, const void *buffer, size_t siz
 			     void *context)
 {
 	while (refused(bench,
-		       fi_tsend(bench->port.endpoint, buffer, size, bench->port.descriptor,
-				bench->port.peer, tag, context),
+		       fi_tsend(bench->ep.endpoint, buffer, size, bench->ep.descriptor,
+				bench->ep.peer, tag, context),
 		       "fi_tsend"))
 		;
 	bench->pending++;

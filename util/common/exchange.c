@@ -19,16 +19,16 @@ enum {
 	SMALL_MESSAGE = 64 << 10,
 };
 
-static int keep_progress(void *port)
+static int keep_progress(void *ep)
 {
-	port_poll(port, 0, false);
+	tool_ep_poll(ep, 0, false);
 	sched_yield();
 	return 0;
 }
 
 static void renew_limit(const struct exchange *exchange, size_t size)
 {
-	if (exchange->port.info->ep_attr->type == FI_EP_DGRAM)
+	if (exchange->ep.info->ep_attr->type == FI_EP_DGRAM)
 		time_limit(LOSS_SECONDS, "a datagram of %zu bytes was lost, or is blocked", size);
 	else
 		time_limit(STALL_SECONDS, "a message of %zu bytes did not arrive", size);
@@ -36,7 +36,7 @@ static void renew_limit(const struct exchange *exchange, size_t size)
 
 void exchange_open(struct exchange *exchange, struct fi_info *info, size_t largest)
 {
-	struct port *port = &exchange->port;
+	struct tool_ep *ep = &exchange->ep;
 	size_t ours = largest < info->ep_attr->max_msg_size ? largest : info->ep_attr->max_msg_size;
 	size_t theirs, buffer;
 
@@ -45,38 +45,38 @@ void exchange_open(struct exchange *exchange, struct fi_info *info, size_t large
 	exchange->capacity = ours < theirs ? ours : theirs;
 	exchange->prefix = info->mode & FI_MSG_PREFIX ? info->ep_attr->msg_prefix_size : 0;
 	if (info->ep_attr->type == FI_EP_MSG) {
-		port_open_connected(port, info, &exchange->control, exchange->server);
+		tool_ep_open_connected(ep, info, &exchange->control, exchange->server);
 	} else {
-		port_open(port, info, false);
-		port->peer = port_swap_names(port, port, &exchange->control);
+		tool_ep_open(ep, info, false);
+		ep->peer = tool_ep_swap_names(ep, ep, &exchange->control);
 	}
 	buffer = (exchange->prefix + exchange->capacity) / 64 * 64 + 64;
 	exchange->outgoing = allocate(2, buffer);
 	exchange->incoming = exchange->outgoing + buffer;
-	port_register(port, exchange->outgoing, 2 * buffer, 0);
+	tool_ep_register(ep, exchange->outgoing, 2 * buffer, 0);
 	exchange->control.idle = keep_progress;
-	exchange->control.idle_argument = port;
+	exchange->control.idle_argument = ep;
 }
 
 static ssize_t start_send(struct exchange *exchange, size_t size)
 {
-	struct port *port = &exchange->port;
+	struct tool_ep *ep = &exchange->ep;
 
 	if (exchange->tagged)
-		return fi_tsend(port->endpoint, exchange->outgoing, size, port->descriptor,
-				port->peer, TAG, &exchange->send_context);
-	return fi_send(port->endpoint, exchange->outgoing, size, port->descriptor, port->peer,
+		return fi_tsend(ep->endpoint, exchange->outgoing, size, ep->descriptor, ep->peer,
+				TAG, &exchange->send_context);
+	return fi_send(ep->endpoint, exchange->outgoing, size, ep->descriptor, ep->peer,
 		       &exchange->send_context);
 }
 
 static ssize_t start_receive(struct exchange *exchange, size_t size)
 {
-	struct port *port = &exchange->port;
+	struct tool_ep *ep = &exchange->ep;
 
 	if (exchange->tagged)
-		return fi_trecv(port->endpoint, exchange->incoming, size, port->descriptor,
+		return fi_trecv(ep->endpoint, exchange->incoming, size, ep->descriptor,
 				FI_ADDR_UNSPEC, TAG, 0, &exchange->receive_context);
-	return fi_recv(port->endpoint, exchange->incoming, size, port->descriptor, FI_ADDR_UNSPEC,
+	return fi_recv(ep->endpoint, exchange->incoming, size, ep->descriptor, FI_ADDR_UNSPEC,
 		       &exchange->receive_context);
 }
 
@@ -86,7 +86,7 @@ static void post(struct exchange *exchange, ssize_t (*start)(struct exchange *, 
 	ssize_t result;
 
 	while ((result = start(exchange, exchange->prefix + size)) == -FI_EAGAIN)
-		keep_progress(&exchange->port);
+		keep_progress(&exchange->ep);
 	must(result, step);
 	exchange->pending++;
 }
@@ -94,7 +94,7 @@ static void post(struct exchange *exchange, ssize_t (*start)(struct exchange *, 
 static void await_all(struct exchange *exchange)
 {
 	for (unsigned polls = 1; exchange->pending; polls++) {
-		exchange->pending -= port_poll(&exchange->port, exchange->pending, false);
+		exchange->pending -= tool_ep_poll(&exchange->ep, exchange->pending, false);
 		if (polls % POLLS_PER_YIELD == 0)
 			sched_yield();
 	}
@@ -138,6 +138,6 @@ void exchange_close(struct exchange *exchange)
 {
 	time_limit(STALL_SECONDS, "closing the endpoints");
 	control_swap(&exchange->control, 0);
-	port_close(&exchange->port);
+	tool_ep_close(&exchange->ep);
 	free(exchange->outgoing);
 }

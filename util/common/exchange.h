@@ -6,14 +6,14 @@
 #ifndef WEFT_UTIL_COMMON_EXCHANGE_H
 #define WEFT_UTIL_COMMON_EXCHANGE_H
 
-#include "port.h"
+#include "tool_ep.h"
 
 struct exchange {
 	/* Set by the caller. */
 	struct control control;
 	bool server, tagged, check;
 
-	struct port port;
+	struct tool_ep ep;
 	size_t pending;
 	size_t prefix;	 /* bytes ahead of each payload that belong to the provider */
 	size_t capacity; /* the largest payload */

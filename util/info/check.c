@@ -32,12 +32,12 @@ static _Noreturn void run_side(const struct query *query, const struct fi_info *
 			       bool server)
 {
 	struct exchange exchange = { .control.socket = socket, .server = server, .check = true };
-	struct fi_info *hints = port_hints(info->fabric_attr->prov_name, info->domain_attr->name,
-					   info->ep_attr->type, FI_MSG);
+	struct fi_info *hints = tool_ep_hints(info->fabric_attr->prov_name, info->domain_attr->name,
+					      info->ep_attr->type, FI_MSG);
 
 	hints->mode |= FI_MSG_PREFIX;
 	hints->addr_format = info->addr_format;
-	exchange_open(&exchange, port_find(hints, query->node, NULL), LARGE);
+	exchange_open(&exchange, tool_ep_find(hints, query->node, NULL), LARGE);
 	exchange_run(&exchange, SMALL, ROUND_TRIPS);
 	exchange_run(&exchange, exchange.capacity, ROUND_TRIPS);
 	exchange_close(&exchange);
@@ -139,7 +139,7 @@ int report_check(struct query *query)
 	if (query->service || (query->node && !query->flags))
 		fail(1, "--check stays on this host; fi_pingpong tests the way to another");
 	if (!query->node && !query->hints->domain_attr->name && !query->hints->fabric_attr->name)
-		port_prefer_loopback();
+		tool_ep_prefer_loopback();
 	query->hints->caps |= FI_MSG;
 	list = query_interfaces(query);
 	printf("library: %s\n", library_path());

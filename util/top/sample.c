@@ -32,7 +32,7 @@ void make_printable(char *text, size_t size)
 			*text = '?';
 }
 
-static void add_source(struct process *process, struct source *source)
+static void add_source(struct process *process, struct remote_inventory *source)
 {
 	uint64_t *fields[] = { &source->version, &source->build_id, &source->address,
 			       &source->pipe_number, &source->pipe_inode };
@@ -57,9 +57,9 @@ static int find_sources(struct process *process)
 	if (!folder)
 		return errno;
 	for (struct dirent *entry; (entry = readdir(folder));) {
-		struct source source = { .number = (int)strtol(entry->d_name, NULL, 10),
-					 .answers = -1,
-					 .query_pipe = -1 };
+		struct remote_inventory source = { .number = (int)strtol(entry->d_name, NULL, 10),
+						   .answers = -1,
+						   .query_pipe = -1 };
 
 		if (readlinkat(dirfd(folder), entry->d_name, source.link, sizeof(source.link) - 1) >
 			    0 &&

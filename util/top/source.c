@@ -98,7 +98,7 @@ static void read_endpoint(struct process *process, struct snapshot_reader *reade
 
 /* Returns NULL, or why its memory is of no use. An inventory that has just closed has no endpoints.
  */
-static const char *walk_inventory(struct process *process, const struct source *source)
+static const char *walk_inventory(struct process *process, const struct remote_inventory *source)
 {
 	struct remote_reader remote = { { read_remote }, process->pid, 0 };
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): an address in the other process */
@@ -122,7 +122,7 @@ static const char *walk_inventory(struct process *process, const struct source *
 /* The number may have a new owner by now, so the file is checked before it is really opened. */
 static int open_theirs(pid_t pid, uint64_t number, const char *link, mode_t type)
 {
-	char path[64], found[sizeof(((struct source *)NULL)->link)] = "";
+	char path[64], found[sizeof(((struct remote_inventory *)NULL)->link)] = "";
 	struct stat status;
 	int handle, fd = -1, error = ENOENT;
 
@@ -141,7 +141,7 @@ static int open_theirs(pid_t pid, uint64_t number, const char *link, mode_t type
 }
 
 /* Withdraws the question, and gives the answers' memory back. */
-static bool empty_both(struct source *source)
+static bool empty_both(struct remote_inventory *source)
 {
 	char bytes[4096];
 
@@ -149,7 +149,7 @@ static bool empty_both(struct source *source)
 	return !ftruncate(source->answers, 0);
 }
 
-static void stop_asking(struct source *source)
+static void stop_asking(struct remote_inventory *source)
 {
 	if (source->sent)
 		empty_both(source);
@@ -161,7 +161,7 @@ static void stop_asking(struct source *source)
 	source->sent = false;
 }
 
-void source_read(struct process *process, struct source *source, bool ask)
+void source_read(struct process *process, struct remote_inventory *source, bool ask)
 {
 	char pipe[64];
 
@@ -188,7 +188,7 @@ void source_read(struct process *process, struct source *source, bool ask)
 	}
 }
 
-static bool take(struct source *source, off_t *offset, void *to, size_t size)
+static bool take(struct remote_inventory *source, off_t *offset, void *to, size_t size)
 {
 	bool whole = pread(source->answers, to, size, *offset) == (ssize_t)size;
 
@@ -197,7 +197,7 @@ static bool take(struct source *source, off_t *offset, void *to, size_t size)
 }
 
 /* Returns 1 for an answer, 0 if the next is not all there yet, and -1 for nonsense. */
-static int take_answer(struct source *source, struct snapshot *snapshot)
+static int take_answer(struct remote_inventory *source, struct snapshot *snapshot)
 {
 	struct snapshot_endpoint *head = &snapshot->endpoint;
 	off_t offset = source->offset;
@@ -218,7 +218,7 @@ static int take_answer(struct source *source, struct snapshot *snapshot)
 	return check(snapshot) ? 1 : -1;
 }
 
-bool source_listen(struct process *process, struct source *source)
+bool source_listen(struct process *process, struct remote_inventory *source)
 {
 	struct snapshot snapshot;
 	int result;
@@ -243,7 +243,7 @@ bool source_listen(struct process *process, struct source *source)
 	return true;
 }
 
-void source_give_up(struct process *process, struct source *source)
+void source_give_up(struct process *process, struct remote_inventory *source)
 {
 	if (source->answers < 0)
 		return;

@@ -21,7 +21,7 @@ struct view {
 };
 
 /* An inventory, as the name of its memfd describes it. */
-struct source {
+struct remote_inventory {
 	int number; /* of that descriptor, in the process */
 	char link[160];
 	uint64_t version, build_id, address, pipe_number, pipe_inode;
@@ -38,7 +38,7 @@ struct process {
 	pid_t pid;
 	char name[32];
 	const char *state;
-	struct source *sources;
+	struct remote_inventory *sources;
 	size_t source_count;
 	struct view *views;
 	size_t view_count;
@@ -59,10 +59,10 @@ void sample_free(struct sample *sample);
 pid_t sample_owner(const struct sample *sample, const struct snapshot_address *address);
 
 /* Reads the inventory's endpoints, or if that cannot be done or `ask` is set, begins to ask. */
-void source_read(struct process *process, struct source *source, bool ask);
+void source_read(struct process *process, struct remote_inventory *source, bool ask);
 /* Takes the answers that have come. Returns true when no more are due. */
-bool source_listen(struct process *process, struct source *source);
-void source_give_up(struct process *process, struct source *source);
+bool source_listen(struct process *process, struct remote_inventory *source);
+void source_give_up(struct process *process, struct remote_inventory *source);
 
 void note_problem(struct process *process, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));

@@ -21,8 +21,8 @@ typedef int (*profile_callback)(struct fid_profile *, struct fi_profile_desc *, 
 struct profile {
 	struct fid_profile fid;
 	struct transport *transport;
-	uint64_t base[SNAPSHOT_TOTALS];	    /* the totals at the last reset */
-	uint64_t moment[SNAPSHOT_COUNTERS]; /* what reads give while it is frozen */
+	uint64_t base[SNAPSHOT_TOTALS];		   /* the totals at the last reset */
+	uint64_t frozen_values[SNAPSHOT_COUNTERS]; /* what reads give while it is frozen */
 	bool frozen;
 	_Atomic pthread_t notifier; /* the thread in a callback, or 0; matters only to that one */
 	struct {
@@ -101,7 +101,7 @@ static void reset(struct fid_profile *fid, uint64_t flags)
 
 static void start_reads(struct fid_profile *fid, uint64_t flags)
 {
-	take_counters(profile_of(fid), profile_of(fid)->moment);
+	take_counters(profile_of(fid), profile_of(fid)->frozen_values);
 	profile_of(fid)->frozen = true;
 }
 
@@ -198,7 +198,7 @@ static ssize_t read_variable(struct fid_profile *fid, uint32_t id, void *data, s
 	if (room < sizeof(*counters))
 		return -FI_ETOOSMALL;
 	if (profile->frozen)
-		counters[index] = profile->moment[index];
+		counters[index] = profile->frozen_values[index];
 	else
 		take_counters(profile, counters);
 	memcpy(data, &counters[index], sizeof(*counters));

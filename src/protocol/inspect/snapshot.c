@@ -91,14 +91,14 @@ static void peek_text(struct walk *walk, char *to, const char *from, size_t size
 		continue;
 }
 
-struct cursor {
+struct list_cursor {
 	const struct list *head;
 	const struct list *at;
 	size_t left;
 };
 
 /* The object that holds the next entry, or NULL at the end, the limit or a broken link. */
-static const void *advance(struct walk *walk, struct cursor *cursor, size_t offset)
+static const void *advance(struct walk *walk, struct list_cursor *cursor, size_t offset)
 {
 	const struct list *next = PEEK(cursor->at, next);
 
@@ -114,7 +114,7 @@ static const void *advance(struct walk *walk, struct cursor *cursor, size_t offs
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments name a type and a variable */
 #define walk_list(list, limit, type, item, member)                                                 \
-	for (struct cursor cursor_##item = { list, list, limit }; cursor_##item.head;              \
+	for (struct list_cursor cursor_##item = { list, list, limit }; cursor_##item.head;         \
 	     cursor_##item.head = NULL)                                                            \
 		for (const type *item;                                                             \
 		     (item = advance(walk, &cursor_##item, offsetof(type, member)));)
