@@ -306,7 +306,7 @@ TEST(no_descriptors_to_accept_with, RDM)
 	struct node *node;
 	size_t hoarded;
 	int hoard[257];
-	int64_t used;
+	struct idle_cost before;
 
 	if (in_child(&child)) {
 		node = TOWARD(&child, .caps = FI_TAGGED);
@@ -316,13 +316,13 @@ TEST(no_descriptors_to_accept_with, RDM)
 		AWAIT(!send_outcome(node, (struct transfer){ .len = 8, .tag = 2, .seed = 1 }));
 		leave();
 	}
+	set_number("FI_WEFT_SPIN_US", 0);
 	node = TOWARD(&child, .caps = FI_TAGGED, .wait = FI_WAIT_UNSPEC);
 	hoarded = hoard_descriptors(hoard, 256);
 	synchronize(&child);
-	used = -cpu_us();
+	before = idle_cost_now();
 	EQUAL(fi_cq_sread(node->rx_cq, &entry, 1, NULL, scaled(300)), -FI_EAGAIN);
-	used += cpu_us();
-	CHECK(used < scaled(300) * 1000 / 10);
+	expect_idle_cost(before, (struct idle_cost){ scaled(2000), scaled(150) });
 	while (hoarded)
 		close(hoard[--hoarded]);
 	synchronize(&child);

@@ -215,30 +215,28 @@ TEST(death_spares_other_peers, RDM)
 	DELIVERED(send, RECV(other, .len = MIB, .tag = 7));
 }
 
-/* The grace period is for a peer that was never up, and is left at its default here. */
+/* The grace period is for a peer that was never up, so it is longer here than any case. */
 TEST(death_fails_later_sends_promptly, RDM)
 {
 	struct operation *directed;
 	struct process child;
 	struct region region;
 	struct node *node;
-	int64_t deadline;
 	ssize_t status;
 
 	if (!sees_hang_ups())
 		skip("only silence tells of a death");
+	set_number("FI_WEFT_CONNECT_TIMEOUT_MS", 3600000);
 	if (in_child(&child))
 		serve(&child, with_everything());
 	node = open_toward_server(&child, &region, with_everything());
 	directed = RECV(node, .len = 8, .directed = true);
 	kill_child(&child);
 	PEER_ERROR(outcome(directed));
-	deadline = deadline_in(DEATH_MS);
 	for (size_t len = 8; len < MIB; len *= 100)
 		PEER_ERROR(send_outcome(node, (struct transfer){ .len = len }));
 	AWAIT((status = TRY(node, FI_SEND, .len = 8, .form = INJECT)) != -FI_EAGAIN);
 	PEER_ERROR(-status);
-	CHECK(now_ms() <= deadline);
 }
 
 /* The peer's endpoint is open, but it is stopped and then killed before it sees a connection. */

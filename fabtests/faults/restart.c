@@ -36,9 +36,10 @@ TEST(late_server_past_the_grace_period, RDM)
 
 		trying("%s", injects ? "an inject" : "a send");
 		insert(client, &name);
-		AWAIT((status = try_post(send)) != -FI_EAGAIN);
+		AWAIT_WITHIN(300 + DEATH_MS, (status = try_post(send)) != -FI_EAGAIN);
+		AWAIT_WITHIN(300 + DEATH_MS, injects || send->done);
 		PEER_ERROR(injects ? (int)-status : outcome(send));
-		CHECK(now_ms() - start >= scaled(250) && now_ms() - start < scaled(300 + DEATH_MS));
+		CHECK(now_ms() - start >= scaled(250));
 		EXCHANGE(client, NODE(.at = &name), .len = 8, .form = send->transfer.form);
 	}
 }

@@ -152,7 +152,10 @@ void create_for_request(struct node *node, struct event *request);
 /* Connects to a node of this thread that is listening. */
 void connect_to(struct node *client, struct node *server);
 
-/* Progresses until a condition holds, or for a while in which something must not happen. */
+/*
+ * Progresses until a condition holds, or for a while in which something must not happen. A wait
+ * fails only when its time has passed and 100 more progress passes have not helped either.
+ */
 #define AWAIT_WITHIN(ms, condition)                                                                \
 	do {                                                                                       \
 		int64_t until_ = deadline_in(ms);                                                  \

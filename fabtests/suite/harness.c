@@ -104,22 +104,12 @@ void check_equal(const char *file, int line, const char *text, int64_t got, int6
 	check_among(file, line, text, got, &wanted, 1);
 }
 
-static int64_t microseconds(clockid_t clock)
+int64_t now_ms(void)
 {
 	struct timespec time;
 
-	clock_gettime(clock, &time);
-	return (int64_t)time.tv_sec * 1000000 + time.tv_nsec / 1000;
-}
-
-int64_t now_ms(void)
-{
-	return microseconds(CLOCK_MONOTONIC) / 1000;
-}
-
-int64_t cpu_us(void)
-{
-	return microseconds(CLOCK_PROCESS_CPUTIME_ID);
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return (int64_t)time.tv_sec * 1000 + time.tv_nsec / 1000000;
 }
 
 int scaled(int ms)

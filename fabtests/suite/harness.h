@@ -90,7 +90,6 @@ void check_among(const char *file, int line, const char *text, int64_t got, cons
 		    sizeof((const int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t))
 
 int64_t now_ms(void);
-int64_t cpu_us(void);
 /* A duration, or the time that far from now, stretched by the time scale. */
 int scaled(int ms);
 int64_t deadline_in(int ms);
@@ -100,6 +99,16 @@ void allow_seconds(unsigned seconds);
 /* Sets an environment variable to a number. */
 void set_number(const char *name, long long value);
 uint64_t next_random(uint64_t *state);
+
+/* Totals of all the process's threads. idle_cost.c must be among the program's sources. */
+struct idle_cost {
+	int64_t clock_reads;
+	int64_t wake_ups;
+};
+
+struct idle_cost idle_cost_now(void);
+/* Fails the case if either total has grown by more than its limit. */
+void expect_idle_cost(struct idle_cost before, struct idle_cost limit);
 
 /* Zeroed memory that lasts until the case ends. */
 void *allocate(size_t size);

@@ -239,31 +239,27 @@ TEST(wait_needs_a_wait_object, ALL)
 }
 
 /* Both ends have progress threads in the second round, and those must sleep too. */
-TEST(wait_uses_under_one_percent_of_a_core, ALL)
+TEST(wait_neither_spins_nor_keeps_waking, ALL)
 {
+	set_number("FI_WEFT_SPIN_US", 0);
 	for (int round = 0; round < 2; round++) {
 		struct pair p = PAIR(.wait = round ? FI_WAIT_FD : FI_WAIT_UNSPEC, .counters = true,
 				     .progress = round ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL);
 		struct fi_cq_tagged_entry entry;
-		int64_t start, used;
+		struct idle_cost before;
 		uint32_t event;
 
+		trying("round %d", round);
 		EXCHANGE(p.a, p.b, .len = 8);
 		EXCHANGE(p.b, p.a, .len = 8);
 		idle(5);
 		EQUAL(fi_cq_sread(p.b->rx_cq, &entry, 1, NULL, scaled(20)), -FI_EAGAIN);
-		start = now_ms();
-		used = -cpu_us();
+		before = idle_cost_now();
 		EQUAL(fi_cq_sread(p.b->rx_cq, &entry, 1, NULL, scaled(150)), -FI_EAGAIN);
 		EQUAL(fi_cntr_wait(p.b->counters[RECEIVES], 2, scaled(100)), -FI_ETIMEDOUT);
 		EQUAL(fi_eq_sread(p.b->eq, &event, &entry, sizeof(entry), scaled(50), 0),
 		      -FI_EAGAIN);
-		used += cpu_us();
-		if (config.verbose)
-			printf("  %d us of processor time in %d ms\n", (int)used,
-			       (int)(now_ms() - start));
-		if (used * 100 > (now_ms() - start) * 1000)
-			FAIL("round %d used %d us of processor time", round, (int)used);
+		expect_idle_cost(before, (struct idle_cost){ scaled(1000), scaled(60) });
 	}
 }
 
