@@ -2,7 +2,7 @@
  */
 #include <stdlib.h>
 
-#include "extension/plan.h"
+#include "extension/schedule.h"
 #include "protocol/endpoint/context.h"
 #include "protocol/transfer/zcopy.h"
 #include "situation.h"
@@ -121,17 +121,17 @@ static void the_steps_of_a_collective_find_their_regions(void **state)
 {
 	char input[64] = { 0 };
 	struct fid_mr *mr;
-	struct plan plan = { 0 };
+	struct schedule schedule = { 0 };
 
 	assert_int_equal(
 		fi_mr_reg(a->domain, input, sizeof(input), FI_COLLECTIVE, 0, 0, 0, &mr, NULL), 0);
-	plan.call.input_desc = fi_mr_desc(mr);
-	plan.call.output_desc = fi_mr_desc(a->mr);
-	assert_null(plan_buffer(&plan, input, 8).region);
-	plan.call.regions = &container_of(a->domain, struct domain, fid)->regions;
-	assert_ptr_equal(plan_buffer(&plan, input + 8, 8).region, fi_mr_desc(mr));
-	assert_ptr_equal(plan_buffer(&plan, a->region + 8, 8).region, fi_mr_desc(a->mr));
-	assert_null(plan_buffer(&plan, b->region, 8).region);
+	schedule.call.input_desc = fi_mr_desc(mr);
+	schedule.call.output_desc = fi_mr_desc(a->mr);
+	assert_null(schedule_buffer(&schedule, input, 8).region);
+	schedule.call.regions = &container_of(a->domain, struct domain, fid)->regions;
+	assert_ptr_equal(schedule_buffer(&schedule, input + 8, 8).region, fi_mr_desc(mr));
+	assert_ptr_equal(schedule_buffer(&schedule, a->region + 8, 8).region, fi_mr_desc(a->mr));
+	assert_null(schedule_buffer(&schedule, b->region, 8).region);
 	assert_int_equal(fi_close(&mr->fid), 0);
 }
 

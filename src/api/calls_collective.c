@@ -9,8 +9,8 @@
 	(FI_COLLECTIVE | CALL_DIRECTIONS | FI_COMPLETION | FI_MORE | FI_INJECT_COMPLETE |          \
 	 FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
 
-static ssize_t submit(struct fid_ep *ep, struct call call, fi_addr_t group, fi_addr_t root,
-		      uint64_t flags, void *context)
+static ssize_t submit(struct fid_ep *ep, struct collective_call call, fi_addr_t group,
+		      fi_addr_t root, uint64_t flags, void *context)
 {
 	struct endpoint *endpoint = handle_of(ep)->endpoint;
 	int error = request_check_endpoint(endpoint, FI_COLLECTIVE);
@@ -24,12 +24,12 @@ static ssize_t submit(struct fid_ep *ep, struct call call, fi_addr_t group, fi_a
 	return collective_submit(endpoint, call, group, root, flags, context);
 }
 
-static struct call call_of(enum fi_collective_op kind, const void *input, size_t count, void *desc,
-			   void *output, void *output_desc, enum fi_datatype datatype,
-			   enum fi_op op)
+static struct collective_call call_of(enum fi_collective_op kind, const void *input, size_t count,
+				      void *desc, void *output, void *output_desc,
+				      enum fi_datatype datatype, enum fi_op op)
 {
-	return (struct call){ kind,  datatype, op,   count,
-			      input, output,   desc, .output_desc = output_desc };
+	return (struct collective_call){ kind,	datatype, op,	count,
+					 input, output,	  desc, .output_desc = output_desc };
 }
 
 static ssize_t barrier2(struct fid_ep *ep, fi_addr_t group, uint64_t flags, void *context)

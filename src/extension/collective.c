@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "extension/tally.h"
+#include "extension/join_sequence.h"
 #include "object/unsupported.h"
 
 /* Leaves room for scratch memory of twice the size. */
@@ -20,8 +20,8 @@ struct collectives {
 	struct list groups;
 	struct hash open_groups; /* by address, mixed without loss */
 	fi_addr_t next_address;
-	struct list tallies;
-	struct hash tally_table; /* by the lineup's digest */
+	struct list sequences;
+	struct hash sequence_table; /* by the rank map's digest */
 };
 
 static struct collectives *collectives_of(struct endpoint *endpoint)
@@ -38,24 +38,25 @@ static struct hash_node *find(const struct hash *table, uint64_t hash)
 	return node;
 }
 
-static struct tally *get_tally(struct collectives *collectives, const struct group *group)
+static struct join_sequence *get_sequence(struct collectives *collectives,
+					  const struct group *group)
 {
-	uint64_t digest = group->lineup.digest;
-	struct hash_node *node = find(&collectives->tally_table, digest);
-	struct tally *tally;
+	uint64_t digest = group->rank_map.digest;
+	struct hash_node *node = find(&collectives->sequence_table, digest);
+	struct join_sequence *sequence;
 
 	if (node)
-		return container_of(node, struct tally, node);
-	tally = tally_new(group->context, &group->lineup);
-	if (tally) {
-		hash_insert(&collectives->tally_table, &tally->node, digest);
-		list_append(&collectives->tallies, &tally->entry);
+		return container_of(node, struct join_sequence, node);
+	sequence = join_sequence_new(group->context, &group->rank_map);
+	if (sequence) {
+		hash_insert(&collectives->sequence_table, &sequence->node, digest);
+		list_append(&collectives->sequences, &sequence->entry);
 	}
-	return tally;
+	return sequence;
 }
 
 /* Reading the EQ drives a join, until it is seen to be over. Both are called outside the worker. */
-static int let_eq_drive(struct group *group)
+static int attach_eq(struct group *group)
 {
 	struct endpoint *endpoint = &group->context->endpoint;
 	int error = waitable_attach(&endpoint->eq->wait, endpoint->worker);
@@ -64,7 +65,7 @@ static int let_eq_drive(struct group *group)
 	return error;
 }
 
-static void dismiss_eq(struct group *group)
+static void detach_eq(struct group *group)
 {
 	struct endpoint *endpoint = &group->context->endpoint;
 
@@ -79,7 +80,7 @@ static int leave(struct fid *fid)
 
 	if (fabric_inherited(endpoint->domain->fabric))
 		return 0;
-	dismiss_eq(group);
+	detach_eq(group);
 	worker_enter(endpoint->worker);
 	hash_remove(&collectives_of(endpoint)->open_groups, &group->node);
 	eq_forget(endpoint->eq, fid);
@@ -97,29 +98,30 @@ static int start_join(struct group *group, void *user_context)
 {
 	struct endpoint *endpoint = &group->context->endpoint;
 	struct collectives *collectives = collectives_of(endpoint);
-	const struct lineup *lineup = &group->lineup;
-	bool member = lineup->self != LINEUP_NONE;
-	struct job *job = job_new(&(struct call){ .kind = FI_BARRIER,
-						  .rank = member ? lineup->self : 0,
-						  .members = member ? lineup->count : 1 },
-				  0, user_context);
-	struct tally *tally;
+	const struct rank_map *rank_map = &group->rank_map;
+	bool member = rank_map->self != NO_MEMBER;
+	struct collective_op *op = collective_op_new(
+		&(struct collective_call){ .kind = FI_BARRIER,
+					   .rank = member ? rank_map->self : 0,
+					   .members = member ? rank_map->count : 1 },
+		0, user_context);
+	struct join_sequence *sequence;
 
-	if (!job)
+	if (!op)
 		return -FI_ENOMEM;
 	worker_enter(endpoint->worker);
-	tally = get_tally(collectives, group);
-	if (tally) {
+	sequence = get_sequence(collectives, group);
+	if (sequence) {
 		group->fid.fi_addr = collectives->next_address++;
 		hash_insert(&collectives->open_groups, &group->node, hash_word(group->fid.fi_addr));
 		list_append(&collectives->groups, &group->entry);
 		endpoint->references++;
-		tally_start_group(tally, group, job);
+		join_sequence_start_group(sequence, group, op);
 	} else {
-		job_free(job);
+		collective_op_free(op);
 	}
 	worker_leave(endpoint->worker);
-	return tally ? 0 : -FI_ENOMEM;
+	return sequence ? 0 : -FI_ENOMEM;
 }
 
 static int check_join(const struct endpoint *endpoint, const struct fi_collective_addr *wanted,
@@ -141,16 +143,16 @@ static int check_join(const struct endpoint *endpoint, const struct fi_collectiv
 	return 0;
 }
 
-static int fill_lineup(struct group *group, const struct fi_collective_addr *wanted)
+static int fill_rank_map(struct group *group, const struct fi_collective_addr *wanted)
 {
 	struct av_set *set = container_of(wanted->set, struct av_set, fid);
 	const struct link *link = group->context->transport->link;
 	bool has_parent =
 		wanted->coll_addr != FI_ADDR_NOTAVAIL && wanted->coll_addr != av_set_address(set);
-	int error = lineup_init(&group->lineup, set, link->name, link->name_size);
+	int error = rank_map_init(&group->rank_map, set, link->name, link->name_size);
 
 	/* All of a parent group may take part in forming a subgroup. */
-	if (error || has_parent || group->lineup.self != LINEUP_NONE)
+	if (error || has_parent || group->rank_map.self != NO_MEMBER)
 		return error;
 	return invalid(&group->context->endpoint, -FI_EINVAL,
 		       "the set lacks the endpoint's own address, as fi_getname gives it\n");
@@ -169,17 +171,17 @@ static int join(struct fid_ep *ep, const void *address, uint64_t flags, struct f
 		return error ? error : -FI_ENOMEM;
 	group->fid.fid = (struct fid){ FI_CLASS_MC, user_context, &ops };
 	group->context = context;
-	error = fill_lineup(group, address);
+	error = fill_rank_map(group, address);
 	if (!error)
-		error = let_eq_drive(group);
+		error = attach_eq(group);
 	/* Another thread may read the event before this call has returned. */
 	*result = &group->fid;
 	if (!error)
 		error = start_join(group, user_context);
 	if (error) {
 		*result = NULL;
-		dismiss_eq(group);
-		lineup_destroy(&group->lineup);
+		detach_eq(group);
+		rank_map_destroy(&group->rank_map);
 		free(group);
 	}
 	return error;
@@ -225,32 +227,32 @@ int collective_query(struct fid_domain *fid, enum fi_collective_op kind,
 		return -FI_EOPNOTSUPP;
 	size = kind == FI_BARRIER ? 0 : datatype_size(attr->datatype);
 	attr->datatype_attr = (struct fi_atomic_attr){ size ? BUFFER_LIMIT / size : 0, size };
-	attr->max_members = PLAN_MEMBER_LIMIT;
+	attr->max_members = SCHEDULE_MEMBER_LIMIT;
 	return 0;
 }
 
-static int place_in_group(const struct group *group, struct call *call, fi_addr_t root)
+static int place_in_group(const struct group *group, struct collective_call *call, fi_addr_t root)
 {
 	const struct endpoint *endpoint = &group->context->endpoint;
-	const struct lineup *lineup = &group->lineup;
+	const struct rank_map *rank_map = &group->rank_map;
 	char name[ADDRESS_MAX];
 	size_t number;
 
-	if (lineup->self == LINEUP_NONE)
+	if (rank_map->self == NO_MEMBER)
 		return invalid(endpoint, -FI_EINVAL, "the endpoint is no member of this group\n");
-	call->rank = lineup->members[lineup->self].rank;
-	call->members = lineup->count;
+	call->rank = rank_map->members[rank_map->self].rank;
+	call->members = rank_map->count;
 	if (!has_root(call->kind))
 		return 0;
-	number = lineup_find(lineup, name, av_address(endpoint->av, root, name));
-	if (number == LINEUP_NONE)
+	number = rank_map_find(rank_map, name, av_address(endpoint->av, root, name));
+	if (number == NO_MEMBER)
 		return invalid(endpoint, -FI_EINVAL,
 			       "the root, fi_addr %#" PRIx64 ", is no member of the group\n", root);
-	call->root = lineup->members[number].rank;
+	call->root = rank_map->members[number].rank;
 	return 0;
 }
 
-static int check_buffers(const struct endpoint *endpoint, const struct call *call)
+static int check_buffers(const struct endpoint *endpoint, const struct collective_call *call)
 {
 	bool is_root = call->rank == call->root;
 	bool gives = is_root || call->kind != FI_SCATTER;
@@ -266,29 +268,29 @@ static int check_buffers(const struct endpoint *endpoint, const struct call *cal
 	return 0;
 }
 
-static int start_call(struct group *group, struct call *call, fi_addr_t root, uint64_t flags,
-		      void *context)
+static int start_call(struct group *group, struct collective_call *call, fi_addr_t root,
+		      uint64_t flags, void *context)
 {
 	struct endpoint *endpoint = &group->context->endpoint;
 	int error = place_in_group(group, call, root);
-	struct job *job;
+	struct collective_op *op;
 
 	if (!error)
 		error = check_buffers(endpoint, call);
 	if (error)
 		return error;
-	if (group->job_count >= group->context->transport->request_limit)
+	if (group->op_count >= group->context->transport->request_limit)
 		return -FI_EAGAIN;
 	if (endpoint->domain->uses_descriptors)
 		call->regions = &endpoint->domain->regions;
-	job = job_new(call, (flags & FI_COMPLETION) | endpoint->tx_always, context);
-	if (!job)
+	op = collective_op_new(call, (flags & FI_COMPLETION) | endpoint->tx_always, context);
+	if (!op)
 		return -FI_ENOMEM;
-	group_submit(group, job);
+	group_submit(group, op);
 	return 0;
 }
 
-ssize_t collective_submit(struct endpoint *endpoint, struct call call, fi_addr_t address,
+ssize_t collective_submit(struct endpoint *endpoint, struct collective_call call, fi_addr_t address,
 			  fi_addr_t root, uint64_t flags, void *context)
 {
 	struct hash_node *node;
@@ -312,7 +314,7 @@ ssize_t collective_submit(struct endpoint *endpoint, struct call call, fi_addr_t
 		worker_progress(endpoint->worker);
 	worker_leave(endpoint->worker);
 	if (joined)
-		dismiss_eq(group);
+		detach_eq(group);
 	return error;
 }
 
@@ -323,8 +325,8 @@ static void disable(struct endpoint *endpoint)
 
 	list_for_each(&collectives->groups, struct group, group, entry)
 		group_stop(group);
-	list_for_each(&collectives->tallies, struct tally, tally, entry)
-		tally_stop(tally);
+	list_for_each(&collectives->sequences, struct join_sequence, sequence, entry)
+		join_sequence_stop(sequence);
 	protocol_endpoint_disable(endpoint);
 	list_for_each_safe(&collectives->groups, struct group, group, entry)
 		group_destroy(group);
@@ -335,9 +337,9 @@ static void destroy(struct endpoint *endpoint)
 	struct collectives *collectives = collectives_of(endpoint);
 
 	protocol_endpoint_destroy(endpoint);
-	list_for_each_safe(&collectives->tallies, struct tally, tally, entry)
-		free(tally);
-	hash_destroy(&collectives->tally_table);
+	list_for_each_safe(&collectives->sequences, struct join_sequence, sequence, entry)
+		free(sequence);
+	hash_destroy(&collectives->sequence_table);
 	hash_destroy(&collectives->open_groups);
 	free(collectives);
 }
@@ -364,9 +366,9 @@ int collective_open_endpoint(struct domain *domain, struct fi_info *info, struct
 	endpoint = handle_of(*result)->endpoint;
 	collectives->next_address = FIRST_GROUP_ADDRESS;
 	list_init(&collectives->groups);
-	list_init(&collectives->tallies);
+	list_init(&collectives->sequences);
 	hash_init(&collectives->open_groups);
-	hash_init(&collectives->tally_table);
+	hash_init(&collectives->sequence_table);
 	protocol_endpoint_of(endpoint)->collectives = collectives;
 	endpoint->class = &class;
 	endpoint->calls |= FI_COLLECTIVE;

@@ -4,7 +4,7 @@
 
 #include <rdma/fi_collective.h>
 
-#include "extension/plan.h"
+#include "extension/schedule.h"
 #include "object/endpoint.h"
 
 /* Opens an FI_EP_RDM endpoint that can join groups. */
@@ -12,7 +12,7 @@ int collective_open_endpoint(struct domain *domain, struct fi_info *info, struct
 			     void *context);
 
 /* Starts a call on the group at `address`. The endpoint and the flags have been checked. */
-ssize_t collective_submit(struct endpoint *endpoint, struct call call, fi_addr_t address,
+ssize_t collective_submit(struct endpoint *endpoint, struct collective_call call, fi_addr_t address,
 			  fi_addr_t root, uint64_t flags, void *context);
 
 int collective_query(struct fid_domain *domain, enum fi_collective_op kind,

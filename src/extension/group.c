@@ -1,60 +1,64 @@
 /*
- * Running plans, and failing together.
+ * Running schedules, and failing together.
  *
  * A message's tag names the group and the member that it is for, and its lowest bits are the
- * flags below. Its CQ data has a member's number in the upper half: the sender, or for an alarm the
- * culprit. The lower half is the call's signature, or for an alarm the error.
+ * flags below. Its CQ data has a member's number in the upper half: the sender, or for a failure
+ * notice the failed member. The lower half is the call's signature, or for a failure notice the
+ * error.
  */
 #include "extension/group.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "extension/tally.h"
+#include "extension/join_sequence.h"
 #include "object/error_data.h"
 #include "object/offer.h"
 #include "protocol/transfer/request.h"
 
-#define ALARM 1
+#define FAILURE_NOTICE 1
 /*
  * Marks what a member sends once its join has succeeded. Nobody takes that until their own has: a
- * member's replacement starts with the id of the old, broken group, and must not hear its alarms.
- * It also keeps a join's message that was sent twice from being taken for data.
+ * member's replacement starts with the id of the old, broken group, and must not hear its failure
+ * notices. It also keeps a join's message that was sent twice from being taken for data.
  */
 #define AFTER_JOIN 2
 #define TAG_SHIFT 2
 #define NUMBER_SHIFT 32
 
-struct job *job_new(const struct call *call, uint64_t flags, void *context)
+struct collective_op *collective_op_new(const struct collective_call *call, uint64_t flags,
+					void *context)
 {
-	struct job *job = calloc(1, sizeof(*job));
+	struct collective_op *op = calloc(1, sizeof(*op));
 
-	if (!job)
+	if (!op)
 		return NULL;
-	list_init(&job->entry);
-	job->flags = flags;
-	job->context = context;
-	if (!plan_make(&job->plan, call))
-		return job;
-	job_free(job);
+	list_init(&op->entry);
+	op->flags = flags;
+	op->context = context;
+	if (!schedule_make(&op->schedule, call))
+		return op;
+	collective_op_free(op);
 	return NULL;
 }
 
-void job_free(struct job *job)
+void collective_op_free(struct collective_op *op)
 {
-	list_remove(&job->entry);
-	plan_free(&job->plan);
-	free(job);
+	list_remove(&op->entry);
+	schedule_free(&op->schedule);
+	free(op);
 }
 
-static struct job *current_job(const struct group *group)
+static struct collective_op *current_op(const struct group *group)
 {
-	return list_empty(&group->jobs) ? NULL : list_first(&group->jobs, struct job, entry);
+	return list_empty(&group->ops) ? NULL
+				       : list_first(&group->ops, struct collective_op, entry);
 }
 
-static size_t partner_of(const struct group *group, const struct job *job, const struct step *step)
+static size_t partner_of(const struct group *group, const struct collective_op *op,
+			 const struct step *step)
 {
-	return job->is_join ? step->partner : group->lineup.numbers[step->partner];
+	return op->is_join ? step->partner : group->rank_map.numbers[step->partner];
 }
 
 /* Endpoints that share a receive context may be members of one group, hence the number. */
@@ -68,12 +72,12 @@ static void wake(struct group *group)
 	task_schedule(group->context->endpoint.worker, &group->task);
 }
 
-static void note_failure(struct group *group, int error, size_t culprit)
+static void note_failure(struct group *group, int error, size_t failed_member)
 {
 	if (group->error)
 		return;
 	group->error = error;
-	group->culprit = culprit;
+	group->failed_member = failed_member;
 }
 
 /* NULL if its address has left the AV. */
@@ -82,29 +86,29 @@ static struct peer *peer_of(struct group *group, size_t number)
 	struct peer *peer;
 	size_t context;
 
-	if (transport_route(group->context->transport, group->lineup.members[number].address, &peer,
-			    &context))
+	if (transport_route(group->context->transport, group->rank_map.members[number].address,
+			    &peer, &context))
 		return NULL;
 	/* It has joined, so a refused connection means that it is gone, not that it is late. */
 	peer->was_up |= group->joined;
 	return peer;
 }
 
-static void landed(struct completion_hook *hook, struct endpoint *endpoint,
-		   const struct fi_cq_err_entry *result)
+static void transfer_done(struct completion_hook *hook, struct endpoint *endpoint,
+			  const struct fi_cq_err_entry *result)
 {
-	struct flight *flight = container_of(hook, struct flight, hook);
-	struct group *group = flight->group;
+	struct group_transfer *transfer = container_of(hook, struct group_transfer, hook);
+	struct group *group = transfer->group;
 	int error = result ? -result->err : -FI_ECANCELED;
 
 	if (error == -FI_ETRUNC || (!error && (result->flags & FI_RECV) &&
-				    (uint32_t)result->data != current_job(group)->signature))
+				    (uint32_t)result->data != current_op(group)->signature))
 		error = -FI_EINVAL;
-	flight->must_retry =
-		flight->may_retry && (error == -FI_ECONNRESET || error == -FI_ECONNREFUSED);
-	if (error && !flight->must_retry && !group->restarting)
-		note_failure(group, error, flight->partner);
-	if (--group->flights_pending == 0 || error)
+	transfer->must_retry =
+		transfer->may_retry && (error == -FI_ECONNRESET || error == -FI_ECONNREFUSED);
+	if (error && !transfer->must_retry && !group->restarting)
+		note_failure(group, error, transfer->partner);
+	if (--group->transfers_pending == 0 || error)
 		wake(group);
 }
 
@@ -117,23 +121,25 @@ static void watch_sender(struct group *group, struct peer *peer)
 		peer_connect(peer);
 }
 
-static void launch(struct group *group, const struct job *job, struct flight *flight)
+static void post_transfer(struct group *group, const struct collective_op *op,
+			  struct group_transfer *transfer)
 {
-	const struct lineup *lineup = &group->lineup;
-	const struct step *step = flight->step;
-	size_t partner = flight->partner, pending = group->flights_pending++;
+	const struct rank_map *rank_map = &group->rank_map;
+	const struct step *step = transfer->step;
+	size_t partner = transfer->partner, pending = group->transfers_pending++;
 	bool sends = step->kind == STEP_SEND;
 	struct peer *peer = peer_of(group, partner);
-	struct buffer buffer = plan_buffer(&job->plan, sends ? step->from : step->to, step->length);
+	struct buffer buffer =
+		schedule_buffer(&op->schedule, sends ? step->from : step->to, step->length);
 	struct request request = {
 		.flags = FI_COLLECTIVE | COMPLETE_BY_HOOK |
 			 (sends ? FI_SEND | FI_REMOTE_CQ_DATA : FI_RECV) |
-			 (sends && job->is_join ? FI_DELIVERY_COMPLETE : 0),
-		.context = &flight->hook,
-		.address = lineup->members[partner].address,
-		.tag = group_tag(group->id, sends ? partner : lineup->self) |
-		       (job->is_join ? 0 : AFTER_JOIN),
-		.data = (uint64_t)lineup->self << NUMBER_SHIFT | job->signature,
+			 (sends && op->is_join ? FI_DELIVERY_COMPLETE : 0),
+		.context = &transfer->hook,
+		.address = rank_map->members[partner].address,
+		.tag = group_tag(group->id, sends ? partner : rank_map->self) |
+		       (op->is_join ? 0 : AFTER_JOIN),
+		.data = (uint64_t)rank_map->self << NUMBER_SHIFT | op->signature,
 		.iov = &(struct iovec){ buffer.address, buffer.length },
 		.descriptors = buffer.region ? (void *[]){ (void *)buffer.region } : NULL,
 		.count = 1,
@@ -143,69 +149,69 @@ static void launch(struct group *group, const struct job *job, struct flight *fl
 
 	error = peer ? request_start(group->context, &request) : -FI_EADDRNOTAVAIL;
 	if (error) {
-		group->flights_pending--;
+		group->transfers_pending--;
 		note_failure(group, error, partner);
-	} else if (!sends && group->flights_pending > pending) {
+	} else if (!sends && group->transfers_pending > pending) {
 		watch_sender(group, peer);
 	}
 }
 
-static void start_step(struct group *group, const struct job *job, const struct step *step)
+static void start_step(struct group *group, const struct collective_op *op, const struct step *step)
 {
-	struct flight *flight = &group->flights[group->flights_used++];
+	struct group_transfer *transfer = &group->transfers[group->transfers_used++];
 
-	assert(group->flights_used <= PLAN_WINDOW);
-	*flight = (struct flight){ .hook = { landed },
-				   .group = group,
-				   .partner = partner_of(group, job, step),
-				   .step = step,
-				   .may_retry = job->is_join };
-	launch(group, job, flight);
+	assert(group->transfers_used <= SCHEDULE_WINDOW);
+	*transfer = (struct group_transfer){ .hook = { transfer_done },
+					     .group = group,
+					     .partner = partner_of(group, op, step),
+					     .step = step,
+					     .may_retry = op->is_join };
+	post_transfer(group, op, transfer);
 }
 
 /*
  * A join may find a connection to a member's predecessor, whose death was not known here yet. So
  * its sends wait for delivery, and each transfer gets a second try, which makes a new connection.
  */
-static void retry_flights(struct group *group, const struct job *job)
+static void retry_transfers(struct group *group, const struct collective_op *op)
 {
-	for (size_t i = 0; i < group->flights_used && !group->error; i++) {
-		struct flight *flight = &group->flights[i];
+	for (size_t i = 0; i < group->transfers_used && !group->error; i++) {
+		struct group_transfer *transfer = &group->transfers[i];
 
-		if (!flight->must_retry)
+		if (!transfer->must_retry)
 			continue;
-		flight->may_retry = flight->must_retry = false;
-		if (flight->step->kind == STEP_SEND)
-			tally_notify(group, flight->partner);
-		launch(group, job, flight);
+		transfer->may_retry = transfer->must_retry = false;
+		if (transfer->step->kind == STEP_SEND)
+			join_sequence_notify(group, transfer->partner);
+		post_transfer(group, op, transfer);
 	}
 }
 
 static bool must_retry(const struct group *group)
 {
-	for (size_t i = 0; i < group->flights_used; i++) {
-		if (group->flights[i].must_retry)
+	for (size_t i = 0; i < group->transfers_used; i++) {
+		if (group->transfers[i].must_retry)
 			return true;
 	}
 	return false;
 }
 
-/* Takes all the steps that it can. Returns true at the end of the plan. */
-static bool run(struct group *group, struct job *job)
+/* Takes all the steps that it can. Returns true at the end of the schedule. */
+static bool run(struct group *group, struct collective_op *op)
 {
-	for (; job->next_step < job->plan.count && !group->error; job->next_step++) {
-		const struct step *step = &job->plan.steps[job->next_step];
+	for (; op->next_step < op->schedule.count && !group->error; op->next_step++) {
+		const struct step *step = &op->schedule.steps[op->next_step];
 
 		if (step->kind == STEP_SEND || step->kind == STEP_RECEIVE) {
-			start_step(group, job, step);
+			start_step(group, op, step);
 			continue;
 		}
-		while (job->is_join && !group->error && must_retry(group))
-			retry_flights(group, job);
-		if (group->flights_pending)
+		while (op->is_join && !group->error && must_retry(group))
+			retry_transfers(group, op);
+		if (group->transfers_pending)
 			return false;
-		group->flights_used = 0;
-		plan_compute(&job->plan, step);
+		group->transfers_used = 0;
+		schedule_compute(&op->schedule, step);
 	}
 	return !group->error;
 }
@@ -217,124 +223,127 @@ static void ignore_outcome(struct completion_hook *hook, struct endpoint *endpoi
 
 void group_notify(struct group *group, size_t number, uint64_t tag, uint64_t data)
 {
-	static const struct completion_hook unheeded = { ignore_outcome };
+	static const struct completion_hook no_report = { ignore_outcome };
 
-	if (number == group->lineup.self || !peer_of(group, number))
+	if (number == group->rank_map.self || !peer_of(group, number))
 		return;
 	request_start(group->context,
 		      &(struct request){ .flags = FI_COLLECTIVE | FI_SEND | FI_REMOTE_CQ_DATA |
 						  COMPLETE_BY_HOOK,
-					 .context = (void *)&unheeded,
-					 .address = group->lineup.members[number].address,
+					 .context = (void *)&no_report,
+					 .address = group->rank_map.members[number].address,
 					 .tag = tag,
 					 .data = data });
 }
 
-static void send_alarm(struct group *group, size_t number)
+static void send_failure(struct group *group, size_t number)
 {
 	group_notify(group, number,
-		     group_tag(group->id, number) | ALARM | (group->joined ? AFTER_JOIN : 0),
-		     (uint64_t)group->culprit << NUMBER_SHIFT | (uint32_t)-group->error);
+		     group_tag(group->id, number) | FAILURE_NOTICE |
+			     (group->joined ? AFTER_JOIN : 0),
+		     (uint64_t)group->failed_member << NUMBER_SHIFT | (uint32_t)-group->error);
 }
 
-static void alarm_once(struct group *group, size_t number)
+static void send_failure_once(struct group *group, size_t number)
 {
-	struct member *member = &group->lineup.members[number];
+	struct group_member *member = &group->rank_map.members[number];
 
-	if (!member->alarmed)
-		send_alarm(group, number);
-	member->alarmed = true;
+	if (!member->failure_sent)
+		send_failure(group, number);
+	member->failure_sent = true;
 }
 
 static void cancel_receives(struct group *group)
 {
 	struct context *context = group->context;
 
-	for (size_t i = 0; i < group->flights_used; i++)
-		receive_cancel(&context->endpoint, context->queue, &group->flights[i].hook);
-	receive_cancel(&context->endpoint, context->queue, &group->listener);
+	for (size_t i = 0; i < group->transfers_used; i++)
+		receive_cancel(&context->endpoint, context->queue, &group->transfers[i].hook);
+	receive_cancel(&context->endpoint, context->queue, &group->notice_hook);
 }
 
 /*
- * Alarms spread by powers of two in both directions, which gets them around the dead. Members that
- * have finished and left pass nothing on, so those that wait for this one are told directly.
+ * Failure notices spread by powers of two in both directions, which gets them around the dead.
+ * Members that have finished and left pass nothing on, so those that wait for this one are told
+ * directly.
  */
-static void raise_alarm(struct group *group)
+static void announce_failure(struct group *group)
 {
-	const struct job *job = current_job(group);
-	size_t self = group->lineup.self, count = group->lineup.count;
+	const struct collective_op *op = current_op(group);
+	size_t self = group->rank_map.self, count = group->rank_map.count;
 
-	group->alarmed = true;
+	group->failure_sent = true;
 	cancel_receives(group);
 	for (size_t distance = 1; distance < count; distance *= 2) {
-		alarm_once(group, (self + distance) % count);
-		alarm_once(group, (self + count - distance) % count);
+		send_failure_once(group, (self + distance) % count);
+		send_failure_once(group, (self + count - distance) % count);
 	}
-	for (size_t i = 0; job && i < job->plan.count; i++) {
-		if (job->plan.steps[i].kind == STEP_SEND)
-			alarm_once(group, partner_of(group, job, &job->plan.steps[i]));
+	for (size_t i = 0; op && i < op->schedule.count; i++) {
+		if (op->schedule.steps[i].kind == STEP_SEND)
+			send_failure_once(group, partner_of(group, op, &op->schedule.steps[i]));
 	}
 }
 
-static void heard(struct completion_hook *hook, struct endpoint *endpoint,
-		  const struct fi_cq_err_entry *result)
+static void notice_arrived(struct completion_hook *hook, struct endpoint *endpoint,
+			   const struct fi_cq_err_entry *result)
 {
-	struct group *group = container_of(hook, struct group, listener);
+	struct group *group = container_of(hook, struct group, notice_hook);
 	size_t number;
 
-	group->listening = false;
+	group->notice_posted = false;
 	wake(group);
 	if (!result || !(result->flags & FI_REMOTE_CQ_DATA))
 		return;
-	number = min_size(result->data >> NUMBER_SHIFT, group->lineup.count - 1);
-	if (result->tag & ALARM)
+	number = min_size(result->data >> NUMBER_SHIFT, group->rank_map.count - 1);
+	if (result->tag & FAILURE_NOTICE)
 		note_failure(group, wire_error((uint32_t)result->data), number);
 	else
 		group->straggler = number;
 }
 
-static void listen_for_alarm(struct group *group)
+static void post_failure_receive(struct group *group)
 {
 	int error;
 
-	group->listening = true;
+	group->notice_posted = true;
 	error = request_start(
 		group->context,
-		&(struct request){ .flags = FI_COLLECTIVE | FI_RECV | COMPLETE_BY_HOOK,
-				   .context = &group->listener,
-				   .address = FI_ADDR_UNSPEC,
-				   .tag = group_tag(group->id, group->lineup.self) | ALARM,
-				   .ignore = (group->joined || group->alarmed ? AFTER_JOIN : 0) |
-					     (group->alarmed ? ALARM : 0) });
+		&(struct request){
+			.flags = FI_COLLECTIVE | FI_RECV | COMPLETE_BY_HOOK,
+			.context = &group->notice_hook,
+			.address = FI_ADDR_UNSPEC,
+			.tag = group_tag(group->id, group->rank_map.self) | FAILURE_NOTICE,
+			.ignore = (group->joined || group->failure_sent ? AFTER_JOIN : 0) |
+				  (group->failure_sent ? FAILURE_NOTICE : 0) });
 	if (error)
-		note_failure(group, error, group->lineup.self);
+		note_failure(group, error, group->rank_map.self);
 }
 
 /* Returns the size of the sentence, with its terminator. */
-static size_t explain(struct group *group, const struct job *job, char *text, size_t size)
+static size_t explain(struct group *group, const struct collective_op *op, char *text, size_t size)
 {
-	const struct peer *peer = peer_of(group, group->culprit);
+	const struct peer *peer = peer_of(group, group->failed_member);
 	const char *why = fi_strerror(-group->error);
 	char name[ADDRESS_MAX];
 	int length;
 
 	if (group->error == -FI_EINVAL)
-		why = job->is_join ? "the members' sets are in different orders"
-				   : "the members called different collectives, or with different "
-				     "counts, datatypes, operations or roots";
+		why = op->is_join ? "the members' sets are in different orders"
+				  : "the members called different collectives, or with different "
+				    "counts, datatypes, operations or roots";
 	else if (group->error == -FI_ECANCELED)
 		why = "it closed the group with a call unfinished";
 	length = snprintf(text, size, "the group broke at rank %u (%s): %s",
-			  group->lineup.members[group->culprit].rank,
+			  group->rank_map.members[group->failed_member].rank,
 			  peer ? peer_describe(peer, name, sizeof(name)) : "removed from the AV",
 			  why);
 	return min_size((size_t)length + 1, size);
 }
 
-static void report(struct group *group, const struct job *job)
+static void report(struct group *group, const struct collective_op *op)
 {
 	struct endpoint *endpoint = &group->context->endpoint;
-	struct fi_cq_err_entry result = { .op_context = job->context,
+	struct fi_cq_err_entry result = { .op_context = op->context,
 					  .flags = FI_COLLECTIVE | FI_SEND,
 					  .err = -group->error,
 					  .src_addr = FI_ADDR_NOTAVAIL };
@@ -343,17 +352,17 @@ static void report(struct group *group, const struct job *job)
 	if (group->error) {
 		result.prov_errno = result.err | ERROR_HAS_TEXT;
 		result.err_data = text;
-		result.err_data_size = explain(group, job, text, sizeof(text));
-		result.src_addr = group->lineup.members[group->culprit].address;
+		result.err_data_size = explain(group, op, text, sizeof(text));
+		result.src_addr = group->rank_map.members[group->failed_member].address;
 	}
-	if (!job->is_join)
-		endpoint_report(endpoint, job->flags, &result);
+	if (!op->is_join)
+		endpoint_report(endpoint, op->flags, &result);
 	else if (!group->error)
-		eq_write_event(endpoint->eq, FI_JOIN_COMPLETE, &group->fid.fid, job->context, 0);
+		eq_write_event(endpoint->eq, FI_JOIN_COMPLETE, &group->fid.fid, op->context, 0);
 	else if (!group->closed)
 		eq_write_error(endpoint->eq,
 			       &(struct fi_eq_err_entry){
-				       &group->fid.fid, job->context, result.src_addr, result.err,
+				       &group->fid.fid, op->context, result.src_addr, result.err,
 				       result.prov_errno, text, result.err_data_size });
 }
 
@@ -363,58 +372,63 @@ static void end_join(struct group *group)
 
 	group->joined = !group->error;
 	group->joined_at = context->endpoint.worker->clock();
-	tally_end_join(group);
-	/* The listener is posted again, for the alarms of members that have joined too. */
+	join_sequence_end_join(group);
+	/* The listener is posted again, for the failure notices of members that have joined too. */
 	if (group->joined)
-		receive_cancel(&context->endpoint, context->queue, &group->listener);
+		receive_cancel(&context->endpoint, context->queue, &group->notice_hook);
 }
 
-static void finish(struct group *group, struct job *job)
+static void finish(struct group *group, struct collective_op *op)
 {
-	if (job->is_join)
+	if (op->is_join)
 		end_join(group);
-	group->job_count--;
-	report(group, job);
-	job_free(job);
+	group->op_count--;
+	report(group, op);
+	collective_op_free(op);
 }
 
 static void advance(struct task *task)
 {
 	struct group *group = container_of(task, struct group, task);
-	struct job *job;
+	struct collective_op *op;
 
-	if (group->stopped || (!group->error && tally_holds(group)))
+	if (group->stopped || (!group->error && join_sequence_blocks(group)))
 		return;
 	if (group->restarting && !group->error) {
-		if (group->flights_pending)
+		if (group->transfers_pending)
 			return;
 		group->restarting = false;
-		group->flights_used = 0;
-		current_job(group)->next_step = 0;
+		group->transfers_used = 0;
+		current_op(group)->next_step = 0;
 	}
-	if (!group->listening && !group->error && group->lineup.self != LINEUP_NONE)
-		listen_for_alarm(group);
-	while ((job = current_job(group)) && run(group, job))
-		finish(group, job);
-	if (group->error && !group->alarmed)
-		raise_alarm(group);
-	while (group->error && (group->straggler != LINEUP_NONE || !group->listening)) {
-		if (group->straggler != LINEUP_NONE)
-			send_alarm(group, group->straggler);
-		group->straggler = LINEUP_NONE;
-		if (!group->listening)
-			listen_for_alarm(group);
+	if (!group->notice_posted && !group->error && group->rank_map.self != NO_MEMBER)
+		post_failure_receive(group);
+	while ((op = current_op(group)) && run(group, op))
+		finish(group, op);
+	if (group->error && !group->failure_sent)
+		announce_failure(group);
+	while (group->error && (group->straggler != NO_MEMBER || !group->notice_posted)) {
+		if (group->straggler != NO_MEMBER)
+			send_failure(group, group->straggler);
+		group->straggler = NO_MEMBER;
+		if (!group->notice_posted)
+			post_failure_receive(group);
 	}
 	/* The application gets its buffers back only when no transfer can touch them. */
-	while (group->error && !group->flights_pending && (job = current_job(group)))
-		finish(group, job);
+	while (group->error && !group->transfers_pending && (op = current_op(group)))
+		finish(group, op);
 }
 
 /* A digest of all on which the members must agree. */
-static uint32_t sign(struct group *group, const struct call *call)
+static uint32_t sign(struct group *group, const struct collective_call *call)
 {
-	uint64_t words[] = { group->sequence++, group->lineup.order, call->kind, call->datatype,
-			     call->op,		call->count,	     call->root };
+	uint64_t words[] = { group->call_count++,
+			     group->rank_map.order,
+			     call->kind,
+			     call->datatype,
+			     call->op,
+			     call->count,
+			     call->root };
 	uint64_t digest = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
@@ -422,20 +436,20 @@ static uint32_t sign(struct group *group, const struct call *call)
 	return (uint32_t)digest;
 }
 
-void group_submit(struct group *group, struct job *job)
+void group_submit(struct group *group, struct collective_op *op)
 {
-	job->signature = sign(group, &job->plan.call);
-	list_append(&group->jobs, &job->entry);
-	group->job_count++;
+	op->signature = sign(group, &op->schedule.call);
+	list_append(&group->ops, &op->entry);
+	group->op_count++;
 	advance(&group->task);
 }
 
-void group_start(struct group *group, struct job *join)
+void group_start(struct group *group, struct collective_op *join)
 {
-	list_init(&group->jobs);
+	list_init(&group->ops);
 	task_init(&group->task, advance);
-	group->listener.done = heard;
-	group->straggler = LINEUP_NONE;
+	group->notice_hook.done = notice_arrived;
+	group->straggler = NO_MEMBER;
 	join->is_join = true;
 	group_submit(group, join);
 }
@@ -450,13 +464,13 @@ void group_restart(struct group *group)
 bool group_close(struct group *group)
 {
 	group->closed = true;
-	if (group->job_count)
-		note_failure(group, -FI_ECANCELED, group->lineup.self);
+	if (group->op_count)
+		note_failure(group, -FI_ECANCELED, group->rank_map.self);
 	advance(&group->task);
 	if (group->error)
 		return false;
 	group_stop(group);
-	return !group->listening;
+	return !group->notice_posted;
 }
 
 void group_stop(struct group *group)
@@ -467,11 +481,11 @@ void group_stop(struct group *group)
 
 void group_destroy(struct group *group)
 {
-	assert(!group->flights_pending);
+	assert(!group->transfers_pending);
 	task_cancel(&group->task);
-	list_remove(&group->tally_entry);
-	list_for_each_safe(&group->jobs, struct job, job, entry)
-		job_free(job);
-	lineup_destroy(&group->lineup);
+	list_remove(&group->joining_entry);
+	list_for_each_safe(&group->ops, struct collective_op, op, entry)
+		collective_op_free(op);
+	rank_map_destroy(&group->rank_map);
 	free(group);
 }

@@ -1,30 +1,30 @@
 /*
  * A group runs its members' collectives, one after another, as messages in a match queue of their
- * own. The first failure breaks it for good: the member that meets it raises an alarm, which every
- * member passes on, and all their calls fail from then on.
+ * own. The first failure breaks it for good: the member that meets it raises a failure notice,
+ * which every member passes on, and all their calls fail from then on.
  *
  * Everything here is called inside the endpoint's worker.
  */
 #ifndef WEFT_EXTENSION_GROUP_H
 #define WEFT_EXTENSION_GROUP_H
 
-#include "extension/lineup.h"
-#include "extension/plan.h"
+#include "extension/rank_map.h"
+#include "extension/schedule.h"
 #include "protocol/endpoint/context.h"
 
 /* One call of the application, or the join. */
-struct job {
+struct collective_op {
 	struct list entry;
-	struct plan plan;
+	struct schedule schedule;
 	size_t next_step;
-	bool is_join; /* its ranks are the lineup's numbers, and it reports to the EQ */
+	bool is_join; /* its ranks are the rank map's numbers, and it reports to the EQ */
 	uint32_t signature;
 	uint64_t flags;
 	void *context;
 };
 
 /* A send or receive that is under way. */
-struct flight {
+struct group_transfer {
 	struct completion_hook hook;
 	struct group *group;
 	size_t partner;
@@ -36,36 +36,36 @@ struct flight {
 struct group {
 	struct fid_mc fid;
 	struct context *context;
-	struct lineup lineup;
+	struct rank_map rank_map;
 	uint64_t id; /* the same at every member */
 	uint64_t joined_at;
 
-	/* The tally's. */
-	struct tally *tally;
-	struct list tally_entry;
+	/* The join sequence's. */
+	struct join_sequence *sequence;
+	struct list joining_entry;
 	uint64_t number; /* of the join */
 	bool renumbered;
 
-	struct list jobs; /* the first is running */
-	size_t job_count;
-	uint64_t sequence;
-	struct flight flights[PLAN_WINDOW];
-	size_t flights_used;
-	size_t flights_pending;
+	struct list ops; /* the first is running */
+	size_t op_count;
+	uint64_t call_count;
+	struct group_transfer transfers[SCHEDULE_WINDOW];
+	size_t transfers_used;
+	size_t transfers_pending;
 	struct task task;
 
-	/* The receive for alarms, which in a broken group discards every message. */
-	struct completion_hook listener;
-	bool listening;
-	size_t straggler; /* a member that has yet to learn of the failure, or LINEUP_NONE */
+	/* The receive for failure notices, which in a broken group discards every message. */
+	struct completion_hook notice_hook;
+	bool notice_posted;
+	size_t straggler; /* a member that has yet to learn of the failure, or NO_MEMBER */
 
 	bool restarting; /* the join waits for the transfers that had the group's old id */
 	bool joined;
 	bool closed; /* by the application */
 	bool stopped;
-	bool alarmed;
+	bool failure_sent;
 	int error;
-	size_t culprit;
+	size_t failed_member;
 
 	/* The endpoint's. */
 	struct list entry;
@@ -73,8 +73,8 @@ struct group {
 	atomic_bool driven_by_eq;
 };
 
-/* Takes a zeroed group with its context, lineup and id. It then runs `join`, which it owns. */
-void group_start(struct group *group, struct job *join);
+/* Takes a zeroed group with its context, rank map and id. It then runs `join`, which it owns. */
+void group_start(struct group *group, struct collective_op *join);
 
 /* For a group whose id has changed while its join is unfinished: runs the join again. */
 void group_restart(struct group *group);
@@ -85,8 +85,8 @@ uint64_t group_tag(uint64_t id, size_t number);
 /* Sends a member an empty message with CQ data. Nothing follows from a failure. */
 void group_notify(struct group *group, size_t number, uint64_t tag, uint64_t data);
 
-/* Takes the job over. */
-void group_submit(struct group *group, struct job *job);
+/* Takes the operation over. */
+void group_submit(struct group *group, struct collective_op *op);
 
 /*
  * Fails what is unfinished. Returns true if the group may be destroyed. A broken one must stay for
@@ -101,7 +101,8 @@ void group_stop(struct group *group);
 void group_destroy(struct group *group);
 
 /* NULL without memory. */
-struct job *job_new(const struct call *call, uint64_t flags, void *context);
-void job_free(struct job *job);
+struct collective_op *collective_op_new(const struct collective_call *call, uint64_t flags,
+					void *context);
+void collective_op_free(struct collective_op *op);
 
 #endif

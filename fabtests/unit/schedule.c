@@ -1,4 +1,4 @@
-/* Runs the plans of whole groups in lock step, and checks their results and what they cost. */
+/* Runs the schedules of whole groups in lock step, and checks their results and what they cost. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -8,10 +8,10 @@
 #include <cmocka.h>
 
 #include "base/compiler.h"
-#include "extension/plan.h"
+#include "extension/schedule.h"
 
 struct player {
-	struct plan plan;
+	struct schedule schedule;
 	uint32_t *input, *output;
 	size_t first, next; /* the steps in between are sends and receives that have started */
 	bool *finished;
@@ -23,7 +23,7 @@ static uint32_t element(size_t rank, size_t index)
 	return (uint32_t)((rank + 1) * 2654435761U * (2 * index + 1) + index);
 }
 
-static uint32_t expected(const struct call *call, size_t index)
+static uint32_t expected(const struct collective_call *call, size_t index)
 {
 	size_t own = call->rank * call->count, count = call->count;
 	uint32_t sum = 0;
@@ -44,20 +44,20 @@ static bool is_transfer(const struct step *step)
 	return step->kind == STEP_SEND || step->kind == STEP_RECEIVE;
 }
 
-/* Returns true once the plan has ended. */
+/* Returns true once the schedule has ended. */
 static bool take_steps(struct player *player)
 {
-	for (; player->next < player->plan.count; player->next++) {
-		const struct step *step = &player->plan.steps[player->next];
+	for (; player->next < player->schedule.count; player->next++) {
+		const struct step *step = &player->schedule.steps[player->next];
 
 		if (is_transfer(step))
 			continue;
-		assert_true(player->next - player->first <= PLAN_WINDOW);
+		assert_true(player->next - player->first <= SCHEDULE_WINDOW);
 		for (size_t i = player->first; i < player->next; i++) {
 			if (!player->finished[i])
 				return false;
 		}
-		plan_compute(&player->plan, step);
+		schedule_compute(&player->schedule, step);
 		player->first = player->next + 1;
 	}
 	return true;
@@ -66,13 +66,13 @@ static bool take_steps(struct player *player)
 /* A send ends only when its receive has started, as in a rendezvous. */
 static bool deliver(struct player *from, size_t index, struct player *to)
 {
-	const struct step *send = &from->plan.steps[index];
+	const struct step *send = &from->schedule.steps[index];
 
 	for (size_t i = to->first; i < to->next; i++) {
-		const struct step *receive = &to->plan.steps[i];
+		const struct step *receive = &to->schedule.steps[i];
 
 		if (to->finished[i] || receive->kind != STEP_RECEIVE ||
-		    receive->partner != from->plan.call.rank)
+		    receive->partner != from->schedule.call.rank)
 			continue;
 		assert_int_equal(receive->length, send->length);
 		if (send->length)
@@ -97,7 +97,7 @@ static size_t play(struct player *players, size_t members)
 			return rounds;
 		for (struct player *from = players; from < players + members; from++) {
 			for (size_t i = from->first; i < from->next; i++) {
-				const struct step *step = &from->plan.steps[i];
+				const struct step *step = &from->schedule.steps[i];
 
 				if (step->kind == STEP_SEND && !from->finished[i])
 					moved |= deliver(from, i, &players[step->partner]);
@@ -112,7 +112,7 @@ static bool has_slices(enum fi_collective_op kind)
 	return kind != FI_BROADCAST && kind != FI_REDUCE && kind != FI_ALLREDUCE;
 }
 
-static void prepare(struct player *player, struct call call, bool in_place)
+static void prepare(struct player *player, struct collective_call call, bool in_place)
 {
 	size_t size = call.count * (has_slices(call.kind) ? call.members : 1);
 	bool is_source = call.kind == FI_BROADCAST && call.rank == call.root;
@@ -123,13 +123,13 @@ static void prepare(struct player *player, struct call call, bool in_place)
 		call.output = player->input;
 	for (size_t i = 0; i < size; i++)
 		player->input[i] = element(call.rank, i);
-	assert_int_equal(plan_make(&player->plan, &call), 0);
-	player->finished = calloc(player->plan.count, sizeof(bool));
+	assert_int_equal(schedule_make(&player->schedule, &call), 0);
+	player->finished = calloc(player->schedule.count, sizeof(bool));
 }
 
 static void check_and_free(struct player *player)
 {
-	const struct call *call = &player->plan.call;
+	const struct collective_call *call = &player->schedule.call;
 	enum fi_collective_op kind = call->kind;
 	size_t count = call->count;
 
@@ -141,7 +141,7 @@ static void check_and_free(struct player *player)
 	/* Sums are dear, so long vectors are sampled. */
 	for (size_t i = count; i--; i -= i < 64 ? 0 : 36)
 		assert_int_equal(((uint32_t *)call->output)[i], expected(call, i));
-	plan_free(&player->plan);
+	schedule_free(&player->schedule);
 	free(player->input);
 	free(player->output);
 	free(player->finished);
@@ -155,7 +155,7 @@ struct cost {
 static struct cost try(enum fi_collective_op kind, size_t members, size_t count)
 {
 	struct player *players = calloc(members, sizeof(*players));
-	struct call call = {
+	struct collective_call call = {
 		kind, FI_UINT32, FI_SUM, count, .root = (kind + 3) * 7 % members, .members = members
 	};
 	struct cost cost = { 0 };

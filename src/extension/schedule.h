@@ -1,23 +1,23 @@
 /*
- * The algorithms of the collectives. A plan is one member's part in one call, as a list of steps.
- * Making it touches no buffer and knows nothing of endpoints.
+ * The algorithms of the collectives. A schedule is one member's part in one call, as a list of
+ * steps. Making it touches no buffer and knows nothing of endpoints.
  *
  * Sends and receives start without waiting; every other step first waits for all that have
  * started. Two members list their messages to each other in the same order and with the same
- * lengths. No member's plan can end before every member has begun.
+ * lengths. No member's schedule can end before every member has begun.
  */
-#ifndef WEFT_EXTENSION_PLAN_H
-#define WEFT_EXTENSION_PLAN_H
+#ifndef WEFT_EXTENSION_SCHEDULE_H
+#define WEFT_EXTENSION_SCHEDULE_H
 
 #include "base/arithmetic.h"
 #include "memory/region.h"
 
-#define PLAN_MEMBER_LIMIT ((size_t)1 << 24)
+#define SCHEDULE_MEMBER_LIMIT ((size_t)1 << 24)
 /* The most sends and receives that are under way at once. */
-#define PLAN_WINDOW 32
+#define SCHEDULE_WINDOW 32
 
 /* A collective as the application called it, with ranks for addresses. */
-struct call {
+struct collective_call {
 	enum fi_collective_op kind;
 	enum fi_datatype datatype;
 	enum fi_op op;
@@ -48,8 +48,8 @@ struct step {
 	size_t length;
 };
 
-struct plan {
-	struct call call;
+struct schedule {
+	struct collective_call call;
 	struct step *steps; /* the last one waits */
 	size_t count;
 	size_t capacity;
@@ -57,14 +57,14 @@ struct plan {
 	bool failed;
 };
 
-/* Takes a valid call. Returns 0 or -FI_ENOMEM; either way, plan_free() follows. */
-int plan_make(struct plan *plan, const struct call *call);
-void plan_free(struct plan *plan);
+/* Takes a valid call. Returns 0 or -FI_ENOMEM; either way, schedule_free() follows. */
+int schedule_make(struct schedule *schedule, const struct collective_call *call);
+void schedule_free(struct schedule *schedule);
 
 /* A step's memory, with its region if it lies in the input or the output. */
-struct buffer plan_buffer(const struct plan *plan, const void *address, size_t length);
+struct buffer schedule_buffer(const struct schedule *schedule, const void *address, size_t length);
 
 /* Carries out a step that is no send or receive. */
-void plan_compute(const struct plan *plan, const struct step *step);
+void schedule_compute(const struct schedule *schedule, const struct step *step);
 
 #endif
