@@ -88,6 +88,7 @@ static void times_take_units_of_time(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(good); i++)
 		assert_int_equal(read_with("FI_WEFT_PEER_TIMEOUT_MS", good[i].text).peer_timeout,
 				 good[i].value);
+	assert_int_equal(read_with("FI_WEFT_SPIN_US", "").spin, 50 * MICROSECOND);
 	assert_int_equal(read_with("FI_WEFT_SPIN_US", "20").spin, 20 * MICROSECOND);
 	assert_null(strstr(heard, "cannot read"));
 }
