@@ -284,7 +284,7 @@ static void hooks_cover_the_fabric(void **state)
 	assert_string_equal(found(NULL), BUILT_IN);
 	fabric = opened("shm", "ofi_hook_a");
 	assert_string_equal(((struct fake_fabric *)fabric->lower)->owner->name, "shm");
-	assert_contains(harness_heard(), "going without \"absent\" of FI_HOOK");
+	assert_contains(harness_heard(), "skipping \"absent\" in FI_HOOK");
 	fi_close(&fabric->fabric.fid);
 }
 

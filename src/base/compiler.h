@@ -1,4 +1,4 @@
-/* The small vocabulary that every other file uses. */
+/* Compiler attributes and small helpers that every file uses. */
 #ifndef WEFT_BASE_COMPILER_H
 #define WEFT_BASE_COMPILER_H
 

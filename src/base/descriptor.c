@@ -40,7 +40,7 @@ static void close_all_in_child(void)
 	unlock_table();
 }
 
-/* A child that was forked in the middle of this runs it again, and must not lock twice. */
+/* A fork during this makes the child run it again; the handlers must not be installed twice. */
 static void watch_forks(void)
 {
 	if (!table.generation)

@@ -15,7 +15,8 @@ int descriptor_adopt(int fd);
 /* Does nothing for a negative descriptor. */
 void descriptor_close(int fd);
 
-/* Installs the fork handlers, as the first adoption would. For those who must order theirs. */
+/* Installs the fork handlers, as the first adoption would. Call it to order other handlers after
+ * them. */
 void descriptor_watch_forks(void);
 
 /* Changes in a child at each fork. An object made under another value belongs to an ancestor. */

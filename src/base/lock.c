@@ -61,7 +61,7 @@ void fence_all_threads(void)
 	if (membarrier(PRIVATE_EXPEDITED) ||
 	    (membarrier(REGISTER_PRIVATE_EXPEDITED) && membarrier(PRIVATE_EXPEDITED)))
 		return;
-	/* A seccomp filter has come since. Grant no more biases, and wait this one's stores out. */
+	/* A seccomp filter now refuses it. Grant no more biases, and wait for stores to drain. */
 	atomic_store_explicit(&support, REFUSED, memory_order_relaxed);
 	atomic_thread_fence(memory_order_seq_cst);
 	for (start = clock_now(); clock_now() - start < STORE_DRAIN_TIME;)
@@ -123,7 +123,7 @@ static struct lock_slot *find_slot(struct lock *lock, uintptr_t state)
 	return NULL;
 }
 
-/* Under the mutex. With every slot kept by a thread that never came back, there is no bias. */
+/* Under the mutex. No bias is granted while former holders still own all the slots. */
 static void grant_bias(struct lock *lock)
 {
 	struct lock_slot *slot = find_slot(lock, 0);
@@ -145,7 +145,7 @@ static void become_holder(struct lock *lock)
 		lock->last_thread = this_thread();
 		lock->streak = 0;
 	}
-	/* A thread's first time since it lost a bias. It has no late store to make any more. */
+	/* If this thread lost a bias, it can no longer store to that slot, so free the slot. */
 	if (lock->streak == 0) {
 		struct lock_slot *slot = find_slot(lock, this_thread());
 

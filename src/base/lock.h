@@ -75,7 +75,7 @@ void lock_init(struct lock *lock);
 bool can_fence_all_threads(void);
 void fence_all_threads(void);
 
-/* The halves that the functions below are made of, for callers that fold in work of their own. */
+/* The mutex side of the functions below, for callers such as the worker that add steps. */
 void lock_take_by_mutex(struct lock *lock);
 bool lock_try_by_mutex(struct lock *lock);
 void lock_release_by_mutex(struct lock *lock);
@@ -88,8 +88,7 @@ static inline bool lock_take_by_bias(struct lock *lock)
 
 	if (unlikely(slot->state != this_thread()))
 		return false;
-	/* Orders nothing that matters, but has gcc compare and add in memory: two instructions
-	 * less. */
+	/* Not for ordering: it makes gcc compare and add in memory, saving two instructions. */
 	atomic_signal_fence(memory_order_seq_cst);
 	slot->state += LOCK_INSIDE;
 	/* Pairs with fence_all_threads() in revoke_bias(), which makes a full fence of it. */

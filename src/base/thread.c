@@ -40,8 +40,8 @@ static void forget_threads(void)
 }
 
 /*
- * A thread's work may open descriptors, so it must rest before a fork locks their table. It does:
- * a thread has descriptors before it starts, and the handler that came last runs first.
+ * A thread's work may open descriptors, so a fork must stop it before locking the descriptor table.
+ * It does: descriptor.c installed its handlers earlier, and the newest handler runs first.
  */
 static void watch_forks(void)
 {
@@ -67,7 +67,7 @@ int thread_start(struct thread *thread)
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &old);
 	error = -pthread_create(&thread->id, NULL, enter, thread);
-	/* On its way to enter(), a thread may allocate. */
+	/* Wait for enter(): thread start-up may allocate, which must not overlap a fork. */
 	while (!error && sem_wait(&thread->started))
 		continue;
 	pthread_sigmask(SIG_SETMASK, &old, NULL);

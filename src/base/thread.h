@@ -1,7 +1,8 @@
 /*
  * The library's own threads. The program does not know of them, so they take none of its signals,
- * and a fork waits until they are at rest. Otherwise the child of a program with one thread could
- * inherit a lock that nobody will release: an allocator's, or one that a callback has taken.
+ * and a fork waits until each is between two pieces of work. Otherwise the child of a program with
+ * one thread could inherit a lock that nobody will release: an allocator's, or one that a callback
+ * has taken.
  */
 #ifndef WEFT_BASE_THREAD_H
 #define WEFT_BASE_THREAD_H
@@ -11,7 +12,7 @@
 #include "base/list.h"
 #include "base/lock.h"
 
-/* After this a fork goes ahead, since the thread may be waiting for whoever forks. */
+/* A fork waits no longer than this, since a thread may be waiting for the one that forks. */
 #define FORK_TIMEOUT_SECONDS 5
 
 struct thread {

@@ -18,7 +18,7 @@
 	CORE_EXPORT __attribute__((used)) prototype
 #endif
 
-/* What a release knew: everything before the fields that came later. */
+/* The sizes of the structs in the release with this minor version. */
 static struct info_sizes sizes_of(unsigned int minor)
 {
 	struct info_sizes sizes = core_current_sizes;

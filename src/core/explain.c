@@ -1,11 +1,10 @@
-/* Words the reasons that only the core knows. Each gives the cause, and the cure if there is one.
- */
+/* Logs the reasons for an empty fi_getinfo that only the core knows, with their cures. */
 #include "core/explain.h"
 #include "core/reasons.h"
 
 #define NAMES_MAX 512
 
-/* Each name once, for the providers that work or might. */
+/* Whether to list this provider by name: it has not failed, is no hook, and is not a repeat. */
 static bool is_offered(const struct provider_view *view, size_t index)
 {
 	const struct provider_origin *origin = &view->origins[index];

@@ -9,7 +9,8 @@
 
 #define NAME_MAX_LENGTH 256
 
-/* FI_PROVIDER has no say here: a provider may open another that the user did not list. */
+/* FI_PROVIDER does not rule out the named provider: a provider may open another that the user did
+ * not list. */
 static bool wants_source(const char *name, bool name_is_certain, const void *wanted)
 {
 	struct selection selection = { word_of(NULL), core_provider_setting() };
@@ -47,14 +48,14 @@ static void install_hooks(struct fid_fabric **fabric, struct fi_provider *provid
 		int error = hook ? hook->fabric(&attr, &hooked, provider) : -FI_ENOENT;
 
 		if (error)
-			CORE_WARN("going without \"%.*s\" of FI_HOOK: %s", WORD_FORMAT(name),
+			CORE_WARN("skipping \"%.*s\" in FI_HOOK: %s", WORD_FORMAT(name),
 				  hook ? fi_strerror(error) : "no plug-in has that hook");
 		else
 			*fabric = hooked;
 	}
 }
 
-/* The provider that answers to an alias or a synonym. Empty for any other name. */
+/* The provider behind a name such as "tcp;ofi_rxm" or "sockets". Empty for any other name. */
 static struct word native_name(struct layers layers)
 {
 	const char *alias = core_name_alias_layer(layers.base);

@@ -48,8 +48,7 @@ static struct core_call *call_to_wait_for(void)
 	return NULL;
 }
 
-/* The wait is bounded: a call may hang on a name server, or be waiting for the thread that forks.
- */
+/* The wait is bounded: a call may hang on a name server, or wait for the forking thread. */
 static void wait_for_calls(void)
 {
 	struct timespec deadline;
@@ -111,7 +110,7 @@ void core_fork_wait_first(void)
 	pthread_atfork(wait_for_calls, admit_calls, NULL);
 }
 
-/* A child that was forked in the middle of this runs it again, and must not lock twice. */
+/* A fork during this makes the child run it again; the handlers must not be installed twice. */
 static void watch_forks(void)
 {
 	if (!watching)

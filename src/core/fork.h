@@ -21,9 +21,9 @@ bool core_try_lock(enum core_lock lock);
 void core_unlock(enum core_lock lock);
 
 /*
- * A stretch in which a thread loads or asks providers. They take locks that we cannot reach, in
- * the loader, the resolver and libibverbs, so a fork waits for such calls to end and holds new
- * ones back. Calls may nest. The thread cannot be cancelled meanwhile.
+ * Marks the time in which a thread loads or queries providers. They take locks that we cannot
+ * reach, in the loader, the resolver and libibverbs, so a fork waits for such calls to end and
+ * holds new ones back. Calls may nest. The thread cannot be cancelled meanwhile.
  */
 struct core_call {
 	struct list entry;

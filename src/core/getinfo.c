@@ -181,38 +181,30 @@ static void collect(struct getinfo_call *call, const struct fi_provider *provide
 		CORE_REASON(provider, "%s", reason.length ? buffer : "it returned no usable entry");
 }
 
-/* Answers to "tcp;ofi_rxm" and its like with the provider's own RDM endpoint. */
-static void ask_as_alias(struct getinfo_call *call, const struct fi_provider *provider,
-			 const char *alias)
+/* Answers to a layer such as "ofi_rxm" with the provider's RDM endpoints, or to "sockets". */
+static void ask_under_name(struct getinfo_call *call, const struct fi_provider *provider,
+			   const char *name)
 {
+	bool layered = core_name_kind(word_of(name)) == KIND_UTILITY;
 	struct flat_info hints;
+	uint32_t protocol;
 
 	core_info_widen(&hints, call->hints, &core_current_sizes);
-	if (hints.ep.type != FI_EP_UNSPEC && hints.ep.type != FI_EP_RDM) {
+	if (layered && hints.ep.type != FI_EP_UNSPEC && hints.ep.type != FI_EP_RDM) {
 		CORE_REASON(provider, "\"%s;%s\" has FI_EP_RDM endpoints only; ask for \"%s\"",
-			    provider->name, alias, provider->name);
+			    provider->name, name, provider->name);
 		return;
 	}
-	hints.ep.type = FI_EP_RDM;
-	if (hints.ep.protocol == FI_PROTO_RXM || hints.ep.protocol == FI_PROTO_RXM_TCP ||
-	    hints.ep.protocol == FI_PROTO_RXD)
+	if (layered)
+		hints.ep.type = FI_EP_RDM;
+	/* A hint for the protocol of the provider that is replaced accepts ours. */
+	protocol = hints.ep.protocol;
+	if (layered ? protocol == FI_PROTO_RXM || protocol == FI_PROTO_RXM_TCP ||
+			      protocol == FI_PROTO_RXD
+		    : protocol == FI_PROTO_SOCK_TCP)
 		hints.ep.protocol = hints.ep.protocol_version = 0;
 	hints.fabric.prov_name = NULL;
-	collect(call, provider, ask(call, provider, call->hints ? &hints.info : NULL), alias);
-}
-
-/* Answers to "sockets" with tcp's endpoints. */
-static void ask_as_synonym(struct getinfo_call *call, const struct fi_provider *provider,
-			   const char *synonym)
-{
-	struct flat_info hints;
-
-	core_info_widen(&hints, call->hints, &core_current_sizes);
-	/* That is the protocol of every endpoint of sockets, but only of tcp's connected ones. */
-	if (hints.ep.protocol == FI_PROTO_SOCK_TCP)
-		hints.ep.protocol = hints.ep.protocol_version = 0;
-	hints.fabric.prov_name = NULL;
-	collect(call, provider, ask(call, provider, call->hints ? &hints.info : NULL), synonym);
+	collect(call, provider, ask(call, provider, call->hints ? &hints.info : NULL), name);
 }
 
 static void ask_all(struct getinfo_call *call, const struct provider_view *view)
@@ -227,10 +219,10 @@ static void ask_all(struct getinfo_call *call, const struct provider_view *view)
 			collect(call, provider, ask(call, provider, call->hints), NULL);
 		alias = core_name_alias_layer(word_of(provider->name));
 		if (wants_alias(call, provider->name) && !core_registry_find(view, alias))
-			ask_as_alias(call, provider, alias);
+			ask_under_name(call, provider, alias);
 		synonym = core_name_synonym(word_of(provider->name));
 		if (wants_synonym(call, provider->name) && !core_registry_find(view, synonym))
-			ask_as_synonym(call, provider, synonym);
+			ask_under_name(call, provider, synonym);
 	}
 }
 
@@ -275,7 +267,7 @@ static bool is_named(const struct fi_info *entry, const char *name)
 	return word_is(word_of(entry->fabric_attr->prov_name), name);
 }
 
-/* A real rxm ranks above tcp for the sake of faster links, but not where it runs over tcp. */
+/* An ofi_rxm plug-in ranks above tcp because it may run over verbs. Over tcp it must not. */
 static void put_tcp_before_its_layer(struct fi_info **link)
 {
 	struct fi_info *last_tcp = NULL, *place;

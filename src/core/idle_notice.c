@@ -1,7 +1,7 @@
 /*
- * Under weft-run, says at exit that the program went around the library. weft-run cannot tell by
+ * Under weft-run, reports at exit that the program did not use the library. weft-run cannot tell by
  * itself, since it has become the command and the ranks may be on other hosts. Every process of
- * the job loads this code, shells and launchers too, so only the program or its rank 0 speaks.
+ * the job loads this code, shells and launchers too, so only the program or its rank 0 reports.
  */
 #include <errno.h>
 #include <stdbool.h>
@@ -13,7 +13,7 @@
 #include "base/activity.h"
 #include "base/launch.h"
 
-/* In doubt it was used: a plug-in's endpoints, and those still open, are not counted as idle. */
+/* A plug-in's endpoints, and those still open, count as used, since their traffic is unknown. */
 static bool was_unused(void)
 {
 	const struct activity *counts = &process_activity;
@@ -22,7 +22,7 @@ static bool was_unused(void)
 	       (counts->endpoints && counts->endpoints == counts->idle_endpoints);
 }
 
-/* Grows with every child that has been waited for, and outlasts exec. */
+/* Tells whether this process has run children: it grows with each one reaped, and survives exec. */
 static long faults_of_children(void)
 {
 	struct rusage usage;

@@ -43,7 +43,7 @@ static bool knows_nic(const struct info_sizes *sizes)
 	return sizes->info > offsetof(struct fi_info, nic);
 }
 
-/* The endpoint's key and the domain's came together. */
+/* One release added both the endpoint's and the domain's auth_key. */
 static bool knows_keys(const struct info_sizes *sizes)
 {
 	return sizes->ep > offsetof(struct fi_ep_attr, auth_key);

@@ -1,4 +1,4 @@
-/* struct fi_info as callers of every age know it. */
+/* Converts struct fi_info between the sizes that older programs know and the current ones. */
 #ifndef CORE_INFO_H
 #define CORE_INFO_H
 

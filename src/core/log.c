@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/duration.h"
 #include "core/export.h"
 #include "core/fork.h"
@@ -35,7 +36,7 @@ static struct {
 	char *providers;
 } settings;
 
-/* Each callback stands alone, so a reader may see any mixture of two imports. */
+/* Each callback is loaded separately, so during an import a reader may mix two loggers'. */
 static struct {
 	struct fid *fid;
 	_Atomic(__typeof__((struct fi_ops_log){ 0 }.enabled)) enabled;
@@ -66,7 +67,7 @@ static bool read_level(struct word value)
 	}
 	if (settings.levels)
 		return true;
-	/* The user wants some log, and must see the complaint. */
+	/* Show warnings, so that the one about this value is seen. */
 	settings.levels = 1;
 	return word_is(value, "warning");
 }
@@ -95,7 +96,7 @@ static bool read_subsystems(struct word list)
 static bool read_interval(struct word value)
 {
 	settings.interval_ms = DEFAULT_INTERVAL_MS;
-	/* The word is all of the variable but its blanks, so it is followed by nothing else. */
+	/* Only blanks follow the word, so it can be parsed as a string. */
 	return !value.length || core_parse_milliseconds(value.start, &settings.interval_ms);
 }
 
@@ -173,15 +174,13 @@ CORE_EXPORT int fi_log_ready(const struct fi_provider *prov, enum fi_log_level l
 			     enum fi_log_subsys subsys, uint64_t *showtime)
 {
 	__auto_type ready = atomic_load(&imported.ready);
-	struct timespec now;
 	uint64_t now_ms;
 
 	if (ready)
 		return ready(named(prov), level, subsys, filter_flags(named(prov)), showtime);
 	if (!showtime || !fi_log_enabled(prov, level, subsys))
 		return 0;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	now_ms = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+	now_ms = clock_read(CLOCK_MONOTONIC) / MILLISECOND;
 	/* Threads share a call site's clock. It orders nothing: a race costs one more line. */
 	if (now_ms < __atomic_load_n(showtime, __ATOMIC_RELAXED))
 		return 0;

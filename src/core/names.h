@@ -30,10 +30,10 @@ enum provider_kind core_name_kind(struct word name);
 /* Whether a utility provider may run over this one. */
 bool core_name_layers(struct word name);
 
-/* The utility provider for which this one's own RDM endpoint stands in, or NULL. */
+/* The utility provider, such as ofi_rxm, that this one's own RDM endpoint replaces, or NULL. */
 const char *core_name_alias_layer(struct word name);
 
-/* The name of a provider that Weft lacks and to which this one answers, or NULL; and the reverse.
+/* A second name for this provider, such as "sockets" for tcp, or NULL; and the reverse.
  */
 const char *core_name_synonym(struct word name);
 const char *core_name_behind_synonym(struct word synonym);
@@ -59,7 +59,7 @@ struct word core_provider_setting(void);
 bool core_hint_admits(struct word hinted, const char *name);
 bool core_setting_admits(struct word setting, const char *name);
 
-/* Whether either names it as unwanted, which is all that a mere guess at a name can go by. */
+/* Whether either excludes this name with ^. For a plug-in whose name is guessed from its file. */
 bool core_selection_excludes(const struct selection *selection, const char *name);
 
 /* Whether an entry with this prov_name may be returned. */

@@ -69,7 +69,8 @@ static int append(struct parameter **end, const struct fi_provider *provider, co
 	return 0;
 }
 
-/* The core's only time. It is defined as an integer, which is what plug-ins expect to read. */
+/* The core's only parameter that is a duration. It is defined as an integer, which is what plug-ins
+ * expect to read. */
 static bool is_time(const struct parameter *parameter)
 {
 	return !strcmp(parameter->variable, "FI_LOG_INTERVAL");
@@ -213,7 +214,7 @@ static bool describe(struct fi_param *param, const struct parameter *parameter)
 	const char *value = secure_getenv(parameter->variable), *note = "";
 	char *help;
 
-	/* No placeholder: a list of variables that is read back would make that the key. */
+	/* Give no value, not even a placeholder: a program may export this list as variables. */
 	if (is_secret(parameter)) {
 		note = word_of(value).length ? ". It is set now" : "";
 		value = NULL;

@@ -1,6 +1,6 @@
 /*
  * A provider that has nothing for a request says why, in a warning that begins "no match: ".
- * That is news only if no other provider has anything either, so fi_getinfo holds such lines back
+ * That matters only if no other provider matches either, so fi_getinfo holds such lines back
  * until it knows, and then writes them as warnings or as mere information.
  */
 #ifndef CORE_REASONS_H

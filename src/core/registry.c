@@ -43,8 +43,7 @@ static void define_parameters(void)
 	fi_param_define(NULL, "universe_size", FI_PARAM_SIZE_T,
 			"Expected number of peers, for other vendors' plug-ins. Our own providers "
 			"grow as needed");
-	/* The engine reads these. They are defined here, where the key is sure to be kept secret.
-	 */
+	/* The engine reads these, but only our own core knows to hide the key's value. */
 	fi_param_define(NULL, "weft_key", FI_PARAM_STRING,
 			"Auth key for programs that set none: peers must prove that they have the "
 			"same. Its value is never shown (default: no key)");

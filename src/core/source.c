@@ -1,4 +1,4 @@
-/* Loads and unloads one source. Whatever is wrong with a plug-in costs that plug-in alone. */
+/* Loads and unloads one source. A broken plug-in is skipped, and affects no other. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
@@ -182,8 +182,8 @@ void core_source_load(struct provider_source *source, const struct sources *sour
 		return;
 
 	/*
-	 * One that declines stays mapped: it may have defined parameters or logged reasons under a
-	 * struct fi_provider that we never see.
+	 * A plug-in that returns NULL stays mapped: it may have defined parameters or logged
+	 * reasons under a struct fi_provider that we never see.
 	 */
 	provider = source->initialise();
 	if (!provider) {

@@ -6,7 +6,7 @@
 #include "base/trim.h"
 #include "core/text.h"
 
-/* Longer words are simply far apart. */
+/* word_distance() treats longer words as unrelated. */
 #define DISTANCE_LIMIT 32
 
 static int lower(char c)

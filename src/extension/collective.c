@@ -18,7 +18,7 @@
 /* What an endpoint with FI_COLLECTIVE has besides the usual. Used inside the worker. */
 struct collectives {
 	struct list groups;
-	struct hash open_groups; /* by address, mixed without loss */
+	struct hash open_groups; /* by hash_word() of the address, which never collides */
 	fi_addr_t next_address;
 	struct list sequences;
 	struct hash sequence_table; /* by the rank map's digest */
@@ -55,7 +55,8 @@ static struct join_sequence *get_sequence(struct collectives *collectives,
 	return sequence;
 }
 
-/* Reading the EQ drives a join, until it is seen to be over. Both are called outside the worker. */
+/* While a join is unfinished, reading the EQ progresses the worker. Call both outside the worker.
+ */
 static int attach_eq(struct group *group)
 {
 	struct endpoint *endpoint = &group->context->endpoint;
@@ -93,7 +94,7 @@ static int leave(struct fid *fid)
 	return 0;
 }
 
-/* The join is a barrier. An endpoint that is no member has it to itself. */
+/* The join is a barrier. For an endpoint outside the set, it is a barrier of one. */
 static int start_join(struct group *group, void *user_context)
 {
 	struct endpoint *endpoint = &group->context->endpoint;
@@ -151,7 +152,7 @@ static int fill_rank_map(struct group *group, const struct fi_collective_addr *w
 		wanted->coll_addr != FI_ADDR_NOTAVAIL && wanted->coll_addr != av_set_address(set);
 	int error = rank_map_init(&group->rank_map, set, link->name, link->name_size);
 
-	/* All of a parent group may take part in forming a subgroup. */
+	/* With a parent group, an endpoint outside the set may call the join too. */
 	if (error || has_parent || group->rank_map.self != NO_MEMBER)
 		return error;
 	return invalid(&group->context->endpoint, -FI_EINVAL,

@@ -1,5 +1,5 @@
 /*
- * Running schedules, and failing together.
+ * Runs a group's schedules, and spreads a failure to all its members.
  *
  * A message's tag names the group and the member that it is for, and its lowest bits are the
  * flags below. Its CQ data has a member's number in the upper half: the sender, or for a failure
@@ -18,9 +18,10 @@
 
 #define FAILURE_NOTICE 1
 /*
- * Marks what a member sends once its join has succeeded. Nobody takes that until their own has: a
- * member's replacement starts with the id of the old, broken group, and must not hear its failure
- * notices. It also keeps a join's message that was sent twice from being taken for data.
+ * Marks what a member sends once its join has succeeded. A member receives such messages only after
+ * its own join has: a replacement starts with the id of the old, broken group, and must not get
+ * that group's failure notices. It also keeps a join's message that was sent twice from being taken
+ * for data.
  */
 #define AFTER_JOIN 2
 #define TAG_SHIFT 2
@@ -61,7 +62,7 @@ static size_t partner_of(const struct group *group, const struct collective_op *
 	return op->is_join ? step->partner : group->rank_map.numbers[step->partner];
 }
 
-/* Endpoints that share a receive context may be members of one group, hence the number. */
+/* The tag includes the member's number, since two members may share one receive context. */
 uint64_t group_tag(uint64_t id, size_t number)
 {
 	return (id + number) << TAG_SHIFT;
@@ -89,7 +90,7 @@ static struct peer *peer_of(struct group *group, size_t number)
 	if (transport_route(group->context->transport, group->rank_map.members[number].address,
 			    &peer, &context))
 		return NULL;
-	/* It has joined, so a refused connection means that it is gone, not that it is late. */
+	/* After the join, a refused connection means that the member has died: do not retry it. */
 	peer->was_up |= group->joined;
 	return peer;
 }
@@ -112,7 +113,8 @@ static void transfer_done(struct completion_hook *hook, struct endpoint *endpoin
 		wake(group);
 }
 
-/* Only a connection tells of a death, and one that was lost may have taken messages with it. */
+/* Connects to the sender, so that its death fails our receive. If a session with it has ended since
+ * the join, its message may be lost, so the receive fails now. */
 static void watch_sender(struct group *group, struct peer *peer)
 {
 	if (group->joined && peer->lost_at > group->joined_at)
@@ -170,8 +172,9 @@ static void start_step(struct group *group, const struct collective_op *op, cons
 }
 
 /*
- * A join may find a connection to a member's predecessor, whose death was not known here yet. So
- * its sends wait for delivery, and each transfer gets a second try, which makes a new connection.
+ * A join may find a connection to a dead endpoint that had a member's address, before we have
+ * noticed that death. So its sends wait for delivery, and each transfer gets a second try, which
+ * makes a new connection.
  */
 static void retry_transfers(struct group *group, const struct collective_op *op)
 {
@@ -263,9 +266,9 @@ static void cancel_receives(struct group *group)
 }
 
 /*
- * Failure notices spread by powers of two in both directions, which gets them around the dead.
- * Members that have finished and left pass nothing on, so those that wait for this one are told
- * directly.
+ * Notices go to the members 1, 2, 4 and so on places away in both directions, so that dead members
+ * do not stop them. Members that have finished and left pass nothing on, so those that wait for
+ * this one are told directly.
  */
 static void announce_failure(struct group *group)
 {
@@ -373,7 +376,7 @@ static void end_join(struct group *group)
 	group->joined = !group->error;
 	group->joined_at = context->endpoint.worker->clock();
 	join_sequence_end_join(group);
-	/* The listener is posted again, for the failure notices of members that have joined too. */
+	/* advance() posts the receive again, so that it also matches notices with AFTER_JOIN. */
 	if (group->joined)
 		receive_cancel(&context->endpoint, context->queue, &group->notice_hook);
 }

@@ -1,7 +1,7 @@
 /*
  * A group runs its members' collectives, one after another, as messages in a match queue of their
- * own. The first failure breaks it for good: the member that meets it raises a failure notice,
- * which every member passes on, and all their calls fail from then on.
+ * own. The first failure breaks it for good: the member that sees it sends a failure notice, every
+ * member passes that on, and all their calls fail from then on.
  *
  * Everything here is called inside the endpoint's worker.
  */
@@ -40,7 +40,7 @@ struct group {
 	uint64_t id; /* the same at every member */
 	uint64_t joined_at;
 
-	/* The join sequence's. */
+	/* Managed by join_sequence.c. */
 	struct join_sequence *sequence;
 	struct list joining_entry;
 	uint64_t number; /* of the join */
@@ -67,7 +67,7 @@ struct group {
 	int error;
 	size_t failed_member;
 
-	/* The endpoint's. */
+	/* Managed by collective.c. */
 	struct list entry;
 	struct hash_node node;
 	atomic_bool driven_by_eq;
@@ -82,7 +82,7 @@ void group_restart(struct group *group);
 /* The tag of messages to that member of the group with that id. */
 uint64_t group_tag(uint64_t id, size_t number);
 
-/* Sends a member an empty message with CQ data. Nothing follows from a failure. */
+/* Sends a member an empty message with CQ data. A failure to send it is ignored. */
 void group_notify(struct group *group, size_t number, uint64_t tag, uint64_t data);
 
 /* Takes the operation over. */
@@ -97,7 +97,7 @@ bool group_close(struct group *group);
 /* For an endpoint that is closing: posts nothing more, and reports nothing more. */
 void group_stop(struct group *group);
 
-/* After that, once the transport has let go of its transfers. */
+/* After group_close() or group_stop(), once none of its transfers is pending. */
 void group_destroy(struct group *group);
 
 /* NULL without memory. */

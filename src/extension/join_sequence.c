@@ -15,7 +15,7 @@ static uint64_t group_id(const struct join_sequence *sequence, uint64_t number)
 	return hash_word(sequence->digest + number);
 }
 
-/* Notices use the id of a join whose number is never reached. */
+/* Notices are tagged as for join number UINT64_MAX, which no real join reaches. */
 static uint64_t notice_tag(const struct join_sequence *sequence, size_t member)
 {
 	return group_tag(group_id(sequence, UINT64_MAX), member);
@@ -42,7 +42,7 @@ static void number_join(struct join_sequence *sequence, struct group *group, boo
 		join_sequence_notify(group, next_member(&group->rank_map));
 }
 
-/* Gives `number` to the oldest join that can still succeed, or else to the next. */
+/* Gives `number` to the oldest join that can still succeed, or else to the next new join. */
 static void catch_up(struct join_sequence *sequence, uint64_t number)
 {
 	bool first = true;

@@ -1,6 +1,6 @@
 /*
- * A join sequence numbers an endpoint's joins with one set of members. Members that count alike
- * give a group the same id without waiting for a message.
+ * A join sequence numbers an endpoint's joins with one set of members. A group's id comes from that
+ * number, so members agree on it without exchanging a message.
  *
  * An endpoint that has taken a member's address starts from zero, and must catch up. So each member
  * sends the number of each join to the next member of the rank map, in a notice. A gap in those
@@ -30,7 +30,7 @@ struct join_sequence {
 	uint64_t notice; /* its CQ data, until the task has read it */
 	struct task task;
 
-	/* The endpoint's. */
+	/* Managed by collective.c. */
 	struct list entry;
 	struct hash_node node;
 };
@@ -42,7 +42,7 @@ struct join_sequence *join_sequence_new(struct context *context, const struct ra
 void join_sequence_start_group(struct join_sequence *sequence, struct group *group,
 			       struct collective_op *join);
 
-/* Sends the notice of the group's join, if this member is the one that it is for. */
+/* Sends the notice of the group's join, if `member` is the next in the rank map. */
 void join_sequence_notify(struct group *group, size_t member);
 
 /*

@@ -1,7 +1,7 @@
 /*
  * The members of a group. A member's rank is its place in the AV set. Its number is its place in
  * the order of the addresses' hashes, on which members agree even when their sets are ordered
- * differently; so that mistake can be found and reported.
+ * differently, so that such a mistake can be detected.
  */
 #ifndef WEFT_EXTENSION_RANK_MAP_H
 #define WEFT_EXTENSION_RANK_MAP_H
@@ -22,8 +22,8 @@ struct rank_map {
 	uint32_t *numbers;	      /* by rank */
 	size_t count;
 	size_t self;	 /* a number, or NO_MEMBER */
-	uint64_t digest; /* of who they are */
-	uint64_t order;	 /* and of their ranks too */
+	uint64_t digest; /* a hash of the members' addresses */
+	uint64_t order;	 /* a hash of the addresses in rank order */
 };
 
 /* Copies the set. Logs a refusal. Either way, rank map_destroy() follows. */

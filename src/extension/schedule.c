@@ -121,7 +121,8 @@ static void add_blocks(struct schedule *schedule, enum step_kind kind, size_t pa
 	}
 }
 
-/* In each round a member hears, at first or second hand, from twice as many. */
+/* Dissemination barrier: each round doubles the number of members that are known to have arrived.
+ */
 static void barrier(struct schedule *schedule)
 {
 	size_t rank = schedule->call.rank, members = schedule->call.members;
@@ -145,8 +146,9 @@ static size_t operand_size(const struct schedule *schedule, struct blocks blocks
 }
 
 /*
- * Leaves each member with the reduction of its own block. It answers for the `held` blocks from
- * its own on, and in each round hands the far half of them to the member with whom they start.
+ * Reduce-scatter by recursive halving: leaves each member with the reduction of its own block. A
+ * member holds `held` blocks from its own on, and each round sends the far half to the owner of the
+ * first of those.
  */
 static void reduce_blocks(struct schedule *schedule, struct blocks blocks, char *operand)
 {
@@ -164,7 +166,7 @@ static void reduce_blocks(struct schedule *schedule, struct blocks blocks, char 
 }
 
 /*
- * Gives everyone the block that each member has, by doubling the run of those it holds. `origin`
+ * Allgather: each round doubles the run of blocks that a member holds. `origin`
  * is a member that has them all and must not be written to, or NOBODY.
  */
 static void share_blocks(struct schedule *schedule, struct blocks blocks, size_t origin)
@@ -293,9 +295,9 @@ static void reduce_to_root(struct schedule *schedule)
 }
 
 /*
- * Pairs swap and combine what they have. The members past the last power of two lend their data
- * to a partner and get the result from it. Both of a pair put the lower rank's operand first, so
- * that all get the same bits even from NaNs and signed zeros.
+ * Recursive doubling: pairs swap and combine what they have. The members past the last power of two
+ * send their data to a partner and get the result from it. Both of a pair put the lower rank's
+ * operand first, so that all get the same bits even from NaNs and signed zeros.
  */
 static void allreduce_by_doubling(struct schedule *schedule)
 {

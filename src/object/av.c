@@ -286,7 +286,7 @@ static int av_insert(struct fid_av *fid, const void *array, size_t count, fi_add
 	return end_insertion(&insertion);
 }
 
-/* The name `step` places on: the next numeric address, or the next number at the name's end. */
+/* Adds `step` to a numeric address, or to the number that ends a host name. */
 static bool step_name(char *result, size_t size, const char *name, size_t step)
 {
 	int family = strchr(name, ':') ? AF_INET6 : AF_INET;

@@ -33,7 +33,7 @@ struct av_view {
 	bool overflowed; /* it has missed changes */
 };
 
-/* Hears, outside any worker, that an address in one of a domain's AVs has a new source. */
+/* Called outside any worker when an address in a domain's AVs gets a new index or user id. */
 struct av_watcher {
 	struct list entry;
 	void (*changed)(struct av_watcher *watcher);

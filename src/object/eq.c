@@ -28,8 +28,9 @@ static struct eq *eq_of(struct fid_eq *fid)
 
 /*
  * A client that makes its connections one by one causes an FI_CONNECTED before its next FI_CONNREQ,
- * and servers count on that order. But different workers find the two. So a request is not shown
- * until all have looked once more, and a connection that they find goes ahead of it.
+ * and servers count on that order. But the two events may come from different workers. So an
+ * FI_CONNREQ is held back until every worker has made one more pass, and an FI_CONNECTED from that
+ * pass goes ahead of it.
  */
 static struct list *place_for(struct eq *eq, const struct eq_event *event)
 {
@@ -42,7 +43,7 @@ static struct list *place_for(struct eq *eq, const struct eq_event *event)
 	return &eq->events;
 }
 
-/* Called with the lock, which it lets go for a while. */
+/* Makes that pass. Called with the EQ's lock, which it releases meanwhile. */
 static void settle_requests(struct eq *eq)
 {
 	while (!list_empty(&eq->events) &&
@@ -114,7 +115,7 @@ static void unlist(struct eq *eq, struct eq_event *event)
 static void drop(struct eq *eq, struct eq_event *event)
 {
 	unlist(eq, event);
-	/* Nobody else will ever know of an unread connection request. */
+	/* The program has never seen an unread connection request, so we must close it. */
 	if (event->info && event->info->handle && event->info->handle->ops)
 		fi_close(event->info->handle);
 	info_free(event->info);

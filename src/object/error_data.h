@@ -9,8 +9,8 @@
 
 /*
  * Copies the data to the application's buffer if it gave one, and otherwise lends it. A NULL
- * `size` stands for a program older than that field. A program that reuses its entry still has
- * the last loan in it, which is no buffer of its own.
+ * `size` stands for a program older than that field. A reused entry may still point at
+ * `lent_before`, which must not be taken for the program's buffer.
  */
 void error_data_give(void **data, size_t *size, void *ours, size_t our_size, int prov_errno,
 		     const void *lent_before);

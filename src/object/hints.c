@@ -45,7 +45,7 @@ static uint64_t add_directions(uint64_t caps)
 	return caps;
 }
 
-/* What a request brings with it, if the offer has it. */
+/* Adds the capabilities that the requested ones imply. They are granted if the offer has them. */
 static uint64_t add_implied(uint64_t caps)
 {
 	if (caps & FI_MULTICAST)
@@ -91,7 +91,7 @@ static size_t queue_size(size_t asked, size_t usual, size_t most)
 	return usual < most ? usual : most;
 }
 
-/* Takes over a hint that is not left at zero. */
+/* Copies a hint into the entry, unless it is zero. */
 #define ADOPT(entry, hints, part, field)                                                           \
 	((entry)->part->field = (hints)->part.field ? (hints)->part.field : (entry)->part->field)
 

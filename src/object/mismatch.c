@@ -276,7 +276,7 @@ int mismatch_mr_answer(uint32_t version, const struct info_view *hints, int requ
 	return required;
 }
 
-/* A part whose own mode is 0 accepts what the entry as a whole does. */
+/* A mode of 0 in tx_attr or rx_attr means the hints' overall mode. */
 static bool needs_mode(struct mismatch *found, const struct info_view *hints, const char *field,
 		       uint64_t accepted, uint64_t required)
 {

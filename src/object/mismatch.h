@@ -1,4 +1,4 @@
-/* Decides whether an offer can meet a program's hints, and words the reason when it cannot. */
+/* Decides whether an offer can meet a program's hints, and gives the reason when it cannot. */
 #ifndef WEFT_OBJECT_MISMATCH_H
 #define WEFT_OBJECT_MISMATCH_H
 

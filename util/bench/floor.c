@@ -1,7 +1,7 @@
 /*
- * The floors: the same traffic with no library, no matching and no completions. Over memory a
- * small message is one fresh cache line and a larger one a pipelined copy through eight slots.
- * Over a socket it is a send and a busy recv.
+ * Lower bounds (--floor): the same traffic with no library, no matching and no completions. Over
+ * memory a small message is one fresh cache line and a larger one a pipelined copy through eight
+ * slots. Over a socket it is a send and a busy recv.
  */
 #include <errno.h>
 #include <sched.h>

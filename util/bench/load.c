@@ -1,7 +1,7 @@
 /*
- * What the tests run behind: peers that have spoken once and gone quiet, receives that no test
- * message matches, and messages that no test receive matches. Afterwards every standing receive and
- * message is matched and checked, which shows that the queues really were that deep.
+ * The background load of the tests: peers that exchange one message and stay idle, receives that no
+ * test message matches, and messages that no test receive matches. Afterwards every standing
+ * receive and message is matched and checked, which shows that the queues really were that deep.
  */
 #include <errno.h>
 #include <stdlib.h>

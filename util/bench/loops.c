@@ -114,7 +114,8 @@ static void duplex_loop(struct bench *bench, uint64_t rounds)
 		send_ack(bench);
 }
 
-/* Both sides lay out their mapping alike, so a local address names its remote twin. */
+/* Both sides lay out their mapping alike, so a local address gives the same place on the other
+ * side. */
 static uint64_t remote_address(const struct bench *bench, const void *local)
 {
 	return bench->remote_base + ((const char *)local - (const char *)bench->scratch);

@@ -34,7 +34,7 @@ struct tool_ep {
 	struct fid_mr *region;
 };
 
-/* Hints that accept every mode an endpoint can serve. provider and domain may be NULL. */
+/* Hints that accept every mode that a tool can serve. provider and domain may be NULL. */
 struct fi_info *tool_ep_hints(const char *provider, const char *domain, enum fi_ep_type type,
 			      uint64_t caps);
 /* Points the IP providers at loopback unless the user chose otherwise. Call before any fi_*. */

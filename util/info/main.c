@@ -217,7 +217,7 @@ int main(int argc, char **argv)
 	report = parse_options(&query, argc, argv);
 	if (report != report_usage && report != report_version)
 		warn_of_unknown_variables();
-	/* These two survey every provider, and lnx is listed only on request. */
+	/* These two cover every provider, and lnx is listed only on request. */
 	if (report == report_check || report == report_features)
 		setenv("FI_LNX_PROV_LINKS", "shm", 0);
 	status = report(&query);

@@ -197,7 +197,7 @@ static void begin_sample(uv_timer_t *timer)
 	uv_timer_start(timer, listen_for_answers, 0, LISTEN_PAUSE_MS);
 }
 
-/* A question that is out is withdrawn first. */
+/* If a query is outstanding, the next timer tick withdraws it and then stops. */
 static void interrupted(uv_signal_t *handle, int number)
 {
 	struct top *top = handle->data;

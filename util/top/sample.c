@@ -145,7 +145,7 @@ static bool same_address(const struct snapshot_address *a, const struct snapshot
 	return a->size == b->size && !memcmp(a->bytes, b->bytes, a->size);
 }
 
-/* A total goes down only when a connection has taken its share away. */
+/* A peer's totals fall when one of its connections closes; the rate is then unknown. */
 static void rate(double *rates, const uint64_t *now, const uint64_t *then, size_t count,
 		 double seconds)
 {
@@ -239,7 +239,7 @@ void sample_free(struct sample *sample)
 	*sample = (struct sample){ 0 };
 }
 
-/* Asking wakes a sleeper, so an answer cannot tell. */
+/* A query wakes a sleeping process, so the activity of one that was asked is unknown. */
 const char *view_activity(const struct view *view)
 {
 	if (view->asked || isnan(view->rates[SNAPSHOT_POLLS]))

@@ -96,7 +96,8 @@ static void read_endpoint(struct process *process, struct snapshot_reader *reade
 	}
 }
 
-/* Returns NULL, or why its memory is of no use. An inventory that has just closed has no endpoints.
+/* Returns NULL, or why the process must be asked instead. An inventory that has just closed has no
+ * endpoints.
  */
 static const char *walk_inventory(struct process *process, const struct remote_inventory *source)
 {
@@ -119,7 +120,7 @@ static const char *walk_inventory(struct process *process, const struct remote_i
 	       "`sudo sysctl kernel.yama.ptrace_scope=0`, or in a container that has SYS_PTRACE";
 }
 
-/* The number may have a new owner by now, so the file is checked before it is really opened. */
+/* The process may have reused the descriptor number, so check the file before opening it. */
 static int open_theirs(pid_t pid, uint64_t number, const char *link, mode_t type)
 {
 	char path[64], found[sizeof(((struct remote_inventory *)NULL)->link)] = "";
@@ -140,7 +141,7 @@ static int open_theirs(pid_t pid, uint64_t number, const char *link, mode_t type
 	return fd < 0 ? -error : fd;
 }
 
-/* Withdraws the question, and gives the answers' memory back. */
+/* Drains the query pipe, and frees the answers' memory. */
 static bool empty_both(struct remote_inventory *source)
 {
 	char bytes[4096];

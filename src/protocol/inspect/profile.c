@@ -24,7 +24,7 @@ struct profile {
 	uint64_t base[SNAPSHOT_TOTALS];		   /* the totals at the last reset */
 	uint64_t frozen_values[SNAPSHOT_COUNTERS]; /* what reads give while it is frozen */
 	bool frozen;
-	_Atomic pthread_t notifier; /* the thread in a callback, or 0; matters only to that one */
+	_Atomic pthread_t notifier; /* the thread in a callback, or 0; each compares only itself */
 	struct {
 		profile_callback call;
 		void *context;

@@ -81,7 +81,7 @@ static const void *displace(const void *pointer, size_t bytes)
 /* A cast drops the qualifiers of a type. In gcc 8, the comma operator does not. */
 #define UNQUALIFIED(value) __typeof__((__typeof__(value))(value))
 #define PEEK(object, member) PEEK_AS(UNQUALIFIED((object)->member), FIELD(object, member))
-/* A flag's byte may be anything too. */
+/* A bool read from a changing process may hold any byte. */
 #define PEEK_FLAG(object, member) (PEEK_AS(uint8_t, FIELD(object, member)) != 0)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -141,7 +141,7 @@ static int compare_routes(const void *one, const void *other)
 	return (a->peer > b->peer) - (a->peer < b->peer);
 }
 
-/* A peer does not know its fi_addr_t unless a completion has needed that. */
+/* Maps peers to their fi_addr_t, since peer->source is set only once a completion needs it. */
 static void collect_routes(struct walk *walk, const struct transport *transport)
 {
 	size_t count =
@@ -249,7 +249,7 @@ static const char *transmit_state(struct walk *walk, const struct op *op)
 	return expects || PEEK_FLAG(op, wants_ack) ? "waits for the peer's reply" : "being sent";
 }
 
-/* Of the operations that are no request, only the arrivals of messages have an endpoint. */
+/* Lists the program's transmits, and matched receives. The engine's own ops have no endpoint. */
 static void add_op(struct walk *walk, const struct op *op)
 {
 	const struct peer *peer = PEEK(op, peer);
@@ -275,7 +275,7 @@ static const char *peer_state(struct walk *walk, const struct peer *peer,
 			      const struct channel *channel, bool answered)
 {
 	if (channel && answered) {
-		const struct channel_state *state = (const void *)FIELD(channel, private_to_engine);
+		const struct channel_state *state = FIELD(channel, private_to_engine);
 
 		if (PEEK_FLAG(state, blocked))
 			return "full";
@@ -355,7 +355,7 @@ static void add_queue(struct walk *walk, const struct queue *queue)
 		add_message(walk, message);
 }
 
-/* Another worker may be writing these, so in this process they are loaded as what they are. */
+/* Another worker may be writing these, so in this process they are loaded atomically. */
 static size_t peek_atomic(struct walk *walk, const atomic_size_t *field)
 {
 	return walk->reader ? PEEK_AS(size_t, field)

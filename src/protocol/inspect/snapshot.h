@@ -43,7 +43,7 @@ enum snapshot_counter {
 
 enum snapshot_role {
 	SNAPSHOT_RECEIVE,
-	SNAPSHOT_MESSAGE, /* that nothing has matched */
+	SNAPSHOT_MESSAGE, /* unexpected */
 	SNAPSHOT_TRANSMIT,
 	SNAPSHOT_ROLES
 };
@@ -101,7 +101,7 @@ _Static_assert(sizeof(struct snapshot_endpoint) == 512 && sizeof(struct snapshot
 		       sizeof(struct snapshot_operation) == 352,
 	       "the records are those of SNAPSHOT_VERSION");
 
-/* An answer is these three, one after another. */
+/* In the memfd, the endpoint is followed by its peers and then its operations. */
 struct snapshot {
 	struct snapshot_endpoint endpoint;
 	struct snapshot_peer *peers;
