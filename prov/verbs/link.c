@@ -1,4 +1,4 @@
-/* The life of the verbs link and of its channels: sizing, connecting, watching, closing. */
+/* Opening, connecting and closing the verbs link and its channels. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -12,8 +12,8 @@
 #define QUEUE_LEAST 8
 
 #define EAGER_SIZE ((size_t)16 * 1024)
-#define FAREWELL_PATIENCE (100 * MILLISECOND)
-#define FLUSH_PATIENCE (500 * MILLISECOND)
+#define CLOSE_TIMEOUT (100 * MILLISECOND)
+#define FLUSH_TIMEOUT (500 * MILLISECOND)
 
 /* The private data of a request and of its answer. */
 struct greeting {
@@ -64,7 +64,7 @@ void verbs_channel_fail(struct verbs_channel *channel, int error)
 }
 
 /* Posts one more request, in the slot that is kept for it if need be, and waits for that. */
-static void await_marker(struct verbs_channel *channel, uint64_t close_timeout)
+static void await_marker(struct verbs_channel *channel)
 {
 	struct ibv_send_wr marker = verbs_probe();
 	uint32_t number = channel->sends.posted;
@@ -74,7 +74,7 @@ static void await_marker(struct verbs_channel *channel, uint64_t close_timeout)
 		return;
 	channel->slots[number % CHANNEL_DEPTH] = (struct verbs_slot){ 0 };
 	channel->link->outstanding++;
-	verbs_queue_await(&channel->link->queue, marker.wr_id, clock_now() + close_timeout);
+	verbs_queue_await(&channel->link->queue, marker.wr_id, clock_now() + FLUSH_TIMEOUT);
 }
 
 /*
@@ -103,7 +103,7 @@ static void destroy_queue_pair(struct verbs_channel *channel)
 {
 	if (channel->connected) {
 		verbs_sends_abort(&channel->sends);
-		await_marker(channel, FLUSH_PATIENCE);
+		await_marker(channel);
 	}
 	hash_remove(&channel->link->by_queue_pair, &channel->node);
 	ibv_destroy_qp(channel->sends.qp);
@@ -326,7 +326,7 @@ static void fail_all(struct verbs_queue *queue)
 
 static void start_tick(struct verbs_link *link)
 {
-	link->close_timeout = FAREWELL_PATIENCE;
+	link->close_timeout = CLOSE_TIMEOUT;
 	timer_start(link->link.worker, &link->tick, verbs_tick_period(link->device));
 }
 

@@ -241,9 +241,7 @@ static int create_pair(struct verbs_sends *sends, struct verbs_device *device,
 		size = size > INLINE_LEAST ? size * 2 / 3 : 0;
 	}
 	sends->inline_size = size;
-	/*
-	 * Remember the inline size that worked, unless a larger one failed only for lack of memory.
-	 */
+	/* Remember the size that worked, unless a larger one only lacked memory. */
 	if (!starved)
 		device->inline_size = size;
 	return 0;

@@ -14,10 +14,7 @@ int verbs_buffers_grow(struct verbs_link *link, struct verbs_buffers *buffers)
 	int error = count ? verbs_block_add(link->device, count * sizeof(*block), &buffers->blocks)
 			  : -FI_ENOSPC;
 
-	/*
-	 * Stop growing: a failed registration at every send would be slower than having fewer
-	 * buffers.
-	 */
+	/* Stop growing: failing to register at every send is slower than having fewer. */
 	if (error && buffers == &link->bounces)
 		buffers->limit = buffers->count;
 	if (error)

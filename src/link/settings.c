@@ -33,17 +33,15 @@ enum {
 static struct time_parameter times[] = {
 	[CONNECT_TIMEOUT] = { "connect_timeout_ms", "FI_WEFT_CONNECT_TIMEOUT_MS", MILLISECOND,
 			      .help = "How long to keep trying a peer that is not up yet (default: "
-				      "10000 "
-				      "if it refuses, and the peer timeout if it is silent)" },
+				      "10000 if it refuses, and the peer timeout if it is "
+				      "silent)" },
 	[PEER_TIMEOUT] = { "peer_timeout_ms", "FI_WEFT_PEER_TIMEOUT_MS", MILLISECOND,
 			   .help = "How long a peer's host may stay silent before operations "
-				   "toward it "
-				   "fail (default: 150000)" },
+				   "toward it fail (default: 150000)" },
 	[LINGER] = { "linger_ms", "FI_WEFT_LINGER_MS", MILLISECOND,
 		     .help = "How long closing an endpoint waits for accepted data to leave "
-			     "(default: "
-			     "5000, "
-			     "and the peer timeout for data that was reported as sent)" },
+			     "(default: 5000, and the peer timeout for data that was reported as "
+			     "sent)" },
 	[SPIN] = { "spin_us", "FI_WEFT_SPIN_US", MICROSECOND,
 		   .help = "How long a blocking wait polls before it sleeps (default: 50)" },
 };

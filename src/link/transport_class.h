@@ -32,9 +32,7 @@ struct host_ops {
 	 */
 	size_t (*list_aliases)(struct fi_provider *provider, const void *place, const void *name,
 			       void *aliases, size_t room);
-	/*
-	 * Whether the name's network was chosen, among several, only for having the default route.
-	 */
+	/* Whether the name's network was chosen only for having the default route. */
 	bool (*is_guess)(struct fi_provider *provider, const void *name);
 };
 
@@ -76,9 +74,7 @@ struct transport_class {
 	 * the progress thread. The provider defines "progress_thread", which turns that off.
 	 */
 	bool needs_thread;
-	/*
-	 * The provider's own endpoints, built on object/endpoint.h, for types that no link serves.
-	 */
+	/* The provider's own endpoints (object/endpoint.h), for types that no link serves. */
 	int (*open_endpoint)(struct domain *domain, struct fi_info *info, struct fid_ep **endpoint,
 			     void *context);
 	int (*open_passive)(struct fabric *fabric, struct fi_info *info, struct fid_pep **passive,

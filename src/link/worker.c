@@ -167,8 +167,7 @@ void async_task_schedule(struct async_task *task)
 	struct worker *worker = task->worker;
 
 	task->due = true;
-	/* The worker may overwrite this alarm, so arm() reads `async_due` after it has set its own.
-	 */
+	/* The worker may overwrite this alarm, so arm() checks `async_due` afterwards. */
 	if (!atomic_exchange(&worker->async_due, true) && worker->has_alarm)
 		write_alarm(worker, AT_ONCE);
 }
@@ -206,8 +205,7 @@ int worker_service(struct worker *worker, int work)
 	work = handle_events(worker);
 	if (work) {
 		worker->behind = true;
-		worker->serviced = 0;
-		worker->countdown = 1;
+		worker_ask_epoll_next(worker);
 	}
 	work |= run_async_tasks(worker);
 	return work | expire_timers(worker);
@@ -215,10 +213,7 @@ int worker_service(struct worker *worker, int work)
 
 void worker_run_tasks(struct worker *worker)
 {
-	/*
-	 * A task may schedule others, such as a flush after a reply. The rounds bound one that
-	 * loops.
-	 */
+	/* A task may schedule others. The limit on rounds bounds one that keeps doing so. */
 	for (int round = 0; round < 4 && !list_empty(&worker->tasks); round++) {
 		struct list due;
 
@@ -242,14 +237,12 @@ static void arm(struct worker *worker)
 	list_for_each_safe(&worker->pollers, struct poller, poller, entry)
 		quiet = poller->arm(poller) && quiet;
 	deadline = quiet && list_empty(&worker->tasks) ? first_deadline(worker) : AT_ONCE;
-	/* An alarm that is merely early costs one wake-up, which is cheaper than moving it often.
-	 */
+	/* An early alarm costs one wake-up, which is cheaper than moving it often. */
 	if (deadline < worker->alarm_deadline)
 		set_alarm(worker, deadline);
 	if (worker->async_due && worker->alarm_deadline != AT_ONCE)
 		set_alarm(worker, AT_ONCE);
-	worker->serviced = 0;
-	worker->countdown = 1;
+	worker_ask_epoll_next(worker);
 }
 
 void worker_do_deferred_work(struct worker *worker)

@@ -159,10 +159,7 @@ static bool wants_thread(const struct fabric *fabric, const struct fi_info *info
 {
 	if (info->domain_attr->data_progress == FI_PROGRESS_AUTO)
 		return true;
-	/*
-	 * With FI_PEER the owning provider drives this one, and its callbacks expect no other
-	 * thread.
-	 */
+	/* With FI_PEER the owner drives us, and its callbacks expect no other thread. */
 	return fabric->transport_class->needs_thread && !(info->caps & FI_PEER) &&
 	       !(info->ep_attr && info->ep_attr->type == FI_EP_DGRAM) &&
 	       setting_bool(fabric->provider, "progress_thread", true);

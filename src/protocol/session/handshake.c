@@ -230,10 +230,7 @@ static void connectionless_on_hello(struct channel *channel, const struct peer_h
 		session_forbid_parking(channel);
 	}
 	loss_report(channel, peer_hello);
-	/*
-	 * Resume the peer's parked sessions, to learn whether it still has them: it may have
-	 * restarted.
-	 */
+	/* The peer may have restarted, so check its parked sessions by resuming them. */
 	for_each_channel(&peer->channels, other, peer_entry)
 		session_wake(other);
 	peer_update(peer);

@@ -71,10 +71,7 @@ void loss_note(struct channel *channel)
 	    (state->hello_sent && channel_has_delivered(channel)))
 		return;
 	peer->lost_to = state->incarnation;
-	/*
-	 * A peer that seems dead may have had everything, so the sender is told only if it comes
-	 * back.
-	 */
+	/* A peer that seems dead may have had it all, so report only if it comes back. */
 	if (state->error != -FI_ECONNRESET)
 		tell_sender(peer, state->error);
 }

@@ -42,10 +42,7 @@ void mixed_job_note_stranger(struct transport *transport)
 	strangers->last_at = now;
 	if (++strangers->count >= SERIES_TO_CONNECT)
 		connect_to_next_peer(transport);
-	/*
-	 * A spawned child is not in our AV yet, so without a key the foreign connections alone
-	 * decide.
-	 */
+	/* A spawned child is not in our AV yet, so without a key strangers alone decide. */
 	if (!transport->has_key && strangers->count >= SERIES_TO_GIVE_UP &&
 	    now - strangers->first_at >= transport->settings->connect_timeout) {
 		launch_tell("a process that is not on Weft keeps trying to connect; " CURE);
@@ -68,9 +65,7 @@ void mixed_job_note_failure(const struct peer *peer, int error)
 			    address);
 		launch_end_job();
 	}
-	/*
-	 * A dead peer refuses connections. This one accepted each, and closed it at the handshake.
-	 */
+	/* A dead peer would refuse. This one accepts, and closes at the handshake. */
 	if (error == -FI_ECONNRESET || error == -FI_EPROTO) {
 		launch_tell("the peer at %s does not answer as Weft does; " CURE, address);
 		launch_end_job();

@@ -75,11 +75,7 @@ void peer_free(struct peer *peer)
 
 const char *peer_describe(const struct peer *peer, char *text, size_t size)
 {
-	const struct transport *transport = peer->transport;
-
-	transport->class->addresses->print(transport->config.info->addr_format, peer->name, text,
-					   size);
-	return text;
+	return transport_print(peer->transport, peer->name, text, size);
 }
 
 void peer_update(struct peer *peer)
@@ -114,13 +110,6 @@ static void give_up(struct peer *peer, int error)
 	}
 }
 
-static const char *describe_transport(const struct transport *transport, char *text, size_t size)
-{
-	transport->class->addresses->print(transport->config.info->addr_format,
-					   transport->link->name, text, size);
-	return text;
-}
-
 /* Whether the likeliest cause of a failure is that the hosts do not share our network. */
 static bool may_be_on_wrong_network(const struct transport *transport, int error)
 {
@@ -149,7 +138,7 @@ static void fail_to_connect(struct peer *peer, int error, bool wrong_network)
 		snprintf(cure, sizeof(cure), "it belongs to another user");
 	else
 		snprintf(cure, sizeof(cure), "check that the peer is running and can be reached");
-	describe_transport(transport, ours, sizeof(ours));
+	transport_print(transport, transport->link->name, ours, sizeof(ours));
 	log_warn(transport->provider, FI_LOG_EP_CTRL, "cannot connect from %s to %s: %s; %s%s\n",
 		 ours, peer_describe(peer, theirs, sizeof(theirs)), fi_strerror(-error), cure,
 		 peer->refusal || error == -FI_EACCES
@@ -170,9 +159,7 @@ static void attempt_failed(struct peer *peer, int error)
 	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX];
 	bool overdue = transport->av && retry_is_overdue(&peer->retry, transport);
 
-	/*
-	 * Silence is retried for the whole peer timeout, unless we seem to be on the wrong network.
-	 */
+	/* Silence gets the whole peer timeout, unless we seem to be on the wrong network. */
 	if (overdue && may_be_on_wrong_network(transport, error)) {
 		fail_to_connect(peer, error, true);
 	} else if (!transport->av || !retry_after(&peer->retry, transport, error)) {
@@ -181,7 +168,7 @@ static void attempt_failed(struct peer *peer, int error)
 	} else if (overdue && (error == LINK_NO_ANSWER || error == -FI_ETIMEDOUT)) {
 		log_warn(transport->provider, FI_LOG_EP_CTRL,
 			 "still connecting from %s to %s: %s\n",
-			 describe_transport(transport, ours, sizeof(ours)),
+			 transport_print(transport, transport->link->name, ours, sizeof(ours)),
 			 peer_describe(peer, theirs, sizeof(theirs)),
 			 error == LINK_NO_ANSWER
 				 ? "its host is up; it is busy, or a firewall drops its port"
@@ -294,10 +281,7 @@ static void hand_over(struct peer *peer, struct channel *successor)
 {
 	struct op *op = peer->successor ? NULL : op_new(peer->transport, flushed);
 
-	/*
-	 * A flush in progress serves the newest successor; an earlier one was from a dead
-	 * incarnation.
-	 */
+	/* A flush in progress serves the newest successor, since an earlier one has died. */
 	if (op || peer->successor)
 		peer->successor = successor;
 	if (!op)

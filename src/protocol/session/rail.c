@@ -75,8 +75,7 @@ static void log_failure(const struct link *link, const struct peer *peer, int er
 	const struct transport *transport = link->transport;
 	char ours[ADDRESS_MAX], theirs[ADDRESS_MAX];
 
-	transport->class->addresses->print(transport->config.info->addr_format, link->name, ours,
-					   sizeof(ours));
+	transport_print(transport, link->name, ours, sizeof(ours));
 	log_warn(transport->provider, FI_LOG_EP_CTRL,
 		 "going without the rail from %s to the peer %s: %s; check that both hosts name "
 		 "their interfaces in the same order\n",

@@ -44,9 +44,7 @@ static void entry_removed(struct transport *transport, struct peer *peer)
 	struct peer *primary = peer->primary ? peer->primary : peer;
 
 	forget_source(peer);
-	/*
-	 * Forget any failure, so that the next peer at this address gets the full connect timeout.
-	 */
+	/* Forget any failure, so that the next peer here gets the full connect timeout. */
 	peer->was_up = peer->channel;
 	peer->identity->died = false;
 	/* It may have a second entry, or may have been inserted again already. */

@@ -385,10 +385,7 @@ bool session_watch_parked(struct channel *channel, uint64_t now)
 	    now - session->probed_at < pause)
 		return true;
 	session->probe_pause = min_size(2 * pause, PROBE_PAUSE_MOST);
-	/*
-	 * A probe cannot tell a restarted peer from the old one, so a session with operations
-	 * resumes instead.
-	 */
+	/* A probe would not notice a restart, so a session with operations resumes instead. */
 	begin_attempts(session, list_empty(&state_of(channel)->ops) ? PROBING : INTERRUPTED, false);
 	return true;
 }

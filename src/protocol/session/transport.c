@@ -158,6 +158,13 @@ int transport_get_name(struct transport *transport, void *name, size_t *size)
 					  size);
 }
 
+const char *transport_print(const struct transport *transport, const void *name, char *text,
+			    size_t size)
+{
+	transport->class->addresses->print(transport->config.info->addr_format, name, text, size);
+	return text;
+}
+
 int transport_start(struct transport *transport, struct worker *worker)
 {
 	int error = open_link(transport);

@@ -136,6 +136,10 @@ int transport_set_name(struct transport *transport, const void *name, size_t siz
 int transport_get_name(struct transport *transport, void *name, size_t *size);
 void transport_close_link(struct transport *transport);
 
+/* Writes an address in the FI_ADDR_STR notation, and returns `text`. */
+const char *transport_print(const struct transport *transport, const void *name, char *text,
+			    size_t size);
+
 /* The rest is called inside the worker. */
 
 int transport_start(struct transport *transport, struct worker *worker);
