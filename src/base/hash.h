@@ -35,6 +35,16 @@ static inline struct hash_node *hash_chain(const struct hash *table, uint64_t ha
 	return table->buckets[hash & table->mask];
 }
 
+/* The node with this hash, or NULL. For keys whose hashes never collide, as with hash_word(). */
+static inline struct hash_node *hash_find(const struct hash *table, uint64_t hash)
+{
+	struct hash_node *node = hash_chain(table, hash);
+
+	while (node && node->hash != hash)
+		node = node->next;
+	return node;
+}
+
 static inline void hash_insert(struct hash *table, struct hash_node *node, uint64_t hash)
 {
 	struct hash_node **bucket;
@@ -63,10 +73,10 @@ static inline void hash_remove(struct hash *table, struct hash_node *node)
 }
 
 /* Puts another node with the same key in a node's place. */
-static inline void hash_replace(struct hash *table, struct hash_node *node, struct hash_node *heir)
+static inline void hash_replace(struct hash *table, struct hash_node *node, struct hash_node *other)
 {
-	*heir = *node;
-	*hash_link_to(table, node) = heir;
+	*other = *node;
+	*hash_link_to(table, node) = other;
 }
 
 #endif

@@ -3,11 +3,8 @@
 
 struct multimap_node *multimap_first(const struct multimap *map, const void *key)
 {
-	uint64_t hash = hash_word((uintptr_t)key);
-	struct hash_node *hashed = hash_chain(&map->table, hash);
+	struct hash_node *hashed = hash_find(&map->table, hash_word((uintptr_t)key));
 
-	while (hashed && hashed->hash != hash)
-		hashed = hashed->next;
 	return hashed ? container_of(hashed, struct multimap_node, hashed) : NULL;
 }
 

@@ -4,6 +4,7 @@
  */
 #include <rdma/fi_trigger.h>
 
+#include "base/compiler.h"
 #include "core/constants.h"
 #include "core/export.h"
 
@@ -110,7 +111,7 @@ static const struct constants types[] = {
 
 size_t core_constant_size(unsigned int type)
 {
-	return type < CORE_COUNT(types) ? types[type].size : 0;
+	return type < ARRAY_SIZE(types) ? types[type].size : 0;
 }
 
 bool core_constant_is_flags(unsigned int type)

@@ -4,6 +4,4 @@
 
 #define CORE_EXPORT __attribute__((visibility("default")))
 
-#define CORE_COUNT(array) (sizeof(array) / sizeof((array)[0]))
-
 #endif

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/compiler.h"
 #include "base/duration.h"
 #include "core/export.h"
 #include "core/fork.h"
@@ -46,12 +47,12 @@ static struct {
 
 const char *core_log_level_name(unsigned int level)
 {
-	return level < CORE_COUNT(level_names) ? level_names[level] : NULL;
+	return level < ARRAY_SIZE(level_names) ? level_names[level] : NULL;
 }
 
 const char *core_log_subsystem_name(unsigned int subsystem)
 {
-	return subsystem < CORE_COUNT(subsystem_names) ? subsystem_names[subsystem] : NULL;
+	return subsystem < ARRAY_SIZE(subsystem_names) ? subsystem_names[subsystem] : NULL;
 }
 
 static bool read_level(struct word value)
@@ -61,7 +62,7 @@ static bool read_level(struct word value)
 	settings.levels = 0;
 	if (!value.length || word_is(value, "none") || (core_parse_bool(value, &on) && !on))
 		return true;
-	for (unsigned int i = 0; i < CORE_COUNT(level_names); i++) {
+	for (unsigned int i = 0; i < ARRAY_SIZE(level_names); i++) {
 		if (word_is(value, level_names[i]))
 			settings.levels = i + 1;
 	}
@@ -77,7 +78,7 @@ static bool read_subsystems(struct word list)
 	struct word item;
 
 	settings.subsystems = 0;
-	for (unsigned int i = 0; i < CORE_COUNT(subsystem_names); i++)
+	for (unsigned int i = 0; i < ARRAY_SIZE(subsystem_names); i++)
 		settings.subsystems |= (unsigned int)word_list_admits(list, subsystem_names[i])
 				       << i;
 
@@ -85,7 +86,7 @@ static bool read_subsystems(struct word list)
 	while (word_next(&list, ',', &item)) {
 		bool known = false;
 
-		for (unsigned int i = 0; i < CORE_COUNT(subsystem_names); i++)
+		for (unsigned int i = 0; i < ARRAY_SIZE(subsystem_names); i++)
 			known |= word_is(item, subsystem_names[i]);
 		if (!known)
 			return false;
@@ -115,11 +116,11 @@ static const struct {
 static void read_settings(void)
 {
 	const char *providers = secure_getenv("FI_LOG_PROV");
-	bool unreadable[CORE_COUNT(readers)] = { false };
+	bool unreadable[ARRAY_SIZE(readers)] = { false };
 
 	core_lock(LOCK_LOG);
 	if (!atomic_load(&settings.read)) {
-		for (size_t i = 0; i < CORE_COUNT(readers); i++)
+		for (size_t i = 0; i < ARRAY_SIZE(readers); i++)
 			unreadable[i] =
 				!readers[i].read(word_of(secure_getenv(readers[i].variable)));
 		settings.providers = providers ? strdup(providers) : NULL;
@@ -128,7 +129,7 @@ static void read_settings(void)
 	}
 	core_unlock(LOCK_LOG);
 
-	for (size_t i = 0; i < CORE_COUNT(readers); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(readers); i++) {
 		if (unreadable[i] && (settings.levels || imported.log))
 			fi_log(NULL, FI_LOG_WARN, FI_LOG_CORE, __func__, __LINE__,
 			       "cannot read %s=\"%s\": it takes %s", readers[i].variable,

@@ -1,6 +1,7 @@
 /* The rules about providers' names. All are pure functions, and all ignore letter case. */
 #include <stdlib.h>
 
+#include "base/compiler.h"
 #include "core/export.h"
 #include "core/names.h"
 
@@ -42,7 +43,7 @@ bool core_name_layers(struct word name)
 {
 	static const char *const alone[] = { "sockets", "shm", "efa", "psm3", "ucx", "cxi" };
 
-	for (size_t i = 0; i < CORE_COUNT(alone); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(alone); i++) {
 		if (word_is(name, alone[i]))
 			return false;
 	}

@@ -2,6 +2,7 @@
 #include <limits.h>
 
 #include "base/clock.h"
+#include "base/compiler.h"
 #include "base/duration.h"
 #include "core/export.h"
 #include "core/param.h"
@@ -18,7 +19,7 @@ bool core_parse_bool(struct word word, bool *value)
 		{ "disabled", "enabled" },
 	};
 
-	for (size_t i = 0; i < CORE_COUNT(spellings); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(spellings); i++) {
 		if (word_is(word, spellings[i][0]) || word_is(word, spellings[i][1])) {
 			*value = word_is(word, spellings[i][1]);
 			return true;
@@ -62,7 +63,7 @@ static uint64_t unit_size(struct word unit)
 	word_strip(&unit, ' ');
 	if (!unit.length || word_is(unit, "b"))
 		return 1;
-	for (size_t i = 0; i < CORE_COUNT(prefixes); i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
 		if (!word_starts_with(unit, prefixes[i]))
 			continue;
 		advance(&unit, 1);

@@ -3,6 +3,7 @@
 
 #include <rdma/fabric.h>
 
+#include "base/compiler.h"
 #include "core/export.h"
 
 #define TEXT(code) [(code)-FI_ERRNO_OFFSET]
@@ -26,7 +27,7 @@ static const char *const texts[] = {
 	TEXT(FI_EFIREWALLADDR) = "Host is behind a firewall",
 };
 
-_Static_assert(CORE_COUNT(texts) == FI_ERRNO_MAX - FI_ERRNO_OFFSET, "every code has a text");
+_Static_assert(ARRAY_SIZE(texts) == FI_ERRNO_MAX - FI_ERRNO_OFFSET, "every code has a text");
 
 CORE_EXPORT const char *fi_strerror(int errnum)
 {

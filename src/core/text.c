@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/compiler.h"
 #include "base/trim.h"
 #include "core/text.h"
 
@@ -75,11 +76,6 @@ bool word_starts_with(struct word word, const char *prefix)
 	return word.length >= length && word_is((struct word){ word.start, length }, prefix);
 }
 
-static size_t smaller(size_t a, size_t b)
-{
-	return a < b ? a : b;
-}
-
 size_t word_distance(struct word a, struct word b)
 {
 	size_t cost[DISTANCE_LIMIT + 1][DISTANCE_LIMIT + 1];
@@ -91,12 +87,12 @@ size_t word_distance(struct word a, struct word b)
 	for (size_t i = 1; i <= a.length; i++) {
 		for (size_t j = 1; j <= b.length; j++) {
 			int x = lower(a.start[i - 1]), y = lower(b.start[j - 1]);
-			size_t best = smaller(cost[i - 1][j], cost[i][j - 1]) + 1;
+			size_t best = min_size(cost[i - 1][j], cost[i][j - 1]) + 1;
 
-			best = smaller(best, cost[i - 1][j - 1] + (x != y));
+			best = min_size(best, cost[i - 1][j - 1] + (x != y));
 			if (i > 1 && j > 1 && x == lower(b.start[j - 2]) &&
 			    y == lower(a.start[i - 2]))
-				best = smaller(best, cost[i - 2][j - 2] + 1);
+				best = min_size(best, cost[i - 2][j - 2] + 1);
 			cost[i][j] = best;
 		}
 	}
@@ -132,5 +128,5 @@ void text_add(struct text *text, const char *format, ...)
 	length = vsnprintf(text->buffer + text->length, room, format, arguments);
 	va_end(arguments);
 	if (length > 0)
-		text->length += smaller((size_t)length, room - 1);
+		text->length += min_size((size_t)length, room - 1);
 }

@@ -29,20 +29,11 @@ static struct collectives *collectives_of(struct endpoint *endpoint)
 	return protocol_endpoint_of(endpoint)->collectives;
 }
 
-static struct hash_node *find(const struct hash *table, uint64_t hash)
-{
-	struct hash_node *node = hash_chain(table, hash);
-
-	while (node && node->hash != hash)
-		node = node->next;
-	return node;
-}
-
 static struct join_sequence *get_sequence(struct collectives *collectives,
 					  const struct group *group)
 {
 	uint64_t digest = group->rank_map.digest;
-	struct hash_node *node = find(&collectives->sequence_table, digest);
+	struct hash_node *node = hash_find(&collectives->sequence_table, digest);
 	struct join_sequence *sequence;
 
 	if (node)
@@ -304,7 +295,7 @@ ssize_t collective_submit(struct endpoint *endpoint, struct collective_call call
 			       "no such collective for datatype %d and operation %d\n",
 			       (int)call.datatype, (int)call.op);
 	worker_enter(endpoint->worker);
-	node = find(&collectives_of(endpoint)->open_groups, hash_word(address));
+	node = hash_find(&collectives_of(endpoint)->open_groups, hash_word(address));
 	group = node ? container_of(node, struct group, node) : NULL;
 	joined = group && group->joined;
 	error = group ? start_call(group, &call, root, flags, context)

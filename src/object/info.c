@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/deep_copy.h"
+
 /* The bytes of a struct that a core knows, given the release that appended `field`. */
 #define SIZE_UNDER(core, release, type, field)                                                     \
 	((core) < (release) ? offsetof(type, field) : sizeof(type))
@@ -45,32 +47,7 @@ void info_view(struct info_view *view, const struct fi_info *info, uint32_t core
 
 struct fi_info *info_new(void)
 {
-	struct fi_info *info = calloc(1, sizeof(*info));
-
-	if (!info)
-		return NULL;
-	info->tx_attr = calloc(1, sizeof(*info->tx_attr));
-	info->rx_attr = calloc(1, sizeof(*info->rx_attr));
-	info->ep_attr = calloc(1, sizeof(*info->ep_attr));
-	info->domain_attr = calloc(1, sizeof(*info->domain_attr));
-	info->fabric_attr = calloc(1, sizeof(*info->fabric_attr));
-	if (info->tx_attr && info->rx_attr && info->ep_attr && info->domain_attr &&
-	    info->fabric_attr)
-		return info;
-	info_free(info);
-	return NULL;
-}
-
-static int copy_bytes(void **copy, const void *bytes, size_t size)
-{
-	*copy = NULL;
-	if (!bytes || !size)
-		return 0;
-	*copy = malloc(size);
-	if (!*copy)
-		return -FI_ENOMEM;
-	memcpy(*copy, bytes, size);
-	return 0;
+	return info_copy(NULL);
 }
 
 int info_copy_text(char **copy, const char *text)
@@ -81,57 +58,36 @@ int info_copy_text(char **copy, const char *text)
 
 int info_copy_key(uint8_t **copy, const uint8_t *key, size_t size)
 {
-	void *bytes;
-	int error = copy_bytes(&bytes, key, size == FI_AV_AUTH_KEY ? 0 : size);
+	bool has_key = key && size && size != FI_AV_AUTH_KEY;
 
-	*copy = bytes;
-	return error;
-}
-
-/* Replaces every borrowed pointer, even after a failure, so that the copy can always be freed. */
-static int copy_owned_parts(struct fi_info *copy, const struct info_view *from)
-{
-	const struct fi_info *info = &from->info;
-	const struct fi_domain_attr *domain = &from->domain_attr;
-	int failed = 0;
-
-	failed |= copy_bytes(&copy->src_addr, info->src_addr, info->src_addrlen);
-	failed |= copy_bytes(&copy->dest_addr, info->dest_addr, info->dest_addrlen);
-	failed |= info_copy_key(&copy->ep_attr->auth_key, from->ep_attr.auth_key,
-				from->ep_attr.auth_key_size);
-	failed |= info_copy_key(&copy->domain_attr->auth_key, domain->auth_key,
-				domain->auth_key_size);
-	failed |= info_copy_text(&copy->domain_attr->name, domain->name);
-	failed |= info_copy_text(&copy->fabric_attr->name, from->fabric_attr.name);
-	failed |= info_copy_text(&copy->fabric_attr->prov_name, from->fabric_attr.prov_name);
-	if (!failed && info->nic && FI_CHECK_OP(info->nic->fid.ops, struct fi_ops, control)) {
-		int error = fi_control(&info->nic->fid, FI_DUP, &copy->nic);
-
-		failed = error && error != -FI_ENOSYS;
-	}
-	return failed;
+	*copy = has_key ? malloc(size) : NULL;
+	if (*copy)
+		memcpy(*copy, key, size);
+	return has_key && !*copy ? -FI_ENOMEM : 0;
 }
 
 struct fi_info *info_copy(const struct fi_info *info)
 {
-	struct fi_info *copy = info_new();
+	struct fi_info *copy = malloc(sizeof(*copy));
 	struct info_view from;
 
 	if (!copy)
 		return NULL;
 	info_view(&from, info, fi_version());
-	copy->caps = from.info.caps;
-	copy->mode = from.info.mode;
-	copy->addr_format = from.info.addr_format;
-	copy->src_addrlen = from.info.src_addrlen;
-	copy->dest_addrlen = from.info.dest_addrlen;
-	copy->handle = from.info.handle;
-	*copy->tx_attr = from.tx_attr;
-	*copy->rx_attr = from.rx_attr;
-	*copy->ep_attr = from.ep_attr;
-	*copy->domain_attr = from.domain_attr;
-	*copy->fabric_attr = from.fabric_attr;
-	if (!copy_owned_parts(copy, &from))
+	*copy = from.info;
+	copy->tx_attr = &from.tx_attr;
+	copy->rx_attr = &from.rx_attr;
+	copy->ep_attr = &from.ep_attr;
+	copy->domain_attr = &from.domain_attr;
+	copy->fabric_attr = &from.fabric_attr;
+	/* The engine takes an address or key of no length as absent. */
+	copy->src_addr = copy->src_addrlen ? copy->src_addr : NULL;
+	copy->dest_addr = copy->dest_addrlen ? copy->dest_addr : NULL;
+	if (!from.ep_attr.auth_key_size)
+		from.ep_attr.auth_key = NULL;
+	if (!from.domain_attr.auth_key_size)
+		from.domain_attr.auth_key = NULL;
+	if (info_deepen(copy))
 		return copy;
 	info_free(copy);
 	return NULL;

@@ -17,11 +17,9 @@
 /* hash_word() is a bijection, so equal hashes mean equal hosts. */
 static struct remote_host *find_host(struct reliable_link *link, uint64_t hash)
 {
-	for (struct hash_node *node = hash_chain(&link->hosts, hash); node; node = node->next) {
-		if (node->hash == hash)
-			return container_of(node, struct remote_host, node);
-	}
-	return NULL;
+	struct hash_node *node = hash_find(&link->hosts, hash);
+
+	return node ? container_of(node, struct remote_host, node) : NULL;
 }
 
 static uint64_t hash_host(struct reliable_link *link, const void *address)

@@ -558,11 +558,8 @@ void message_claim(struct message *message, void *context)
 
 struct message *message_find_claimed(struct queue *queue, void *context)
 {
-	uint64_t hash = hash_word((uintptr_t)context);
-	struct hash_node *node = hash_chain(&queue->claims, hash);
+	struct hash_node *node = hash_find(&queue->claims, hash_word((uintptr_t)context));
 
-	while (node && node->hash != hash)
-		node = node->next;
 	return node ? container_of(node, struct message, claim) : NULL;
 }
 
