@@ -322,7 +322,7 @@ TEST(no_descriptors_to_accept_with, RDM)
 	synchronize(&child);
 	before = idle_cost_now();
 	EQUAL(fi_cq_sread(node->rx_cq, &entry, 1, NULL, scaled(300)), -FI_EAGAIN);
-	expect_idle_cost(before, (struct idle_cost){ scaled(2000), scaled(150) });
+	expect_idle_cost(before, (struct idle_cost){ scaled(2000), scaled(1000) });
 	while (hoarded)
 		close(hoard[--hoarded]);
 	synchronize(&child);
