@@ -1,11 +1,8 @@
 /*
  * The contract between the engine and a link. docs/architecture.md, "The link", is the overview.
  *
- * A link is one endpoint's access to a network. A channel is a reliable, ordered, two-way path of
- * frames to one peer. A link only connects, accepts and moves frames. The engine does the rest: the
- * handshake, retrying a peer that is not up yet, two peers connecting to each other at once (both
- * channels work, and the engine retires one), sends to self (an ordinary connection), and failing
- * operations when a channel goes down.
+ * A link only connects, accepts and moves frames, in reliable, ordered, two-way channels. Peers
+ * that connect to each other at once, or an endpoint to itself, make ordinary channels.
  *
  * The engine calls a link through struct link_ops and struct channel_ops. The link calls the engine
  * through the functions at the end of this file, the upcalls. Whatever is marked "Optional" may be
@@ -220,7 +217,7 @@ struct channel {
 	struct link *link;
 	size_t send_size;  /* at least CHANNEL_SEND_MIN */
 	size_t frame_size; /* from CHANNEL_FRAME_MIN to FRAME_LENGTH_MAX */
-	size_t eager_size; /* longer messages wait for their receive */
+	size_t eager_size; /* longer messages wait for their receive; may exceed frame_size */
 
 	/* ---- Optional ---- */
 	enum frame_safety safety;
@@ -239,7 +236,7 @@ struct link_config {
 	const struct settings *settings; /* outlives the link, as do domain and info */
 	struct domain *domain;		 /* NULL for a passive endpoint */
 	const struct fi_info *info;
-	/* The address to take, or NULL; the link fills in a missing host or port. */
+	/* The canonical address to take, or NULL for any; the link fills in a missing part. */
 	const void *name;
 	/* False for an active FI_EP_MSG endpoint, which connects once or adopts one channel. */
 	bool listen;
@@ -252,12 +249,13 @@ struct link_ops {
 	int (*start)(struct link *link);
 	/*
 	 * Starts to connect to a canonical address, without blocking, and returns 0 with a new
-	 * channel. The engine retries a failure, whether it is returned here or the channel goes
-	 * down before it has taken a frame. -FI_ECONNREFUSED means that nobody is at the address,
-	 * -FI_ETIMEDOUT silence, and -FI_EBUSY an endpoint with too many connections waiting.
+	 * channel. No upcall reports success: the engine just tries to send. It retries a failure,
+	 * whether it is returned here or the channel goes down before it has taken a frame.
+	 * -FI_ECONNREFUSED means that nobody is at the address, -FI_ETIMEDOUT silence, and
+	 * -FI_EBUSY an endpoint with too many connections waiting.
 	 */
 	int (*connect)(struct link *link, const void *address, struct channel **channel);
-	/* Frees the link, started or not. */
+	/* Frees the link. link->worker is NULL if start was never called. */
 	void (*close)(struct link *link);
 
 	/* ---- Optional from here on ---- */
@@ -305,7 +303,7 @@ void link_channel_writable(struct channel *channel);
 /*
  * The channel has ended, and every frame that arrived has been delivered. `error` is negative:
  * -FI_ECONNRESET for any end of the stream, orderly or not. The engine logs it, and calls close
- * at the end of the pass.
+ * at the end of the pass. A second call is harmless.
  */
 void link_channel_down(struct channel *channel, int error);
 

@@ -9,7 +9,7 @@
 
 /* Read once for each fabric. Times are in nanoseconds. */
 struct settings {
-	size_t eager_size; /* meaningful when eager_size_set; otherwise the link chooses */
+	size_t eager_size; /* if eager_size_set, the engine overrides the link's */
 	bool eager_size_set;
 	size_t unexpected_size;	  /* an endpoint's budget for messages that nothing has matched */
 	uint64_t connect_timeout; /* grace for a peer that has never been up */

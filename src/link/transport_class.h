@@ -11,7 +11,7 @@
 
 #include "base/compiler.h"
 
-/* The largest address, with a string's terminator. Binary ones fit in FI_NAME_MAX. */
+/* The largest address; binary ones fit in FI_NAME_MAX. Every size counts a string's terminator. */
 #define ADDRESS_MAX 256
 
 struct domain;
@@ -36,7 +36,7 @@ struct host_ops {
 	bool (*is_guess)(struct fi_provider *provider, const void *name);
 };
 
-/* Addresses are compared as bytes, in their canonical form. */
+/* Addresses are compared as bytes, in their canonical form. Each `result` holds ADDRESS_MAX. */
 struct address_ops {
 	/*
 	 * The size of the largest address of a format (an addr_format of the provider's offers); 0
@@ -60,8 +60,8 @@ struct transport_class {
 	const struct address_ops *addresses;
 
 	/*
-	 * Makes a reliable endpoint's link, which has its address from then on; see link.h. It is
-	 * called outside the worker. Returns 0 or a negative error.
+	 * Makes a reliable endpoint's link, which holds its address from then on; see link.h. It is
+	 * called outside the worker, as early as fi_getname. Returns 0 or a negative error.
 	 */
 	int (*open_link)(const struct link_config *config, struct link **link);
 

@@ -116,10 +116,10 @@ static inline void worker_remove_poller(struct poller *poller)
 }
 
 /*
- * Sets the EPOLL* events to watch for; 0 stops watching, which must precede closing the
- * descriptor. To save system calls, epoll is asked only after a sleep, some microseconds into an
- * idle spell, and once in each scheduler tick. A link with latency-critical descriptors that it
- * does not poll itself calls worker_ask_epoll_next() from its poller.
+ * Sets the EPOLL* events to watch for, and returns 0 or an error. 0 stops watching and cannot fail;
+ * it must precede closing the descriptor. To save system calls, epoll is asked only after a sleep,
+ * some microseconds into an idle spell, and once in each scheduler tick. A link with urgent
+ * descriptors that it does not poll itself calls worker_ask_epoll_next() from its poller.
  */
 int worker_watch(struct worker *worker, struct watch *watch, uint32_t events);
 
