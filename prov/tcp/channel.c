@@ -188,5 +188,8 @@ struct tcp_channel *tcp_channel_new(struct link *link, int fd, enum tcp_phase ph
 	list_init(&channel->unacked_entry);
 	inet_socket_name(fd, &channel->local);
 	inet_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	/* With no network in between, pacing, as by BBR, only delays. Every kernel has Reno. */
+	if (tcp_within_host(channel))
+		setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
 	return channel;
 }

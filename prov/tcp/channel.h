@@ -162,6 +162,12 @@ static inline bool tcp_fits(const struct tcp_channel *channel, size_t size)
 	return output->end + size <= min_size(channel->window.edge, channel->window.buffer_end);
 }
 
+static inline bool tcp_within_host(const struct tcp_channel *channel)
+{
+	return inet_is_loopback(&channel->remote) ||
+	       inet_same_host(&channel->local, &channel->remote);
+}
+
 /* channel.c */
 
 /* A channel around a socket, or NULL without memory. It is in no poller yet. */

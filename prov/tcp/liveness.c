@@ -144,12 +144,6 @@ uint64_t tcp_delivered(const struct tcp_channel *channel)
 	       min_size(queued(channel, SIOCOUTQ), output->written - output->confirmed);
 }
 
-static bool within_host(const struct tcp_channel *channel)
-{
-	return inet_is_loopback(&channel->remote) ||
-	       inet_same_host(&channel->local, &channel->remote);
-}
-
 /*
  * Anything that the peer sends to a closed socket resets it, and what the kernel would have had to
  * send again is lost. So across a network, data must be acknowledged. Within a host, once the peer
@@ -163,7 +157,7 @@ bool tcp_drained(struct channel *base)
 
 	if (channel->output.confirmed >= completed || tcp_delivered(channel) >= completed)
 		return true;
-	return channel->phase < TCP_PHASE_BROKEN && within_host(channel) && channel->taken &&
+	return channel->phase < TCP_PHASE_BROKEN && tcp_within_host(channel) && channel->taken &&
 	       completed + queued(channel, SIOCOUTQNSD) <= written &&
 	       !socket_state(channel).tcpi_retransmits;
 }
