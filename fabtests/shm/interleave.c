@@ -221,10 +221,8 @@ static void begin(uint64_t seed)
 	dice = seed << 32;
 	rig_open(seed);
 	memset(plans, 0, sizeof(plans));
-	for (size_t i = 0; i < HOST_COUNT; i++) {
+	for (size_t i = 0; i < HOST_COUNT; i++)
 		start_actor(i);
-		shm_link(rig.hosts[i].link)->nontemporal = below(2);
-	}
 }
 
 static struct plan *give_work(size_t end)

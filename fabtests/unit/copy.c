@@ -37,14 +37,17 @@ static void copies_its_bytes_and_no_others(void **state)
 	}
 }
 
-static void so_does_the_nontemporal_copy(void **state)
+/* By either method, with and without a timed sample. */
+static void so_does_the_copy_into_the_pool(void **state)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(long_lengths); i++) {
+	for (size_t i = 0; i < 4 * ARRAY_SIZE(long_lengths); i++) {
+		struct copy_method method = { .nontemporal = i & 1, .countdown = i & 2 };
+		size_t length = long_lengths[i / 4];
+
 		memset(target, 0, ROOM);
 		memset(expected, 0, ROOM);
-		memcpy(expected + CACHE_LINE, source + 3, long_lengths[i]);
-		shm_copy_nontemporal((char *)target + CACHE_LINE, (char *)source + 3,
-				     long_lengths[i]);
+		memcpy(expected + CACHE_LINE, source + 3, length);
+		shm_copy(&method, (char *)target + CACHE_LINE, (char *)source + 3, length);
 		assert_memory_equal(target, expected, ROOM);
 	}
 }
@@ -52,7 +55,7 @@ static void so_does_the_nontemporal_copy(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = { cmocka_unit_test(copies_its_bytes_and_no_others),
-					    cmocka_unit_test(so_does_the_nontemporal_copy) };
+					    cmocka_unit_test(so_does_the_copy_into_the_pool) };
 
 	for (size_t i = 0; i < ROOM; i++)
 		source[i] = (uint8_t)(1 + i % 251);

@@ -25,6 +25,13 @@ struct ring_cursor {
 	uint64_t base; /* lines in all the earlier laps */
 };
 
+/* How long payloads are copied for one peer; see copy.c. */
+struct copy_method {
+	bool nontemporal;
+	uint8_t votes;	   /* samples in a row that the other method has won */
+	uint8_t countdown; /* copies until the next sample */
+};
+
 struct shm_channel {
 	/* What the fast paths use. */
 	struct ring_cursor in;
@@ -33,7 +40,8 @@ struct shm_channel {
 	struct ring_cursor out;
 	uint8_t *stale; /* for each line of `out`: it holds payload that could pass for a header */
 	uint64_t pass;	/* the worker's pass count at the last shm_send() */
-	uint32_t claimed; /* lines of `out` below this index have been claimed in this burst */
+	uint32_t claimed;  /* lines of `out` below this index have been claimed in this burst */
+	uint32_t reply_at; /* the line of `out` that was last claimed for a reply */
 	struct side *theirs;
 	struct side *ours;
 	struct sink *sink; /* of a frame that is arriving in pieces */
@@ -45,7 +53,8 @@ struct shm_channel {
 	uint32_t lines_wanted;	  /* by the send that was refused */
 	uint64_t slots;		  /* a bit for each pool slot that the peer may still be reading */
 	unsigned int slot_count;
-	uint32_t pool_end;	   /* where this channel's last piece in the pool ends */
+	uint32_t pool_end; /* where this channel's last piece in the pool ends */
+	struct copy_method copy_method;
 	struct list blocked_entry; /* in link->blocked */
 
 	uint64_t aged_position; /* the position of `in` at the last age_hot_rings() */
@@ -111,7 +120,6 @@ struct shm_link {
 	size_t channel_capacity;
 	size_t first_gap;	  /* no NULL in `channels` comes before this index */
 	unsigned int large_count; /* channels with LARGE_RINGS */
-	bool nontemporal;	  /* long payloads bypass the cache; see copy.c */
 	uint64_t held_slots;
 	struct slot slots[SLOT_COUNT];
 
@@ -150,6 +158,16 @@ static inline struct shm_channel *shm_channel(struct channel *channel)
 static inline struct shm_link *shm_link(struct link *link)
 {
 	return container_of(link, struct shm_link, base);
+}
+
+/*
+ * Takes a free line out of the peer's cache, so that the send that fills it need not wait. This is
+ * a store, since Zen 4 ignores a prefetch for writing of a line that both cores have. The store is
+ * harmless, since the peer reads only the first word of a free line.
+ */
+static inline void claim_line(struct line *line)
+{
+	*(volatile uint64_t *)&line->tag = 0;
 }
 
 static inline uint64_t cursor_position(const struct ring_cursor *cursor)
@@ -289,9 +307,8 @@ size_t shm_find_slots(struct shm_channel *channel, size_t length, size_t *offset
 void shm_hold_slots(struct shm_channel *channel, size_t offset, size_t length);
 
 /* copy.c */
-bool shm_prefers_nontemporal(void);
 /* `to` must be the start of a cache line. */
-void shm_copy_nontemporal(char *to, const char *from, size_t length);
+void shm_copy(struct copy_method *method, char *to, const char *from, size_t length);
 
 /* receive.c */
 /* Delivers up to `budget` entries, and returns how many. */

@@ -193,7 +193,6 @@ int shm_open_link(const struct link_config *config, struct link **result)
 	link->base.ops = &link_ops;
 	link->base.kind = "shm";
 	link->provider = provider;
-	link->nontemporal = shm_prefers_nontemporal();
 	link->pull_size =
 		setting_bool(provider, "cma", !setting_bool(provider, "disable_cma", false))
 			? setting_size(provider, "cma_size", PULL_SIZE)

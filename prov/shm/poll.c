@@ -212,6 +212,23 @@ static out_of_line void stay_awake(struct shm_link *link, int work)
 		schedule_ageing(link);
 }
 
+/*
+ * A frame that ends a wait is usually a request. Taking the reply's line from the peer, who polls
+ * it, lasts as long as making the reply, so it starts now. The peer would have the line back before
+ * a long reply was ready, and our last frame is the best guess at the size. A program that does not
+ * reply pays once.
+ */
+static inline void claim_reply(struct shm_channel *channel)
+{
+	uint32_t index = channel->out.index;
+
+	if (index != channel->reply_at && index && index < channel->limit &&
+	    !channel->stale[index - 1]) {
+		channel->reply_at = index;
+		claim_line(channel->out.lines + index);
+	}
+}
+
 static int poll_link(struct poller *poller)
 {
 	struct shm_link *link = container_of(poller, struct shm_link, poller);
@@ -225,8 +242,11 @@ static int poll_link(struct poller *poller)
 	for (unsigned int i = 0; i < link->hot_count; i++) {
 		struct shm_channel *channel = link->hot[i];
 
-		if (shm_has_input(channel))
-			work |= (int)shm_receive(channel, budget);
+		if (!shm_has_input(channel))
+			continue;
+		work |= (int)shm_receive(channel, budget);
+		if (!link->busy)
+			claim_reply(channel);
 	}
 	if (unlikely(atomic_load_explicit(&link->segment->summary, memory_order_relaxed)))
 		work |= poll_doorbell(link);

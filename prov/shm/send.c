@@ -111,15 +111,15 @@ static bool is_open(const struct shm_channel *channel)
 	return !channel->failed && !channel->pending && !channel->waits_for_peer;
 }
 
-static void gather(const struct shm_link *link, char *to, const struct transfer *transfer,
+static void gather(struct shm_channel *channel, char *to, const struct transfer *transfer,
 		   size_t length)
 {
 	size_t offset = transfer->link_offset;
 	struct iovec iov[IOV_LIMIT];
 
-	if (link->nontemporal && length >= NONTEMPORAL_MIN &&
+	if (length >= NONTEMPORAL_MIN &&
 	    buffer_to_iovec(iov, transfer->iov, transfer->count, offset, length) == 1)
-		shm_copy_nontemporal(to, iov->iov_base, length);
+		shm_copy(&channel->copy_method, to, iov->iov_base, length);
 	else
 		buffer_gather(to, transfer->iov, transfer->count, offset, length);
 }
@@ -135,7 +135,7 @@ static bool send_piece(struct shm_channel *channel, struct transfer *transfer, s
 	if (!reserve(channel, count))
 		return false;
 	line = next_line(channel);
-	gather(link, offset == IN_RING ? (char *)(line + 1) : link->segment->pool + offset,
+	gather(channel, offset == IN_RING ? (char *)(line + 1) : link->segment->pool + offset,
 	       transfer, length);
 	transfer->link_offset += length;
 	line->piece = (struct piece){ (uint32_t)length, (uint32_t)offset };
@@ -201,16 +201,6 @@ static inline void prefetch_for_writing(const struct line *line)
 	__builtin_prefetch(line, 1);
 }
 #endif
-
-/*
- * Takes a free line out of the peer's cache, so that the send that fills it need not wait. This is
- * a store, since Zen 4 ignores a prefetch for writing of a line that both cores have. The store is
- * harmless, since the peer reads only the first word of a free line.
- */
-static inline void claim_line(struct line *line)
-{
-	*(volatile uint64_t *)&line->tag = 0;
-}
 
 static void claim_payload(struct line *lines, size_t length)
 {
