@@ -1,7 +1,7 @@
 /* The fake built-in providers. Defining their table keeps the linker from taking the real one. */
+#include "base/text.h"
 #include "core/registry.h"
 #include "core/source.h"
-#include "core/text.h"
 
 #include "fixture.h"
 

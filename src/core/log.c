@@ -13,12 +13,12 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 #include "base/duration.h"
+#include "base/text.h"
 #include "core/export.h"
 #include "core/fork.h"
 #include "core/log.h"
 #include "core/param.h"
 #include "core/reasons.h"
-#include "core/text.h"
 
 #define DEFAULT_INTERVAL_MS 2000
 

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "base/compiler.h"
-#include "core/export.h"
 #include "core/names.h"
 
 /* Clients that take the first entry must get one that reaches other hosts, so tcp precedes shm. */

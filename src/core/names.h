@@ -2,7 +2,7 @@
 #ifndef CORE_NAMES_H
 #define CORE_NAMES_H
 
-#include "core/text.h"
+#include "base/text.h"
 
 /* Plug-ins can read these values from their fi_provider.context. */
 enum provider_kind {

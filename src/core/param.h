@@ -4,7 +4,7 @@
 
 #include <rdma/providers/fi_prov.h>
 
-#include "core/text.h"
+#include "base/text.h"
 
 /* Each returns false, and leaves *value alone, unless it can read the whole word. */
 bool core_parse_bool(struct word word, bool *value);

@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 #include "base/duration.h"
-#include "core/export.h"
 #include "core/param.h"
 
 bool core_parse_bool(struct word word, bool *value)

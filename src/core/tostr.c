@@ -7,8 +7,8 @@
 
 #include <rdma/fi_domain.h>
 
+#include "base/constants.h"
 #include "core/address_text.h"
-#include "core/constants.h"
 #include "core/export.h"
 #include "core/log.h"
 
@@ -37,10 +37,10 @@ struct block {
 
 static void constant(struct block block, const char *name, unsigned int type, uint64_t value)
 {
-	bool flags = core_constant_is_flags(type);
+	bool flags = constant_is_flags(type);
 
 	text_add(block.text, "%*s%s: %s", block.indent, "", name, flags ? "[ " : "");
-	core_constant_print(block.text, type, value);
+	constant_print(block.text, type, value, ", ");
 	text_add(block.text, "%s\n", flags ? " ]" : "");
 }
 
@@ -315,12 +315,12 @@ static void print_fid(struct block block, const struct fid *fid)
 
 static void print_value(struct text *text, const void *data, enum fi_type type)
 {
-	size_t size = type <= FI_TYPE_WAIT_OBJ ? core_constant_size(type) : 0;
+	size_t size = type <= FI_TYPE_WAIT_OBJ ? constant_size(type) : 0;
 	const char *name = "Unknown type";
 
 	if (size) {
-		core_constant_print(text, type,
-				    size == 8 ? *(const uint64_t *)data : *(const uint32_t *)data);
+		constant_print(text, type,
+			       size == 8 ? *(const uint64_t *)data : *(const uint32_t *)data, ", ");
 		return;
 	}
 	if (type == FI_TYPE_LOG_LEVEL)

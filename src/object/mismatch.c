@@ -13,51 +13,9 @@
 
 #include <rdma/providers/fi_log.h>
 
-/* Tables of names end with a NULL name. fi_tostr() is no use here: it is not thread-safe. */
-struct name {
-	uint64_t value;
-	const char *text;
-};
+#include "base/constants.h"
 
 /* clang-format off */
-#define N(name) { FI_##name, "FI_" #name }
-
-static const struct name cap_names[] = {
-	N(MSG), N(RMA), N(TAGGED), N(ATOMIC), N(MULTICAST), N(COLLECTIVE), N(READ), N(WRITE),
-	N(RECV), N(SEND), N(REMOTE_READ), N(REMOTE_WRITE), N(MULTI_RECV), N(TRIGGER), N(FENCE),
-	N(AV_USER_ID), N(PEER), N(TAGGED_DIRECTED_RECV), N(TAGGED_MULTI_RECV), N(HMEM),
-	N(EXACT_DIRECTED_RECV), N(RMA_PMEM), N(SOURCE_ERR), N(LOCAL_COMM), N(REMOTE_COMM),
-	N(SHARED_AV), N(RMA_EVENT), N(SOURCE), N(NAMED_RX_CTX), N(DIRECTED_RECV), { 0 }
-};
-static const struct name mode_names[] = {
-	N(CONTEXT), N(CONTEXT2), N(MSG_PREFIX), N(ASYNC_IOV), N(RX_CQ_DATA), N(LOCAL_MR), { 0 }
-};
-static const struct name mr_names[] = {
-	N(MR_BASIC), N(MR_SCALABLE), N(MR_LOCAL), N(MR_RAW), N(MR_VIRT_ADDR), N(MR_ALLOCATED),
-	N(MR_PROV_KEY), N(MR_MMU_NOTIFY), N(MR_RMA_EVENT), N(MR_ENDPOINT), N(MR_HMEM),
-	N(MR_COLLECTIVE), { 0 }
-};
-static const struct name order_names[] = {
-	N(ORDER_RAR), N(ORDER_RAW), N(ORDER_RAS), N(ORDER_WAR), N(ORDER_WAW), N(ORDER_WAS),
-	N(ORDER_SAR), N(ORDER_SAW), N(ORDER_SAS), N(ORDER_RMA_RAR), N(ORDER_RMA_RAW),
-	N(ORDER_RMA_WAR), N(ORDER_RMA_WAW), N(ORDER_ATOMIC_RAR), N(ORDER_ATOMIC_RAW),
-	N(ORDER_ATOMIC_WAR), N(ORDER_ATOMIC_WAW), N(ORDER_DATA), { 0 }
-};
-static const struct name level_names[] = {
-	N(INJECT_COMPLETE), N(TRANSMIT_COMPLETE), N(DELIVERY_COMPLETE), N(MATCH_COMPLETE),
-	N(COMMIT_COMPLETE), { 0 }
-};
-static const struct name type_names[] = { N(EP_MSG), N(EP_DGRAM), N(EP_RDM), { 0 } };
-static const struct name format_names[] = {
-	N(SOCKADDR), N(SOCKADDR_IN), N(SOCKADDR_IN6), N(SOCKADDR_IB), N(SOCKADDR_IP), N(ADDR_STR),
-	N(ADDR_IB_UD), N(ADDR_OPX), N(ADDR_EFA), N(ADDR_PSMX2), N(ADDR_PSMX3), N(ADDR_CXI), { 0 }
-};
-static const struct name protocol_names[] = {
-	N(PROTO_RDMA_CM_IB_RC), N(PROTO_IWARP), N(PROTO_IB_UD), N(PROTO_UDP), N(PROTO_SOCK_TCP),
-	N(PROTO_RXM), N(PROTO_RXD), N(PROTO_SHM), N(PROTO_OPX), N(PROTO_XNET), N(PROTO_LNX), { 0 }
-};
-static const struct name management_names[] = { N(RM_DISABLED), N(RM_ENABLED), { 0 } };
-
 /* Numbers that an offer must reach. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are members. */
 #define LIMIT(part, member) \
@@ -99,28 +57,23 @@ static void append(char *text, const char *separator, const char *item)
 	snprintf(text + used, MISMATCH_TEXT_SIZE - used, "%s%s", used ? separator : "", item);
 }
 
-static void append_bits(char *text, const struct name *names, uint64_t bits)
+static void write_bits(char *buffer, unsigned int type, uint64_t bits)
 {
-	char rest[24];
+	struct text text = text_in(buffer, MISMATCH_TEXT_SIZE);
+	uint64_t unnamed = constant_print(&text, type, bits, "|");
 
-	for (; names->text; names++) {
-		if (bits & names->value)
-			append(text, "|", names->text);
-		bits &= ~names->value;
-	}
-	snprintf(rest, sizeof(rest), "%#" PRIx64, bits);
-	if (bits || !*text)
-		append(text, "|", bits ? rest : "none");
+	if (unnamed)
+		text_add(&text, "%s%#" PRIx64, text.length ? "|" : "", unnamed);
+	if (!bits)
+		text_add(&text, "none");
 }
 
-static void write_value(char *text, const struct name *names, uint64_t value)
+static void write_value(char *buffer, unsigned int type, uint64_t value)
 {
-	while (names && names->text && names->value != value)
-		names++;
-	if (names && names->text)
-		snprintf(text, MISMATCH_TEXT_SIZE, "%s", names->text);
-	else
-		snprintf(text, MISMATCH_TEXT_SIZE, "%" PRIu64, value);
+	struct text text = text_in(buffer, MISMATCH_TEXT_SIZE);
+
+	if (constant_print(&text, type, value, ""))
+		snprintf(buffer, MISMATCH_TEXT_SIZE, "%" PRIu64, value);
 }
 
 /* A name may hold anything, and the reason must stay one line. */
@@ -146,15 +99,15 @@ static bool fails(struct mismatch *found, bool passed, const char *field, const 
 	return true;
 }
 
-static bool wrong_value(struct mismatch *found, const char *field, const struct name *names,
+static bool wrong_value(struct mismatch *found, const char *field, unsigned int type,
 			uint64_t asked, uint64_t offered)
 {
 	if (!fails(found, !asked || asked == offered, field,
 		   "ask for what is offered, or leave the field unspecified"))
 		return false;
 	found->is_choice = true;
-	write_value(found->asked, names, asked);
-	write_value(found->offered, names, offered);
+	write_value(found->asked, type, asked);
+	write_value(found->offered, type, offered);
 	return true;
 }
 
@@ -170,27 +123,27 @@ static bool wrong_name(struct mismatch *found, const char *field, const char *as
 	return true;
 }
 
-static bool lacks_bits(struct mismatch *found, const char *field, const struct name *names,
-		       uint64_t asked, uint64_t offered)
+static bool lacks_bits(struct mismatch *found, const char *field, unsigned int type, uint64_t asked,
+		       uint64_t offered)
 {
 	if (!fails(found, !(asked & ~offered), field,
 		   "drop that from the hints, or use another provider or endpoint type"))
 		return false;
-	append_bits(found->asked, names, asked & ~offered);
-	append_bits(found->offered, names, offered);
+	write_bits(found->asked, type, asked & ~offered);
+	write_bits(found->offered, type, offered);
 	return true;
 }
 
-static bool needs_bits(struct mismatch *found, bool passed, const char *field,
-		       const struct name *names, uint64_t accepted, uint64_t required)
+static bool needs_bits(struct mismatch *found, bool passed, const char *field, unsigned int type,
+		       uint64_t accepted, uint64_t required)
 {
 	char list[MISMATCH_TEXT_SIZE] = "";
 
 	if (!fails(found, passed, field,
 		   "make the program follow those rules, and set their bits in the hints"))
 		return false;
-	append_bits(found->asked, names, accepted);
-	append_bits(list, names, required);
+	write_bits(found->asked, type, accepted);
+	write_bits(list, type, required);
 	append(found->offered, "", "only entries that require");
 	append(found->offered, " ", list);
 	return true;
@@ -200,7 +153,7 @@ static bool exceeds(struct mismatch *found, const char *field, uint64_t asked, u
 {
 	if (!fails(found, asked <= offered, field, "ask for less, or leave the field 0"))
 		return false;
-	write_value(found->asked, NULL, asked);
+	snprintf(found->asked, MISMATCH_TEXT_SIZE, "%" PRIu64, asked);
 	snprintf(found->offered, MISMATCH_TEXT_SIZE, "at most %" PRIu64, offered);
 	return true;
 }
@@ -229,14 +182,15 @@ static bool wrong_identity(struct mismatch *found, const struct info_view *hints
 
 	if (format_covers(format, offer->info.addr_format))
 		format = FI_FORMAT_UNSPEC;
-	return wrong_value(found, "ep_attr->type", type_names, hints->ep_attr.type,
+	return wrong_value(found, "ep_attr->type", FI_TYPE_EP_TYPE, hints->ep_attr.type,
 			   offer->ep_attr.type) ||
 	       wrong_name(found, "domain_attr->name", hints->domain_attr.name,
 			  offer->domain_attr.name) ||
 	       wrong_name(found, "fabric_attr->name", hints->fabric_attr.name,
 			  offer->fabric_attr.name) ||
-	       wrong_value(found, "addr_format", format_names, format, offer->info.addr_format) ||
-	       wrong_value(found, "ep_attr->protocol", protocol_names, hints->ep_attr.protocol,
+	       wrong_value(found, "addr_format", FI_TYPE_ADDR_FORMAT, format,
+			   offer->info.addr_format) ||
+	       wrong_value(found, "ep_attr->protocol", FI_TYPE_PROTOCOL, hints->ep_attr.protocol,
 			   offer->ep_attr.protocol);
 }
 
@@ -245,10 +199,10 @@ static bool lacks_caps(struct mismatch *found, const struct info_view *hints,
 {
 	uint64_t caps = offer->info.caps | offer->domain_attr.caps;
 
-	return lacks_bits(found, "caps", cap_names, hints->info.caps, caps) ||
-	       lacks_bits(found, "tx_attr->caps", cap_names, hints->tx_attr.caps, caps) ||
-	       lacks_bits(found, "rx_attr->caps", cap_names, hints->rx_attr.caps, caps) ||
-	       lacks_bits(found, "domain_attr->caps", cap_names, hints->domain_attr.caps, caps);
+	return lacks_bits(found, "caps", FI_TYPE_CAPS, hints->info.caps, caps) ||
+	       lacks_bits(found, "tx_attr->caps", FI_TYPE_CAPS, hints->tx_attr.caps, caps) ||
+	       lacks_bits(found, "rx_attr->caps", FI_TYPE_CAPS, hints->rx_attr.caps, caps) ||
+	       lacks_bits(found, "domain_attr->caps", FI_TYPE_CAPS, hints->domain_attr.caps, caps);
 }
 
 int mismatch_mr_answer(uint32_t version, const struct info_view *hints, int required)
@@ -282,7 +236,7 @@ static bool needs_mode(struct mismatch *found, const struct info_view *hints, co
 {
 	if (!accepted)
 		accepted = hints->info.mode;
-	return needs_bits(found, !(required & ~accepted), field, mode_names, accepted, required);
+	return needs_bits(found, !(required & ~accepted), field, FI_TYPE_MODE, accepted, required);
 }
 
 static bool needs_modes(struct mismatch *found, uint32_t version, const struct info_view *hints,
@@ -295,13 +249,13 @@ static bool needs_modes(struct mismatch *found, uint32_t version, const struct i
 
 	if (fails(found, version >= FI_VERSION(1, 5) || accepted <= FI_MR_SCALABLE,
 		  "domain_attr->mr_mode", "ask for API 1.5 or later")) {
-		append_bits(found->asked, mr_names, accepted);
+		write_bits(found->asked, FI_TYPE_MR_MODE, accepted);
 		append(found->offered, "", "only FI_MR_BASIC or FI_MR_SCALABLE under this old API");
 		return true;
 	}
 	if ((answer == FI_MR_BASIC || answer == FI_MR_SCALABLE) && (required & FI_MR_LOCAL))
 		mode |= FI_LOCAL_MR;
-	return needs_bits(found, answer >= 0, "domain_attr->mr_mode", mr_names, accepted,
+	return needs_bits(found, answer >= 0, "domain_attr->mr_mode", FI_TYPE_MR_MODE, accepted,
 			  (unsigned int)required) ||
 	       needs_mode(found, hints, "mode", 0, mode) ||
 	       needs_mode(found, hints, "tx_attr->mode", hints->tx_attr.mode,
@@ -326,16 +280,16 @@ static bool lacks_guarantees(struct mismatch *found, const struct info_view *hin
 		levels |= FI_COMMIT_COMPLETE;
 	if (management == FI_RM_DISABLED)
 		management = FI_RM_UNSPEC;
-	return lacks_bits(found, "tx_attr->msg_order", order_names, hints->tx_attr.msg_order,
+	return lacks_bits(found, "tx_attr->msg_order", FI_TYPE_MSG_ORDER, hints->tx_attr.msg_order,
 			  offer->tx_attr.msg_order) ||
-	       lacks_bits(found, "rx_attr->msg_order", order_names, hints->rx_attr.msg_order,
+	       lacks_bits(found, "rx_attr->msg_order", FI_TYPE_MSG_ORDER, hints->rx_attr.msg_order,
 			  offer->rx_attr.msg_order) ||
-	       lacks_bits(found, "tx_attr->comp_order", order_names, hints->tx_attr.comp_order,
+	       lacks_bits(found, "tx_attr->comp_order", TYPE_COMP_ORDER, hints->tx_attr.comp_order,
 			  offer->tx_attr.comp_order) ||
-	       lacks_bits(found, "rx_attr->comp_order", order_names, hints->rx_attr.comp_order,
+	       lacks_bits(found, "rx_attr->comp_order", TYPE_COMP_ORDER, hints->rx_attr.comp_order,
 			  offer->rx_attr.comp_order) ||
-	       lacks_bits(found, "tx_attr->op_flags", level_names, asked, levels) ||
-	       wrong_value(found, "domain_attr->resource_mgmt", management_names, management,
+	       lacks_bits(found, "tx_attr->op_flags", FI_TYPE_OP_FLAGS, asked, levels) ||
+	       wrong_value(found, "domain_attr->resource_mgmt", TYPE_RESOURCE_MGMT, management,
 			   offer->domain_attr.resource_mgmt);
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "object/info.h"
+#include "object/unsupported.h"
 
 struct nic {
 	struct fid_nic fid;
@@ -35,17 +36,6 @@ static int nic_close(struct fid *fid)
 		free(*nic_text(nic, i));
 	free(nic);
 	return 0;
-}
-
-static int nic_bind(struct fid *fid, struct fid *other, uint64_t flags)
-{
-	return -FI_ENOSYS;
-}
-
-static int nic_open_ops(struct fid *fid, const char *name, uint64_t flags, void **ops,
-			void *context)
-{
-	return -FI_ENOSYS;
 }
 
 static int nic_control(struct fid *fid, int command, void *argument)
@@ -123,9 +113,9 @@ static int nic_print(const struct fid *fid, char *text, size_t size)
 static struct fi_ops nic_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = nic_close,
-	.bind = nic_bind,
+	UNSUPPORTED(fi_ops, bind),
 	.control = nic_control,
-	.ops_open = nic_open_ops,
+	UNSUPPORTED(fi_ops, ops_open),
 	.tostr = nic_print,
 };
 

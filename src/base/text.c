@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/compiler.h"
+#include "base/text.h"
 #include "base/trim.h"
-#include "core/text.h"
 
 /* word_distance() treats longer words as unrelated. */
 #define DISTANCE_LIMIT 32

@@ -5,8 +5,7 @@
 #include <rdma/fi_trigger.h>
 
 #include "base/compiler.h"
-#include "core/constants.h"
-#include "core/export.h"
+#include "base/constants.h"
 
 struct constants {
 	const char *names; /* with commas between them */
@@ -15,18 +14,11 @@ struct constants {
 	bool flags;
 };
 
-#define ENUM(...)                                                                                  \
-	{                                                                                          \
-#__VA_ARGS__, (const uint64_t[]){ __VA_ARGS__ }, sizeof(int), false                \
-	}
-#define FLAGS(...)                                                                                 \
-	{                                                                                          \
-#__VA_ARGS__, (const uint64_t[]){ __VA_ARGS__ }, sizeof(uint64_t), true            \
-	}
-#define INT_FLAGS(...)                                                                             \
-	{                                                                                          \
-#__VA_ARGS__, (const uint64_t[]){ __VA_ARGS__ }, sizeof(int), true                 \
-	}
+/* clang-format off */
+#define ENUM(...) { #__VA_ARGS__, (const uint64_t[]){ __VA_ARGS__ }, sizeof(int), false }
+#define FLAGS(...) { #__VA_ARGS__, (const uint64_t[]){ __VA_ARGS__ }, sizeof(uint64_t), true }
+#define INT_FLAGS(...) { #__VA_ARGS__, (const uint64_t[]){ __VA_ARGS__ }, sizeof(int), true }
+/* clang-format on */
 
 /* Flags are printed in the order in which they stand here. */
 static const struct constants types[] = {
@@ -56,6 +48,7 @@ static const struct constants types[] = {
 		INT_FLAGS(FI_MR_BASIC, FI_MR_SCALABLE, FI_MR_LOCAL, FI_MR_RAW, FI_MR_VIRT_ADDR,
 			  FI_MR_ALLOCATED, FI_MR_PROV_KEY, FI_MR_MMU_NOTIFY, FI_MR_RMA_EVENT,
 			  FI_MR_ENDPOINT, FI_MR_HMEM, FI_MR_COLLECTIVE),
+	[TYPE_COMP_ORDER] = FLAGS(FI_ORDER_STRICT, FI_ORDER_DATA),
 	[TYPE_AV_FLAGS] = FLAGS(FI_EVENT, FI_READ, FI_SYMMETRIC),
 	[TYPE_CQ_FLAGS] = FLAGS(FI_AFFINITY),
 	[TYPE_MR_ACCESS] = FLAGS(FI_RECV, FI_SEND, FI_READ, FI_WRITE, FI_REMOTE_READ,
@@ -109,28 +102,31 @@ static const struct constants types[] = {
 	[TYPE_LINK_STATE] = ENUM(FI_LINK_UNKNOWN, FI_LINK_DOWN, FI_LINK_UP),
 };
 
-size_t core_constant_size(unsigned int type)
+size_t constant_size(unsigned int type)
 {
 	return type < ARRAY_SIZE(types) ? types[type].size : 0;
 }
 
-bool core_constant_is_flags(unsigned int type)
+bool constant_is_flags(unsigned int type)
 {
 	return types[type].flags;
 }
 
-void core_constant_print(struct text *text, unsigned int type, uint64_t value)
+uint64_t constant_print(struct text *text, unsigned int type, uint64_t value, const char *separator)
 {
 	const struct constants *constants = &types[type];
 	struct word names = word_of(constants->names), name;
+	uint64_t unnamed = value;
 	bool found = false;
 
 	for (const uint64_t *known = constants->values; word_next(&names, ',', &name); known++) {
 		if (constants->flags ? (value & *known) != 0 : value == *known) {
-			text_add(text, "%s%.*s", found ? ", " : "", WORD_FORMAT(name));
+			text_add(text, "%s%.*s", found ? separator : "", WORD_FORMAT(name));
 			found = true;
+			unnamed &= ~*known;
 		}
 	}
 	if (!found && !constants->flags)
 		text_add(text, "Unknown");
+	return unnamed;
 }

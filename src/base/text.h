@@ -1,6 +1,6 @@
 /* Reading the lists that people type, and building text in a buffer of fixed size. */
-#ifndef CORE_TEXT_H
-#define CORE_TEXT_H
+#ifndef WEFT_BASE_TEXT_H
+#define WEFT_BASE_TEXT_H
 
 #include <stdbool.h>
 #include <stddef.h>
