@@ -17,16 +17,68 @@ const char *launch_marker(void)
 	return value && *value ? value : NULL;
 }
 
+/* A variable's value, or -1 unless it is all digits and fits. */
+static int number_in(const char *name)
+{
+	const char *text = name ? secure_getenv(name) : NULL;
+	unsigned long number;
+
+	if (!text || !*text || text[strspn(text, "0123456789")])
+		return -1;
+	number = strtoul(text, NULL, 10);
+	return number < INT_MAX ? (int)number : -1;
+}
+
+struct launcher {
+	const char *rank;
+	const char *rank_count;
+	const char *step; /* if named, it must hold a number too */
+};
+
+static const struct launcher *find_launcher(void)
+{
+	/*
+	 * Slurm comes last, because a launcher inside an allocation inherits its variables. It also
+	 * sets SLURM_PROCID for a batch script and for salloc's shell, which are no ranks: the
+	 * first has no step, and the number of the second's is out of range.
+	 */
+	static const struct launcher launchers[] = {
+		{ "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", NULL },
+		{ "PMI_RANK", "PMI_SIZE", NULL },
+		{ "PMI_ID", NULL, NULL },
+		{ "PMIX_RANK", NULL, NULL },
+		{ "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_ID" },
+	};
+
+	for (size_t i = 0; i < sizeof(launchers) / sizeof(*launchers); i++) {
+		if (secure_getenv(launchers[i].rank))
+			return &launchers[i];
+	}
+	return NULL;
+}
+
 const char *launch_rank(void)
 {
-	/* Slurm's comes last, because a launcher inside an allocation inherits it. */
-	static const char *const names[] = { "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK",
-					     "SLURM_PROCID" };
-	const char *text = NULL;
+	const struct launcher *launcher = find_launcher();
 
-	for (size_t i = 0; !text && i < sizeof(names) / sizeof(*names); i++)
-		text = secure_getenv(names[i]);
-	return text;
+	return launcher ? secure_getenv(launcher->rank) : NULL;
+}
+
+int launch_rank_number(void)
+{
+	const struct launcher *launcher = find_launcher();
+
+	if (!launcher || (launcher->step && number_in(launcher->step) < 0))
+		return NO_RANK;
+	return number_in(launcher->rank);
+}
+
+int launch_rank_count(void)
+{
+	const struct launcher *launcher = find_launcher();
+	int count = launcher ? number_in(launcher->rank_count) : 0;
+
+	return count > 0 ? count : 0;
 }
 
 static int is_mpi_library(struct dl_phdr_info *object, size_t size, void *context)

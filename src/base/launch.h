@@ -10,6 +10,14 @@ const char *launch_marker(void);
 /* The rank that a launcher gave this process, as text, or NULL. */
 const char *launch_rank(void);
 
+#define NO_RANK (-1)
+
+/* The same as a number, or NO_RANK. It is that too for a Slurm script, which only seems rank 0. */
+int launch_rank_number(void);
+
+/* How many ranks that launcher started, or 0 if it does not say. */
+int launch_rank_count(void);
+
 /* Whether a shared MPI library is loaded. */
 bool launch_has_mpi(void);
 

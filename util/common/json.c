@@ -4,47 +4,21 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+
+#include "base/escape.h"
+#include "tool.h"
 
 static int depth;
 static bool has_member;
 
-/* The length of the well-formed multi-byte UTF-8 sequence at text, or 0. */
-static int sequence_length(const unsigned char *text)
-{
-	static const uint32_t least[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
-	int length = *text >= 0xf0 ? 4 : *text >= 0xe0 ? 3 : 2;
-	uint32_t point = *text & (0x7fU >> length);
-
-	if (*text < 0xc0 || *text > 0xf4)
-		return 0;
-	for (int i = 1; i < length; i++) {
-		if ((text[i] & 0xc0) != 0x80)
-			return 0;
-		point = point << 6 | (text[i] & 0x3f);
-	}
-	if (point < least[length] || point > 0x10ffff || (point >= 0xd800 && point <= 0xdfff))
-		return 0;
-	return length;
-}
-
 static void put_quoted(const char *text)
 {
-	putchar('"');
-	for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-		int length = sequence_length(at);
+	size_t size = 6 * strlen(text) + 1;
+	char *escaped = allocate(size, 1);
 
-		if (length) {
-			fwrite(at, 1, length, stdout);
-			at += length - 1;
-		} else if (*at == '"' || *at == '\\') {
-			printf("\\%c", *at);
-		} else if (*at < ' ' || *at > '~') {
-			printf("\\u%04x", *at < 0x80 ? *at : 0xfffd);
-		} else {
-			putchar(*at);
-		}
-	}
-	putchar('"');
+	printf("\"%s\"", escape_json(escaped, size, text));
+	free(escaped);
 }
 
 static void begin_member(const char *key)

@@ -19,6 +19,7 @@ static void establish(struct channel *channel, const void *private_data, size_t 
 
 	state_of(channel)->phase = PHASE_OPEN;
 	state_of(channel)->peer->was_up = true;
+	state_of(channel)->peer->identity->rank = state_of(channel)->rank;
 	peer_update(state_of(channel)->peer);
 	transport->view.limit = 1;
 	eq_write_connection(transport->owner->eq, FI_CONNECTED, fid_of(transport), NULL,

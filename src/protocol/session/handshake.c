@@ -37,7 +37,8 @@ void handshake_send_hello(struct channel *channel, const void *private_data, siz
 				    .lost_from = htole64(peer ? peer->lost_from : 0),
 				    .alias_count = (uint8_t)transport->alias_count,
 				    .name_size = htole16((uint16_t)link->name_size),
-				    .endpoint_type = htole16((uint16_t)transport->role->type) };
+				    .endpoint_type = htole16((uint16_t)transport->role->type),
+				    .rank = htole32((uint32_t)(transport->rank + 1)) };
 	struct iovec parts[] = {
 		{ &hello, sizeof(hello) },
 		{ (void *)link->name, link->name_size },
@@ -161,6 +162,8 @@ void handshake_on_hello(struct channel *channel, struct frame *frame)
 		peer_hello.lost_from = le64toh(hello.lost_from);
 		peer_hello.flags = hello.flags;
 		state->incarnation = le64toh(hello.incarnation);
+		state->rank =
+			le32toh(hello.rank) <= INT32_MAX ? (int)le32toh(hello.rank) - 1 : NO_RANK;
 		channel_note_answer(channel);
 		transport->role->on_hello(channel, &peer_hello);
 	}
@@ -219,6 +222,7 @@ static void connectionless_on_hello(struct channel *channel, const struct peer_h
 	note_host(state->transport, peer);
 	state->phase = state->transport->exiting ? PHASE_LEAVING : PHASE_OPEN;
 	peer->was_up = true;
+	peer->identity->rank = state->rank;
 	peer->identity->died = peer->left = peer->inject_waits = false;
 	peer->inject_error = 0;
 	peer->retry.attempts = 0;

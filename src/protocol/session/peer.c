@@ -47,6 +47,7 @@ struct peer *directory_get(struct directory *directory, const void *name, size_t
 	list_init(&peer->aliases);
 	list_init(&peer->alias_entry);
 	peer->source = FI_ADDR_NOTAVAIL;
+	peer->rank = NO_RANK;
 	peer->directory = directory;
 	peer->name_size = size;
 	memcpy(peer->name, name, size);

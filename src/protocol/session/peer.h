@@ -7,6 +7,7 @@
 #define WEFT_PROTOCOL_SESSION_PEER_H
 
 #include "base/hash.h"
+#include "base/launch.h"
 #include "protocol/session/retry.h"
 
 /*
@@ -67,6 +68,7 @@ struct peer {
 	struct list alias_entry;
 	uint64_t incarnation;	/* of the endpoint that last answered at this address */
 	unsigned int claimants; /* channels whose handshakes name it as an alias */
+	int rank;		/* of an identity; see peer_rank() */
 	bool contested;
 	bool forwards;
 
@@ -97,6 +99,12 @@ static inline void peer_release(struct peer *peer)
 {
 	if (unlikely(--peer->references == 0))
 		peer_free(peer);
+}
+
+/* The rank that the peer's last handshake gave, or NO_RANK. */
+static inline int peer_rank(const struct peer *peer)
+{
+	return peer->identity->rank;
 }
 
 /* Starts to connect, unless there is a channel or an attempt is due. The caller holds the peer. */

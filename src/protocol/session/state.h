@@ -48,6 +48,7 @@ struct channel_state {
 	uint8_t park_tries;	 /* since it was last found busy */
 	uint8_t overdue_passes;	 /* passes since its handshake became overdue */
 	struct connection_request *request; /* while it is about to be announced */
+	int rank;			    /* the peer's, once its handshake has come */
 	int error;
 	const char *refusal; /* explains `error`, if the handshake was refused by either side */
 	const char *frame_refusal; /* why the frame in hand was refused, for its acknowledgement */

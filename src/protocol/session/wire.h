@@ -129,6 +129,8 @@ struct wire_hello {
 	uint16_t source_port; /* as the sender sees it, or 0; a tunnel changes it */
 	uint16_t name_size;
 	uint16_t endpoint_type;
+	uint32_t rank; /* one more than the sender's, or 0. It only names the peer in reports. */
+	uint32_t unused;
 };
 
 #define RESUME_FROM_OPENER 1 /* of the session */
@@ -154,7 +156,7 @@ struct wire_range {
 	uint64_t key;
 };
 
-_Static_assert(sizeof(struct wire_hello) == 48 && sizeof(struct wire_resume) == 32 &&
+_Static_assert(sizeof(struct wire_hello) == 56 && sizeof(struct wire_resume) == 32 &&
 		       sizeof(struct wire_rts) == 32 && sizeof(struct wire_range) == 24,
 	       "wire structs have no padding");
 
