@@ -51,6 +51,8 @@ struct sim_end {
 	size_t padding; /* still to come, of the frame that has the sink */
 	struct list transfers;
 	struct list gets, puts;
+	struct list accesses;
+	bool declining; /* every access that is pending */
 	struct task flush;
 };
 
@@ -59,6 +61,13 @@ struct registration {
 	struct buffer buffer;
 	uint64_t key;
 	uint64_t access;
+};
+
+/* A direct access that has been kept for later. */
+struct kept_access {
+	struct list entry;
+	struct zcopy *zcopy;
+	struct direct_request request;
 };
 
 /* The keys of registrations that were revoked. */
@@ -138,6 +147,8 @@ void sim_choose_weather(void)
 	weather->lending = 50 * sim_random(3);
 	weather->padding = 25 * sim_random(5);
 	weather->resumes = weather->zcopy_size == SIZE_MAX && sim_chance(70);
+	weather->direct = weather->zcopy_size == SIZE_MAX ? 0 : sim_random(SIM_DIRECT_KINDS);
+	weather->absence = 30 * sim_random(3);
 }
 
 static struct sim_end *end_of(struct channel *channel)
@@ -400,6 +411,8 @@ static void free_end(struct sim_end *end)
 	disconnect(end);
 	task_cancel(&end->flush);
 	list_remove(&end->entry);
+	list_for_each_safe(&end->accesses, struct kept_access, kept, entry)
+		free(kept);
 	free(end->input.bytes);
 	free(end->output.bytes);
 	free(end);
@@ -552,6 +565,170 @@ static int put(struct channel *channel, struct zcopy *zcopy)
 	return start_zcopy(end_of(channel), zcopy, true);
 }
 
+static enum route route(struct channel *channel, uint64_t flags, size_t length)
+{
+	const struct sim_end *end = end_of(channel);
+
+	if (!link_channel_is_open(channel) || !end->other || !end->other->link)
+		return ROUTE_FRAMES;
+	if (!channel->ops->direct->offer)
+		return sim_chance(sim.weather.refusals) ? ROUTE_FRAMES : ROUTE_DIRECT;
+	if (!end->refused && !sim_chance(sim.weather.absence))
+		return ROUTE_OFFER;
+	return sim_chance(50) ? ROUTE_DIRECT : ROUTE_DIRECT_OR_OFFER;
+}
+
+/* Checks the ranges against the target's own table, and moves the data if `moves`. */
+static int reach_regions(struct sim_end *end, struct zcopy *zcopy,
+			 const struct direct_request *request, bool moves)
+{
+	struct exposure target = link_exposure(&end->other->link->base);
+	uint64_t right = request->flags & FI_READ ? FI_REMOTE_READ : FI_REMOTE_WRITE;
+	struct region_reader reader = { .table = target.regions, .endpoint = target.endpoint };
+	size_t offset = 0;
+
+	zcopy->counted = target.counted & request->flags;
+	for (size_t i = 0; i < request->range_count; offset += request->ranges[i++].len) {
+		const struct fi_rma_iov *range = &request->ranges[i];
+		struct region *region = region_pin(&reader, range, right, &zcopy->why);
+		char *place;
+
+		if (!region)
+			return -FI_EACCES;
+		zcopy->counted |= region->counter && right == FI_REMOTE_WRITE;
+		place = (char *)region->iov->address + (range->addr - region->base);
+		if (moves && right == FI_REMOTE_READ)
+			buffer_scatter(zcopy->iov, zcopy->count, offset, place, range->len);
+		else if (moves)
+			buffer_gather(place, zcopy->iov, zcopy->count, offset, range->len);
+		region_unpin(&reader, region);
+	}
+	require(offset == zcopy->length);
+	return 0;
+}
+
+static int do_access(struct sim_end *end, struct zcopy *zcopy, const struct direct_request *request)
+{
+	int result;
+
+	sim.events++;
+	if (!end->other || sim_chance(sim.weather.refusals))
+		return LINK_DECLINED;
+	result = reach_regions(end, zcopy, request, false);
+	if (!result)
+		reach_regions(end, zcopy, request, true);
+	sim.accesses += !result;
+	return result;
+}
+
+static int start_access(struct channel *channel, struct zcopy *zcopy,
+			const struct direct_request *request)
+{
+	struct sim_end *end = end_of(channel);
+	bool ordered = channel->ops->direct->order;
+	struct kept_access *kept;
+
+	if (channel->ops->direct->offer && sim_chance(sim.weather.refusals))
+		return -FI_EAGAIN;
+	if (channel->ops->direct->offer ||
+	    (list_empty(&end->accesses) && !sim_chance(sim.weather.lending)))
+		return do_access(end, zcopy, request);
+	reach_regions(end, zcopy, request, false);
+	kept = malloc(sizeof(*kept));
+	require(kept);
+	*kept = (struct kept_access){ .zcopy = zcopy, .request = *request };
+	list_append(ordered || sim_chance(50) ? &end->accesses : end->accesses.next, &kept->entry);
+	return LINK_PENDING;
+}
+
+static void finish_access(struct sim_end *end)
+{
+	struct kept_access *kept = list_first(&end->accesses, struct kept_access, entry);
+	int result;
+
+	if (list_empty(&end->accesses))
+		return;
+	sim.events++;
+	list_remove(&kept->entry);
+	result = end->declining ? LINK_DECLINED : do_access(end, kept->zcopy, &kept->request);
+	end->declining = result == LINK_DECLINED && end->base.ops->direct->order &&
+			 !list_empty(&end->accesses);
+	link_zcopy_done(&end->base, kept->zcopy, result);
+	free(kept);
+}
+
+/* A ticket is the position of the frame in the stream. */
+static int offer(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		 const struct buffer *iov, size_t count, uint64_t *ticket)
+{
+	struct sim_end *end = end_of(channel);
+	size_t length = frame_length(control);
+
+	require(length == buffer_length(iov, count) && count <= IOV_LIMIT + 1);
+	require(length <= OFFER_DATA_LIMIT + IOV_LIMIT * sizeof(struct wire_range));
+	if (!takes_frame(end, control, false))
+		return -FI_EAGAIN;
+	*ticket = end->output.total;
+	write_header(&end->other->input, control, tag, data);
+	buffer_gather(extend(&end->other->input, length), iov, count, 0, length);
+	flush_unless_hinted(end, 0);
+	return 0;
+}
+
+/* How much of the end's output the peer has begun on. */
+static uint64_t taken(const struct sim_end *end)
+{
+	const struct stream *input = &end->other->input;
+
+	return input->total - (input->end - input->start);
+}
+
+static bool has_read(struct channel *channel, uint64_t ticket, bool (*matters)(uint64_t))
+{
+	const struct sim_end *end = end_of(channel);
+
+	if (!end->other || end->other->sink || (ticket == UINT64_MAX && !drained(channel)))
+		return false;
+	for (uint64_t at = taken(end), control; at < min_size(ticket, end->output.total);
+	     at += HEADER_SIZE + padding_of(control) + frame_length(control)) {
+		memcpy(&control, end->output.bytes + at, sizeof(control));
+		control = le64toh(control);
+		if (matters(control))
+			return false;
+	}
+	return true;
+}
+
+static int recall(struct channel *channel, uint64_t ticket, struct zcopy *zcopy,
+		  const struct direct_request *request)
+{
+	struct sim_end *end = end_of(channel);
+	uint64_t control;
+	char *header;
+	int result;
+
+	if (!end->other || taken(end) > ticket)
+		return -FI_EAGAIN;
+	result = do_access(end, zcopy, request);
+	/* A stream cannot drop a frame, so a refusal is left to the target. */
+	if (result)
+		return LINK_DECLINED;
+	header = end->other->input.bytes + end->other->input.start + (ticket - taken(end));
+	memcpy(&control, header, sizeof(control));
+	control = htole64((le64toh(control) | FRAME_CARRIED_OUT) & ~FRAME_WANTS_ACK);
+	memcpy(header, &control, sizeof(control));
+	sim.recalls++;
+	return 0;
+}
+
+static const struct direct_ops direct_ops[SIM_DIRECT_KINDS] = {
+	[SIM_DIRECT] = { .route = route, .access = start_access },
+	[SIM_DIRECT_ORDERED] = { .route = route,
+				 .access = start_access,
+				 .order = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW },
+	[SIM_DIRECT_OFFERS] = { route, start_access, 0, has_read, offer, recall },
+};
+
 static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 {
 	static const struct channel_ops plain = { .send = send_frame,
@@ -571,6 +748,7 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 	with_zcopy.get = get;
 	with_zcopy.put = put;
 	with_zcopy.revoke = revoke_registration;
+	with_zcopy.direct = sim.weather.direct ? &direct_ops[sim.weather.direct] : NULL;
 	resumable = plain;
 	resumable.remote_address = sim.raw_seen_as ? remote_address : NULL;
 	resumable.resume = &resume_ops;
@@ -592,6 +770,7 @@ static struct sim_end *new_end(struct sim_link *link, uint32_t remote)
 	list_init(&end->transfers);
 	list_init(&end->gets);
 	list_init(&end->puts);
+	list_init(&end->accesses);
 	task_init(&end->flush, flush);
 	list_append(&ends, &end->entry);
 	sim.events++;
@@ -710,6 +889,7 @@ static void take_turn(struct sim_end *end)
 	deliver(end);
 	finish_zcopy(end, &end->gets, false);
 	finish_zcopy(end, &end->puts, true);
+	finish_access(end);
 	if (end->refused && !is_full(end) && list_empty(&end->transfers)) {
 		end->refused = false;
 		sim.events++;

@@ -8,7 +8,7 @@
 #ifndef WEFT_SIMULATED_LINK_H
 #define WEFT_SIMULATED_LINK_H
 
-#include "link/link.h"
+#include "link/direct.h"
 
 /* Whoever connects here gets a raw end, which the test reads and writes itself. */
 #define SIM_RAW_ADDRESS 99
@@ -17,6 +17,15 @@
 #define SIM_PADDED (UINT64_C(1) << FRAME_LINK_SHIFT)
 #define SIM_PADDING 8
 
+/* How new channels reach the peer's regions. */
+enum sim_direct {
+	SIM_NO_DIRECT,
+	SIM_DIRECT,	    /* accesses may be kept for later, and end in any order */
+	SIM_DIRECT_ORDERED, /* they end in order, and a decline takes the later ones with it */
+	SIM_DIRECT_OFFERS,  /* they end at once, and frames can be recalled */
+	SIM_DIRECT_KINDS
+};
+
 /* Chances are in percent. */
 struct weather {
 	size_t capacity;   /* unread bytes at which a stream is full */
@@ -24,13 +33,15 @@ struct weather {
 	size_t eager_size; /* of new channels, as are the next three */
 	size_t zcopy_size; /* SIZE_MAX: the link has no zcopies */
 	size_t burst_size;
-	bool resumes;	       /* new channels outlive their connections, and have no zcopies */
-	bool needs_acks;       /* new channels are SAFE_WHEN_ACKED */
-	bool instant;	       /* connecting takes no turn, as in shared memory */
-	unsigned int stalls;   /* a channel misses its turn */
-	unsigned int refusals; /* of a frame, a registration or a zcopy, for no reason */
-	unsigned int lending;  /* a transfer or a zcopy is kept for later */
-	unsigned int padding;  /* an empty frame is padded */
+	enum sim_direct direct; /* only with zcopies */
+	unsigned int absence;	/* the link takes a target for one that is not polling */
+	bool resumes;		/* new channels outlive their connections, and have no zcopies */
+	bool needs_acks;	/* new channels are SAFE_WHEN_ACKED */
+	bool instant;		/* connecting takes no turn, as in shared memory */
+	unsigned int stalls;	/* a channel misses its turn */
+	unsigned int refusals;	/* of a frame, a registration or a zcopy, for no reason */
+	unsigned int lending;	/* a transfer or a zcopy is kept for later */
+	unsigned int padding;	/* an empty frame is padded */
 };
 
 struct simulation {
@@ -47,6 +58,8 @@ struct simulation {
 	size_t channels; /* that engines have, now */
 	size_t registrations;
 	size_t zcopies;
+	size_t accesses;     /* direct ones that have succeeded */
+	size_t recalls;	     /* of those, in place of an offer */
 	size_t region_bytes; /* sent, received, registered or copied, in buffers with a region */
 	size_t resumptions;  /* of one end */
 	size_t parkings;

@@ -215,7 +215,9 @@ static void cancel_request(int host)
 		if (!(job->flags & FI_SEND))
 			model.disturbed[host][job->peer] = true;
 		/* Memory that a peer may write to comes back only with the channel's end. */
-		if ((job->flags & FI_READ) && job->size >= sim.weather.zcopy_size)
+		if (((job->flags & FI_READ) && job->size >= sim.weather.zcopy_size) ||
+		    (!(job->flags & FI_SEND) && sim.weather.direct &&
+		     sim.weather.direct != SIM_DIRECT_OFFERS))
 			touch(host, (int)job->peer);
 		require(!fi_cancel(&cluster.hosts[host].ep->fid, job));
 		host_poll(host);
@@ -367,7 +369,7 @@ static void check_all_done(void)
 
 static void run(unsigned int faults)
 {
-	size_t resumptions = 0, parkings = 0, aborts = 0, recalls = 0;
+	size_t resumptions = 0, parkings = 0, aborts = 0, recalls = 0, accesses = 0;
 
 	for (uint64_t seed = first_seed; seed < first_seed + seeds; seed++) {
 		memset(&model, 0, sizeof(model));
@@ -384,7 +386,7 @@ static void run(unsigned int faults)
 		}
 		for (int i = 0; i < ACTIONS; i++)
 			act(faults);
-		cluster_wait(faults ? 20 * SECOND : 0);
+		cluster_wait(faults || sim.weather.direct ? 20 * SECOND : 0);
 		receive_the_rest();
 		list_for_each(&cluster.jobs, struct job, job, entry)
 			follow_up(job, true);
@@ -402,8 +404,10 @@ static void run(unsigned int faults)
 		parkings += sim.parkings;
 		aborts += sim.frames[OP_ABORT];
 		recalls += sim.frames[OP_RECALL];
+		accesses += sim.recalls ? sim.accesses : 0;
 		cluster_stop();
 	}
+	require((faults & MUST_RESUME) || seeds < 100 || accesses);
 	require(!(faults & MUST_RESUME) || seeds < 10 || (resumptions > seeds && parkings));
 	require(!(faults & FAULT_CANCEL) || seeds < 100 || (aborts && recalls));
 }

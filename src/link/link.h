@@ -41,6 +41,7 @@
 #define LINK_NO_ANSWER (-FI_EINPROGRESS)
 
 struct channel;
+struct direct_ops;
 struct op;
 struct transport;
 
@@ -94,6 +95,10 @@ struct zcopy {
 	size_t count;
 	size_t length;
 	struct remote_buffer remote;
+
+	/* What the link may say of a direct access; see link/direct.h. */
+	bool counted;	 /* the target counts it. Set before `access` returns */
+	const char *why; /* explains an error */
 
 	/* The link's to use while it has the copy. */
 	struct list link_entry;
@@ -186,6 +191,8 @@ struct channel_ops {
 	 */
 	int (*get)(struct channel *channel, struct zcopy *zcopy);
 	int (*put)(struct channel *channel, struct zcopy *zcopy);
+	/* For a link that reaches the peer's registered regions; see link/direct.h. */
+	const struct direct_ops *direct;
 };
 
 /* Where the payload of the frame that is arriving goes. Use it through the functions below. */
@@ -228,7 +235,7 @@ struct channel {
 	/* Its last frame comes next. A link with fixed buffers keeps room for that one. */
 	bool closing;
 	/* The engine's state lives here, so that reaching it costs no pointer. */
-	uint64_t private_to_engine[70];
+	uint64_t private_to_engine[79];
 };
 
 struct link_config {

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/arithmetic.h"
+#include "link/direct.h"
 #include "object/counter.h"
 #include "protocol/session/channel.h"
 #include "protocol/session/transmit.h"
@@ -28,6 +29,9 @@ struct access {
 	uint64_t data;
 	size_t length;
 	const char *refusal; /* why the access was refused; it then has no buffers */
+	struct rts rts;	     /* of a long write */
+	bool in_turn;	     /* it is among those that start one after another */
+	struct op *next;     /* and this one starts when it has ended */
 	size_t region_count;
 	struct region *regions[IOV_LIMIT];
 	size_t count;
@@ -59,6 +63,17 @@ static void add_range(struct transport *transport, struct access *access,
 	access->count = 0;
 }
 
+/* For a notice. The access was valid when it was made, and its region may have closed since. */
+static void note_range(struct access *access, const struct fi_rma_iov *range)
+{
+	const char *why;
+	struct region *region = region_pin(
+		access->reader, &(struct fi_rma_iov){ range->addr, 0, range->key }, 0, &why);
+
+	if (region)
+		access->regions[access->region_count++] = region;
+}
+
 /* Counts an unknown key, and returns true past the limit. Repeating the last key is not a guess. */
 static bool guesses_keys(struct channel *channel, uint64_t key)
 {
@@ -74,7 +89,7 @@ static bool guesses_keys(struct channel *channel, uint64_t key)
 	return wrong->count > WRONG_KEY_LIMIT;
 }
 
-/* Takes the ranges off the frame. Returns false if the channel has failed. */
+/* Takes the ranges off the frame; a notice needs no rights. False if the channel has failed. */
 static bool open_access(struct channel *channel, struct frame *frame, uint64_t flags,
 			uint64_t rights, struct access *access)
 {
@@ -88,6 +103,8 @@ static bool open_access(struct channel *channel, struct frame *frame, uint64_t f
 	access->flags = flags | (frame->control & FRAME_CQ_DATA ? FI_REMOTE_CQ_DATA : 0);
 	access->data = frame->data;
 	access->refusal = NULL;
+	access->in_turn = false;
+	access->next = NULL;
 	access->length = access->region_count = access->count = 0;
 	for (size_t i = 0; valid && i < count; i++)
 		valid = !__builtin_add_overflow(access->length, le64toh(wire[i].length),
@@ -100,7 +117,10 @@ static bool open_access(struct channel *channel, struct frame *frame, uint64_t f
 		struct fi_rma_iov range = { le64toh(wire[i].address), le64toh(wire[i].length),
 					    le64toh(wire[i].key) };
 
-		add_range(transport, access, &range, rights);
+		if (rights)
+			add_range(transport, access, &range, rights);
+		else
+			note_range(access, &range);
 		if (access->refusal == region_unknown_key && guesses_keys(channel, range.key)) {
 			channel_violation(channel, "too many wrong memory keys");
 			return false;
@@ -152,6 +172,37 @@ static void drop_access(struct channel *channel, struct access *access, const ch
 	channel_violation(channel, what);
 }
 
+static bool take_notice(struct channel *channel, struct frame *frame, uint64_t direction)
+{
+	struct access access;
+
+	if (!(frame->control & FRAME_CARRIED_OUT))
+		return false;
+	if (!channel->ops->direct)
+		channel_violation(channel, "a notice of an access that its link cannot make");
+	else if (open_access(channel, frame, FI_RMA | direction, 0, &access))
+		close_access(channel, &access, true, direction == FI_REMOTE_WRITE);
+	return true;
+}
+
+static void pull(struct op *op)
+{
+	struct rts rts = ((const struct access *)op->buffer)->rts;
+
+	rendezvous_pull(op, &rts);
+}
+
+static void end_turn(struct channel *channel, const struct access *access)
+{
+	struct channel_state *state = state_of(channel);
+
+	state->long_writes--;
+	if (!access->next)
+		state->last_long_write = NULL;
+	else if (state->phase == PHASE_OPEN)
+		pull(access->next);
+}
+
 static void long_access_done(struct op *op)
 {
 	struct access *access = op->buffer;
@@ -159,6 +210,8 @@ static void long_access_done(struct op *op)
 	close_access(op->channel, access, !op->error, access->flags & FI_REMOTE_WRITE);
 	if (access->refusal)
 		state_of(op->channel)->frame_refusal = access->refusal;
+	if (access->in_turn)
+		end_turn(op->channel, access);
 }
 
 /* For an access that outlasts its frame. Returns its operation, or NULL if the channel failed. */
@@ -183,26 +236,48 @@ static struct op *keep_access_open(struct channel *channel, struct access *acces
 	return op;
 }
 
+static void begin_long_write(struct channel *channel, struct access *access)
+{
+	struct channel_state *state = state_of(channel);
+	struct op *op = keep_access_open(channel, access);
+	struct op *previous = access->in_turn ? state->last_long_write : NULL;
+
+	if (!op)
+		return;
+	if (access->in_turn) {
+		state->last_long_write = op;
+		state->long_writes++;
+	}
+	if (previous)
+		((struct access *)previous->buffer)->next = op;
+	else
+		pull(op);
+}
+
 static void take_rendezvous_write(struct channel *channel, struct frame *frame,
 				  struct access *access)
 {
-	struct rts rts;
 	size_t length;
-	struct op *op;
 
-	if (!rendezvous_take_rts(frame, &rts, &length) || length != access->length)
+	if (!rendezvous_take_rts(frame, &access->rts, &length) || length != access->length ||
+	    state_of(channel)->long_writes >= LONG_WRITE_LIMIT) {
 		drop_access(channel, access, "a malformed write");
-	else if (access->refusal)
-		rendezvous_say_done(channel, rts.id, -FI_EACCES, access->refusal);
-	else if ((op = keep_access_open(channel, access)))
-		rendezvous_pull(op, &rts);
+		return;
+	}
+	access->rts.has_key = !(frame->tag & ACCESS_NO_KEY);
+	access->in_turn = frame->tag & ACCESS_IN_TURN;
+	if (access->refusal)
+		rendezvous_say_done(channel, access->rts.id, -FI_EACCES, access->refusal);
+	else
+		begin_long_write(channel, access);
 }
 
 void target_on_write(struct channel *channel, struct frame *frame)
 {
 	struct access access;
 
-	if (!open_access(channel, frame, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE, &access))
+	if (take_notice(channel, frame, FI_REMOTE_WRITE) ||
+	    !open_access(channel, frame, FI_RMA | FI_REMOTE_WRITE, FI_REMOTE_WRITE, &access))
 		return;
 	if (frame->control & FRAME_KEYED) {
 		take_rendezvous_write(channel, frame, &access);
@@ -236,7 +311,8 @@ void target_on_read(struct channel *channel, struct frame *frame)
 	struct op *op;
 
 	frame->control &= ~FRAME_CQ_DATA;
-	if (!open_access(channel, frame, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ, &access))
+	if (take_notice(channel, frame, FI_REMOTE_READ) ||
+	    !open_access(channel, frame, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ, &access))
 		return;
 	if (access.refusal || access.length <= READ_COPY_LIMIT) {
 		if (access.count != 1)

@@ -135,6 +135,7 @@ void channel_attach(struct channel *channel, struct transport *transport)
 	list_init(&state->transfers);
 	list_init(&state->unmatched_rts);
 	list_init(&state->peer_entry);
+	list_init(&state->stall.entry);
 	task_init(&state->task, run_task);
 	timer_init(&state->timer, handshake_expired);
 	list_append(&transport->channels, &state->transport_entry);
@@ -151,6 +152,7 @@ void channel_detach(struct channel *channel)
 	task_cancel(&state_of(channel)->task);
 	timer_stop(&state_of(channel)->timer);
 	list_remove(&state_of(channel)->transport_entry);
+	list_remove(&state_of(channel)->stall.entry);
 	state_of(channel)->transport = NULL;
 }
 

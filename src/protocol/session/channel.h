@@ -59,6 +59,11 @@ bool channel_owes_delivery(struct channel *channel);
 /* The peer's handshake has come. */
 void channel_note_answer(struct channel *channel);
 
+static inline uint64_t channel_messages_sent(const struct channel *channel)
+{
+	return state_of(channel)->traffic.sent - state_of(channel)->accesses_sent;
+}
+
 /* Sends what it can at the end of the pass. */
 static inline void channel_schedule(struct channel *channel)
 {

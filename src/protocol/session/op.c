@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "protocol/session/channel.h"
+#include "protocol/session/recall.h"
 #include "protocol/session/transmit.h"
 #include "protocol/session/transport.h"
 
@@ -133,20 +134,6 @@ struct op *op_find(struct channel *channel, uint64_t id, unsigned int reply)
 	return op->expects & reply ? op : NULL;
 }
 
-static void open_gate(struct op *op)
-{
-	struct peer *peer = op->peer;
-
-	peer->started--;
-	peer->reply_weight -= op->reply_weight;
-	peer->long_reads -= op->gate == GATE_LONG_READ;
-	peer->barriers -= op->gate == GATE_BARRIER;
-	if (op->gate != GATE_FENCES)
-		peer_update(peer);
-	if (!list_empty(&peer->backlog) && peer->channel)
-		channel_schedule(peer->channel);
-}
-
 static void detach(struct op *op)
 {
 	struct channel *channel = op->channel;
@@ -156,7 +143,9 @@ static void detach(struct op *op)
 	if (op->registered)
 		channel->ops->deregister_buffer(channel->link, op->registration);
 	if (op->gate != GATE_NONE)
-		open_gate(op);
+		gate_leave(op);
+	if (op->offered)
+		recall_forget(op);
 	if (channel && unlikely(state_of(channel)->retiring))
 		channel_schedule(channel);
 }

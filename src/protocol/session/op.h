@@ -9,6 +9,7 @@
 #include "base/multimap.h"
 #include "base/pool.h"
 #include "object/endpoint.h"
+#include "protocol/session/gate.h"
 #include "protocol/session/state.h"
 #include "protocol/session/wire.h"
 
@@ -29,12 +30,11 @@ enum stage {
 	STAGE_SENT,
 };
 
-/* What a started request makes later ones wait for. */
-enum gate {
-	GATE_NONE,	/* not a started request */
-	GATE_FENCES,	/* only FI_FENCE waits */
-	GATE_LONG_READ, /* it borrows the target's memory, so whatever might change that waits */
-	GATE_BARRIER,	/* it takes effect outside the channel's order, so everything waits */
+/* How far a read or write has got with direct access; see direct.h. */
+enum directness {
+	DIRECT_UNTRIED,
+	DIRECT_DECLINED,
+	DIRECT_CARRIED_OUT, /* only its notice is left to send */
 };
 
 /* Where fi_cancel finds an operation. */
@@ -76,6 +76,10 @@ struct op {
 	bool wants_ack;
 	bool registered;
 	bool striped;
+	bool offered;  /* its frame is an offer that may still be recalled */
+	bool returned; /* it is back in the backlog after a direct access */
+	bool kept;     /* the payload is a copy */
+	uint8_t direct;
 	uint8_t listed;
 	bool cancelled; /* reported, and uses no memory, but the peer has yet to end it */
 	uint64_t id;	/* 0 until it needs one */
@@ -106,6 +110,8 @@ struct op {
 	struct buffer own_iov[IOV_LIMIT];
 	uint64_t own_head[OP_HEAD_SIZE / sizeof(uint64_t)];
 	struct zcopy zcopy;
+	uint64_t messages; /* sent on its channel, up to its first frame */
+	uint64_t ticket;   /* of its offer */
 	struct multimap_node listing;
 	struct envelope envelope;
 	struct receive *receive;
@@ -154,7 +160,8 @@ int op_assign_id(struct op *op);
 /* The operation of this channel that has the id and expects the reply, or NULL. */
 struct op *op_find(struct channel *channel, uint64_t id, unsigned int reply);
 
-/* Takes a request off a channel that the link has closed, and puts it first in the backlog. */
+/* Takes a request of which the link has nothing off its channel, and puts it first in the backlog.
+ */
 void op_requeue(struct op *op);
 
 /* Frees it without a completion. The link must have nothing of it. */

@@ -84,7 +84,7 @@ void peer_update(struct peer *peer)
 	struct channel *channel = peer->channel;
 	bool clear = channel && state_of(channel)->phase == PHASE_OPEN &&
 		     state_of(channel)->hello_sent && !state_of(channel)->throttled &&
-		     list_empty(&peer->backlog) && !peer->long_reads && !peer->barriers;
+		     list_empty(&peer->backlog) && (!peer->gates || !gate_holds_messages(peer));
 
 	peer->fast_channel = clear ? channel : NULL;
 }

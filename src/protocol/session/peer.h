@@ -8,6 +8,7 @@
 
 #include "base/hash.h"
 #include "base/launch.h"
+#include "protocol/session/gate.h"
 #include "protocol/session/retry.h"
 
 /*
@@ -48,9 +49,9 @@ struct peer {
 
 	/* The gate: started operations that later ones may have to wait for. */
 	size_t started;
-	size_t long_reads;
-	size_t barriers;
 	size_t reply_weight;
+	unsigned int gates; /* a bit for each count below that is not 0 */
+	uint32_t at_gate[GATES];
 
 	struct retry retry;
 	const char *refusal; /* while a handshake's refusal fails operations: its explanation */

@@ -21,6 +21,15 @@ struct wrong_keys {
 	uint32_t count;
 };
 
+/* A channel's wait for a target that may have stopped polling; see recall.h. */
+struct stall {
+	struct list entry;
+	uint64_t since; /* when it was first seen since an offer last ended, or 0 */
+	uint64_t due;	/* the time of the next look */
+	uint32_t offers;
+	bool retries;
+};
+
 struct channel_state {
 	struct peer *peer;
 	struct transport *transport;
@@ -67,6 +76,11 @@ struct channel_state {
 	struct rail_set *rail_set; /* of a rail, or of a channel that may have some */
 	size_t pieces;		   /* of striped payloads, on their way */
 	struct wrong_keys wrong_keys;
+	uint64_t accesses_sent;	    /* of traffic.sent, the reads, writes and atomics */
+	uint64_t messages_read;	    /* of the rest, those that the peer is known to have read */
+	struct op *last_long_write; /* of the peer's, among those that take turns */
+	size_t long_writes;	    /* how many those are */
+	struct stall stall;
 	struct sink sink;
 	struct op *sink_op;
 	uint64_t sink_header[3];

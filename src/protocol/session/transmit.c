@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "protocol/session/channel.h"
+#include "protocol/session/direct.h"
 #include "protocol/session/proof.h"
 #include "protocol/session/session.h"
 #include "protocol/session/stripe.h"
@@ -16,6 +17,8 @@
 
 /* What a target spends on a read or a fetch that it cannot answer yet, beyond the result. */
 #define REPLY_OVERHEAD 1024
+/* An offer weighs more, so that the replies to a window of them fit in the link. */
+#define OFFER_REPLY_OVERHEAD 4096
 #define REPLY_BYTES_LIMIT (4 * REPLY_WINDOW)
 
 static int block(struct channel *channel)
@@ -48,12 +51,12 @@ static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, ui
 	return block(channel);
 }
 
-/* True for a message that completes when the link gives its last transfer back. */
+/* True for a message or a notice that completes when the link gives its last transfer back. */
 static bool awaits_link(const struct op *op)
 {
 	return op->channel->safety == SAFE_WHEN_DONE &&
-	       (op->flags & (FI_SEND | REQUEST_SILENT)) == FI_SEND && !op->wants_ack &&
-	       !op->expects;
+	       ((op->flags & FI_SEND) || op->direct == DIRECT_CARRIED_OUT) &&
+	       !(op->flags & REQUEST_SILENT) && !op->wants_ack && !op->expects;
 }
 
 /* One frame with the payload that `iov` describes, by whichever call of the link suits it. */
@@ -65,6 +68,11 @@ static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t dat
 	struct transfer *transfer;
 	int result;
 
+	if (op->offered)
+		return channel->ops->direct->offer(channel, frame_with_length(control, length), tag,
+						   data, iov, count, &op->ticket)
+			       ? block(channel)
+			       : 0;
 	if (count <= 1 && length <= channel->send_size && !awaits_link(op))
 		return send_copy(channel, control, tag, data,
 				 count ? buffer_host_address(iov) : NULL, length);
@@ -147,7 +155,9 @@ static int send_first(struct op *op)
 	if (send_list(op, op->control | flags, op->tag, op->data, iov, count, length))
 		return BLOCKED;
 	state_of(op->channel)->traffic.sent += op->endpoint != NULL;
+	state_of(op->channel)->accesses_sent += op->endpoint && (op->flags & (FI_RMA | FI_ATOMIC));
 	state_of(op->channel)->traffic.bytes_sent += op->size;
+	op->messages = channel_messages_sent(op->channel);
 	if (op->body_opcode)
 		op->stage = STAGE_BODY;
 	else
@@ -184,41 +194,32 @@ static int send_body(struct op *op)
 	return 0;
 }
 
-static bool held_at_gate(const struct peer *peer, const struct op *op)
-{
-	bool only_reads = (op->flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ);
-	bool may_pass_reads =
-		only_reads || ((op->flags & FI_SEND) && !(op->transport->order & FI_ORDER_SAR));
-
-	return peer->barriers || (peer->long_reads && !may_pass_reads) ||
-	       ((op->flags & FI_FENCE) && peer->started) ||
-	       ((op->flags & FI_READ) && peer->reply_weight >= REPLY_WINDOW);
-}
-
 /* The target copies a short result if it cannot send it at once, and borrows a long one. */
 static unsigned int reply_weight(const struct op *op)
 {
-	if (!(op->flags & FI_READ))
+	if (!(op->flags & FI_READ) || op->direct == DIRECT_CARRIED_OUT)
 		return 0;
+	if (op->offered)
+		return OFFER_REPLY_OVERHEAD + (unsigned int)op->length;
 	return REPLY_OVERHEAD + (op->gate == GATE_LONG_READ ? 0 : (unsigned int)op->length);
 }
 
-static void start(struct op *op, struct channel *channel)
+static void start(struct op *op, struct channel *channel, enum plan plan)
 {
-	struct peer *peer = op->peer;
 	int error;
 
 	op_attach(op, channel);
+	if (plan == PLAN_OFFER)
+		recall_watch(op);
 	op->stage = STAGE_FIRST;
 	op->gate = GATE_FENCES;
 	error = op->compose(op);
-	/* Until the peer has answered, it may yet turn us away. */
-	op->wants_ack = op->wants_ack || !state_of(channel)->hello_received;
+	/* Until the peer has answered it may yet turn us away, unless the link has ruled that out.
+	 */
+	if (!state_of(channel)->hello_received && op->direct != DIRECT_CARRIED_OUT)
+		op->wants_ack = true;
 	op->reply_weight = reply_weight(op);
-	peer->reply_weight += op->reply_weight;
-	peer->started++;
-	peer->long_reads += op->gate == GATE_LONG_READ;
-	peer->barriers += op->gate == GATE_BARRIER;
+	gate_enter(op);
 	if (error)
 		link_channel_down(channel, error);
 }
@@ -228,6 +229,7 @@ void transmit_await_ack(struct op *op, struct channel *channel)
 	op_attach(op, channel);
 	op->gate = GATE_FENCES;
 	op->wants_ack = true;
+	op->messages = channel_messages_sent(channel);
 	op->peer->started++;
 	all_sent(op);
 }
@@ -235,6 +237,16 @@ void transmit_await_ack(struct op *op, struct channel *channel)
 static bool can_send(const struct channel *channel)
 {
 	return !state_of(channel)->blocked && state_of(channel)->phase != PHASE_DOWN;
+}
+
+/* Starts a request as frames, if it is to go that way and need not wait. */
+static bool try_start(struct op *op, struct channel *channel, enum plan plan)
+{
+	if (plan == PLAN_WAIT || !state_of(channel)->hello_sent || !can_send(channel) ||
+	    gate_holds_frames(op))
+		return false;
+	start(op, channel, plan);
+	return true;
 }
 
 static void note_control_sent(struct channel *channel, uint64_t control)
@@ -255,20 +267,21 @@ static bool send_control(struct channel *channel)
 	return true;
 }
 
-/* These return true if a frame was sent. */
+/* These return true if a frame was sent, or a direct access made. */
 
 static bool send_request(struct channel *channel)
 {
 	struct peer *peer = state_of(channel)->peer;
 	struct op *op;
 
-	if (!peer || peer->channel != channel || list_empty(&peer->backlog) || !can_send(channel))
+	if (!peer || peer->channel != channel || list_empty(&peer->backlog))
 		return false;
 	op = list_first(&peer->backlog, struct op, entry);
 	if (op->stage == STAGE_WAITING) {
-		if (held_at_gate(peer, op))
-			return false;
-		start(op, channel);
+		enum plan plan = direct_plan(op, channel);
+
+		if (plan == PLAN_TAKEN || !try_start(op, channel, plan))
+			return plan == PLAN_TAKEN;
 	}
 	if (!can_send(channel) || (op->stage == STAGE_FIRST && op->body_opcode && send_first(op)))
 		return false;
@@ -277,7 +290,8 @@ static bool send_request(struct channel *channel)
 
 static bool send_stream(struct channel *channel)
 {
-	return !list_empty(&state_of(channel)->streams) && can_send(channel) &&
+	return !list_empty(&state_of(channel)->streams) && state_of(channel)->hello_sent &&
+	       can_send(channel) &&
 	       !send_body(list_first(&state_of(channel)->streams, struct op, entry));
 }
 
@@ -290,7 +304,7 @@ void transmit_pump(struct channel *channel)
 		continue;
 	if (state->acks_owed && can_send(channel))
 		transmit_control(channel, OP_ACK | FRAME_MAY_WAIT | FRAME_CONTINUES, 0, 0, NULL, 0);
-	while (busy && state->hello_sent) {
+	while (busy) {
 		/* Alternate, so that neither streams nor requests starve on a full link. */
 		state->streams_first = !state->streams_first;
 		busy = state->streams_first && send_stream(channel);
@@ -305,13 +319,13 @@ bool transmit_try(struct op *op)
 {
 	struct peer *peer = op->peer;
 	struct channel *channel = peer->channel;
+	enum plan plan;
 
-	if (!channel || !state_of(channel)->hello_sent || !can_send(channel) ||
-	    !list_empty(&peer->backlog) || held_at_gate(peer, op))
+	if (!channel || !list_empty(&peer->backlog))
 		return false;
-	start(op, channel);
-	if (op->gate != GATE_FENCES)
-		peer->fast_channel = NULL;
+	plan = direct_plan(op, channel);
+	if (plan == PLAN_TAKEN || !try_start(op, channel, plan))
+		return plan == PLAN_TAKEN;
 	if (op->body_opcode) {
 		transmit_enqueue(op);
 		return true;
@@ -326,7 +340,7 @@ void transmit_enqueue(struct op *op)
 	list_append(&peer->backlog, &op->entry);
 	peer->fast_channel = NULL;
 	peer_connect(peer);
-	if (peer->channel && !state_of(peer->channel)->blocked)
+	if (peer->channel && (!state_of(peer->channel)->blocked || peer->channel->ops->direct))
 		transmit_pump(peer->channel);
 	peer_release(peer);
 }
@@ -375,6 +389,8 @@ void transmit_control(struct channel *channel, uint64_t control, uint64_t tag, u
 
 void transmit_stream(struct op *op, uint64_t remote_id)
 {
+	if (op->offered)
+		recall_forget(op);
 	op->stage = STAGE_BODY;
 	op->body_opcode = OP_DATA;
 	op->expects = 0;

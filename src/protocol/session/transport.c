@@ -84,9 +84,10 @@ int transport_init(struct transport *transport, const struct transport_role *rol
 						  .listen = role->type == FI_EP_RDM || !owner };
 	transport->route_mask = role->type == FI_EP_RDM ? UINT64_MAX : 0;
 	transport->request_limit = max_size(LEAST_REQUEST_LIMIT, owner ? info->tx_attr->size : 0);
-	transport->order = owner ? info->tx_attr->msg_order : 0;
 	transport->rank = launch_rank_number();
 	transport->rank_count = launch_rank_count();
+	transport->order = owner ? gate_simplify_order(info->tx_attr->msg_order) : 0;
+	recall_init(&transport->recaller);
 	take_key(transport, info);
 	hash_init(&transport->sessions);
 	hash_init(&transport->unmatched_rts);
@@ -195,7 +196,8 @@ int transport_start(struct transport *transport, struct worker *worker)
 static bool owes_data(const struct op *op)
 {
 	return !op->cancelled &&
-	       (op->stage != STAGE_SENT || (op->expects & EXPECT_CTS) || op->lent);
+	       (op->stage != STAGE_SENT || (op->expects & EXPECT_CTS) || op->lent ||
+		op->gate == GATE_DIRECT_WRITE || op->gate == GATE_NOTICED_WRITE);
 }
 
 static bool has_op(const struct channel *channel, const struct endpoint *endpoint, bool owing)
@@ -350,6 +352,7 @@ void transport_stop(struct transport *transport)
 {
 	exit_unregister(transport);
 	timer_stop(&transport->sweep);
+	recall_stop(&transport->recaller);
 	if (transport->av)
 		transport_unfollow_av(transport);
 	transport->view.limit = 0;

@@ -8,6 +8,7 @@
 #include "protocol/session/mixed_job.h"
 #include "protocol/session/op.h"
 #include "protocol/session/peer.h"
+#include "protocol/session/recall.h"
 
 #define TRANSPORT_LINK_KINDS 4
 
@@ -73,7 +74,8 @@ struct transport {
 	bool closing;	/* it takes no more requests, and its channels are not replaced */
 	bool exiting;	/* the process is, so the program's memory is off limits */
 	bool stopping;	/* its endpoint is closing too, so receives end in silence */
-	uint64_t order; /* msg_order */
+	uint64_t order; /* msg_order, simplified */
+	struct recaller recaller;
 
 	const struct transport_role *role;
 	const struct transport_upcalls *upcalls;

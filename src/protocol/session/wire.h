@@ -35,6 +35,8 @@
  * UNLOAD        id          -        the payload of that RTS, unasked; DONE if it is unmatched
  * ABORT         id or 0     -        stands for the rest of that operation's DATA, or of MORE
  * LOSS          -           -        an older session of the sender has ended with frames missing
+ *
+ * A WRITE or READ with FRAME_CARRIED_OUT is a notice of a direct access, and only its ranges count.
  */
 enum opcode {
 	OP_HELLO = 1,
@@ -166,6 +168,9 @@ _Static_assert(sizeof(struct wire_hello) == 56 && sizeof(struct wire_resume) == 
 #define ACCESS_OP_SHIFT 12
 #define ACCESS_FORM_SHIFT 20
 #define ACCESS_ID_SHIFT 24
+/* A write with a wire_rts has these in place of a datatype. */
+#define ACCESS_IN_TURN (UINT64_C(1) << 4) /* it starts when earlier ones with this have ended */
+#define ACCESS_NO_KEY (UINT64_C(1) << 5)
 
 /* A frame as it arrives, for the handlers of opcodes. */
 struct frame {

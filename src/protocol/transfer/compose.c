@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 
+#include "protocol/session/direct.h"
 #include "protocol/session/stripe.h"
 #include "protocol/transfer/rendezvous.h"
 
@@ -49,22 +50,40 @@ static int compose_message(struct op *op)
 	return 0;
 }
 
+static int compose_long_write(struct op *op, const struct remote_buffer *key)
+{
+	op->gate = GATE_LONG_WRITE;
+	op->tag |= (op->transport->order & FI_ORDER_WAW ? ACCESS_IN_TURN : 0) |
+		   (op->registered ? 0 : ACCESS_NO_KEY);
+	if (expect_reply(op, EXPECT_CTS | EXPECT_DONE))
+		return -FI_ENOMEM;
+	rendezvous_append_rts(op, key);
+	return 0;
+}
+
 static int compose_write(struct op *op)
 {
 	struct remote_buffer key = { 0 };
+	/* The gate lets a write follow long ones only if it takes its turn among them. */
+	bool in_turn = op->peer->at_gate[GATE_LONG_WRITE] && (op->transport->order & FI_ORDER_WAW);
 
 	op->control |= OP_WRITE;
+	op->tag &= ACCESS_RANGES_MASK;
+	op->gate = GATE_WRITE;
 	op->wants_ack = true;
-	if (op->head_size + op->length <= CHANNEL_SEND_MIN) {
-		op->whole = true;
-	} else if (rendezvous_register(op, false, &key) || stripe_suits(op->channel, op->length)) {
-		op->gate = GATE_BARRIER;
-		if (expect_reply(op, EXPECT_CTS | EXPECT_DONE))
-			return -FI_ENOMEM;
-		rendezvous_append_rts(op, &key);
-	} else {
-		op->body_opcode = OP_MORE;
-	}
+	op->whole = op->head_size + op->length <= CHANNEL_SEND_MIN;
+	if (op->whole)
+		return 0;
+	if (rendezvous_register(op, false, &key))
+		return compose_long_write(op, &key);
+	op->whole = op->offered && op->length <= OFFER_DATA_LIMIT && !in_turn;
+	if (op->whole)
+		return 0;
+	if (op->offered)
+		recall_forget(op);
+	if (in_turn || stripe_suits(op->channel, op->length))
+		return compose_long_write(op, &key);
+	op->body_opcode = OP_MORE;
 	return 0;
 }
 
@@ -73,6 +92,7 @@ static int compose_read(struct op *op)
 	struct remote_buffer key;
 
 	op->control |= OP_READ;
+	op->gate = GATE_READ;
 	if (expect_reply(op, EXPECT_DATA | EXPECT_DONE))
 		return -FI_ENOMEM;
 	op->tag |= op->id << ACCESS_ID_SHIFT;
@@ -87,6 +107,7 @@ static int compose_read(struct op *op)
 static int compose_atomic(struct op *op)
 {
 	op->control |= OP_ATOMIC;
+	op->gate = GATE_ATOMIC;
 	op->wants_ack = true;
 	if (!(op->flags & FI_READ))
 		return 0;

@@ -69,13 +69,19 @@ static void request_done(struct op *op)
 /* For a payload that the application may reuse as soon as the call returns. */
 static int keep_payload(struct op *op)
 {
-	if (!(op->flags & FI_INJECT) || (op->flags & FI_READ) || op->buffer || !op->length)
+	void *copy;
+
+	if (!(op->flags & FI_INJECT) || (op->flags & FI_READ) || op->buffer || op->kept ||
+	    !op->length)
 		return 0;
-	op->buffer = malloc(op->length);
-	if (!op->buffer)
+	/* A short write fits behind its ranges. */
+	if ((op->flags & FI_RMA) && op->head_size + op->length <= sizeof(op->own_head))
+		copy = (char *)op->own_head + op->head_size;
+	else if (!(copy = op->buffer = malloc(op->length)))
 		return -FI_ENOMEM;
-	buffer_gather(op->buffer, op->iov, op->count, 0, op->length);
-	op_set_payload(op, &(struct buffer){ op->buffer, op->length, NULL }, 1, op->length);
+	buffer_gather(copy, op->iov, op->count, 0, op->length);
+	op_set_payload(op, &(struct buffer){ copy, op->length, NULL }, 1, op->length);
+	op->kept = true;
 	return 0;
 }
 
@@ -105,9 +111,13 @@ static int transmit(struct op *op)
 		error = refuse_inject(peer);
 	if (peer->channel)
 		error = silent && !session_has_arrived(peer->channel) ? refuse_inject(peer) : 0;
-	/* Frames sent before the peer's HELLO may be sent again, and an RTS sends later. */
+	/*
+	 * Frames sent before the peer's HELLO may be sent again, an RTS sends later, and a direct
+	 * access may come later.
+	 */
 	if (!error && peer->channel &&
 	    (!state_of(peer->channel)->hello_received ||
+	     ((op->flags & FI_RMA) && peer->channel->ops->direct) ||
 	     compose_uses_rendezvous(op, peer->channel)))
 		error = keep_payload(op);
 	if (!error && transmit_try(op))
