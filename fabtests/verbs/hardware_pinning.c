@@ -15,6 +15,10 @@ TEST(hardware_full_memlock_evicts_and_then_copies, RDM)
 	for (int i = 0; i < 6; i++)
 		EXCHANGE(p.a, p.b, .len = MIB);
 	CHECK(counts.bytes_sent < MIB && !warnings[0]);
+	close_node(p.a);
+	close_node(p.b);
+	p = connected_pair((struct options){ 0 });
+	device.memlock = counts.pinned;
 	EXCHANGE(p.a, p.b, .len = 4 * MIB);
 	CHECK(counts.bytes_sent > 4 * MIB);
 	LOGGED("must be copied");

@@ -194,16 +194,17 @@ TEST(cache_survives_a_burst_of_changes, RDM)
 	carry(p, from, to);
 }
 
-/* Truncating the file takes its pages away, and no event tells of that. */
-TEST(cache_leaves_shared_memory_out, RDM)
+/* Truncating the file takes its pages away, even private copies, and no event tells of that. */
+TEST(cache_loses_no_data_when_a_file_is_truncated, RDM)
 {
-	int file = memfd_create("shared", 0);
+	int file = memfd_create("truncated", 0);
 	struct pair p = settled_pair();
-	char *from = map_at(NULL, MAP_PRIVATE, -1), *to = map_at(NULL, MAP_SHARED, file);
+	char *from = map_at(NULL, MAP_PRIVATE, -1);
+	char *to[] = { map_at(NULL, MAP_SHARED, file), map_at(NULL, MAP_PRIVATE, file) };
 
-	for (int i = 0; i < 2; i++) {
+	for (int i = 0; i < 4; i++) {
 		OK(ftruncate(file, 0) || ftruncate(file, SIZE));
-		carry(p, from, to);
+		carry(p, from, to[i / 2]);
 	}
 }
 

@@ -13,10 +13,10 @@
 #ifndef WEFT_VERBS_CHANNEL_H
 #define WEFT_VERBS_CHANNEL_H
 
-#include "base/pool.h"
 #include "link/link.h"
 #include "verbs/connection.h"
 #include "verbs/queue.h"
+#include "verbs/region.h"
 
 #define FRAGMENT_HEADER_SIZE (3 * sizeof(uint64_t))
 #define FRAGMENT_SIZE (8192 + 320)
@@ -28,9 +28,17 @@
 #define CHANNEL_RESERVE 2
 #define CHANNEL_DEPTH 128
 
+/* Where the bytes of an RDMA read belong. */
+struct verbs_read {
+	struct zcopy *zcopy;
+	size_t offset;
+	size_t length;
+};
+
 struct verbs_buffer {
 	struct verbs_buffer *next;
 	uint32_t key;
+	struct verbs_read read; /* if one is on its way into the buffer */
 	_Alignas(CACHE_LINE) uint8_t bytes[FRAGMENT_SIZE];
 };
 
@@ -60,7 +68,6 @@ struct verbs_link {
 	size_t budget;
 	struct list stalled; /* channels that wait for the budget or for a buffer */
 	struct task resumption;
-	struct pool copies;
 
 	struct hash by_queue_pair;
 	struct list channels;
@@ -81,9 +88,27 @@ enum verbs_phase {
 /* What a send request holds until it is retired. */
 struct verbs_slot {
 	struct verbs_buffer *buffer;
+	struct verbs_hold *hold;
 	/* Of which this is the last request. */
 	struct transfer *transfer;
 	struct zcopy *zcopy;
+};
+
+/* A request of a get or a put, ready to be posted. */
+struct verbs_request {
+	struct ibv_send_wr request;
+	struct ibv_sge piece;
+	struct verbs_slot slot;
+};
+
+/* Gets and puts that are not wholly posted, and how the first one's memory reaches the NIC. */
+struct verbs_zcopies {
+	struct list waiting;
+	enum {
+		VERBS_WHOLE,
+		VERBS_IN_PIECES,
+		VERBS_COPIED
+	} method;
 };
 
 struct verbs_channel {
@@ -94,15 +119,14 @@ struct verbs_channel {
 	struct verbs_sends sends;
 	uint32_t credits;
 	uint32_t owed;
-	uint32_t until_injects_end;  /* requests to complete before the peer has every inject */
-	bool refused;		     /* the engine is owed a writable upcall */
-	bool heard;		     /* the peer's NIC has answered since the last tick */
-	bool connected;		     /* the queue pair may have taken shared receives */
-	bool established;	     /* rdma_cm knows that the connection is up */
-	struct transfer *transfer;   /* partly sent */
-	struct sink *sink;	     /* partly received */
-	struct list waiting_zcopies; /* not wholly posted */
-	struct list posted_zcopies;
+	uint32_t until_injects_end; /* requests to complete before the peer has every inject */
+	bool refused;		    /* the engine is owed a writable upcall */
+	bool heard;		    /* the peer's NIC has answered since the last tick */
+	bool connected;		    /* the queue pair may have taken shared receives */
+	bool established;	    /* rdma_cm knows that the connection is up */
+	struct transfer *transfer;  /* partly sent */
+	struct sink *sink;	    /* partly received */
+	struct verbs_zcopies zcopies;
 
 	struct rdma_cm_id *id;
 	struct hash_node node;
@@ -139,7 +163,13 @@ bool verbs_channel_drained(struct channel *channel);
 bool verbs_channel_delivered(struct channel *channel);
 /* False if a request cannot be posted now; verbs_channel_resume() then follows when it can. */
 bool verbs_channel_has_room(struct verbs_channel *channel);
-/* Posts a request for which there is room. An error has taken the channel down. */
+/* NULL if none is to be had now; verbs_channel_resume() then follows when there is. */
+struct verbs_buffer *verbs_channel_take_buffer(struct verbs_channel *channel);
+void verbs_channel_return_buffer(struct verbs_channel *channel, struct verbs_buffer *buffer);
+/*
+ * Posts a request for which there is room. An error has taken the channel down, and released the
+ * slot.
+ */
 int verbs_channel_submit(struct verbs_channel *channel, struct ibv_send_wr *request,
 			 struct verbs_slot slot);
 /* Makes sure that a completion is coming, if there is room to. */
@@ -151,15 +181,25 @@ void verbs_link_resume(struct verbs_link *link);
 void verbs_channel_retire(struct verbs_channel *channel, uint32_t count);
 
 /* zcopy.c */
-void verbs_copies_init(struct verbs_link *link);
 int verbs_register_buffer(struct channel *channel, const struct buffer *buffer, enum buffer_use use,
 			  struct remote_buffer *key, void **handle);
 void verbs_deregister_buffer(struct link *link, void *handle);
 int verbs_channel_get(struct channel *channel, struct zcopy *zcopy);
 int verbs_channel_put(struct channel *channel, struct zcopy *zcopy);
 void verbs_zcopies_resume(struct verbs_channel *channel);
-void verbs_zcopy_finish(struct verbs_channel *channel, struct zcopy *zcopy);
-/* Releases what the channel's copies hold, once the NIC can no longer touch it. */
-void verbs_zcopies_forget(struct verbs_channel *channel);
+void verbs_zcopies_add(struct verbs_zcopies *zcopies, struct zcopy *zcopy, bool reads);
+/*
+ * Makes the next request of the first one that waits, which must then be posted. Returns false if
+ * that has to wait for a completion or a buffer.
+ */
+bool verbs_zcopies_next(struct verbs_channel *channel, struct verbs_zcopies *zcopies,
+			const struct verbs_sends *sends, struct verbs_request *next);
+/* Once the NIC has finished with a request; `done` if it has carried it out. */
+void verbs_slot_release(struct verbs_channel *channel, const struct verbs_slot *slot, bool done);
+
+static inline bool verbs_zcopy_reads(const struct zcopy *zcopy)
+{
+	return zcopy->link_state;
+}
 
 #endif

@@ -15,6 +15,7 @@
 #include "object/mr.h"
 #include "placement/placement.h"
 #include "verbs/queue.h"
+#include "verbs/region.h"
 #include "verbs/verbs.h"
 
 /* 7 is the field's largest value, but soft-RoCE takes it to mean "for ever". */
@@ -187,11 +188,12 @@ int verbs_open_domain(struct domain *domain)
 	if (!device)
 		return -FI_ENOMEM;
 	domain->device = device;
-	domain->uses_descriptors = domain->info->ep_attr->type == FI_EP_MSG;
+	domain->uses_descriptors = verbs_uses_descriptors(domain);
 	device->provider = domain->transport_class->provider;
 	device->settings = &domain->fabric->settings;
 	device->tuning = read_tuning(device->provider, device->settings->peer_timeout);
 	device->inline_size = VERBS_INLINE_LIMIT;
+	device->region_limit = verbs_pinnable() / 2;
 	error = find_ports(device, name ? name : "");
 	if (!error)
 		error = open_context(device);
@@ -352,6 +354,9 @@ int verbs_block_add(struct verbs_device *device, size_t size, struct verbs_block
 {
 	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct verbs_block *block = memory == MAP_FAILED ? NULL : malloc(sizeof(*block));
+	/* On iWARP, the local buffer of an RDMA read needs remote write access too. */
+	int access =
+		IBV_ACCESS_LOCAL_WRITE | (device->ports.items->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
 	struct ibv_mr *mr = NULL;
 	int error;
 
@@ -359,7 +364,7 @@ int verbs_block_add(struct verbs_device *device, size_t size, struct verbs_block
 		/* A fork would otherwise copy every pinned page at once. */
 		madvise(memory, size, MADV_DONTFORK);
 		placement_prefer(memory, size, device->node);
-		mr = verbs_register(device, memory, size, IBV_ACCESS_LOCAL_WRITE);
+		mr = verbs_register(device, memory, size, access);
 	}
 	if (mr) {
 		*block = (struct verbs_block){ *blocks, mr, memory, size };

@@ -30,11 +30,14 @@ struct verbs_device {
 	struct verbs_tuning tuning;
 	struct rcache *cache;
 	int node;
+	size_t region_limit; /* what the regions of FI_EP_RDM may pin */
 	/* Each stands alone, and pairs with nothing. */
+	atomic_size_t region_bytes;
 	atomic_uint inline_size; /* the most that a queue pair has been found to take */
 	atomic_bool failed;
 	atomic_bool warned_of_memlock;
 	atomic_bool warned_of_copying;
+	atomic_bool warned_of_regions;
 };
 
 /* Registered memory of our own, in whole pages on the device's node. */

@@ -124,7 +124,6 @@ static void close_channel(struct channel *base)
 		destroy_queue_pair(channel);
 	if (channel->id)
 		rdma_destroy_id(channel->id);
-	verbs_zcopies_forget(channel);
 	list_remove(&channel->stalled_entry);
 	list_remove(&channel->entry);
 	free(channel);
@@ -166,11 +165,11 @@ static struct verbs_channel *new_channel(struct verbs_link *link)
 	channel->channel.frame_size = CHANNEL_FRAME_MIN;
 	channel->channel.eager_size = EAGER_SIZE;
 	channel->channel.zcopy_size = EAGER_SIZE + 1;
+	channel->channel.zcopy_pieces = true;
 	channel->channel.safety = SAFE_WHEN_DONE;
 	channel->link = link;
 	channel->serial = link->serial++;
-	list_init(&channel->waiting_zcopies);
-	list_init(&channel->posted_zcopies);
+	list_init(&channel->zcopies.waiting);
 	list_init(&channel->stalled_entry);
 	list_append(&link->channels, &channel->entry);
 	return channel;
@@ -380,7 +379,6 @@ static void close_link(struct link *base)
 	verbs_queue_close(&link->queue);
 	verbs_blocks_free(link->receives.blocks);
 	verbs_blocks_free(link->bounces.blocks);
-	pool_destroy(&link->copies);
 	hash_destroy(&link->by_queue_pair);
 	free(link);
 }
@@ -449,7 +447,6 @@ int verbs_open_link(const struct link_config *config, struct link **result)
 	hash_init(&link->by_queue_pair);
 	timer_init(&link->tick, tick);
 	task_init(&link->resumption, resume);
-	verbs_copies_init(link);
 	link->port = verbs_device_locate(link->device, config->info, config->name, &link->address);
 	error = link->port ? verbs_events_open(&link->events, config->provider) : -FI_EADDRNOTAVAIL;
 	if (!error)

@@ -9,9 +9,9 @@
 
 #include "object/connreq.h"
 #include "object/endpoint.h"
-#include "object/mr.h"
 #include "verbs/connection.h"
 #include "verbs/queue.h"
+#include "verbs/region.h"
 
 #define MESSAGE_INJECT_SIZE 256
 #define MESSAGE_CM_DATA_SIZE (VERBS_PRIVATE_SIZE - 1)
@@ -107,8 +107,6 @@ void verbs_message_complete(struct verbs_queue *queue, const struct ibv_wc *comp
 void verbs_message_probe(struct verbs_endpoint *endpoint);
 /* Fails what is outstanding, when the device will not. */
 void verbs_message_abandon(struct verbs_endpoint *endpoint, int error);
-int verbs_open_mr(struct mr *mr);
-void verbs_close_mr(struct mr *mr);
 
 /* passive.c */
 int verbs_open_passive(struct fabric *fabric, struct fi_info *info, struct fid_pep **passive,

@@ -1,46 +1,11 @@
 /*
- * The transfers of an FI_EP_MSG endpoint, and its regions. Work requests complete in the order in
+ * The transfers of an FI_EP_MSG endpoint. Work requests complete in the order in
  * which they were posted, so one completion retires every send before it.
  */
 #include <stdlib.h>
 
 #include "object/request.h"
 #include "verbs/message.h"
-
-int verbs_open_mr(struct mr *mr)
-{
-	struct verbs_device *device = mr->domain->device;
-	int access = 0;
-
-	if (!verbs_registers_regions(mr->domain))
-		return 0;
-	if (mr->region->count > 1)
-		return refuse(device->provider, FI_LOG_MR, -FI_EINVAL,
-			      "a region for FI_EP_MSG is one buffer\n");
-	/* An empty region needs no device, and its key must be no rkey. */
-	mr->fid.key = UINT64_C(1) << 62 | (uintptr_t)mr;
-	if (!mr->region->length)
-		return 0;
-	if (mr->region->access & (FI_RECV | FI_READ | FI_REMOTE_WRITE))
-		access |= IBV_ACCESS_LOCAL_WRITE;
-	if ((mr->region->access & FI_REMOTE_WRITE) ||
-	    ((mr->region->access & FI_READ) && device->ports.items->iwarp))
-		access |= IBV_ACCESS_REMOTE_WRITE;
-	if (mr->region->access & FI_REMOTE_READ)
-		access |= IBV_ACCESS_REMOTE_READ;
-	mr->region->registration =
-		verbs_register(device, mr->region->iov->address, mr->region->length, access);
-	if (!mr->region->registration)
-		return verbs_refuse_memory(device, "a region", mr->region->length, verbs_errno());
-	mr->fid.key = ((struct ibv_mr *)mr->region->registration)->rkey;
-	return 0;
-}
-
-void verbs_close_mr(struct mr *mr)
-{
-	if (mr->region->registration)
-		ibv_dereg_mr(mr->region->registration);
-}
 
 static void report(struct verbs_endpoint *endpoint, const struct verbs_operation *operation,
 		   struct fi_cq_err_entry *result)
@@ -186,9 +151,10 @@ static int describe(const struct verbs_endpoint *endpoint, const struct request 
 			continue;
 		if (!region || !region->registration)
 			return -FI_EINVAL;
-		pieces[used++] =
-			(struct ibv_sge){ (uintptr_t)call->iov[i].iov_base, (uint32_t)length,
-					  ((const struct ibv_mr *)region->registration)->lkey };
+		pieces[used++] = (struct ibv_sge){
+			(uintptr_t)call->iov[i].iov_base, (uint32_t)length,
+			((const struct verbs_region *)region->registration)->mr->lkey
+		};
 		left -= length;
 	}
 	return used;

@@ -48,7 +48,14 @@ static int verbs_getinfo(uint32_t version, const char *node, const char *service
 	if (type != FI_EP_RDM && type != FI_EP_MSG && type != FI_EP_DGRAM)
 		type = FI_EP_UNSPEC;
 	error = verbs_discover(&verbs_provider, &query, type, &offers);
-	return error ? error : hints_select(&verbs_provider, version, hints, offers, info);
+	if (error)
+		return error;
+	/* FI_EP_RDM needs no mode, but only regions whose pages stay can be given to the NIC. */
+	for (struct fi_info *offer = offers; offer; offer = offer->next) {
+		if (offer->ep_attr->type == FI_EP_RDM && hints && hints->domain_attr)
+			offer->domain_attr->mr_mode = hints->domain_attr->mr_mode & FI_MR_ALLOCATED;
+	}
+	return hints_select(&verbs_provider, version, hints, offers, info);
 }
 
 static int verbs_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)

@@ -40,6 +40,51 @@ static int poll_queue(struct poller *poller)
 	return 1;
 }
 
+void verbs_queue_flush(struct verbs_queue *queue)
+{
+	struct verbs_batch *batch = &queue->batch;
+	struct ibv_send_wr *refused;
+
+	/* Each request was within the limits, so it is the device that has failed. */
+	if (batch->count && ibv_post_send(batch->qp, &batch->items->request, &refused))
+		queue->broken = true;
+	batch->count = 0;
+	task_cancel(&batch->task);
+}
+
+static void flush_in_pass(struct task *task)
+{
+	verbs_queue_flush(container_of(task, struct verbs_queue, batch.task));
+}
+
+void verbs_queue_batch(struct verbs_queue *queue, struct ibv_qp *qp,
+		       const struct ibv_send_wr *request)
+{
+	struct verbs_batch *batch = &queue->batch;
+	struct verbs_batched *item;
+
+	if (batch->qp != qp)
+		verbs_queue_flush(queue);
+	batch->qp = qp;
+	item = &batch->items[batch->count];
+	if (batch->count++)
+		item[-1].request.next = &item->request;
+	item->request = *request;
+	item->request.sg_list = item->pieces;
+	for (int i = 0; i < request->num_sge; i++)
+		item->pieces[i] = request->sg_list[i];
+	if ((request->send_flags & IBV_SEND_INLINE) && request->num_sge) {
+		assert(request->num_sge == 1 && item->pieces->length <= sizeof(item->inlined));
+		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+		memcpy(item->inlined, (void *)(uintptr_t)item->pieces->addr, item->pieces->length);
+		item->pieces->addr = (uintptr_t)item->inlined;
+	}
+	if (queue->worker->more && batch->count < VERBS_BATCH_LIMIT)
+		task_schedule(queue->worker, &batch->task);
+	else
+		verbs_queue_flush(queue);
+}
+
 void verbs_queue_drain(struct verbs_queue *queue)
 {
 	/* The bound is for other queue pairs, which may keep the queue from ever being empty. */
@@ -53,6 +98,7 @@ bool verbs_queue_await(struct verbs_queue *queue, uint64_t wr_id, uint64_t deadl
 {
 	size_t looked = 0;
 
+	verbs_queue_flush(queue);
 	queue->held_count -= queue->held_next;
 	memmove(queue->held, queue->held + queue->held_next,
 		queue->held_count * sizeof(*queue->held));
@@ -127,6 +173,7 @@ int verbs_queue_open(struct verbs_queue *queue, struct verbs_device *device, siz
 {
 	queue->device = device;
 	queue->size = size;
+	task_init(&queue->batch.task, flush_in_pass);
 	queue->poller = (struct poller){ .poll = poll_queue, .arm = arm_queue };
 	/* A copy, since several queues may be in one worker's epoll set. */
 	queue->device_events = (struct watch){
@@ -168,6 +215,7 @@ void verbs_queue_stop(struct verbs_queue *queue)
 {
 	if (!queue->worker)
 		return;
+	verbs_queue_flush(queue);
 	worker_remove_poller(&queue->poller);
 	worker_watch(queue->worker, &queue->wakeups, 0);
 	worker_watch(queue->worker, &queue->device_events, 0);
@@ -283,7 +331,7 @@ int verbs_sends_open(struct verbs_sends *sends, struct verbs_queue *queue,
 	int error;
 
 	attributes->send_cq = attributes->recv_cq = queue->cq;
-	*sends = (struct verbs_sends){ .depth = attributes->cap.max_send_wr };
+	*sends = (struct verbs_sends){ .queue = queue, .depth = attributes->cap.max_send_wr };
 	error = partition < 0 ? partition : create_pair(sends, device, attributes);
 	if (error)
 		return error;
@@ -299,5 +347,6 @@ int verbs_sends_open(struct verbs_sends *sends, struct verbs_queue *queue,
 
 void verbs_sends_abort(struct verbs_sends *sends)
 {
+	verbs_queue_flush(sends->queue);
 	ibv_modify_qp(sends->qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, IBV_QP_STATE);
 }

@@ -14,6 +14,23 @@
 /* Of every datagram queue pair. It is what other libfabric implementations use. */
 #define VERBS_QUEUE_KEY 0x11111111
 
+#define VERBS_BATCH_LIMIT 16
+
+/*
+ * Requests of one queue pair that came with FI_MORE. They go to the device in one call, which rings
+ * its doorbell once: with the next request that has no such flag, or in the next pass.
+ */
+struct verbs_batch {
+	struct ibv_qp *qp;
+	size_t count;
+	struct task task;
+	struct verbs_batched {
+		struct ibv_send_wr request;
+		struct ibv_sge pieces[IOV_LIMIT];
+		uint8_t inlined[VERBS_INLINE_LIMIT];
+	} items[VERBS_BATCH_LIMIT];
+};
+
 struct verbs_queue {
 	struct poller poller;
 	struct ibv_cq *cq;
@@ -35,6 +52,7 @@ struct verbs_queue {
 	bool armed;
 	bool failure_reported;
 	atomic_bool broken; /* set by any thread that reads the device's events */
+	struct verbs_batch batch;
 };
 
 /* The caller has zeroed it and set the two callbacks. verbs_queue_close() undoes any part. */
@@ -42,6 +60,12 @@ int verbs_queue_open(struct verbs_queue *queue, struct verbs_device *device, siz
 int verbs_queue_start(struct verbs_queue *queue, struct worker *worker);
 void verbs_queue_stop(struct verbs_queue *queue);
 void verbs_queue_close(struct verbs_queue *queue);
+
+/* Posts the batch. It must be empty before its queue pair changes its state or goes. */
+void verbs_queue_flush(struct verbs_queue *queue);
+/* Copies a request into the batch, and posts that unless more is to come. */
+void verbs_queue_batch(struct verbs_queue *queue, struct ibv_qp *qp,
+		       const struct ibv_send_wr *request);
 
 /* Delivers all that has completed so far. */
 void verbs_queue_drain(struct verbs_queue *queue);
@@ -64,6 +88,7 @@ int verbs_completion_error(const struct ibv_wc *completion);
 /* Requests are numbered as they are posted. The counts wrap. */
 struct verbs_sends {
 	struct ibv_qp *qp;
+	struct verbs_queue *queue;
 	uint32_t inline_size;
 	uint32_t depth; /* a power of two */
 	uint32_t posted;
@@ -92,15 +117,19 @@ static inline uint32_t verbs_sends_outstanding(const struct verbs_sends *sends)
 /* Signals the request if asked to, and often enough besides. Returns 0 or a negative error. */
 static inline int verbs_sends_post(struct verbs_sends *sends, struct ibv_send_wr *request)
 {
+	struct verbs_queue *queue = sends->queue;
 	struct ibv_send_wr *refused;
-	int error;
+	int error = 0;
 
 	assert(verbs_sends_outstanding(sends) < sends->depth && !request->next);
 	/* Signal before the queue fills, since a full one has no slot for a probe. */
 	if (sends->posted - sends->signalled >= sends->depth / 4 ||
 	    verbs_sends_outstanding(sends) == sends->depth - 1)
 		request->send_flags |= IBV_SEND_SIGNALED;
-	error = ibv_post_send(sends->qp, request, &refused);
+	if (unlikely(queue->batch.count || queue->worker->more))
+		verbs_queue_batch(queue, sends->qp, request);
+	else
+		error = ibv_post_send(sends->qp, request, &refused);
 	if (unlikely(error))
 		return error > 0 ? -error : error; /* drivers differ */
 	sends->posted++;

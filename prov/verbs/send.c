@@ -25,6 +25,26 @@ bool verbs_channel_has_room(struct verbs_channel *channel)
 	return false;
 }
 
+struct verbs_buffer *verbs_channel_take_buffer(struct verbs_channel *channel)
+{
+	struct verbs_buffers *bounces = &channel->link->bounces;
+	struct verbs_buffer *buffer;
+
+	if (unlikely(!bounces->free) && verbs_buffers_grow(channel->link, bounces)) {
+		stall(channel);
+		return NULL;
+	}
+	buffer = bounces->free;
+	bounces->free = buffer->next;
+	return buffer;
+}
+
+void verbs_channel_return_buffer(struct verbs_channel *channel, struct verbs_buffer *buffer)
+{
+	buffer->next = channel->link->bounces.free;
+	channel->link->bounces.free = buffer;
+}
+
 int verbs_channel_submit(struct verbs_channel *channel, struct ibv_send_wr *request,
 			 struct verbs_slot slot)
 {
@@ -38,6 +58,7 @@ int verbs_channel_submit(struct verbs_channel *channel, struct ibv_send_wr *requ
 	request->wr_id = verbs_send_id(channel, number);
 	error = verbs_sends_post(&channel->sends, request);
 	if (unlikely(error)) {
+		verbs_slot_release(channel, &slot, false);
 		verbs_channel_fail(channel, error);
 		return error;
 	}
@@ -58,8 +79,6 @@ struct fragment {
 static inline bool begin_fragment(struct verbs_channel *channel, struct fragment *fragment,
 				  size_t size)
 {
-	struct verbs_buffers *bounces = &channel->link->bounces;
-
 	if (!verbs_channel_has_room(channel))
 		return false;
 	fragment->size = size;
@@ -68,11 +87,9 @@ static inline bool begin_fragment(struct verbs_channel *channel, struct fragment
 	fragment->bytes = fragment->small;
 	if (size <= channel->sends.inline_size)
 		return true;
-	if (unlikely(!bounces->free) && verbs_buffers_grow(channel->link, bounces)) {
-		stall(channel);
+	fragment->buffer = verbs_channel_take_buffer(channel);
+	if (!fragment->buffer)
 		return false;
-	}
-	fragment->buffer = bounces->free;
 	fragment->bytes = fragment->buffer->bytes;
 	return true;
 }
@@ -97,8 +114,6 @@ static inline bool end_fragment(struct verbs_channel *channel, struct fragment *
 		    channel, &request,
 		    (struct verbs_slot){ .buffer = buffer, .transfer = fragment->ends }))
 		return false;
-	if (buffer)
-		channel->link->bounces.free = buffer->next;
 	channel->owed = 0;
 	return true;
 }
@@ -214,7 +229,7 @@ void verbs_channel_resume(struct verbs_channel *channel)
 
 	if (unlikely(transfer) && send_rest(channel, transfer))
 		channel->transfer = NULL;
-	if (unlikely(!list_empty(&channel->waiting_zcopies)))
+	if (unlikely(!list_empty(&channel->zcopies.waiting)))
 		verbs_zcopies_resume(channel);
 	if (unlikely(channel->refused) && channel->credits && !channel->transfer &&
 	    verbs_channel_has_room(channel)) {
@@ -250,13 +265,11 @@ void verbs_channel_retire(struct verbs_channel *channel, uint32_t count)
 		link->outstanding--;
 		if (channel->until_injects_end && channel->phase != VERBS_DOWN)
 			channel->until_injects_end--;
-		if (slot.buffer) {
-			slot.buffer->next = link->bounces.free;
-			link->bounces.free = slot.buffer;
-		}
+		if (slot.buffer || slot.hold)
+			verbs_slot_release(channel, &slot, channel->phase != VERBS_DOWN);
 		if (slot.transfer && channel->phase != VERBS_DOWN)
 			link_transfer_done(&channel->channel, slot.transfer);
 		if (slot.zcopy && channel->phase != VERBS_DOWN)
-			verbs_zcopy_finish(channel, slot.zcopy);
+			link_zcopy_done(&channel->channel, slot.zcopy, 0);
 	}
 }

@@ -1,152 +1,181 @@
 /*
- * The link's get and put: RDMA reads and writes of memory from the registration cache. Each work
- * request has one buffer, since devices allow a read fewer than a send. Only the last request of a
- * transfer is signalled.
+ * The link's get and put, as RDMA reads and writes. Each work request has one buffer, since devices
+ * allow a read fewer than a send, and its slot holds what it uses.
+ *
+ * The local side of a request is the first of these that will do: the program's region, the request
+ * itself or one of our buffers if it is short, or an entry of the cache. Memory that cannot be
+ * registered whole is registered in pieces, and what cannot be registered at all passes through our
+ * buffers. Either way the NIC moves one piece while the CPU prepares the next.
  */
 #include "verbs/channel.h"
 
-struct copy {
-	enum ibv_wr_opcode opcode;
-	struct buffer pieces[IOV_LIMIT]; /* none is empty */
-	struct rcache_entry *entries[IOV_LIMIT];
-	size_t count;
-	size_t next; /* the piece whose rest is to be posted */
-};
-
-void verbs_copies_init(struct verbs_link *link)
-{
-	pool_init(&link->copies, sizeof(struct copy));
-}
-
-/* NULL if the device refuses, which is logged once. */
-static struct rcache_entry *acquire(struct verbs_device *device, const struct buffer *buffer,
-				    bool writable)
-{
-	struct rcache_entry *entry;
-	int error = rcache_get(device->cache, buffer->address, buffer->length, writable, &entry);
-
-	if (error && !atomic_exchange(&device->warned_of_copying, true))
-		verbs_refuse_memory(device, "to register, so that it must be copied, a buffer",
-				    buffer->length, error);
-	return entry;
-}
-
-static const struct ibv_mr *mr_of(const struct rcache_entry *entry)
-{
-	return entry->registration;
-}
+/* So many requests ahead of a piece keep the NIC busy, and more would only pin more. */
+#define PIECES_AHEAD 4
 
 int verbs_register_buffer(struct channel *channel, const struct buffer *buffer, enum buffer_use use,
 			  struct remote_buffer *key, void **handle)
 {
-	struct rcache_entry *entry =
-		acquire(verbs_channel_of(channel)->link->device, buffer, use == PEER_PUTS_READ);
+	struct verbs_device *device = verbs_channel_of(channel)->link->device;
+	int access = use == PEER_PUTS_READ ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE
+					   : IBV_ACCESS_REMOTE_READ;
+	struct verbs_hold *hold;
+	const struct ibv_mr *mr = verbs_hold_region(device, buffer, access, &hold);
 
-	if (!entry)
+	if (!mr)
+		mr = verbs_hold_cached(device, buffer, access, &hold);
+	if (!mr)
 		return -FI_ENOMEM;
-	*key = (struct remote_buffer){ (uintptr_t)buffer->address, mr_of(entry)->rkey };
-	*handle = entry;
+	*key = (struct remote_buffer){ (uintptr_t)buffer->address, mr->rkey };
+	*handle = hold;
 	return 0;
 }
 
 void verbs_deregister_buffer(struct link *link, void *handle)
 {
-	rcache_put(container_of(link, struct verbs_link, link)->device->cache, handle);
+	verbs_release(container_of(link, struct verbs_link, link)->device, handle);
 }
 
-static void release(struct verbs_link *link, struct copy *copy)
+void verbs_zcopies_add(struct verbs_zcopies *zcopies, struct zcopy *zcopy, bool reads)
 {
-	for (size_t i = 0; i < copy->count && copy->entries[i]; i++)
-		rcache_put(link->device->cache, copy->entries[i]);
-	pool_put(&link->copies, copy);
+	zcopy->link_state = reads ? zcopy : NULL;
+	zcopy->link_offset = 0;
+	list_append(&zcopies->waiting, &zcopy->link_entry);
 }
 
-static void post_piece(struct verbs_channel *channel, struct zcopy *zcopy)
+/* Finds a registration for the buffer, or for a piece to which it cuts the buffer. */
+static const struct ibv_mr *hold_in_place(struct verbs_link *link, struct verbs_zcopies *zcopies,
+					  struct buffer *buffer, bool reads,
+					  struct verbs_hold **hold)
 {
-	struct copy *copy = zcopy->link_state;
-	struct buffer *rest = &copy->pieces[copy->next];
-	size_t length = min_size(rest->length, channel->link->port->attributes.max_msg_sz);
-	bool last = length == rest->length && copy->next + 1 == copy->count;
-	struct ibv_sge piece = { (uintptr_t)rest->address, (uint32_t)length,
-				 mr_of(copy->entries[copy->next])->lkey };
-	struct ibv_send_wr request = {
-		.sg_list = &piece,
+	int sink = IBV_ACCESS_LOCAL_WRITE | (link->port->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+	int access = reads ? sink : 0;
+	const struct ibv_mr *mr = verbs_hold_region(link->device, buffer, access, hold);
+
+	if (mr || buffer->length <= FRAGMENT_SIZE)
+		return mr;
+	if (zcopies->method == VERBS_WHOLE && buffer->length > RCACHE_UNCACHED_LIMIT) {
+		mr = verbs_hold_cached(link->device, buffer, access, hold);
+		if (mr)
+			return mr;
+		zcopies->method = VERBS_IN_PIECES;
+	}
+	if (zcopies->method == VERBS_COPIED)
+		return NULL;
+	buffer->length = min_size(buffer->length, RCACHE_UNCACHED_LIMIT);
+	mr = verbs_hold_cached(link->device, buffer, access, hold);
+	if (!mr)
+		zcopies->method = VERBS_COPIED;
+	return mr;
+}
+
+static bool use_own_buffer(struct verbs_channel *channel, struct zcopy *zcopy,
+			   struct verbs_request *next)
+{
+	size_t length = min_size(zcopy->length - zcopy->link_offset, FRAGMENT_SIZE);
+	struct verbs_buffer *buffer = verbs_channel_take_buffer(channel);
+
+	if (!buffer)
+		return false;
+	if (verbs_zcopy_reads(zcopy))
+		buffer->read = (struct verbs_read){ zcopy, zcopy->link_offset, length };
+	else
+		buffer_gather(buffer->bytes, zcopy->iov, zcopy->count, zcopy->link_offset, length);
+	next->piece = (struct ibv_sge){ (uintptr_t)buffer->bytes, (uint32_t)length, buffer->key };
+	next->slot.buffer = buffer;
+	return true;
+}
+
+static bool choose_memory(struct verbs_channel *channel, struct verbs_zcopies *zcopies,
+			  const struct verbs_sends *sends, struct zcopy *zcopy,
+			  struct verbs_request *next)
+{
+	size_t left = zcopy->length - zcopy->link_offset;
+	bool reads = verbs_zcopy_reads(zcopy);
+	struct buffer rest[IOV_LIMIT];
+	const struct ibv_mr *mr;
+
+	buffer_slice(rest, zcopy->iov, zcopy->count, zcopy->link_offset,
+		     min_size(left, channel->link->port->attributes.max_msg_sz));
+	next->piece = (struct ibv_sge){ (uintptr_t)rest->address, (uint32_t)rest->length, 0 };
+	if (!reads && rest->length == left && left <= sends->inline_size) {
+		next->request.send_flags = IBV_SEND_INLINE;
+		return true;
+	}
+	mr = hold_in_place(channel->link, zcopies, rest, reads, &next->slot.hold);
+	if (!mr)
+		return use_own_buffer(channel, zcopy, next);
+	next->piece.length = (uint32_t)rest->length;
+	next->piece.lkey = mr->lkey;
+	return true;
+}
+
+bool verbs_zcopies_next(struct verbs_channel *channel, struct verbs_zcopies *zcopies,
+			const struct verbs_sends *sends, struct verbs_request *next)
+{
+	struct zcopy *zcopy = list_first(&zcopies->waiting, struct zcopy, link_entry);
+
+	if (zcopies->method == VERBS_IN_PIECES &&
+	    (int32_t)(sends->signalled - sends->retired) >= PIECES_AHEAD)
+		return false;
+	next->slot = (struct verbs_slot){ 0 };
+	next->request = (struct ibv_send_wr){
+		.sg_list = &next->piece,
 		.num_sge = 1,
-		.opcode = copy->opcode,
-		.send_flags = last ? IBV_SEND_SIGNALED : 0,
+		.opcode = verbs_zcopy_reads(zcopy) ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
 		.wr.rdma = { zcopy->remote.address + zcopy->link_offset,
 			     (uint32_t)zcopy->remote.key },
 	};
-
-	if (verbs_channel_submit(channel, &request,
-				 (struct verbs_slot){ .zcopy = last ? zcopy : NULL }))
-		return;
-	zcopy->link_offset += length;
-	rest->address = (char *)rest->address + length;
-	rest->length -= length;
-	copy->next += !rest->length;
-	if (last) {
+	if (!choose_memory(channel, zcopies, sends, zcopy, next))
+		return false;
+	next->request.send_flags |= IBV_SEND_SIGNALED;
+	zcopy->link_offset += next->piece.length;
+	if (zcopy->link_offset == zcopy->length) {
+		next->slot.zcopy = zcopy;
 		list_remove(&zcopy->link_entry);
-		list_append(&channel->posted_zcopies, &zcopy->link_entry);
+		zcopies->method = VERBS_WHOLE;
 	}
+	return true;
+}
+
+void verbs_slot_release(struct verbs_channel *channel, const struct verbs_slot *slot, bool done)
+{
+	struct verbs_buffer *buffer = slot->buffer;
+
+	if (slot->hold)
+		verbs_release(channel->link->device, slot->hold);
+	if (!buffer)
+		return;
+	if (buffer->read.zcopy && done)
+		buffer_scatter(buffer->read.zcopy->iov, buffer->read.zcopy->count,
+			       buffer->read.offset, buffer->bytes, buffer->read.length);
+	buffer->read.zcopy = NULL;
+	verbs_channel_return_buffer(channel, buffer);
 }
 
 void verbs_zcopies_resume(struct verbs_channel *channel)
 {
-	while (!list_empty(&channel->waiting_zcopies) && verbs_channel_has_room(channel))
-		post_piece(channel,
-			   list_first(&channel->waiting_zcopies, struct zcopy, link_entry));
+	struct verbs_request next;
+
+	while (!list_empty(&channel->zcopies.waiting) && verbs_channel_has_room(channel) &&
+	       verbs_zcopies_next(channel, &channel->zcopies, &channel->sends, &next))
+		verbs_channel_submit(channel, &next.request, next.slot);
 }
 
-static int start(struct verbs_channel *channel, struct zcopy *zcopy, enum ibv_wr_opcode opcode)
+static int start(struct verbs_channel *channel, struct zcopy *zcopy, bool reads)
 {
-	struct verbs_link *link = channel->link;
-	struct copy *copy;
-
 	if (!zcopy->length)
 		return 0;
-	copy = pool_get(&link->copies);
-	if (!copy)
-		return -FI_ENOMEM;
-	*copy = (struct copy){ .opcode = opcode };
-	copy->count = buffer_slice(copy->pieces, zcopy->iov, zcopy->count, 0, zcopy->length);
-	for (size_t i = 0; i < copy->count; i++) {
-		copy->entries[i] =
-			acquire(link->device, &copy->pieces[i], opcode == IBV_WR_RDMA_READ);
-		if (!copy->entries[i]) {
-			release(link, copy);
-			return -FI_ENOMEM;
-		}
-	}
-	zcopy->link_state = copy;
-	zcopy->link_offset = 0;
-	list_append(&channel->waiting_zcopies, &zcopy->link_entry);
+	verbs_zcopies_add(&channel->zcopies, zcopy, reads);
 	verbs_zcopies_resume(channel);
 	return LINK_PENDING;
 }
 
 int verbs_channel_get(struct channel *channel, struct zcopy *zcopy)
 {
-	return start(verbs_channel_of(channel), zcopy, IBV_WR_RDMA_READ);
+	return start(verbs_channel_of(channel), zcopy, true);
 }
 
 int verbs_channel_put(struct channel *channel, struct zcopy *zcopy)
 {
-	return start(verbs_channel_of(channel), zcopy, IBV_WR_RDMA_WRITE);
-}
-
-void verbs_zcopy_finish(struct verbs_channel *channel, struct zcopy *zcopy)
-{
-	list_remove(&zcopy->link_entry);
-	release(channel->link, zcopy->link_state);
-	link_zcopy_done(&channel->channel, zcopy, 0);
-}
-
-void verbs_zcopies_forget(struct verbs_channel *channel)
-{
-	list_splice(&channel->posted_zcopies, &channel->waiting_zcopies);
-	list_for_each_safe(&channel->posted_zcopies, struct zcopy, zcopy, link_entry) {
-		list_remove(&zcopy->link_entry);
-		release(channel->link, zcopy->link_state);
-	}
+	return start(verbs_channel_of(channel), zcopy, false);
 }

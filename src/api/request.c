@@ -166,6 +166,18 @@ int request_check(const struct endpoint *endpoint, struct request *request)
 	return check_transmit(endpoint, request);
 }
 
+static out_of_line int submit_with_more(struct endpoint *endpoint, struct request *request)
+{
+	int error;
+
+	worker_enter(endpoint->worker);
+	endpoint->worker->more = !(request->flags & FI_RECV);
+	error = endpoint->class->submit(endpoint, request);
+	endpoint->worker->more = false;
+	worker_leave(endpoint->worker);
+	return error;
+}
+
 ssize_t request_submit(struct endpoint *endpoint, struct request *request)
 {
 	int error = 0;
@@ -177,8 +189,10 @@ ssize_t request_submit(struct endpoint *endpoint, struct request *request)
 		error = request_check(endpoint, request);
 	if (error)
 		return error;
-	if (unlikely(request->flags & FI_TRIGGER))
-		return trigger_hold_request(context_at(endpoint), request);
+	if (unlikely(request->flags & (FI_TRIGGER | FI_MORE)))
+		return request->flags & FI_TRIGGER
+			       ? trigger_hold_request(context_at(endpoint), request)
+			       : submit_with_more(endpoint, request);
 	worker_enter(endpoint->worker);
 	error = endpoint->class->submit(endpoint, request);
 	worker_leave(endpoint->worker);

@@ -229,6 +229,8 @@ struct channel {
 	/* ---- Optional ---- */
 	enum frame_safety safety;
 	size_t zcopy_size; /* unused without ops->register_buffer; may be raised at any time */
+	/* A long payload that has rails, or that register_buffer refuses, is tried in pieces. */
+	bool zcopy_pieces;
 	size_t burst_size; /* bytes that a run of sends may cover before the engine polls */
 
 	/* ---- The engine's ---- */

@@ -60,7 +60,7 @@ struct timer {
 	void (*expire)(struct timer *timer);
 };
 
-/* A link may read `clock`, `passes`, `pollers` and `sleepers`, and writes nothing. */
+/* A link may read `clock`, `passes`, `more`, `pollers` and `sleepers`, and writes nothing. */
 struct worker {
 	struct lock lock;
 	bool deferred_work;	/* worker_leave() has more to do than leave by the bias */
@@ -71,6 +71,7 @@ struct worker {
 
 	uint64_t own_passes;	 /* of `passes`, those that a long run of sends made unasked */
 	uint64_t passes_at_peek; /* `passes` at the last FI_PEEK */
+	bool more;		 /* the call in hand has FI_MORE, so another follows at once */
 	unsigned int idle_passes;
 	unsigned int sleepers;
 	bool behind;	   /* for timers: this pass found work, so more input may be unread */

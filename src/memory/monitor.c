@@ -12,7 +12,9 @@
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -33,18 +35,14 @@ struct uffdio_writeprotect {
 #define UFFDIO_WRITEPROTECT _IOWR(UFFDIO, 0x06, struct uffdio_writeprotect)
 #endif
 
+#define MAPPINGS "/proc/self/maps"
 #define HISTORY 1024
 #define FEATURES                                                                                   \
 	(UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP |         \
 	 UFFD_FEATURE_PAGEFAULT_FLAG_WP)
 
-/* In /proc/self/pagemap. */
-#define PAGE_IS_SHARED (UINT64_C(1) << 61)
-#define PAGEMAP_BATCH 512
-
 struct monitor {
 	int faults;
-	int pagemap;
 	int stop;
 	struct thread thread;
 	unsigned int users; /* under shared.mutex */
@@ -113,12 +111,13 @@ static int start(struct monitor *monitor)
 	struct uffdio_api api = { .api = UFFD_API, .features = FEATURES };
 
 	monitor->faults = open_faults();
-	monitor->pagemap = descriptor_adopt(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
 	monitor->stop = descriptor_adopt(eventfd(0, EFD_CLOEXEC));
 	if (monitor->faults < 0)
 		return monitor->faults;
-	if (monitor->pagemap < 0 || monitor->stop < 0)
-		return monitor->pagemap < 0 ? monitor->pagemap : monitor->stop;
+	if (monitor->stop < 0)
+		return monitor->stop;
+	if (access(MAPPINGS, R_OK))
+		return -errno;
 	if (ioctl(monitor->faults, UFFDIO_API, &api) || (api.features & FEATURES) != FEATURES)
 		return -EOPNOTSUPP;
 	monitor->thread = (struct thread){ .run = run_thread, .argument = monitor };
@@ -128,7 +127,6 @@ static int start(struct monitor *monitor)
 static void destroy(struct monitor *monitor)
 {
 	descriptor_close(monitor->faults);
-	descriptor_close(monitor->pagemap);
 	descriptor_close(monitor->stop);
 	free(monitor);
 }
@@ -189,24 +187,42 @@ void monitor_release(struct monitor *monitor)
 	pthread_mutex_unlock(&shared.mutex);
 }
 
-/* Shared pages can vanish with no event: by shmdt, or when somebody truncates their file. */
-static bool is_private(const struct monitor *monitor, struct page_range range)
+/* For what follows the addresses in a line of MAPPINGS: rights, offset, device, inode and name. */
+static bool is_anonymous(const char *fields)
 {
-	size_t page_size = (size_t)sysconf(_SC_PAGESIZE), end = range.end / page_size;
-	uint64_t entries[PAGEMAP_BATCH];
+	char rights[5], inode[21];
+	int name = 0;
 
-	for (size_t page = range.start / page_size; page < end; page += PAGEMAP_BATCH) {
-		size_t count = min_size(end - page, PAGEMAP_BATCH), size = count * sizeof(*entries);
+	if (sscanf(fields, "%4s %*s %*s %20s %n", rights, inode, &name) != 2 || rights[3] != 'p')
+		return false;
+	/* Anonymous huge pages belong to a file that nobody has open. */
+	return !strcmp(inode, "0") || !strcmp(fields + name, "/anon_hugepage (deleted)\n");
+}
 
-		if (pread(monitor->pagemap, entries, size, (off_t)(page * sizeof(*entries))) !=
-		    (ssize_t)size)
-			return false;
-		for (size_t i = 0; i < count; i++) {
-			if (entries[i] & PAGE_IS_SHARED)
-				return false;
-		}
+/*
+ * The pages of a file or of shared memory can vanish with no event, by shmdt or by truncation. That
+ * takes even the written pages of a private mapping, which only its line tells from anonymous ones.
+ */
+bool monitor_can_watch(struct page_range range)
+{
+	FILE *mappings = fopen(MAPPINGS, "re");
+	char *line = NULL, *rest;
+	size_t room = 0;
+
+	if (!mappings)
+		return false;
+	while (range.start < range.end && getline(&line, &room, mappings) > 0) {
+		uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
+
+		if (end <= range.start)
+			continue;
+		if (start > range.start || !is_anonymous(rest))
+			break;
+		range.start = end;
 	}
-	return true;
+	free(line);
+	fclose(mappings);
+	return range.start >= range.end;
 }
 
 bool monitor_watch(struct monitor *monitor, struct page_range range)
@@ -214,7 +230,7 @@ bool monitor_watch(struct monitor *monitor, struct page_range range)
 	struct uffdio_register request = { .range = { range.start, range.end - range.start },
 					   .mode = UFFDIO_REGISTER_MODE_WP };
 
-	return is_private(monitor, range) && !ioctl(monitor->faults, UFFDIO_REGISTER, &request);
+	return !ioctl(monitor->faults, UFFDIO_REGISTER, &request);
 }
 
 void monitor_unwatch(struct monitor *monitor, struct page_range range)

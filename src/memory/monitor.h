@@ -20,8 +20,11 @@ struct page_range {
 int monitor_hold(struct monitor **monitor);
 void monitor_release(struct monitor *monitor);
 
+/* Whether every loss of these pages would be reported: they are private, and of no file. */
+bool monitor_can_watch(struct page_range range);
+
 /*
- * Starts to watch resident memory, or returns false where changes could go unreported. Call it
+ * Starts to watch such memory, or returns false if the kernel refuses. Call it
  * after taking monitor_count(): changes from that number on apply to the memory.
  */
 bool monitor_watch(struct monitor *monitor, struct page_range range);

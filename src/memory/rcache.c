@@ -160,7 +160,7 @@ static bool make_room(struct rcache *cache, size_t size)
 	while (cache->indexes[false].count + cache->indexes[true].count >=
 		       cache->config.max_count ||
 	       size > cache->config.max_bytes - cache->bytes) {
-		if (size > cache->config.max_bytes || !evict(cache))
+		if (!evict(cache))
 			return false;
 	}
 	return true;
@@ -233,7 +233,11 @@ int rcache_get(struct rcache *cache, const void *start, size_t length, bool writ
 		entry = find(cache, range, writable);
 	}
 	if (!entry) {
-		error = create(cache, range, writable, &entry);
+		usable = usable && range.end - range.start <= cache->config.max_bytes &&
+			 monitor_can_watch(range);
+		error = usable || length <= RCACHE_UNCACHED_LIMIT
+				? create(cache, range, writable, &entry)
+				: -FI_E2BIG;
 		if (entry && usable)
 			insert(cache, entry);
 	}

@@ -10,6 +10,12 @@
 #include "base/list.h"
 #include "memory/monitor.h"
 
+/*
+ * Longer memory that cannot be cached is registered in pieces, so that the device moves one while
+ * the next is being pinned.
+ */
+#define RCACHE_UNCACHED_LIMIT ((size_t)2 << 20)
+
 struct rcache;
 
 struct rcache_config {
@@ -40,8 +46,8 @@ void rcache_close(struct rcache *cache);
 
 /*
  * Finds or makes an entry that covers the memory, and holds it until rcache_put(). Entries for
- * reading are separate from writable ones, so that read-only memory can be sent. Returns 0, or the
- * device's error.
+ * reading are separate from writable ones, so that read-only memory can be sent. Returns 0, the
+ * device's error, or -FI_E2BIG for more than RCACHE_UNCACHED_LIMIT bytes that cannot be cached.
  */
 int rcache_get(struct rcache *cache, const void *start, size_t length, bool writable,
 	       struct rcache_entry **entry);

@@ -220,6 +220,16 @@ static bool is_within(uint64_t start, size_t length, uint64_t base, size_t room)
 	return start >= base && length <= room && start - base <= room - length;
 }
 
+static bool contains(const struct region *region, const void *address, size_t length)
+{
+	for (size_t i = 0; i < region->count; i++) {
+		if (is_within((uintptr_t)address, length, (uintptr_t)region->iov[i].address,
+			      region->iov[i].length))
+			return true;
+	}
+	return false;
+}
+
 const struct region *region_of(const struct region_table *table, const void *descriptor,
 			       const void *address, size_t length)
 {
@@ -232,12 +242,20 @@ const struct region *region_of(const struct region_table *table, const void *des
 	if (!block || ((uintptr_t)region - (uintptr_t)block->regions) % sizeof(*region) ||
 	    region->state == REGION_FREE)
 		return NULL;
-	for (size_t i = 0; i < region->count; i++) {
-		if (is_within((uintptr_t)address, length, (uintptr_t)region->iov[i].address,
-			      region->iov[i].length))
-			return region;
-	}
-	return NULL;
+	return contains(region, address, length) ? region : NULL;
+}
+
+bool region_hold(const struct buffer *buffer)
+{
+	struct region *region = (struct region *)buffer->region;
+
+	if (!region)
+		return false;
+	region->pins++;
+	if (region->state >= REGION_ENABLED && contains(region, buffer->address, buffer->length))
+		return true;
+	region->pins--;
+	return false;
 }
 
 /* These two read the key again, since the region may have been reused after find() returned it. */

@@ -105,6 +105,18 @@ static inline void region_describe(const struct region_table *table, struct buff
 	}
 }
 
+/*
+ * Pins the region of a local buffer, for a device that uses its registration. Returns false if the
+ * buffer has none, or if that has been closed since the call that named it.
+ */
+bool region_hold(const struct buffer *buffer);
+
+/* Pairs with the loads in region_is_pinned(). */
+static inline void region_release(const struct region *region)
+{
+	atomic_fetch_sub_explicit(&((struct region *)region)->pins, 1, memory_order_release);
+}
+
 /* The reason that region_pin() gives for a key that no region has. Compare its address. */
 extern const char region_unknown_key[];
 

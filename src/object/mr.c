@@ -58,7 +58,7 @@ static int mr_close(struct fid *fid)
 		if (enabled)
 			region_enable(mr->region);
 		return refuse(domain->provider, FI_LOG_MR, -FI_EBUSY,
-			      "a peer's transfer still uses the region with key %#" PRIx64 "\n",
+			      "a transfer still uses the region with key %#" PRIx64 "\n",
 			      mr->fid.key);
 	}
 	if (mr->region->counter)

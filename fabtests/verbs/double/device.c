@@ -294,6 +294,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int a
 	}
 	if (counts.regions == (size_t)device.limits.max_mr ||
 	    length > device.memlock - counts.pinned) {
+		counts.refused_registrations++;
 		errno = ENOMEM;
 		return NULL;
 	}

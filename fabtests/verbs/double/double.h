@@ -35,9 +35,10 @@ extern struct double_counts {
 	size_t sends, reads, writes; /* work requests with a payload */
 	size_t empty;		     /* and those without */
 	size_t inlined, signalled;
+	size_t doorbells;  /* calls that post them */
 	size_t bytes_sent; /* by sends, so through a receive buffer */
 	size_t not_ready;  /* sends that had to wait for a receive */
-	size_t registrations;
+	size_t registrations, refused_registrations;
 	size_t connections;
 	/* These go down again. */
 	size_t regions, pinned, queue_pairs, paths;

@@ -277,15 +277,13 @@ static void count_request(const struct send *send)
 	}
 }
 
-int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused)
+static void add_send(struct ibv_qp *qp, const struct ibv_send_wr *request)
 {
 	struct queue_pair *pair = (struct queue_pair *)qp;
 	bool reads = request->opcode == IBV_WR_RDMA_READ;
 	size_t pieces = pair->limits.max_send_sge;
 	struct send *send;
-	LOCKED;
 
-	CHECK(!request->next);
 	DEMAND(qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_ERR,
 	       "sends wait for the connection");
 	DEMAND(!pair->must_listen || qp->state == IBV_QPS_ERR,
@@ -309,6 +307,15 @@ int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr
 		list_append(&busy_pairs, &pair->entry);
 	if (qp->state == IBV_QPS_ERR)
 		break_pair(pair);
+}
+
+int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused)
+{
+	LOCKED;
+
+	counts.doorbells++;
+	for (; request; request = request->next)
+		add_send(qp, request);
 	if (anyone_sleeps())
 		run_wire();
 	return 0;

@@ -62,6 +62,7 @@ static void (*const handlers[FRAME_OPCODE_MASK + 1])(struct channel *, struct fr
 	[OP_UNLOAD] = message_on_unload,
 	[OP_ABORT] = cancel_on_abort,
 	[OP_LOSS] = loss_on_notice,
+	[OP_PIECE_RTS] = rendezvous_on_piece,
 };
 
 static bool is_answer(uint64_t control)
@@ -129,7 +130,7 @@ static struct op *payload_owner(struct channel *channel, const struct frame *fra
 	if (frame_opcode(frame->control) == OP_MESSAGE)
 		return message_begin(channel, frame, frame->length);
 	if (frame_opcode(frame->control) == OP_PIECE)
-		return stripe_receive(channel, frame);
+		return stripe_receive(channel, frame, frame->length);
 	if (frame_opcode(frame->control) == OP_MORE)
 		op = state_of(channel)->incoming_op;
 	else

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "protocol/session/channel.h"
 #include "protocol/session/session.h"
+#include "protocol/session/stripe.h"
 #include "protocol/session/transmit.h"
 
 /* How much later than its main channel a rail may learn that the peer has gone. */
@@ -21,7 +22,8 @@ void rail_announce(struct channel *channel)
 	const struct link *link = channel->link;
 	char names[LINK_RAIL_LIMIT * FI_NAME_MAX];
 	uint64_t ticket;
-	struct rail_set *rail_set = link->rail_count ? calloc(1, sizeof(*rail_set)) : NULL;
+	bool stripes = !state_of(channel)->rail_set && stripe_suits(channel, STRIPE_SIZE);
+	struct rail_set *rail_set = stripes ? calloc(1, sizeof(*rail_set)) : NULL;
 
 	/* Without memory, the main channel carries everything. */
 	if (!rail_set)
@@ -33,6 +35,8 @@ void rail_announce(struct channel *channel)
 	list_init(&rail_set->transfers);
 	timer_init(&rail_set->wait_timer, wait_expired);
 	state_of(channel)->rail_set = rail_set;
+	if (!link->rail_count)
+		return;
 	for (size_t i = 0; i < link->rail_count; i++)
 		memcpy(names + i * link->name_size, link->rails[i]->name, link->name_size);
 	transmit_control(channel, OP_RAILS, rail_set->node.hash, link->name_size, names,
@@ -49,7 +53,7 @@ void rail_on_announcement(struct channel *channel, struct frame *frame)
 		channel_violation(channel, "a malformed list of rails");
 		return;
 	}
-	if (!rail_set || !frame->length)
+	if (!rail_set || !frame->length || !channel->link->rail_count)
 		return;
 	rail_set->their_ticket = frame->tag;
 	rail_set->name_size = size;

@@ -3,10 +3,13 @@
 
 #include "protocol/session/channel.h"
 #include "protocol/session/rail.h"
+#include "protocol/session/transmit.h"
 
 #define PIECE_SIZE (STRIPE_SIZE / 2)
 /* Unacknowledged on one channel: 2 MiB, which is 160 microseconds at 100 Gbit/s. */
 #define PIECE_WINDOW 8
+/* A registration has a fixed cost, so the pieces of a long payload that need one are longer. */
+#define ZCOPY_PIECE_LIMIT ((size_t)2 << 20)
 
 static void send_pieces(struct rail_set *rail_set);
 
@@ -61,25 +64,61 @@ static struct channel *least_loaded(struct rail_set *rail_set)
 	return state_of(best)->pieces < PIECE_WINDOW ? best : NULL;
 }
 
+static size_t piece_size(const struct channel *channel, const struct op *whole)
+{
+	size_t size =
+		channel->zcopy_pieces ? align_up(whole->length / PIECE_WINDOW, PIECE_SIZE) : 0;
+
+	return min_size(max_size(size, PIECE_SIZE), ZCOPY_PIECE_LIMIT);
+}
+
+/* Offers the piece for the peer to get, or returns false. */
+static bool send_rts(struct op *piece)
+{
+	struct channel *channel = piece->channel;
+	size_t length = piece->length - piece->moved;
+	struct buffer memory[IOV_LIMIT];
+	struct remote_buffer key;
+	struct wire_rts rts;
+
+	if (!channel->zcopy_pieces || length < channel->zcopy_size ||
+	    buffer_slice(memory, piece->iov, piece->count, piece->moved, length) != 1 ||
+	    op_assign_id(piece) ||
+	    channel->ops->register_buffer(channel, memory, PEER_GETS_MESSAGE, &key,
+					  &piece->registration))
+		return false;
+	piece->registered = true;
+	piece->stage = STAGE_SENT;
+	piece->expects = EXPECT_CTS | EXPECT_DONE;
+	rts = (struct wire_rts){ htole64(length), htole64(piece->id), htole64(key.address),
+				 htole64(key.key) };
+	transmit_control(channel, OP_PIECE_RTS | FRAME_KEYED, piece->remote_id, piece->moved, &rts,
+			 sizeof(rts));
+	return true;
+}
+
 static void send_pieces(struct rail_set *rail_set)
 {
 	struct channel *channel;
 
 	while (!list_empty(&rail_set->transfers) && (channel = least_loaded(rail_set))) {
 		struct op *whole = list_first(&rail_set->transfers, struct op, entry);
-		struct op *piece = new_piece(channel, whole, whole->moved,
-					     min_size(whole->length - whole->moved, PIECE_SIZE));
+		struct op *piece = new_piece(
+			channel, whole, whole->moved,
+			min_size(whole->length - whole->moved, piece_size(channel, whole)));
 
 		if (!piece) {
 			link_channel_down(rail_set->main_channel, -FI_ENOMEM);
 			return;
 		}
-		piece->stage = STAGE_BODY;
-		piece->body_opcode = OP_PIECE;
 		piece->remote_id = whole->remote_id;
 		piece->wants_ack = true;
-		list_append(&state_of(channel)->streams, &piece->entry);
-		channel_schedule(channel);
+		if (!send_rts(piece)) {
+			piece->stage = STAGE_BODY;
+			piece->body_opcode = OP_PIECE;
+			list_append(&state_of(channel)->streams, &piece->entry);
+			channel_schedule(channel);
+		}
 		whole->moved = piece->length;
 		if (whole->moved == whole->length) {
 			list_remove(&whole->entry);
@@ -92,10 +131,11 @@ bool stripe_send(struct op *op)
 {
 	struct rail_set *rail_set = state_of(op->channel)->rail_set;
 
-	if (!rail_set || rail_set->main_channel != op->channel || op->length < STRIPE_SIZE)
+	if (!rail_set || rail_set->main_channel != op->channel || op->length < STRIPE_SIZE ||
+	    op->done == piece_done)
 		return false;
 	rail_connect(rail_set);
-	if (list_empty(&rail_set->rails))
+	if (list_empty(&rail_set->rails) && !op->channel->zcopy_pieces)
 		return false;
 	op->striped = true;
 	list_append(&rail_set->transfers, &op->entry);
@@ -103,7 +143,7 @@ bool stripe_send(struct op *op)
 	return true;
 }
 
-struct op *stripe_receive(struct channel *channel, const struct frame *frame)
+struct op *stripe_receive(struct channel *channel, const struct frame *frame, size_t length)
 {
 	struct rail_set *rail_set = state_of(channel)->rail_set;
 	struct op *whole =
@@ -111,16 +151,15 @@ struct op *stripe_receive(struct channel *channel, const struct frame *frame)
 	struct op *piece;
 
 	if (!whole || whole == state_of(rail_set->main_channel)->sink_op ||
-	    frame->length > whole->length - whole->moved ||
-	    frame->data > whole->length - frame->length) {
+	    length > whole->length - whole->moved || frame->data > whole->length - length) {
 		channel_violation(channel, "data that nothing asked for");
 		return NULL;
 	}
-	piece = new_piece(channel, whole, frame->data, frame->length);
+	piece = new_piece(channel, whole, frame->data, length);
 	if (!piece)
 		return NULL;
 	piece->stage = STAGE_SENT;
-	whole->moved += frame->length;
+	whole->moved += length;
 	if (whole->moved == whole->length) {
 		whole->expects = 0;
 		op_release(whole);

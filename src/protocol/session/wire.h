@@ -31,6 +31,7 @@
  * ATOMIC        access      CQ data  wire_ranges, operands, values to compare
  * RAILS         ticket      size     rails' names, each of that size; a rail's HELLO has the ticket
  * PIECE         id          offset   like DATA, but in any order and on any rail
+ * PIECE_RTS     id          offset   wire_rts with a key, in place of a PIECE; then as an RTS
  * RECALL        id          -        the sender has cancelled that RTS; DONE if it is unmatched
  * UNLOAD        id          -        the payload of that RTS, unasked; DONE if it is unmatched
  * ABORT         id or 0     -        stands for the rest of that operation's DATA, or of MORE
@@ -63,6 +64,7 @@ enum opcode {
 	OP_UNLOAD,
 	OP_ABORT,
 	OP_LOSS,
+	OP_PIECE_RTS,
 	OPCODES
 };
 

@@ -41,8 +41,11 @@ static bool release_on_channel(struct channel *channel, const struct op *op)
 
 	if (op->striped) {
 		list_for_each(&state->ops, struct op, piece, channel_entry) {
-			if (is_part_of(piece, op))
-				piece->count = op->count;
+			if (!is_part_of(piece, op))
+				continue;
+			if (piece->registered || piece->zcopy_done)
+				return false;
+			piece->count = op->count;
 		}
 	}
 	if (state->sink_op && is_part_of(state->sink_op, op))

@@ -2,6 +2,7 @@
 #include "protocol/transfer/rendezvous.h"
 
 #include "protocol/session/channel.h"
+#include "protocol/session/stripe.h"
 #include "protocol/session/transmit.h"
 #include "protocol/transfer/request.h"
 #include "protocol/transfer/zcopy.h"
@@ -16,6 +17,9 @@ bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key
 	/* An inject's buffer is the program's again when the call returns. */
 	if (!ops->register_buffer || (writable && !ops->put) || op->length < channel->zcopy_size ||
 	    op->count != 1 || !op->length || (op->flags & FI_INJECT))
+		return false;
+	/* A key is good for one rail only. */
+	if (channel->link->rail_count && stripe_suits(channel, op->length))
 		return false;
 	buffer = (struct buffer){ op->iov->address, op->length, op->iov->region };
 	op->registered = ops->register_buffer(channel, &buffer, writable ? PEER_PUTS_READ : use,
@@ -109,13 +113,25 @@ void rendezvous_push(struct op *op, const struct rts *rts)
 	move_payload(op, rts, FI_WRITE, put_done);
 }
 
+void rendezvous_on_piece(struct channel *channel, struct frame *frame)
+{
+	struct op *piece;
+	struct rts rts;
+	size_t length;
+
+	if (!rendezvous_take_rts(frame, &rts, &length) || !length)
+		channel_violation(channel, "a malformed rendezvous request");
+	else if ((piece = stripe_receive(channel, frame, length)))
+		rendezvous_pull(piece, &rts);
+}
+
 void rendezvous_on_cts(struct channel *channel, struct frame *frame)
 {
 	struct op *op = op_find(channel, frame->tag, EXPECT_CTS);
 	uint64_t length;
 
-	if (!op || !frame_take(frame, &length, sizeof(length)) ||
-	    le64toh(length) - 1 >= op->length) {
+	if (!op || !frame_take(frame, &length, sizeof(length)) || le64toh(length) <= op->moved ||
+	    le64toh(length) > op->length) {
 		channel_violation(channel, "a clear-to-send without a rendezvous request");
 		return;
 	}

@@ -29,6 +29,7 @@ void rendezvous_push(struct op *op, const struct rts *rts);
 /* Ends the peer's operation with no data. `why` is for an error. */
 void rendezvous_say_done(struct channel *channel, uint64_t id, int error, const char *why);
 
+void rendezvous_on_piece(struct channel *channel, struct frame *frame);
 void rendezvous_on_cts(struct channel *channel, struct frame *frame);
 void rendezvous_on_done(struct channel *channel, struct frame *frame);
 

@@ -11,12 +11,13 @@ void zcopy_start(struct op *op, uint64_t direction, struct remote_buffer remote,
 		direction == FI_READ ? channel->ops->get : channel->ops->put;
 	int result = LINK_DECLINED;
 
-	if (copy && op->count <= IOV_LIMIT && state_of(channel)->phase != PHASE_DOWN) {
-		op->zcopy.count = buffer_slice(op->zcopy.iov, op->iov, op->count, 0, op->length);
-		op->zcopy.length = op->length;
-		op->zcopy.remote = remote;
+	op->zcopy.length = op->length - op->moved;
+	op->zcopy.count =
+		buffer_slice(op->zcopy.iov, op->iov, op->count, op->moved, op->zcopy.length);
+	op->zcopy.remote = remote;
+	if (copy && state_of(channel)->phase != PHASE_DOWN &&
+	    buffer_length(op->zcopy.iov, op->zcopy.count) == op->zcopy.length)
 		result = copy(channel, &op->zcopy);
-	}
 	if (result == LINK_PENDING)
 		op->zcopy_done = done;
 	else

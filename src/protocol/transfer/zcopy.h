@@ -5,9 +5,10 @@
 #include "protocol/session/op.h"
 
 /*
- * Moves op->length bytes, which are not 0, between the payload and the peer's memory. `direction`
- * is FI_READ or FI_WRITE. `done` gets 0, an error, or LINK_DECLINED if frames must carry the data
- * instead. It may run before this returns, and does not run if the channel closes first.
+ * Moves the payload from op->moved on, which is not empty, to or from the peer's memory.
+ * `direction` is FI_READ or FI_WRITE. `done` gets 0, an error, or LINK_DECLINED if frames must
+ * carry the data instead. It may run before this returns, and does not run if the channel closes
+ * first.
  */
 void zcopy_start(struct op *op, uint64_t direction, struct remote_buffer remote,
 		 void (*done)(struct op *op, int result));

@@ -1,0 +1,166 @@
+/*
+ * FI_EP_MSG has only the NIC, so there a region that the NIC refuses is an error. FI_EP_RDM can
+ * serve any region by the CPU, and registers one with the NIC where that is possible and right.
+ */
+#include "verbs/region.h"
+
+#include <stdlib.h>
+
+#define WRITABLE (FI_RECV | FI_READ | FI_REMOTE_WRITE)
+
+static bool is_for_queue_pairs(const struct domain *domain)
+{
+	return domain->info->ep_attr->type == FI_EP_MSG;
+}
+
+/* Without FI_MR_ALLOCATED, a program may put other pages under a region. */
+static bool pins_regions(const struct domain *domain)
+{
+	return domain->info->ep_attr->type == FI_EP_RDM && (domain->mr_mode & FI_MR_ALLOCATED);
+}
+
+/* Before API 1.22, a program that needs no descriptors may leave them uninitialised. */
+bool verbs_uses_descriptors(const struct domain *domain)
+{
+	const struct fi_fabric_attr *fabric = domain->info->fabric_attr;
+
+	return is_for_queue_pairs(domain) ||
+	       (pins_regions(domain) && ((domain->mr_mode & FI_MR_LOCAL) ||
+					 (fabric && fabric->api_version >= FI_VERSION(1, 22))));
+}
+
+/* The rights of a registration whose key the program hands out. */
+static int exact_access(const struct verbs_device *device, const struct region *region)
+{
+	int access = region->access & WRITABLE ? IBV_ACCESS_LOCAL_WRITE : 0;
+
+	if ((region->access & FI_REMOTE_WRITE) ||
+	    ((region->access & FI_READ) && device->ports.items->iwarp))
+		access |= IBV_ACCESS_REMOTE_WRITE;
+	if (region->access & FI_REMOTE_READ)
+		access |= IBV_ACCESS_REMOTE_READ;
+	return access;
+}
+
+/* The rights of one whose key only a rendezvous tells, as those of the cache. */
+static int rendezvous_access(const struct region *region)
+{
+	return (region->access & (FI_SEND | FI_WRITE | FI_REMOTE_READ) ? IBV_ACCESS_REMOTE_READ
+								       : 0) |
+	       (region->access & WRITABLE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
+static int register_region(struct verbs_device *device, struct region *region, int access)
+{
+	struct verbs_region *own = malloc(sizeof(*own));
+	int error;
+
+	if (!own)
+		return -FI_ENOMEM;
+	own->access = access;
+	own->mr = verbs_register(device, region->iov->address, region->length, access);
+	if (!own->mr) {
+		error = verbs_errno();
+		free(own);
+		return error;
+	}
+	region->registration = own;
+	device->region_bytes += region->length;
+	return 0;
+}
+
+static int open_for_queue_pairs(struct verbs_device *device, struct mr *mr)
+{
+	struct region *region = mr->region;
+	int error;
+
+	if (region->count > 1)
+		return refuse(device->provider, FI_LOG_MR, -FI_EINVAL,
+			      "a region for FI_EP_MSG is one buffer\n");
+	/* An empty region needs no device, and its key must be no rkey. */
+	mr->fid.key = UINT64_C(1) << 62 | (uintptr_t)mr;
+	if (!region->length)
+		return 0;
+	error = register_region(device, region, exact_access(device, region));
+	if (error)
+		return verbs_refuse_memory(device, "a region", region->length, error);
+	mr->fid.key = ((struct verbs_region *)region->registration)->mr->rkey;
+	return 0;
+}
+
+int verbs_open_mr(struct mr *mr)
+{
+	struct verbs_device *device = mr->domain->device;
+	struct region *region = mr->region;
+	int error = -FI_ENOMEM;
+
+	if (is_for_queue_pairs(mr->domain))
+		return open_for_queue_pairs(device, mr);
+	if (!verbs_uses_descriptors(mr->domain) || region->count != 1 || !region->mapped_length)
+		return 0;
+	/* Regions cannot be evicted, so they leave half of the memlock limit to connections. */
+	if (region->length <= device->region_limit &&
+	    device->region_bytes <= device->region_limit - region->length)
+		error = register_region(device, region, rendezvous_access(region));
+	if (error && !atomic_exchange(&device->warned_of_regions, true))
+		verbs_refuse_memory(device,
+				    "to register, so that its transfers are slower, a region",
+				    region->length, error);
+	return 0;
+}
+
+void verbs_close_mr(struct mr *mr)
+{
+	struct verbs_device *device = mr->domain->device;
+	struct verbs_region *own = mr->region->registration;
+
+	if (!own)
+		return;
+	ibv_dereg_mr(own->mr);
+	device->region_bytes -= mr->region->length;
+	free(own);
+}
+
+/* A hold is the address of a cache entry, or one more than that of a region. */
+
+const struct ibv_mr *verbs_hold_region(struct verbs_device *device, const struct buffer *buffer,
+				       int access, struct verbs_hold **hold)
+{
+	const struct verbs_region *own;
+
+	if (!region_hold(buffer))
+		return NULL;
+	own = buffer->region->registration;
+	if (!own || own->mr->pd != device->pd || (access & ~own->access)) {
+		region_release(buffer->region);
+		return NULL;
+	}
+	*hold = (struct verbs_hold *)((char *)buffer->region + 1);
+	return own->mr;
+}
+
+const struct ibv_mr *verbs_hold_cached(struct verbs_device *device, const struct buffer *buffer,
+				       int access, struct verbs_hold **hold)
+{
+	struct rcache_entry *entry;
+	int error = rcache_get(device->cache, buffer_host_address(buffer), buffer->length,
+			       access & IBV_ACCESS_LOCAL_WRITE, &entry);
+
+	*hold = (struct verbs_hold *)entry;
+	if (!error)
+		return entry->registration;
+	/* A longer buffer is tried again in pieces. */
+	if (buffer->length <= RCACHE_UNCACHED_LIMIT &&
+	    !atomic_exchange(&device->warned_of_copying, true))
+		verbs_refuse_memory(device, "to register, so that it must be copied, a buffer",
+				    buffer->length, error);
+	return NULL;
+}
+
+void verbs_release(struct verbs_device *device, struct verbs_hold *hold)
+{
+	if ((uintptr_t)hold & 1)
+		region_release((const struct region *)((char *)hold - 1));
+	else
+		rcache_put(device->cache, (struct rcache_entry *)hold);
+}
