@@ -35,10 +35,11 @@ static struct lnx_link *lnx_link(struct link *link)
 	return container_of(link, struct lnx_link, base);
 }
 
-/* Rails need IP interfaces. Where a domain is a device, an endpoint can use no other. */
+/* A rail is another IP interface or, where a domain is a device, one that open_rail reaches. */
 static bool has_rails(const struct transport_class *network)
 {
-	return network->addresses == &inet_addresses && !network->open_domain;
+	return network->open_rail ||
+	       (network->addresses == &inet_addresses && !network->open_domain);
 }
 
 /* Networks may number their endpoints alike, so the name says which it is. */
@@ -106,14 +107,18 @@ static const struct link_ops link_ops = {
 	.close = close_link,
 };
 
-static int add_network(struct lnx_link *link, struct link_config config, const void *name)
+/* On the domain's own device if `device` is NULL. */
+static int add_network(struct lnx_link *link, struct link_config config, const void *name,
+		       const char *device)
 {
 	const struct transport_class *network = link->fabric->network;
+	struct link **next = &link->networks[link->network_count];
 	int error;
 
 	config.provider = network->provider;
 	config.name = name;
-	error = network->open_link(&config, &link->networks[link->network_count]);
+	error = device ? network->open_rail(&config, device, next)
+		       : network->open_link(&config, next);
 	link->network_count += !error;
 	return error;
 }
@@ -124,7 +129,8 @@ static int add_rails(struct lnx_link *link, const struct link_config *config)
 	const char *own = config->domain->info->domain_attr->name;
 	struct link *first = link->networks[0];
 	union inet_address addresses[PLAN_DOMAIN_LIMIT];
-	int error = plan_locate(config->provider, plan, first->name, addresses);
+	bool by_device = link->fabric->network->open_rail;
+	int error = by_device ? 0 : plan_locate(config->provider, plan, first->name, addresses);
 	size_t skipped = 0;
 
 	for (size_t i = 0; own && i < plan->domain_count; i++) {
@@ -133,7 +139,9 @@ static int add_rails(struct lnx_link *link, const struct link_config *config)
 	}
 	for (size_t i = 0; !error && i < plan->domain_count; i++) {
 		if (i != skipped)
-			error = add_network(link, *config, &addresses[i]);
+			error = by_device
+					? add_network(link, *config, first->name, plan->domains[i])
+					: add_network(link, *config, &addresses[i], NULL);
 	}
 	first->rails = link->networks + 1;
 	first->rail_count = link->network_count - 1;
@@ -175,7 +183,7 @@ static int open_link(const struct link_config *config, struct link **result)
 	link->base.kind = "lnx";
 	link->fabric = fabric;
 	link->format = config->info->addr_format;
-	error = add_network(link, *config, config->name);
+	error = add_network(link, *config, config->name, NULL);
 	if (!error && fabric->plan.shm && config->shared_memory)
 		error = add_shm(link, config);
 	if (!error && fabric->plan.domain_count > 1 && has_rails(fabric->network))

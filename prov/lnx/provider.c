@@ -92,7 +92,7 @@ static int ask_for_entries(const struct query *query, const struct plan *plan, c
  * Open MPI deals a host's ranks out over the entries, so all that stay must reach each other: they
  * are those of one fabric, which keeps out loopback and containers' bridges.
  */
-static void prune(const struct plan *plan, bool has_rails, struct fi_info **entries)
+static void prune(const struct plan *plan, bool has_interfaces, struct fi_info **entries)
 {
 	union inet_address addresses[PLAN_DOMAIN_LIMIT];
 
@@ -100,7 +100,8 @@ static void prune(const struct plan *plan, bool has_rails, struct fi_info **entr
 		struct fi_info *entry = *link;
 
 		if (!strcmp(entry->fabric_attr->name, (*entries)->fabric_attr->name) &&
-		    (!has_rails || !plan_locate(&provider, plan, entry->src_addr, addresses))) {
+		    (!has_interfaces ||
+		     !plan_locate(&provider, plan, entry->src_addr, addresses))) {
 			link = &entry->next;
 			continue;
 		}
@@ -157,7 +158,7 @@ static int list_network(struct query *query, const struct plan *plan)
 			return error == -FI_ENOSYS ? 0 : error;
 		}
 		fi_close(&fabric->fid);
-		prune(plan, probe.has_rails && plan->domain_count > 1, &entries);
+		prune(plan, is_tcp(plan) && plan->domain_count > 1, &entries);
 		error = add_entries(query, entries, name);
 		if (error)
 			return error;

@@ -54,6 +54,7 @@ struct verbs_link {
 	struct link link;
 	struct verbs_queue queue;
 	struct verbs_device *device;
+	bool is_rail; /* then the device is its own, and not the domain's */
 	const struct verbs_port *port;
 	union inet_address address;
 

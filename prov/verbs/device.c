@@ -93,8 +93,8 @@ static int find_ports(struct verbs_device *device, const char *name)
 	ports->count = kept;
 	if (!kept)
 		return refuse(device->provider, FI_LOG_DOMAIN, -FI_ENODEV,
-			      "the domain's name, \"%s\", is not that of a device with a port that "
-			      "is up; use an entry from fi_getinfo\n",
+			      "\"%s\" is not the name of a device with a port that is up; fi_info "
+			      "lists those as domains\n",
 			      name);
 	device->name = ports->items->device;
 	device->limits = &ports->items->limits;
@@ -166,10 +166,8 @@ static int open_cache(struct verbs_device *device)
 	return rcache_open(&config, &device->cache);
 }
 
-void verbs_close_domain(struct domain *domain)
+void verbs_device_close(struct verbs_device *device)
 {
-	struct verbs_device *device = domain->device;
-
 	rcache_close(device->cache);
 	if (device->pd)
 		ibv_dealloc_pd(device->pd);
@@ -179,22 +177,19 @@ void verbs_close_domain(struct domain *domain)
 	free(device);
 }
 
-int verbs_open_domain(struct domain *domain)
+int verbs_device_open(const struct domain *domain, const char *name, struct verbs_device **result)
 {
-	const char *name = domain->info->domain_attr->name;
 	struct verbs_device *device = calloc(1, sizeof(*device));
 	int error;
 
 	if (!device)
 		return -FI_ENOMEM;
-	domain->device = device;
-	domain->uses_descriptors = verbs_uses_descriptors(domain);
 	device->provider = domain->transport_class->provider;
 	device->settings = &domain->fabric->settings;
 	device->tuning = read_tuning(device->provider, device->settings->peer_timeout);
 	device->inline_size = VERBS_INLINE_LIMIT;
 	device->region_limit = verbs_pinnable() / 2;
-	error = find_ports(device, name ? name : "");
+	error = find_ports(device, name);
 	if (!error)
 		error = open_context(device);
 	if (!error) {
@@ -202,7 +197,25 @@ int verbs_open_domain(struct domain *domain)
 		error = open_cache(device);
 	}
 	if (error)
-		verbs_close_domain(domain);
+		verbs_device_close(device);
+	else
+		*result = device;
+	return error;
+}
+
+void verbs_close_domain(struct domain *domain)
+{
+	verbs_device_close(domain->device);
+}
+
+int verbs_open_domain(struct domain *domain)
+{
+	const char *name = domain->info->domain_attr->name;
+	struct verbs_device *device = NULL;
+	int error = verbs_device_open(domain, name ? name : "", &device);
+
+	domain->device = device;
+	domain->uses_descriptors = verbs_uses_descriptors(domain);
 	return error;
 }
 

@@ -54,6 +54,10 @@ static inline int verbs_errno(void)
 	return errno ? -errno : -FI_EIO;
 }
 
+/* The domain's own device, or another for a rail. A failure has been logged. */
+int verbs_device_open(const struct domain *domain, const char *name, struct verbs_device **device);
+void verbs_device_close(struct verbs_device *device);
+
 /*
  * The port on which an endpoint belongs, and its address there: at `name` if that is not NULL, else
  * at the entry's source. A wildcard stands for the entry's fabric. NULL after a warning.

@@ -380,6 +380,8 @@ static void close_link(struct link *base)
 	verbs_blocks_free(link->receives.blocks);
 	verbs_blocks_free(link->bounces.blocks);
 	hash_destroy(&link->by_queue_pair);
+	if (link->is_rail)
+		verbs_device_close(link->device);
 	free(link);
 }
 
@@ -426,7 +428,8 @@ static int create_queues(struct verbs_link *link)
 	return error ? error : verbs_provide_receives(link, 1);
 }
 
-int verbs_open_link(const struct link_config *config, struct link **result)
+static int open_on(struct verbs_device *device, const struct link_config *config,
+		   struct link **result)
 {
 	static const struct link_ops ops = { .start = start_link,
 					     .connect = connect_link,
@@ -438,7 +441,7 @@ int verbs_open_link(const struct link_config *config, struct link **result)
 		return -FI_ENOMEM;
 	link->link.ops = &ops;
 	link->link.kind = "verbs";
-	link->device = config->domain->device;
+	link->device = device;
 	link->queue.complete = verbs_link_complete;
 	link->queue.fail = fail_all;
 	link->events.watch.ready = read_events;
@@ -464,4 +467,31 @@ int verbs_open_link(const struct link_config *config, struct link **result)
 	memcpy(link->link.name, &link->address, link->link.name_size);
 	*result = &link->link;
 	return 0;
+}
+
+int verbs_open_link(const struct link_config *config, struct link **result)
+{
+	return open_on(config->domain->device, config, result);
+}
+
+int verbs_open_rail(const struct link_config *config, const char *name, struct link **result)
+{
+	/* The wildcard stands for the device's first address of that family, in any subnet. */
+	union inet_address wildcard = {
+		.any.sa_family = ((const struct sockaddr *)config->name)->sa_family
+	};
+	struct link_config rail = *config;
+	struct verbs_device *device;
+	int error = verbs_device_open(config->domain, name, &device);
+
+	if (error)
+		return error;
+	rail.name = &wildcard;
+	rail.info = &(struct fi_info){ 0 };
+	error = open_on(device, &rail, result);
+	if (error)
+		verbs_device_close(device);
+	else
+		link_of(*result)->is_rail = true;
+	return error;
 }

@@ -28,6 +28,7 @@ static const struct transport_class verbs_transport = {
 	.provider = &verbs_provider,
 	.addresses = &verbs_addresses,
 	.open_link = verbs_open_link,
+	.open_rail = verbs_open_rail,
 	.open_endpoint = open_endpoint,
 	.open_passive = verbs_open_passive,
 	.open_domain = verbs_open_domain,

@@ -25,5 +25,6 @@ int verbs_discover(struct fi_provider *provider, const struct inet_query *query,
 int verbs_open_domain(struct domain *domain);
 void verbs_close_domain(struct domain *domain);
 int verbs_open_link(const struct link_config *config, struct link **link);
+int verbs_open_rail(const struct link_config *config, const char *device, struct link **link);
 
 #endif

@@ -289,7 +289,7 @@ struct link {
 	_Alignas(8) uint8_t name[ADDRESS_MAX];
 
 	/*
-	 * Optional. Set by a link made of other links, in one that has no zcopies: links of its
+	 * Optional. Set by a link made of other links: links of its
 	 * kind on other interfaces, with names of its own name's size. Large payloads are striped
 	 * over all.
 	 */

@@ -80,6 +80,9 @@ struct transport_class {
 	int (*open_passive)(struct fabric *fabric, struct fi_info *info, struct fid_pep **passive,
 			    void *context);
 
+	/* Like open_link, on another device than the domain's, in the family of config->name. */
+	int (*open_rail)(const struct link_config *config, const char *device, struct link **link);
+
 	/* These set domain->device and a region's `registration`. open_mr may also set the key. */
 	int (*open_domain)(struct domain *domain);
 	void (*close_domain)(struct domain *domain);
