@@ -229,24 +229,28 @@ static inline void claim_reply(struct shm_channel *channel)
 	}
 }
 
+static out_of_line int take_input(const struct shm_link *link, struct shm_channel *channel)
+{
+	unsigned int done;
+
+	if (link->busy)
+		return (int)shm_receive(channel, BUDGET);
+	/* After an idle pass, looking for a second frame would cost the program a cache miss. */
+	done = shm_receive(channel, 1);
+	claim_reply(channel);
+	return (int)done;
+}
+
 static int poll_link(struct poller *poller)
 {
 	struct shm_link *link = container_of(poller, struct shm_link, poller);
-	/*
-	 * After an idle pass, take only one frame from each ring. Looking for a second would keep
-	 * the program waiting for a cache miss.
-	 */
-	unsigned int budget = link->busy ? BUDGET : 1;
 	int work = 0;
 
 	for (unsigned int i = 0; i < link->hot_count; i++) {
 		struct shm_channel *channel = link->hot[i];
 
-		if (!shm_has_input(channel))
-			continue;
-		work |= (int)shm_receive(channel, budget);
-		if (!link->busy)
-			claim_reply(channel);
+		if (shm_has_input(channel))
+			work |= take_input(link, channel);
 	}
 	if (unlikely(atomic_load_explicit(&link->segment->summary, memory_order_relaxed)))
 		work |= poll_doorbell(link);
