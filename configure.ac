@@ -22,6 +22,8 @@ PKG_PROG_PKG_CONFIG
 dnl The tests measure the heap. Before glibc 2.33 only the form with narrower fields exists.
 AC_CHECK_FUNC([mallinfo2], [], [CPPFLAGS="$CPPFLAGS -Dmallinfo2=mallinfo"])
 AC_SEARCH_LIBS([timer_create], [rt])
+dnl The engine loads device drivers. Before glibc 2.34, dlopen has a library of its own.
+AC_SEARCH_LIBS([dlopen], [dl])
 
 WEFT_COMPILER_OPTIONS
 WEFT_RELOCATION

@@ -7,7 +7,7 @@
 	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE |        \
 	 REMOTE_ACCESS | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR |            \
 	 FI_RMA_EVENT | FI_TRIGGER | FI_FENCE | FI_NAMED_RX_CTX | FI_SHARED_AV | FI_AV_USER_ID |   \
-	 FI_LOCAL_COMM)
+	 FI_LOCAL_COMM | FI_HMEM)
 #define WHOLE_ORDER                                                                                \
 	(FI_ORDER_SAS | FI_ORDER_SAW | FI_ORDER_RAW | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW |        \
 	 FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |         \
@@ -120,7 +120,7 @@ TEST(info_refuses_what_it_cannot_meet, ALL)
 	hints[7]->fabric_attr->name = strdup("no such fabric");
 	hints[8]->ep_attr->tx_ctx_cnt = 1 << 30;
 	hints[9]->caps |= provider_is("shm") ? FI_REMOTE_COMM : 1ULL << 7;
-	hints[10]->caps |= FI_HMEM;
+	hints[10]->caps |= config.type == FI_EP_DGRAM ? FI_HMEM : FI_RMA_PMEM;
 	for (size_t i = 0; i < COUNT(hints); i++) {
 		trying("hints %zu", i);
 		AMONG(ask(API_VERSION, hints[i], NULL), -FI_ENODATA, -FI_EBADFLAGS);

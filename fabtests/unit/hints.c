@@ -12,6 +12,7 @@
 #include <cmocka.h>
 #include <rdma/fi_domain.h>
 #include <rdma/providers/fi_log.h>
+#include <rdma/providers/fi_prov.h>
 
 #include "object/hints.h"
 #include "object/info.h"
@@ -51,6 +52,17 @@ void fi_log(const struct fi_provider *prov, enum fi_log_level level, enum fi_log
 	vsnprintf(logged, sizeof(logged), fmt, arguments);
 	va_end(arguments);
 	log_count++;
+}
+
+int fi_param_define(const struct fi_provider *prov, const char *name, enum fi_param_type type,
+		    const char *help, ...)
+{
+	return 0;
+}
+
+int fi_param_get(struct fi_provider *prov, const char *name, void *value)
+{
+	return -FI_ENODATA;
 }
 
 static int set_up(void **state)
@@ -355,8 +367,8 @@ static void refusals_name_the_hint(void **state)
 	refused(offer(FI_EP_DGRAM, "lo", NULL), "op_flags FI_DELIVERY_COMPLETE");
 	hints->rx_attr->comp_order = FI_ORDER_DATA;
 	refused(rdm(), "comp_order FI_ORDER_DATA, but test offers none;");
-	hints->caps = FI_MSG | FI_HMEM | FI_REMOTE_COMM | 1ULL << 63;
-	refused(rdm(), "caps FI_REMOTE_COMM|FI_HMEM|0x8000000000000000, but test offers FI_MSG|");
+	hints->caps = FI_MSG | FI_MULTICAST | FI_REMOTE_COMM | 1ULL << 63;
+	refused(rdm(), "caps FI_MULTICAST|FI_REMOTE_COMM|0x8000000000000000, but test offers FI_MSG|");
 	hints->addr_format = FI_ADDR_STR;
 	refused(rdm(), "addr_format FI_ADDR_STR, but test offers FI_SOCKADDR_IN;");
 	hints->domain_attr->name = strdup("ib\n7%s");

@@ -57,7 +57,7 @@ static bool take_steps(struct player *player)
 			if (!player->finished[i])
 				return false;
 		}
-		schedule_compute(&player->schedule, step);
+		schedule_compute(&player->schedule, step, NULL);
 		player->first = player->next + 1;
 	}
 	return true;

@@ -26,8 +26,7 @@ static bool read_buffers(const struct endpoint *endpoint, struct buffer *buffers
 
 	if (!read_list(iov, count, list, list_count, element))
 		return false;
-	region_describe(&endpoint->domain->regions, buffers, iov, descriptors_for(endpoint, desc),
-			list_count);
+	endpoint_describe(endpoint, buffers, iov, descriptors_for(endpoint, desc), list_count);
 	return true;
 }
 

@@ -120,6 +120,29 @@ fast_path bool try_shortcut(struct endpoint *endpoint, const struct request *req
 	return done;
 }
 
+/* The shortcuts for an endpoint whose buffers may be on a device, if this one is not. */
+static out_of_line bool try_host_shortcut(struct endpoint *endpoint, const struct request *request)
+{
+	struct buffer buffer[IOV_LIMIT];
+	bool done;
+
+	if (request->count != 1 || !request->iov || request_buffers(endpoint, request, buffer))
+		return false;
+	worker_enter(endpoint->worker);
+	done = request->flags & FI_RECV ? receive_fast(context_at(endpoint), request, false)
+					: send_fast(context_at(endpoint), request);
+	worker_leave(endpoint->worker);
+	return done;
+}
+
+static out_of_line ssize_t submit_slowly(struct endpoint *endpoint, struct request *request)
+{
+	if (unlikely(request->flags & endpoint->host_shortcuts) &&
+	    try_host_shortcut(endpoint, request))
+		return 0;
+	return request_submit(endpoint, request);
+}
+
 /* The vector and message forms of the calls share this one copy of the shortcuts. */
 static out_of_line ssize_t submit(struct fid_ep *ep, struct request *request)
 {
@@ -127,7 +150,7 @@ static out_of_line ssize_t submit(struct fid_ep *ep, struct request *request)
 
 	if (request->count == 1 && request->iov && try_shortcut(endpoint, request))
 		return 0;
-	return request_submit(endpoint, request);
+	return submit_slowly(endpoint, request);
 }
 
 /* `request` lacks only its buffer. It is in memory, and so costs stores, only on the slow path. */
@@ -144,7 +167,7 @@ fast_path ssize_t submit_buffer(struct fid_ep *ep, struct request request, const
 	copy = request;
 	copy.iov = &(struct iovec){ (void *)buffer, length };
 	copy.descriptors = (void *[]){ desc };
-	return request_submit(endpoint, &copy);
+	return submit_slowly(endpoint, &copy);
 }
 
 fast_path struct request new_send(struct fid_ep *ep, uint64_t flags, fi_addr_t to, uint64_t tag,

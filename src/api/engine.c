@@ -37,12 +37,24 @@ static int refuse_type(const struct fi_provider *provider, const struct fi_info 
 		      provider->name, (int)info->ep_attr->type);
 }
 
+static int check_hmem(const struct domain *domain, const struct fi_info *info)
+{
+	if (!(info->caps & FI_HMEM) ||
+	    (domain->hmem.wanted && domain_has_link_for(domain, info->ep_attr->type)))
+		return 0;
+	return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
+		      "FI_HMEM needs a domain that was opened with it, and a type of endpoint for "
+		      "which fi_getinfo offers it\n");
+}
+
 static int open_endpoint(struct fid_domain *fid, struct fi_info *info, struct fid_ep **result,
 			 void *context)
 {
 	struct domain *domain = domain_of(fid);
 	int error = check_endpoint_info(domain->provider, info, result);
 
+	if (!error)
+		error = check_hmem(domain, info);
 	if (error)
 		return error;
 	if ((info->caps & FI_COLLECTIVE) && info->ep_attr->type == FI_EP_RDM &&
@@ -76,6 +88,8 @@ static int open_scalable(struct fid_domain *fid, struct fi_info *info, struct fi
 	struct domain *domain = domain_of(fid);
 	int error = check_endpoint_info(domain->provider, info, result);
 
+	if (!error)
+		error = check_hmem(domain, info);
 	if (error)
 		return error;
 	if (info->ep_attr->type != FI_EP_RDM || !domain_has_link_for(domain, FI_EP_RDM))
@@ -103,8 +117,15 @@ static int domain_control(struct fid *fid, int command, void *argument)
 	}
 }
 
-static struct fi_ops domain_fid_ops = { FID_OPS_BASE, .close = domain_close, .bind = domain_bind,
-					.control = domain_control };
+static struct fi_ops domain_fid_ops = {
+	.size = sizeof(domain_fid_ops),
+	.close = domain_close,
+	.bind = domain_bind,
+	.control = domain_control,
+	UNSUPPORTED(fi_ops, ops_open),
+	.tostr = fid_describe,
+	.ops_set = domain_set_ops,
+};
 
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(domain_ops),

@@ -275,6 +275,9 @@ static int start_call(struct group *group, struct collective_call *call, fi_addr
 		return -FI_EAGAIN;
 	if (endpoint->domain->uses_descriptors)
 		call->regions = &endpoint->domain->regions;
+	if (endpoint->domain->hmem.active)
+		call->hmem = &endpoint->domain->hmem;
+	call->may_ask = !endpoint->no_device_calls;
 	op = collective_op_new(call, (flags & FI_COMPLETION) | endpoint->tx_always, context);
 	if (!op)
 		return -FI_ENOMEM;

@@ -107,8 +107,13 @@ static void transfer_done(struct completion_hook *hook, struct endpoint *endpoin
 		error = -FI_EINVAL;
 	transfer->must_retry =
 		transfer->may_retry && (error == -FI_ECONNRESET || error == -FI_ECONNREFUSED);
-	if (error && !transfer->must_retry && !group->restarting)
+	if (error && !transfer->must_retry && !group->restarting) {
+		/* It may be a copy that failed, and only the transfer has the driver's words. */
+		if (!group->error && result && result->err_data &&
+		    current_op(group)->schedule.call.hmem)
+			device_fail(&group->copy_error, 0, 0, "%s", (const char *)result->err_data);
 		note_failure(group, error, transfer->partner);
+	}
 	if (--group->transfers_pending == 0 || error)
 		wake(group);
 }
@@ -204,6 +209,7 @@ static bool run(struct group *group, struct collective_op *op)
 {
 	for (; op->next_step < op->schedule.count && !group->error; op->next_step++) {
 		const struct step *step = &op->schedule.steps[op->next_step];
+		int error;
 
 		if (step->kind == STEP_SEND || step->kind == STEP_RECEIVE) {
 			start_step(group, op, step);
@@ -214,7 +220,10 @@ static bool run(struct group *group, struct collective_op *op)
 		if (group->transfers_pending)
 			return false;
 		group->transfers_used = 0;
-		schedule_compute(&op->schedule, step);
+		error = group->error ? 0
+				     : schedule_compute(&op->schedule, step, &group->copy_error);
+		if (error)
+			note_failure(group, error, group->rank_map.self);
 	}
 	return !group->error;
 }
@@ -330,7 +339,9 @@ static size_t explain(struct group *group, const struct collective_op *op, char 
 	char name[ADDRESS_MAX];
 	int length;
 
-	if (group->error == -FI_EINVAL)
+	if (group->copy_error.reason[0])
+		why = group->copy_error.reason;
+	else if (group->error == -FI_EINVAL)
 		why = op->is_join ? "the members' sets are in different orders"
 				  : "the members called different collectives, or with different "
 				    "counts, datatypes, operations or roots";

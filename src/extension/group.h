@@ -66,6 +66,7 @@ struct group {
 	bool failure_sent;
 	int error;
 	size_t failed_member;
+	struct device_error copy_error; /* its reason is empty unless a copy broke the group */
 
 	/* Managed by collective.c. */
 	struct list entry;

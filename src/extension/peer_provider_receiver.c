@@ -60,6 +60,7 @@ static void complete_entry(struct completion_hook *hook, struct endpoint *endpoi
 /* NULL without memory. */
 static struct receive *receive_for(struct peer_srx *peer_srx, struct fi_peer_rx_entry *entry)
 {
+	const struct endpoint *endpoint = &peer_srx->shared->context.endpoint;
 	struct owner_entry *held = pool_get(&peer_srx->entries);
 	struct receive *receive;
 
@@ -73,8 +74,9 @@ static struct receive *receive_for(struct peer_srx *peer_srx, struct fi_peer_rx_
 		return NULL;
 	}
 	receive->count = min_size(entry->count, IOV_LIMIT);
-	for (size_t i = 0; i < receive->count; i++)
-		receive->iov[i] = host_buffer(entry->iov[i].iov_base, entry->iov[i].iov_len);
+	receive->flags |= endpoint_describe(endpoint, receive->iov, entry->iov,
+					    endpoint->domain->hmem.active ? entry->desc : NULL,
+					    receive->count);
 	receive->length = buffer_length(receive->iov, receive->count);
 	return receive;
 }

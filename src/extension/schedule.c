@@ -558,16 +558,24 @@ struct buffer schedule_buffer(const struct schedule *schedule, const void *addre
 	return buffer;
 }
 
-void schedule_compute(const struct schedule *schedule, const struct step *step)
+int schedule_compute(const struct schedule *schedule, const struct step *step,
+		     struct device_error *error)
 {
 	const struct collective_call *call = &schedule->call;
 	struct buffer to = schedule_buffer(schedule, step->to, step->length);
 	struct buffer from = schedule_buffer(schedule, step->from, step->length);
 
+	if (!step->length)
+		return 0;
+	if (call->hmem && (hmem_classify(call->hmem, &to, 1, call->may_ask) |
+			   hmem_classify(call->hmem, &from, 1, call->may_ask)))
+		return hmem_combine(call->datatype, step->kind == STEP_REDUCE ? call->op : FI_NOOP,
+				    &to, &from, error);
 	if (step->kind == STEP_REDUCE)
 		arithmetic_reduce(call->datatype, call->op, buffer_host_address(&to),
 				  buffer_host_address(&from),
 				  step->length / datatype_size(call->datatype));
-	else if (step->length)
+	else
 		memmove(buffer_host_address(&to), buffer_host_address(&from), step->length);
+	return 0;
 }

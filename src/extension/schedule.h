@@ -10,7 +10,7 @@
 #define WEFT_EXTENSION_SCHEDULE_H
 
 #include "base/arithmetic.h"
-#include "memory/region.h"
+#include "memory/hmem.h"
 
 #define SCHEDULE_MEMBER_LIMIT ((size_t)1 << 24)
 /* The most sends and receives that are under way at once. */
@@ -27,6 +27,8 @@ struct collective_call {
 	void *input_desc;
 	void *output_desc;
 	const struct region_table *regions; /* NULL if the descriptors are to be ignored */
+	const struct hmem *hmem;	    /* NULL if all memory is the host's */
+	bool may_ask;			    /* as for hmem_classify() */
 	size_t root;
 	size_t rank;
 	size_t members;
@@ -64,7 +66,8 @@ void schedule_free(struct schedule *schedule);
 /* A step's memory, with its region if it lies in the input or the output. */
 struct buffer schedule_buffer(const struct schedule *schedule, const void *address, size_t length);
 
-/* Carries out a step that is no send or receive. */
-void schedule_compute(const struct schedule *schedule, const struct step *step);
+/* Carries out a step that is no send or receive. Only a copy of device memory can fail. */
+int schedule_compute(const struct schedule *schedule, const struct step *step,
+		     struct device_error *error);
 
 #endif

@@ -5,6 +5,9 @@
  * The engine keeps every order in force, and FI_FENCE. After an access that has CQ data or that the
  * target counts, it sends a notice: the access's frame with FRAME_CARRIED_OUT and no data. Whatever
  * the link declines goes as frames, which the target checks, so to decline is never wrong.
+ *
+ * The initiator's buffers are always the host's. A link must decline an access to a region whose
+ * kind is not FI_HMEM_SYSTEM, unless its device can reach that memory.
  */
 #ifndef WEFT_LINK_DIRECT_H
 #define WEFT_LINK_DIRECT_H

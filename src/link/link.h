@@ -41,8 +41,10 @@
 #define LINK_NO_ANSWER (-FI_EINPROGRESS)
 
 struct channel;
+struct chunk;
 struct direct_ops;
 struct op;
+struct sink;
 struct transport;
 
 /* How a link uses the payload of a transfer that it keeps. That decides what fi_cancel can do. */
@@ -69,7 +71,8 @@ struct transfer {
 	/* The engine's. */
 	struct list entry;
 	struct op *op;
-	void *copy; /* has replaced the memory of an operation that was cancelled */
+	void *copy;	     /* has replaced the memory of an operation that was cancelled */
+	struct chunk *chunk; /* holds the payload, if that came from device memory */
 };
 
 /*
@@ -191,8 +194,20 @@ struct channel_ops {
 	 */
 	int (*get)(struct channel *channel, struct zcopy *zcopy);
 	int (*put)(struct channel *channel, struct zcopy *zcopy);
+	/*
+	 * Whether register_buffer, get and put can take this buffer, which is in device memory. A
+	 * link sees no other device memory: the engine moves it through host buffers.
+	 */
+	bool (*takes_device)(struct channel *channel, const struct buffer *buffer);
 	/* For a link that reaches the peer's registered regions; see link/direct.h. */
 	const struct direct_ops *direct;
+};
+
+/* The engine's, for a sink whose list has device memory: the bytes go to a host buffer first. */
+struct staged_sink_ops {
+	struct iovec (*room)(struct sink *sink);
+	void (*filled)(struct sink *sink, size_t length);
+	void (*copy)(struct sink *sink, const void *bytes, size_t length);
 };
 
 /* Where the payload of the frame that is arriving goes. Use it through the functions below. */
@@ -200,7 +215,8 @@ struct sink {
 	size_t left; /* bytes of the frame still to come */
 	const struct buffer *iov;
 	size_t count;
-	size_t offset; /* bytes past the end of the list are dropped */
+	size_t offset;			      /* bytes past the end of the list are dropped */
+	const struct staged_sink_ops *staged; /* NULL for host memory */
 };
 
 /* When a frame can no longer be lost by the exit of its sender, and so its send may complete. */
@@ -237,7 +253,7 @@ struct channel {
 	/* Its last frame comes next. A link with fixed buffers keeps room for that one. */
 	bool closing;
 	/* The engine's state lives here, so that reaching it costs no pointer. */
-	uint64_t private_to_engine[79];
+	uint64_t private_to_engine[81];
 };
 
 struct link_config {
@@ -358,21 +374,32 @@ static inline void sink_advance(struct sink *sink, size_t length)
 {
 	sink->offset += length;
 	sink->left -= length;
+	if (unlikely(sink->staged))
+		sink->staged->filled(sink, length);
 }
 
 /* Takes the next `length` bytes, at most sink->left. */
 static inline void sink_copy(struct sink *sink, const void *bytes, size_t length)
 {
+	if (unlikely(sink->staged)) {
+		sink->staged->copy(sink, bytes, length);
+		return;
+	}
 	buffer_scatter(sink->iov, sink->count, sink->offset, bytes, length);
-	sink_advance(sink, length);
+	sink->offset += length;
+	sink->left -= length;
 }
 
 /*
  * Where the next bytes go, for reading straight into place. Valid until the link's turn ends. It
- * covers less than sink->left, or nothing, when the rest is to be dropped through sink_copy().
+ * covers less than sink->left, or nothing, when the rest has to go through sink_copy().
  */
-static inline size_t sink_iov(const struct sink *sink, struct iovec iov[IOV_LIMIT])
+static inline size_t sink_iov(struct sink *sink, struct iovec iov[IOV_LIMIT])
 {
+	if (unlikely(sink->staged)) {
+		iov[0] = sink->staged->room(sink);
+		return iov[0].iov_len != 0;
+	}
 	return buffer_to_iovec(iov, sink->iov, sink->count, sink->offset, sink->left);
 }
 

@@ -7,6 +7,7 @@
 #include "base/duration.h"
 #include "base/log.h"
 #include "base/trim.h"
+#include "memory/device.h"
 
 /*
  * Times are string parameters, since no core knows a type for them. They are defined under this
@@ -87,6 +88,7 @@ void settings_define(void)
 			"senders to keep their data (default: 64MiB)");
 	for (size_t i = 0; i < ARRAY_SIZE(times); i++)
 		define_time(&times[i]);
+	device_define_parameters();
 }
 
 size_t setting_size(struct fi_provider *provider, const char *name, size_t fallback)
@@ -131,6 +133,7 @@ void settings_read(struct settings *settings)
 	settings->eager_size_set =
 		fi_param_get_size_t(NULL, "weft_eager_size", &settings->eager_size) == 0;
 	settings->unexpected_size = setting_size(NULL, "weft_unexpected_size", (size_t)64 << 20);
+	settings->no_p2p = setting_bool(NULL, "hmem_disable_p2p", false);
 	read_time(&times[PEER_TIMEOUT], &settings->peer_timeout);
 	read_time(&times[SPIN], &settings->spin);
 

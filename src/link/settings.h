@@ -11,6 +11,7 @@
 struct settings {
 	size_t eager_size; /* if eager_size_set, the engine overrides the link's */
 	bool eager_size_set;
+	bool no_p2p;		  /* FI_HMEM_DISABLE_P2P */
 	size_t unexpected_size;	  /* an endpoint's budget for messages that nothing has matched */
 	uint64_t connect_timeout; /* grace for a peer that has never been up */
 	uint64_t peer_timeout;	  /* silence after which a link gives a peer up */

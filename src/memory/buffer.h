@@ -1,7 +1,7 @@
 /*
  * A buffer is a piece of memory and the region that it lies in, if the program has named one. Lists
- * of buffers travel from a call down to the link, and their memory is touched only through this
- * file. So these are the functions that have to know the kinds of memory.
+ * of buffers travel from a call down to the link. The copies here are for host memory, which is
+ * all that a link sees; memory/hmem.h has those for any kind.
  */
 #ifndef WEFT_MEMORY_BUFFER_H
 #define WEFT_MEMORY_BUFFER_H

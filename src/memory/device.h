@@ -14,8 +14,10 @@
 
 #include "base/compiler.h"
 
+struct fi_provider;
+
 struct device_error {
-	int code; /* the driver's own number, or 0 */
+	int code;	  /* the driver's own number, or 0 */
 	char reason[124]; /* the call that failed, and the driver's words */
 };
 
@@ -25,12 +27,16 @@ struct device_memory {
 	void *context; /* the runtime's: whatever a copy needs */
 	void *base;
 	size_t size;
-	uint64_t id; /* differs from that of any earlier allocation at this address */
-	int device; /* the ordinal */
+	uint64_t id;  /* differs from that of any earlier allocation at this address */
+	int device;   /* the ordinal */
 	bool managed; /* the CPU may touch it too, and its pages move */
 };
 
-enum device_direction { DEVICE_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_DEVICE };
+enum device_direction {
+	DEVICE_TO_HOST,
+	HOST_TO_DEVICE,
+	DEVICE_TO_DEVICE
+};
 
 /* A copy that has been started. The runtime's own. */
 struct device_copy;
@@ -97,14 +103,26 @@ struct device_runtime {
 };
 
 /*
- * The runtime of that kind, loaded on the first call. NULL if there is none, if the variable FI_HMEM
- * leaves it out, or if it did not load; `error` then says which.
+ * The runtime of that kind, loaded on the first call. NULL if there is none, if the variable
+ * FI_HMEM leaves it out, or if it did not load; `error` then says which.
  */
 const struct device_runtime *device_runtime_get(enum fi_hmem_iface kind,
 						struct device_error *error);
 
 /* Asks each runtime that loads. Returns as `locate` does. */
 int device_locate(const void *address, struct device_memory *memory, struct device_error *error);
+
+/* Loads every runtime, and logs why one is missing. Returns true if any is there. */
+bool device_load_runtimes(const struct fi_provider *provider);
+
+/* As the variable FI_HMEM spells it, or NULL for a number that is no kind. */
+const char *device_kind_name(enum fi_hmem_iface kind);
+
+/* False under FI_HMEM=none, which sends programs back to their own copies. */
+bool device_memory_is_offered(void);
+
+/* FI_HMEM and FI_HMEM_DISABLE_P2P */
+void device_define_parameters(void);
 
 /* Fills in `error`, and returns `status`. */
 int device_fail(struct device_error *error, int status, int code, const char *format, ...)

@@ -21,6 +21,7 @@
 
 struct counter;
 struct endpoint;
+struct hmem;
 
 struct region {
 	/* Private to the table. A late lookup may touch these even while the region is free. */
@@ -33,6 +34,8 @@ struct region {
 
 	/* Constant once the region is published. */
 	enum fi_hmem_iface kind;
+	uint64_t device; /* these two are for device memory */
+	const struct hmem *hmem;
 	uint64_t access;
 	uint64_t base; /* the address that peers give for its first byte */
 	size_t length;

@@ -109,6 +109,8 @@ struct endpoint {
 	/* It is an enabled struct context, and a small message may skip request_submit(). */
 	bool fast_send;
 	bool fast_receive;
+	/* In their place where buffers may be on a device: the directions for host buffers. */
+	uint64_t host_shortcuts;
 
 	const struct endpoint_class *class;
 	struct domain *domain;
@@ -122,6 +124,8 @@ struct endpoint {
 			void *context);
 	size_t min_multi_recv;
 	bool shared_memory;
+	bool no_device_calls;	/* FI_OPT_CUDA_API_PERMITTED is false */
+	int p2p;		/* FI_OPT_FI_HMEM_P2P */
 	atomic_uint references; /* aliases, contexts, and users of a shared context */
 };
 
@@ -225,12 +229,26 @@ fast_path void endpoint_complete_send(struct endpoint *endpoint, uint64_t flags,
 			  (struct completion){ entry, FI_ADDR_NOTAVAIL });
 }
 
-/* The list of a checked request, with the regions that its descriptors name. */
-static inline void request_buffers(const struct endpoint *endpoint, const struct request *request,
-				   struct buffer buffers[IOV_LIMIT])
+/* Joins a call's list with its descriptors. Returns FI_HMEM if it has device memory, or else 0. */
+static inline uint64_t endpoint_describe(const struct endpoint *endpoint, struct buffer *buffers,
+					 const struct iovec *iov, void *const *descriptors,
+					 size_t count)
 {
-	region_describe(&endpoint->domain->regions, buffers, request->iov, request->descriptors,
-			request->count);
+	const struct domain *domain = endpoint->domain;
+
+	region_describe(&domain->regions, buffers, iov, descriptors, count);
+	if (likely(!domain->hmem.active))
+		return 0;
+	return hmem_classify(&domain->hmem, buffers, count, !endpoint->no_device_calls);
+}
+
+/* The same for a checked request. */
+static inline uint64_t request_buffers(const struct endpoint *endpoint,
+				       const struct request *request,
+				       struct buffer buffers[IOV_LIMIT])
+{
+	return endpoint_describe(endpoint, buffers, request->iov, request->descriptors,
+				 request->count);
 }
 
 #endif

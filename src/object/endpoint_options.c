@@ -46,9 +46,55 @@ static int get_option(fid_t fid, int level, int name, void *value, size_t *size)
 
 	if (level != FI_OPT_ENDPOINT)
 		return -FI_ENOPROTOOPT;
+	if (name == FI_OPT_FI_HMEM_P2P && (endpoint->caps & FI_HMEM))
+		return endpoint_copy_name(&endpoint->p2p, sizeof(endpoint->p2p), value, size);
 	if (name == FI_OPT_CM_DATA_SIZE && endpoint->class->cm_data_size)
 		return option_give_size(endpoint->class->cm_data_size, value, size);
 	return option ? option_give_size(*option, value, size) : -FI_ENOPROTOOPT;
+}
+
+#define refuse_option(endpoint, error, ...)                                                        \
+	refuse((endpoint)->provider, FI_LOG_EP_CTRL, error, __VA_ARGS__)
+
+static int set_p2p(struct endpoint *endpoint, const void *value, size_t size)
+{
+	int mode = -1;
+
+	if (value && size == sizeof(mode))
+		memcpy(&mode, value, sizeof(mode));
+	if (mode == FI_HMEM_P2P_REQUIRED)
+		return refuse_option(
+			endpoint, -FI_EOPNOTSUPP,
+			"FI_HMEM_P2P_REQUIRED is not offered: some device memory always "
+			"goes through host buffers\n");
+	if (mode != FI_HMEM_P2P_ENABLED && mode != FI_HMEM_P2P_PREFERRED &&
+	    mode != FI_HMEM_P2P_DISABLED)
+		return refuse_option(
+			endpoint, -FI_EINVAL,
+			"FI_OPT_FI_HMEM_P2P takes an int with an FI_HMEM_P2P_* value\n");
+	endpoint->p2p = mode;
+	return 0;
+}
+
+static int permit_cuda(struct endpoint *endpoint, const void *value, size_t size)
+{
+	struct device_error error;
+
+	if (!value || size != sizeof(bool))
+		return refuse_option(endpoint, -FI_EINVAL,
+				     "FI_OPT_CUDA_API_PERMITTED takes a bool\n");
+	if (endpoint->domain->hmem.has_override) {
+		endpoint->no_device_calls = !*(const unsigned char *)value;
+		return 0;
+	}
+	if (!device_runtime_get(FI_HMEM_CUDA, &error))
+		return refuse_option(endpoint, -FI_EINVAL, "there is no CUDA to permit: %s\n",
+				     error.reason);
+	if (*(const unsigned char *)value)
+		return 0;
+	return refuse_option(endpoint, -FI_EOPNOTSUPP,
+			     "CUDA memory is copied by CUDA's calls, unless the program has set "
+			     "FI_SET_OPS_HMEM_OVERRIDE\n");
 }
 
 static int set_option(fid_t fid, int level, int name, const void *value, size_t size)
@@ -57,6 +103,12 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 	size_t limit, wanted;
 	size_t *option = size_option(endpoint, name, &limit);
 
+	if (level == FI_OPT_ENDPOINT && (endpoint->caps & FI_HMEM)) {
+		if (name == FI_OPT_FI_HMEM_P2P)
+			return set_p2p(endpoint, value, size);
+		if (name == FI_OPT_CUDA_API_PERMITTED)
+			return permit_cuda(endpoint, value, size);
+	}
 	if (level != FI_OPT_ENDPOINT || (!option && name != FI_OPT_SHARED_MEMORY_PERMITTED))
 		return -FI_ENOPROTOOPT;
 	if (!value || size != (option ? sizeof(size_t) : sizeof(bool)))

@@ -146,7 +146,13 @@ static int domain_start(struct domain *domain, const struct fi_info *info)
 	domain->info = info_copy(info);
 	if (!domain->info)
 		return -FI_ENOMEM;
+	if ((info->caps & FI_HMEM) && info->ep_attr && info->ep_attr->type != FI_EP_UNSPEC &&
+	    !domain_has_link_for(domain, info->ep_attr->type))
+		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_ENOSYS,
+			      "FI_HMEM is not offered with this type of endpoint\n");
+	hmem_init(&domain->hmem, domain->provider, info->caps & FI_HMEM);
 	error = transport_class->open_domain ? transport_class->open_domain(domain) : 0;
+	domain->uses_descriptors |= domain->hmem.active;
 	if (error || !domain->automatic)
 		return error;
 	error = start_thread(domain);
@@ -175,9 +181,6 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 		return refuse(
 			fabric->provider, FI_LOG_DOMAIN, -FI_EINVAL,
 			"fi_domain needs an info from fi_getinfo and a place for the result\n");
-	if (info->caps & FI_HMEM)
-		return refuse(fabric->provider, FI_LOG_DOMAIN, -FI_ENOSYS,
-			      "FI_HMEM is not offered\n");
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
@@ -251,6 +254,31 @@ int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 	domain->eq = container_of(bound, struct eq, fid.fid);
 	domain->eq->references++;
 	domain->mr_events = flags & FI_REG_MR;
+	return 0;
+}
+
+int domain_set_ops(struct fid *fid, const char *name, uint64_t flags, void *ops, void *context)
+{
+	struct domain *domain = container_of(fid, struct domain, fid.fid);
+	const struct fi_hmem_override_ops *override = ops;
+
+	if (!name || strcmp(name, FI_SET_OPS_HMEM_OVERRIDE) != 0)
+		return -FI_ENOSYS;
+	if (flags)
+		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_EBADFLAGS,
+			      "fi_set_ops takes no flags\n");
+	if (!override || override->size < sizeof(*override) || !override->copy_from_hmem_iov ||
+	    !override->copy_to_hmem_iov)
+		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_EINVAL,
+			      "a struct fi_hmem_override_ops needs its size and both functions\n");
+	/* Without FI_HMEM all memory is the host's, so there is nothing for them to copy. */
+	if (!domain->hmem.wanted)
+		return 0;
+	if (domain->has_shortcuts)
+		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_EOPBADSTATE,
+			      "set the copy functions before enabling an endpoint\n");
+	domain->hmem.override = *override;
+	domain->hmem.has_override = domain->hmem.active = domain->uses_descriptors = true;
 	return 0;
 }
 

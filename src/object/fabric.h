@@ -9,7 +9,7 @@
 #include "base/thread.h"
 #include "link/settings.h"
 #include "link/transport_class.h"
-#include "memory/region.h"
+#include "memory/hmem.h"
 #include "object/wait.h"
 
 struct fabric {
@@ -40,10 +40,14 @@ struct domain {
 	atomic_uint references;
 	struct region_table regions;
 	/*
-	 * Set by the open_domain of a provider that requires descriptors. Elsewhere a call's `desc`
-	 * is not read, since programs leave it uninitialised.
+	 * Set by the open_domain of a provider that requires descriptors, and where buffers may be
+	 * on a device. Elsewhere a call's `desc` is not read, since programs leave it
+	 * uninitialised.
 	 */
 	bool uses_descriptors;
+	atomic_bool
+		has_shortcuts; /* an endpoint has been enabled that takes all memory as host's */
+	struct hmem hmem;
 
 	struct worker *worker;	    /* under FI_THREAD_DOMAIN, the only one; under followers_lock */
 	struct waitable all;	    /* drives every worker; the progress thread sleeps on it */
@@ -74,6 +78,9 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 		struct fi_ops_domain *ops, struct fid_domain **result, void *context);
 int domain_close(struct fid *fid);
 int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags);
+
+/* fi_set_ops */
+int domain_set_ops(struct fid *fid, const char *name, uint64_t flags, void *ops, void *context);
 
 /* Whether endpoints of this type are the engine's own, over the transport's link. */
 static inline bool domain_has_link_for(const struct domain *domain, enum fi_ep_type type)

@@ -17,7 +17,7 @@
 /* These change what the program sees, so it must have named them. */
 #define BY_NAME_CAPS                                                                               \
 	(FI_SOURCE_ERR | FI_AV_USER_ID | FI_PEER | FI_TAGGED_MULTI_RECV | FI_EXACT_DIRECTED_RECV | \
-	 FI_COLLECTIVE)
+	 FI_COLLECTIVE | FI_HMEM)
 
 /* These cost nothing while they are unused, so every entry has them. */
 #define FREE_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_TRIGGER | FI_FENCE)
@@ -138,6 +138,10 @@ static void tailor_domain(struct fi_info *entry, uint32_t version, const struct 
 	/* Where the offer requires FI_MR_PROV_KEY, it is a device that chooses the keys. */
 	if ((domain->mr_mode & (FI_MR_PROV_KEY | FI_MR_BASIC)) && !(required & FI_MR_PROV_KEY))
 		tailor_key_size(domain, &hints->domain_attr);
+	/* Not needed either. But only registration can refuse a kind of memory that we cannot tell.
+	 */
+	if ((entry->caps & FI_HMEM) && !(domain->mr_mode & (FI_MR_BASIC | FI_MR_SCALABLE)))
+		domain->mr_mode |= hints->domain_attr.mr_mode & FI_MR_HMEM;
 	if (required & ~domain->mr_mode & FI_MR_LOCAL)
 		entry->mode |= FI_LOCAL_MR;
 

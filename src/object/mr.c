@@ -146,7 +146,10 @@ static int mr_control(struct fid *fid, int command, void *argument)
 static int check_attributes(const struct domain *domain, const struct fi_mr_attr *attr,
 			    uint64_t flags)
 {
-	if (flags & ~(FI_RMA_EVENT | FI_HMEM_HOST_ALLOC))
+	if ((flags & (FI_HMEM_DEVICE_ONLY | FI_MR_DMABUF)) && !domain->hmem.wanted)
+		return refuse(domain->provider, FI_LOG_MR, -FI_EBADFLAGS,
+			      "FI_HMEM_DEVICE_ONLY and FI_MR_DMABUF need a domain with FI_HMEM\n");
+	if (flags & ~(FI_RMA_EVENT | FI_HMEM_HOST_ALLOC | FI_HMEM_DEVICE_ONLY | FI_MR_DMABUF))
 		return refuse(domain->provider, FI_LOG_MR, -FI_EBADFLAGS,
 			      "flags %#" PRIx64 " are not offered for regions\n", flags);
 	if (attr->iov_count > IOV_LIMIT || (attr->iov_count && !attr->mr_iov) ||
@@ -195,15 +198,14 @@ static int publish(struct mr *mr, uint64_t requested_key)
 		      reserved ? "reserved" : "taken");
 }
 
-static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
-		      struct fid_mr **result)
+static int open_region(struct domain *domain, const struct fi_mr_attr *attr, uint64_t flags,
+		       const struct fi_mr_dmabuf *dmabuf, struct fid_mr **result)
 {
 	static struct fi_ops fid_ops = { FID_OPS_BASE, .close = mr_close, .bind = mr_bind,
 					 .control = mr_control };
-	struct domain *domain = container_of(fid, struct domain, fid.fid);
 	struct region *region;
 	struct mr *mr;
-	int error = attr && result ? check_attributes(domain, attr, flags) : -FI_EINVAL;
+	int error = check_attributes(domain, attr, flags);
 
 	if (error)
 		return error;
@@ -217,9 +219,14 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	}
 	*mr = (struct mr){ { { FI_CLASS_MR, attr->context, &fid_ops }, region, FI_KEY_NOTAVAIL },
 			   domain,
-			   region };
+			   region,
+			   dmabuf };
 	region->base = domain->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)region->iov[0].address : 0;
-	error = domain->transport_class->open_mr ? domain->transport_class->open_mr(mr) : 0;
+	if (domain->hmem.wanted)
+		error = hmem_classify_region(&domain->hmem, region, attr, flags);
+	if (!error && domain->transport_class->open_mr)
+		error = domain->transport_class->open_mr(mr);
+	mr->dmabuf = NULL;
 	if (error) {
 		region_free(&domain->regions, region);
 		free(mr);
@@ -240,6 +247,37 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	return 0;
 }
 
+static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+		      struct fid_mr **result)
+{
+	struct domain *domain = container_of(fid, struct domain, fid.fid);
+	const struct fi_mr_dmabuf *dmabuf;
+	struct fi_mr_attr mapped;
+
+	if (!attr || !result)
+		return -FI_EINVAL;
+	if (!(flags & FI_MR_DMABUF) || !domain->hmem.wanted)
+		return open_region(domain, attr, flags, NULL, result);
+	/* Whatever no adapter moves by itself is copied, and that takes an address. */
+	dmabuf = attr->dmabuf;
+	if (attr->iov_count != 1 || !dmabuf || dmabuf->fd < 0 || !dmabuf->base_addr)
+		return refuse(domain->provider, FI_LOG_MR, -FI_EINVAL,
+			      "FI_MR_DMABUF takes one dmabuf, with its descriptor and base_addr\n");
+	/* Older programs pass a shorter struct, so its later members are not read. */
+	mapped = (struct fi_mr_attr){
+		.mr_iov =
+			&(struct iovec){ (char *)dmabuf->base_addr + dmabuf->offset, dmabuf->len },
+		.iov_count = 1,
+		.access = attr->access,
+		.offset = attr->offset,
+		.requested_key = attr->requested_key,
+		.context = attr->context,
+		.iface = attr->iface,
+		.device = attr->device,
+	};
+	return open_region(domain, &mapped, flags, dmabuf, result);
+}
+
 static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
 		   uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **result,
 		   void *context)
@@ -251,6 +289,9 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 				   .requested_key = requested_key,
 				   .context = context };
 
+	if (flags & FI_MR_DMABUF)
+		return refuse(container_of(fid, struct domain, fid.fid)->provider, FI_LOG_MR,
+			      -FI_EBADFLAGS, "only fi_mr_regattr takes FI_MR_DMABUF\n");
 	return mr_regattr(fid, &attr, flags, result);
 }
 

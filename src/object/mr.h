@@ -9,6 +9,8 @@ struct mr {
 	struct fid_mr fid; /* its mem_desc is the region */
 	struct domain *domain;
 	struct region *region;
+	/* During the provider's open_mr, what came with FI_MR_DMABUF; otherwise NULL. */
+	const struct fi_mr_dmabuf *dmabuf;
 };
 
 extern struct fi_ops_mr mr_ops;

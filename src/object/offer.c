@@ -1,6 +1,7 @@
 /* The engine's offers. Every capability named here is implemented for every provider. */
 #include "object/offer.h"
 
+#include "memory/device.h"
 #include "object/info.h"
 
 #define DATAGRAM_CAPS (FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | FI_SOURCE_ERR)
@@ -55,6 +56,7 @@ static void add_reliability(struct fi_info *offer)
 	struct fi_domain_attr *domain = offer->domain_attr;
 
 	offer->caps = RELIABLE_CAPS | (endpoint->type == FI_EP_RDM ? UNCONNECTED_CAPS : 0);
+	offer->caps |= device_memory_is_offered() ? FI_HMEM : 0;
 	offer->tx_attr->msg_order = EVERY_ORDER;
 	offer->tx_attr->rma_iov_limit = OFFER_IOV_LIMIT;
 	offer->rx_attr->msg_order = EVERY_ORDER;

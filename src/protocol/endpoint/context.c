@@ -57,6 +57,11 @@ void context_allow_shortcuts(struct context *context)
 {
 	struct endpoint *endpoint = &context->endpoint;
 
+	if (endpoint->domain->hmem.active) {
+		endpoint->host_shortcuts = endpoint->calls & (FI_SEND | FI_RECV);
+		return;
+	}
+	endpoint->domain->has_shortcuts = true;
 	endpoint->fast_send = endpoint->calls & FI_SEND;
 	/* The shortcut for receives drops the descriptor. */
 	endpoint->fast_receive = (endpoint->calls & FI_RECV) && !endpoint->domain->uses_descriptors;

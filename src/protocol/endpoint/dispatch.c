@@ -104,7 +104,9 @@ static void acknowledge(struct channel *channel, uint64_t control)
 	if (!(control & FRAME_WANTS_ACK) || state->phase != PHASE_OPEN)
 		return;
 	if (why)
-		transmit_control(channel, OP_FAIL, 0, FI_EACCES, why, strlen(why));
+		transmit_control(channel, OP_FAIL, 0,
+				 (uint64_t)-transport_refusal_error(state->transport, why), why,
+				 strlen(why));
 	else if (++state->acks_owed == FRAME_ACKS_MAX)
 		transmit_control(channel, OP_ACK, 0, 0, NULL, 0);
 	else
@@ -182,8 +184,9 @@ struct sink *link_receive_begin(struct channel *channel, uint64_t control, uint6
 	}
 	state->sink_op = payload_owner(channel, &frame);
 	if (state->sink_op)
-		state->sink = (struct sink){ frame.length, state->sink_op->iov,
-					     state->sink_op->count, state->sink_op->moved };
+		state->sink =
+			(struct sink){ frame.length, state->sink_op->iov, state->sink_op->count,
+				       state->sink_op->moved, pipeline_sink(state->sink_op) };
 	return &state->sink;
 }
 
@@ -212,6 +215,8 @@ void link_receive_end(struct channel *channel)
 	if (op->moved == op->length) {
 		if (op == state->incoming_op)
 			state->incoming_op = NULL;
+		if (unlikely(op->flags & FI_HMEM))
+			pipeline_finish(op);
 		op->expects = 0;
 		op_release(op);
 	}

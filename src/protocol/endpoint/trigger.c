@@ -254,23 +254,25 @@ bool trigger_cancel(struct context *context, void *user_context)
 	return true;
 }
 
-static bool keep_inject(const struct endpoint *endpoint, struct triggered_request *held)
+static int keep_inject(const struct endpoint *endpoint, struct triggered_request *held)
 {
 	struct request *request = &held->whole.request;
 	size_t length = iov_length(request->iov, request->count);
 	struct buffer buffers[IOV_LIMIT];
+	struct device_error error;
+	int status;
 
 	if (!(request->flags & FI_INJECT) || (request->flags & FI_RECV) || !length)
-		return true;
+		return 0;
 	held->payload = malloc(length);
 	if (!held->payload)
-		return false;
+		return -FI_ENOMEM;
 	request_buffers(endpoint, request, buffers);
-	buffer_gather(held->payload, buffers, request->count, 0, length);
+	status = hmem_gather(held->payload, buffers, request->count, 0, length, &error);
 	held->whole.iov[0] = (struct iovec){ held->payload, length };
 	request->descriptors = NULL;
 	request->count = 1;
-	return true;
+	return status;
 }
 
 int trigger_hold_request(struct context *context, const struct request *request)
@@ -278,6 +280,7 @@ int trigger_hold_request(struct context *context, const struct request *request)
 	const struct fi_triggered_context *condition = request->context;
 	struct fid_cntr *fid = condition ? condition->trigger.threshold.cntr : NULL;
 	struct triggered_request *held;
+	int error;
 
 	if (condition && condition->event_type != FI_TRIGGER_THRESHOLD)
 		return refuse(context->endpoint.provider, FI_LOG_EP_DATA, -FI_ENOSYS,
@@ -297,9 +300,10 @@ int trigger_hold_request(struct context *context, const struct request *request)
 					  .name = request->context,
 					  .fire = fire_request,
 					  .drop = drop_request };
-	if (!keep_inject(&context->endpoint, held)) {
-		free(held);
-		return -FI_ENOMEM;
+	error = keep_inject(&context->endpoint, held);
+	if (error) {
+		drop_request(&held->trigger);
+		return error;
 	}
 	trigger_add(&held->trigger);
 	return 0;

@@ -216,8 +216,19 @@ void message_lose_rts(struct channel *channel)
 /* Whether a message goes to the receive's first buffer, and completes nothing else. */
 static inline bool fits_simply(const struct receive *receive, size_t length)
 {
-	return !(receive->flags & (FI_MULTI_RECV | RECEIVE_PIECE | COMPLETE_BY_HOOK)) &&
+	return !(receive->flags & (FI_MULTI_RECV | RECEIVE_PIECE | COMPLETE_BY_HOOK | FI_HMEM)) &&
 	       receive->count && receive->iov[0].length >= length;
+}
+
+static out_of_line void fill_device(struct receive *receive, const struct envelope *envelope,
+				    const void *payload)
+{
+	struct device_error error;
+	int status =
+		hmem_scatter(receive->iov, receive->count, 0, payload, envelope->length, &error);
+
+	pipeline_log(envelope->peer->transport, PATH_WHOLE, false, envelope->length);
+	receive_finish(receive, envelope, status, status ? error.reason : NULL);
 }
 
 /* Copies a whole payload to a receive that is not posted, and completes that. */
@@ -228,8 +239,12 @@ fast_path void fill(struct receive *receive, const struct envelope *envelope, co
 
 	if (unlikely(!fits_simply(receive, envelope->length) || !endpoint ||
 		     (endpoint->caps & FI_SOURCE_ERR) || envelope->peer->transport->stopping)) {
+		if (unlikely(receive->flags & FI_HMEM)) {
+			fill_device(receive, envelope, payload);
+			return;
+		}
 		buffer_scatter(receive->iov, receive->count, 0, payload, envelope->length);
-		receive_finish(receive, envelope, 0);
+		receive_finish(receive, envelope, 0, NULL);
 		return;
 	}
 	copy_bytes(buffer_host_address(receive->iov), payload, envelope->length);
@@ -323,7 +338,7 @@ void message_deliver(struct channel *channel, uint64_t control, uint64_t tag, ui
 static void arrived(struct op *op)
 {
 	if (op->receive)
-		receive_finish(op->receive, &op->envelope, op->error);
+		receive_finish(op->receive, &op->envelope, op->error, op->why);
 	else if (op->message && op->error)
 		lose(op->message, op->error);
 	else if (op->message)
@@ -354,7 +369,10 @@ static void set_destination(struct op *op, struct receive *receive)
 	op->endpoint = receive ? op->envelope.receiver->endpoint : NULL;
 	op->iov = receive ? receive->iov : NULL;
 	op->count = receive ? receive->count : 0;
+	if (receive && unlikely(receive->flags & FI_HMEM))
+		pipeline_begin(op);
 	if (state->sink_op == op) {
+		state->sink.staged = pipeline_sink(op);
 		state->sink.iov = op->iov;
 		state->sink.count = op->count;
 	}
@@ -397,7 +415,7 @@ static void start_rendezvous(struct channel *channel, const struct envelope *env
 	struct op *op = new_arrival(channel, envelope);
 
 	if (!op) {
-		receive_finish(receive, envelope, -FI_ENOMEM);
+		receive_finish(receive, envelope, -FI_ENOMEM, NULL);
 		return;
 	}
 	set_destination(op, receive);
@@ -516,6 +534,7 @@ static size_t bytes_arrived(const struct op *op)
 void message_receive(struct message *message, struct receive *receive)
 {
 	const struct envelope *envelope = &message->envelope;
+	struct device_error error;
 
 	switch (message->state) {
 	case MESSAGE_HERE:
@@ -524,15 +543,17 @@ void message_receive(struct message *message, struct receive *receive)
 		     message->state == MESSAGE_HERE ? message->bytes : message->payload);
 		break;
 	case MESSAGE_ARRIVING:
-		buffer_scatter(receive->iov, receive->count, 0, message->bytes,
-			       bytes_arrived(message->op));
+		pipeline_check(message->op,
+			       hmem_scatter(receive->iov, receive->count, 0, message->bytes,
+					    bytes_arrived(message->op), &error),
+			       &error);
 		set_destination(message->op, receive);
 		break;
 	case MESSAGE_RENDEZVOUS:
 		start_rendezvous(message->channel, envelope, &kept_rts(message)->rts, receive);
 		break;
 	default:
-		receive_finish(receive, envelope, message->error);
+		receive_finish(receive, envelope, message->error, NULL);
 	}
 	free_matched(message);
 }

@@ -179,7 +179,8 @@ static void name_source(const struct endpoint *endpoint, struct peer *peer,
 	}
 }
 
-void receive_finish(struct receive *receive, const struct envelope *envelope, int error)
+void receive_finish(struct receive *receive, const struct envelope *envelope, int error,
+		    const char *why)
 {
 	struct endpoint *endpoint =
 		envelope->peer->transport->stopping ? NULL : envelope->receiver->endpoint;
@@ -204,8 +205,7 @@ void receive_finish(struct receive *receive, const struct envelope *envelope, in
 	}
 	if (endpoint) {
 		name_source(endpoint, envelope->peer, &result);
-		request_report(endpoint, flags | endpoint->rx_always, envelope->peer, NULL,
-			       &result);
+		request_report(endpoint, flags | endpoint->rx_always, envelope->peer, why, &result);
 	} else {
 		drop_silently(receive);
 	}
@@ -260,7 +260,7 @@ static struct receive *receive_for(const struct endpoint *endpoint, struct queue
 
 	if (!receive)
 		return NULL;
-	request_buffers(endpoint, request, receive->iov);
+	receive->flags |= request_buffers(endpoint, request, receive->iov);
 	receive->count = request->count;
 	receive->length = request->length;
 	return receive;

@@ -31,8 +31,8 @@ struct queue {
 struct receive {
 	struct posted posted; /* its source is a reference to a peer's identity */
 	void *context;
-	uint64_t flags;
-	size_t length; /* of a multi-receive buffer: what is left, at iov[0] */
+	uint64_t flags; /* with FI_HMEM if the list has device memory */
+	size_t length;	/* of a multi-receive buffer: what is left, at iov[0] */
 	size_t count;
 	struct buffer iov[IOV_LIMIT];
 	struct queue *queue;
@@ -60,8 +60,12 @@ void receive_match_or_post(struct matcher *matcher, struct receive *receive);
 /* The next part of a multi-receive buffer, for a message of `length` bytes. NULL without memory. */
 struct receive *receive_take_piece(struct receive *receive, struct matcher *matcher, size_t length);
 
-/* Completes and frees a receive that is not posted. A message longer than it was truncated. */
-void receive_finish(struct receive *receive, const struct envelope *envelope, int error);
+/*
+ * Completes and frees a receive that is not posted. A message longer than it was truncated. `why`
+ * explains an error, or is NULL.
+ */
+void receive_finish(struct receive *receive, const struct envelope *envelope, int error,
+		    const char *why);
 
 /* Completions go to `endpoint`. Returns true if there was such a receive. */
 bool receive_cancel(struct endpoint *endpoint, struct queue *queue, void *context);

@@ -22,6 +22,9 @@
 #define WRONG_KEY_LIMIT 65536
 #define WRONG_KEY_PERIOD (60 * SECOND)
 
+/* NOLINTNEXTLINE(misc-redundant-expression): the two limits are equal today */
+_Static_assert(ATOMIC_LIMIT <= HMEM_ATOMIC_LIMIT, "device memory takes every atomic");
+
 struct access {
 	struct region_reader *reader;
 	struct receive_context *receiver;
@@ -32,6 +35,7 @@ struct access {
 	struct rts rts;	     /* of a long write */
 	bool in_turn;	     /* it is among those that start one after another */
 	struct op *next;     /* and this one starts when it has ended */
+	bool on_device;
 	size_t region_count;
 	struct region *regions[IOV_LIMIT];
 	size_t count;
@@ -51,6 +55,7 @@ static void add_range(struct transport *transport, struct access *access,
 
 	if (region) {
 		access->regions[access->region_count++] = region;
+		access->on_device |= region->kind != FI_HMEM_SYSTEM;
 		access->count +=
 			buffer_slice(access->iov + access->count, region->iov, region->count,
 				     range->addr - region->base, range->len);
@@ -105,6 +110,7 @@ static bool open_access(struct channel *channel, struct frame *frame, uint64_t f
 	access->refusal = NULL;
 	access->in_turn = false;
 	access->next = NULL;
+	access->on_device = false;
 	access->length = access->region_count = access->count = 0;
 	for (size_t i = 0; valid && i < count; i++)
 		valid = !__builtin_add_overflow(access->length, le64toh(wire[i].length),
@@ -233,6 +239,10 @@ static struct op *keep_access_open(struct channel *channel, struct access *acces
 	op->iov = kept->iov;
 	op->count = kept->count;
 	op->length = kept->length;
+	if (unlikely(kept->on_device)) {
+		op->flags = kept->flags & FI_REMOTE_WRITE;
+		pipeline_begin(op);
+	}
 	return op;
 }
 
@@ -252,6 +262,19 @@ static void begin_long_write(struct channel *channel, struct access *access)
 		((struct access *)previous->buffer)->next = op;
 	else
 		pull(op);
+}
+
+/* Copies a short access's bytes to or from device memory. A failure refuses the access. */
+static out_of_line void copy_on_device(struct channel *channel, struct access *access, void *bytes)
+{
+	struct transport *transport = state_of(channel)->transport;
+	struct device_error *error = &transport->pipeline.failure;
+	bool reads = access->flags & FI_REMOTE_READ;
+
+	pipeline_log(transport, PATH_WHOLE, reads, access->length);
+	if (reads ? hmem_gather(bytes, access->iov, access->count, 0, access->length, error)
+		  : hmem_scatter(access->iov, access->count, 0, bytes, access->length, error))
+		access->refusal = error->reason;
 }
 
 static void take_rendezvous_write(struct channel *channel, struct frame *frame,
@@ -282,7 +305,10 @@ void target_on_write(struct channel *channel, struct frame *frame)
 	if (frame->control & FRAME_KEYED) {
 		take_rendezvous_write(channel, frame, &access);
 	} else if (frame->length == access.length) {
-		buffer_scatter(access.iov, access.count, 0, frame->payload, frame->length);
+		if (unlikely(access.on_device))
+			copy_on_device(channel, &access, (void *)frame->payload);
+		else
+			buffer_scatter(access.iov, access.count, 0, frame->payload, frame->length);
 		state_of(channel)->frame_refusal = access.refusal;
 		close_access(channel, &access, true, true);
 	} else if (frame->length || state_of(channel)->incoming_op) {
@@ -297,7 +323,10 @@ static void reply(struct channel *channel, uint64_t id, const struct access *acc
 		  const void *result)
 {
 	if (access->refusal)
-		rendezvous_say_done(channel, id, -FI_EACCES, access->refusal);
+		rendezvous_say_done(
+			channel, id,
+			transport_refusal_error(state_of(channel)->transport, access->refusal),
+			access->refusal);
 	else
 		transmit_control(channel, OP_DATA | FRAME_MAY_WAIT, id, 0, result, access->length);
 }
@@ -315,10 +344,14 @@ void target_on_read(struct channel *channel, struct frame *frame)
 	    !open_access(channel, frame, FI_RMA | FI_REMOTE_READ, FI_REMOTE_READ, &access))
 		return;
 	if (access.refusal || access.length <= READ_COPY_LIMIT) {
-		if (access.count != 1)
+		bool in_place = access.count == 1 && !access.on_device;
+
+		if (unlikely(access.on_device))
+			copy_on_device(channel, &access, result);
+		else if (!in_place)
 			buffer_gather(result, access.iov, access.count, 0, sizeof(result));
 		reply(channel, rts.id, &access,
-		      access.count == 1 ? buffer_host_address(access.iov) : result);
+		      in_place ? buffer_host_address(access.iov) : result);
 		close_access(channel, &access, true, false);
 	} else if ((frame->control & FRAME_KEYED) &&
 		   (!rendezvous_take_rts(frame, &rts, &length) || length != access.length)) {
@@ -357,12 +390,19 @@ void target_on_atomic(struct channel *channel, struct frame *frame)
 		return;
 	}
 	refuse_split_elements(&access, element);
-	for (size_t i = 0; i < access.count; done += access.iov[i++].length)
-		arithmetic_atomic(datatype, op, buffer_host_address(&access.iov[i]),
-				  writes ? frame->payload + done : NULL,
-				  form == ARITHMETIC_COMPARE ? frame->payload + access.length + done
-							     : NULL,
-				  fetches ? result + done : NULL, access.iov[i].length / element);
+	for (size_t i = 0; i < access.count && !access.refusal; done += access.iov[i++].length) {
+		struct device_error *error = &state_of(channel)->transport->pipeline.failure;
+		const void *operand = writes ? frame->payload + done : NULL;
+		const void *compare =
+			form == ARITHMETIC_COMPARE ? frame->payload + access.length + done : NULL;
+		void *old = fetches ? result + done : NULL;
+
+		if (likely(!access.on_device) || buffer_is_host(&access.iov[i]))
+			arithmetic_atomic(datatype, op, buffer_host_address(&access.iov[i]),
+					  operand, compare, old, access.iov[i].length / element);
+		else if (hmem_atomic(datatype, op, &access.iov[i], operand, compare, old, error))
+			access.refusal = error->reason;
+	}
 	if (fetches)
 		reply(channel, frame->tag >> ACCESS_ID_SHIFT, &access, result);
 	else

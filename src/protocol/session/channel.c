@@ -281,6 +281,7 @@ void channel_close(struct channel *channel, int error)
 
 	list_for_each_safe(&state->transfers, struct transfer, transfer, entry) {
 		free(transfer->copy);
+		chunk_put(transfer->chunk);
 		pool_put(&transport->ops.transfers, transfer);
 	}
 	if (peer)

@@ -140,6 +140,8 @@ static void detach(struct op *op)
 
 	list_remove(&op->entry);
 	list_remove(&op->channel_entry);
+	if (unlikely(op->flags & FI_HMEM))
+		pipeline_stop(op);
 	if (op->registered)
 		channel->ops->deregister_buffer(channel->link, op->registration);
 	if (op->gate != GATE_NONE)

@@ -116,6 +116,7 @@ struct op {
 	struct envelope envelope;
 	struct receive *receive;
 	struct message *message;
+	struct chunk *chunks[2]; /* with FI_HMEM in `flags`; see pipeline.h */
 };
 
 struct op_slot {

@@ -75,6 +75,7 @@ struct channel_state {
 	struct op *incoming_op;	   /* takes the peer's continuation frames */
 	struct rail_set *rail_set; /* of a rail, or of a channel that may have some */
 	size_t pieces;		   /* of striped payloads, on their way */
+	size_t chunks_lent;	   /* of device payloads, in `transfers` */
 	struct wrong_keys wrong_keys;
 	uint64_t accesses_sent;	    /* of traffic.sent, the reads, writes and atomics */
 	uint64_t messages_read;	    /* of the rest, those that the peer is known to have read */

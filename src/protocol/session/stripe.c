@@ -20,7 +20,7 @@ static void piece_done(struct op *piece)
 
 	state->pieces--;
 	if (piece->error)
-		op_note_error(whole, piece->error, NULL, 0);
+		op_note_error(whole, piece->error, piece->why, piece->why ? strlen(piece->why) : 0);
 	op_release(whole);
 	if (!state->rail_set)
 		return;
@@ -159,6 +159,12 @@ struct op *stripe_receive(struct channel *channel, const struct frame *frame, si
 	if (!piece)
 		return NULL;
 	piece->stage = STAGE_SENT;
+	if (unlikely(whole->flags & FI_HMEM)) {
+		/* Not every frame is acknowledged, so later pieces repeat a failure. */
+		piece->flags = whole->flags & FI_REMOTE_WRITE;
+		op_note_error(piece, whole->error, whole->why, whole->why ? strlen(whole->why) : 0);
+		pipeline_begin(piece);
+	}
 	whole->moved += length;
 	if (whole->moved == whole->length) {
 		whole->expects = 0;

@@ -96,6 +96,7 @@ static int send_list(struct op *op, uint64_t control, uint64_t tag, uint64_t dat
 	if (result == LINK_PENDING) {
 		transfer->op = op;
 		transfer->copy = NULL;
+		transfer->chunk = NULL;
 		op->holds++;
 		op->lent++;
 		list_append(&state_of(channel)->transfers, &transfer->entry);
@@ -112,6 +113,8 @@ void link_transfer_done(struct channel *channel, struct transfer *transfer)
 	list_remove(&transfer->entry);
 	if (unlikely(transfer->copy))
 		free(transfer->copy);
+	if (unlikely(transfer->chunk))
+		pipeline_transfer_done(channel, transfer);
 	op->lent--;
 	pool_put(&op->transport->ops.transfers, transfer);
 	op_release(op);
@@ -148,6 +151,11 @@ static int send_first(struct op *op)
 
 	iov[0] = host_buffer(op->head, op->head_size);
 	if (op->whole) {
+		/* The peer has heard nothing of an operation that fails here. */
+		if (unlikely(op->flags & FI_HMEM) && pipeline_copy_whole(op)) {
+			op_release(op);
+			return 0;
+		}
 		for (size_t i = 0; i < op->count; i++)
 			iov[count++] = op->iov[i];
 		length += op->length;
@@ -168,10 +176,34 @@ static int send_first(struct op *op)
 static int send_abort(struct op *op)
 {
 	if (send_copy(op->channel, OP_ABORT, op->body_opcode == OP_MORE ? 0 : op->remote_id, 0,
-		      NULL, 0))
+		      op->why, op->why ? strlen(op->why) : 0))
 		return BLOCKED;
 	op->wants_ack = false;
 	all_sent(op);
+	return 0;
+}
+
+/* The next frame may have to wait until the link gives one back, so none promises to continue. */
+static out_of_line int send_chunk(struct op *op)
+{
+	const struct chunk *chunk = pipeline_next(op);
+	struct list *transfers = &state_of(op->channel)->transfers;
+	unsigned int lent = op->lent;
+	bool last;
+
+	if (!chunk)
+		return op->error ? send_abort(op) : BLOCKED;
+	last = op->moved + chunk->length == op->length;
+	if (send_list(op, op->body_opcode | (last ? frame_flags(op, true) : 0), op->remote_id,
+		      op->moved, &(struct buffer){ chunk->bytes, chunk->length, NULL }, 1,
+		      chunk->length))
+		return BLOCKED;
+	op->moved += chunk->length;
+	pipeline_sent(op, op->lent > lent
+				  ? container_of(transfers->previous, struct transfer, entry)
+				  : NULL);
+	if (last)
+		all_sent(op);
 	return 0;
 }
 
@@ -185,6 +217,8 @@ static int send_body(struct op *op)
 
 	if (unlikely(op->cancelled))
 		return send_abort(op);
+	if (unlikely(op->flags & FI_HMEM))
+		return send_chunk(op);
 	if (send_list(op, op->body_opcode | frame_flags(op, last), op->remote_id, op->moved, iov,
 		      count, length))
 		return BLOCKED;
@@ -395,7 +429,8 @@ void transmit_stream(struct op *op, uint64_t remote_id)
 	op->body_opcode = OP_DATA;
 	op->expects = 0;
 	op->remote_id = remote_id;
-	if (!op->cancelled && stripe_send(op))
+	/* A failed copy aborts the stream, which pieces on several rails cannot do. */
+	if (!op->cancelled && !(op->flags & FI_HMEM) && stripe_send(op))
 		return;
 	list_append(&state_of(op->channel)->streams, &op->entry);
 	transmit_pump(op->channel);

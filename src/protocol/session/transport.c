@@ -112,6 +112,7 @@ void transport_destroy(struct transport *transport)
 {
 	transport_close_link(transport);
 	op_table_destroy(&transport->ops);
+	chunk_pool_destroy(&transport->pipeline.chunks);
 	region_reader_close(&transport->regions);
 	hash_destroy(&transport->directory.table);
 	hash_destroy(&transport->sessions);

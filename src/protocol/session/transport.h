@@ -8,6 +8,7 @@
 #include "protocol/session/mixed_job.h"
 #include "protocol/session/op.h"
 #include "protocol/session/peer.h"
+#include "protocol/session/pipeline.h"
 #include "protocol/session/recall.h"
 
 #define TRANSPORT_LINK_KINDS 4
@@ -111,6 +112,7 @@ struct transport {
 	size_t unanswered; /* channels that we have opened, and whose handshake is under way */
 
 	struct strangers strangers;
+	struct pipeline pipeline;
 
 	/* For fi_top and fi_profile. */
 	int rank; /* this process's, or NO_RANK */
@@ -139,6 +141,12 @@ void transport_destroy(struct transport *transport);
 int transport_set_name(struct transport *transport, const void *name, size_t size);
 int transport_get_name(struct transport *transport, void *name, size_t *size);
 void transport_close_link(struct transport *transport);
+
+/* The error that goes with the reason for refusing a peer's access. */
+static inline int transport_refusal_error(const struct transport *transport, const char *why)
+{
+	return why == transport->pipeline.failure.reason ? -FI_EIO : -FI_EACCES;
+}
 
 /* Writes an address in the FI_ADDR_STR notation, and returns `text`. */
 const char *transport_print(const struct transport *transport, const void *name, char *text,

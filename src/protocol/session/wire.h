@@ -34,7 +34,7 @@
  * PIECE_RTS     id          offset   wire_rts with a key, in place of a PIECE; then as an RTS
  * RECALL        id          -        the sender has cancelled that RTS; DONE if it is unmatched
  * UNLOAD        id          -        the payload of that RTS, unasked; DONE if it is unmatched
- * ABORT         id or 0     -        stands for the rest of that operation's DATA, or of MORE
+ * ABORT         id or 0     -        why, or nothing; stands for the rest of DATA, or of MORE
  * LOSS          -           -        an older session of the sender has ended with frames missing
  *
  * A WRITE or READ with FRAME_CARRIED_OUT is a notice of a direct access, and only its ranges count.

@@ -19,7 +19,7 @@ static bool copy_transfers(struct channel *channel, const struct op *op)
 	list_for_each(&state_of(channel)->transfers, struct transfer, transfer, entry) {
 		size_t length = frame_length(transfer->control);
 
-		if (!is_part_of(transfer->op, op) || transfer->copy ||
+		if (!is_part_of(transfer->op, op) || transfer->copy || transfer->chunk ||
 		    transfer->memory == TRANSFER_COPIED)
 			continue;
 		if (transfer->memory == TRANSFER_PINNED || !(transfer->copy = malloc(length)))
@@ -46,6 +46,8 @@ static bool release_on_channel(struct channel *channel, const struct op *op)
 			if (piece->registered || piece->zcopy_done)
 				return false;
 			piece->count = op->count;
+			if (piece->flags & FI_HMEM)
+				pipeline_stop(piece);
 		}
 	}
 	if (state->sink_op && is_part_of(state->sink_op, op))
@@ -84,6 +86,8 @@ static bool release_memory(struct op *op)
 
 	if (op->zcopy_done || (op->registered && !revoke_registration(op)))
 		return false;
+	if (op->flags & FI_HMEM)
+		pipeline_stop(op);
 	if (!(sends && op->striped))
 		op->count = 0;
 	else if (!copy_payload(op))
@@ -197,6 +201,6 @@ void cancel_on_abort(struct channel *channel, struct frame *frame)
 	if (op == state->incoming_op)
 		state->incoming_op = NULL;
 	op->expects = 0;
-	op_note_error(op, -FI_EREMOTEIO, NULL, 0);
+	op_note_error(op, -FI_EREMOTEIO, frame->payload, frame->length);
 	op_release(op);
 }

@@ -37,7 +37,8 @@ static int compose_message(struct op *op)
 		if (expect_reply(op, EXPECT_CTS | EXPECT_DONE))
 			return -FI_ENOMEM;
 		rendezvous_append_rts(op, rendezvous_register(op, false, &key) ? &key : NULL);
-	} else if (op->length <= channel->frame_size) {
+	} else if (op->length <=
+		   (op->flags & FI_HMEM ? PIPELINE_WHOLE_LIMIT : channel->frame_size)) {
 		op->control |= OP_MESSAGE;
 		op->whole = true;
 	} else {
@@ -136,6 +137,24 @@ static void put_ranges(struct op *op, void *head, const struct request *request)
 	op->head_size = remote->range_count * sizeof(*ranges);
 }
 
+/* prepare_atomic()'s copies, for a domain that may have device memory. */
+static out_of_line int gather_operands(struct op *op, const struct request *request, char *to,
+				       size_t operand, size_t compare)
+{
+	const struct remote *remote = request->remote;
+	struct device_error error;
+	int status = hmem_gather(to, op->own_iov, request->count, 0, operand, &error);
+
+	if (!status)
+		status = hmem_gather(to + operand, remote->compare, remote->compare_count, 0,
+				     compare, &error);
+	for (size_t i = 0; i < remote->result_count; i++) {
+		if (!buffer_is_host(&remote->result[i]))
+			pipeline_begin(op);
+	}
+	return pipeline_check(op, status, &error);
+}
+
 /* Operands are copied into the head, so the operation's payload is the result buffer. */
 static int prepare_atomic(struct op *op, const struct request *request)
 {
@@ -149,9 +168,13 @@ static int prepare_atomic(struct op *op, const struct request *request)
 	if (!head)
 		return -FI_ENOMEM;
 	put_ranges(op, head, request);
-	buffer_gather(head + op->head_size, op->own_iov, request->count, 0, operand);
-	buffer_gather(head + op->head_size + operand, remote->compare, remote->compare_count, 0,
-		      compare);
+	if (likely(!op->endpoint->domain->hmem.active)) {
+		buffer_gather(head + op->head_size, op->own_iov, request->count, 0, operand);
+		buffer_gather(head + op->head_size + operand, remote->compare,
+			      remote->compare_count, 0, compare);
+	} else if (gather_operands(op, request, head + op->head_size, operand, compare)) {
+		return op->error;
+	}
 	op->head_size = size;
 	op->tag |= (uint64_t)remote->datatype << ACCESS_DATATYPE_SHIFT |
 		   (uint64_t)remote->op << ACCESS_OP_SHIFT |
@@ -164,7 +187,8 @@ static int prepare_atomic(struct op *op, const struct request *request)
 
 int compose_prepare(struct op *op, const struct request *request)
 {
-	request_buffers(op->endpoint, request, op->own_iov);
+	bool on_device = request_buffers(op->endpoint, request, op->own_iov);
+
 	if (request->flags & FI_ATOMIC)
 		return prepare_atomic(op, request);
 	op->iov = op->own_iov;
@@ -178,5 +202,8 @@ int compose_prepare(struct op *op, const struct request *request)
 		op->tag = request->tag;
 		op->compose = compose_message;
 	}
-	return 0;
+	if (likely(!on_device))
+		return 0;
+	pipeline_begin(op);
+	return (op->flags & (FI_INJECT | FI_READ)) == FI_INJECT ? pipeline_copy_whole(op) : 0;
 }

@@ -16,7 +16,7 @@ bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key
 
 	/* An inject's buffer is the program's again when the call returns. */
 	if (!ops->register_buffer || (writable && !ops->put) || op->length < channel->zcopy_size ||
-	    op->count != 1 || !op->length || (op->flags & FI_INJECT))
+	    op->count != 1 || !op->length || (op->flags & FI_INJECT) || !zcopy_takes(op))
 		return false;
 	/* A key is good for one rail only. */
 	if (channel->link->rail_count && stripe_suits(channel, op->length))
@@ -24,6 +24,8 @@ bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key
 	buffer = (struct buffer){ op->iov->address, op->length, op->iov->region };
 	op->registered = ops->register_buffer(channel, &buffer, writable ? PEER_PUTS_READ : use,
 					      key, &op->registration) == 0;
+	if (unlikely(op->flags & FI_HMEM) && op->registered)
+		pipeline_log(op->transport, PATH_DIRECT, !writable, op->length);
 	return op->registered;
 }
 

@@ -201,6 +201,11 @@ int request_transmit(struct context *context, const struct request *request)
 		      (op->flags & FI_REMOTE_CQ_DATA ? FRAME_CQ_DATA : 0);
 	op->data = op->flags & FI_REMOTE_CQ_DATA ? request->data : 0;
 	error = compose_prepare(op, request);
+	/* A failed copy has a reason, which only a completion can carry. */
+	if (unlikely(error) && op->why && !(op->flags & REQUEST_SILENT)) {
+		op_end(op, error);
+		return 0;
+	}
 	if (error) {
 		op_discard(op);
 		return error;

@@ -4,6 +4,14 @@
 
 #include "protocol/session/op.h"
 
+bool zcopy_takes_device(const struct op *op);
+
+/* Whether the link may be given the operation's payload, to register or for a get or a put. */
+static inline bool zcopy_takes(const struct op *op)
+{
+	return likely(!(op->flags & FI_HMEM)) || zcopy_takes_device(op);
+}
+
 /*
  * Moves the payload from op->moved on, which is not empty, to or from the peer's memory.
  * `direction` is FI_READ or FI_WRITE. `done` gets 0, an error, or LINK_DECLINED if frames must
