@@ -83,6 +83,7 @@ include prov/placement/Makefile.include
 include examples/Makefile.include
 include fabtests/launcher/Makefile.include
 include fabtests/suite/Makefile.include
+include fabtests/cuda/Makefile.include
 include fabtests/faults/Makefile.include
 include fabtests/systems/Makefile.include
 include prov/udp/Makefile.include

@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/trim.h"
+#include "memory/cuda.h"
 
 #define SEPARATORS ",; \t\r\n"
 
@@ -23,7 +24,7 @@ static struct {
 	atomic_int status;
 	struct device_error error;
 } kinds[] = {
-	[FI_HMEM_SYSTEM] = { .name = "system" }, [FI_HMEM_CUDA] = { .name = "cuda" },
+	[FI_HMEM_SYSTEM] = { .name = "system" }, [FI_HMEM_CUDA] = { .name = "cuda", .runtime = &cuda_runtime },
 	[FI_HMEM_ROCR] = { .name = "rocr" },	 [FI_HMEM_ZE] = { .name = "ze" },
 	[FI_HMEM_NEURON] = { .name = "neuron" }, [FI_HMEM_SYNAPSEAI] = { .name = "synapseai" },
 };
