@@ -240,6 +240,20 @@ void gpu_unblock_default_stream(void)
 	gpu_leave();
 }
 
+void *gpu_view(const void *address)
+{
+	CHECK(gpu_is_double());
+	return control->view(address);
+}
+
+void gpu_alias(void *address, void *host, size_t size)
+{
+	CHECK(gpu_is_double());
+	gpu_enter(0);
+	OK(control->alias(address, host, size));
+	gpu_leave();
+}
+
 struct gpu_counts gpu_counts(void)
 {
 	if (!gpu_is_double())

@@ -45,6 +45,10 @@ void gpu_enter(int device);
 void gpu_leave(void);
 
 bool gpu_is_double(void);
+/* Only for the double: where the CPU can reach the bytes behind a device address. */
+void *gpu_view(const void *address);
+/* Only for the double: makes unmapped addresses device memory, with the bytes of the host's. */
+void gpu_alias(void *address, void *host, size_t size);
 /* The next two skip the case on a real driver. Neither concerns the calls of this file. */
 struct gpu_counts gpu_counts(void);
 /*

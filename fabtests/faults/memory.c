@@ -63,6 +63,8 @@ static struct operation *hold_sender_at_its_half(struct process *child)
 
 	if (!provider_is("shm"))
 		skip("needs the shm provider");
+	if (config.memory != HOST_MEMORY)
+		skip("the kernel's cross-memory calls take only host memory");
 	set_number("FI_SHM_CMA", 1);
 	if (in_child(child)) {
 		node = TOWARD(child, .caps = FI_TAGGED);
@@ -130,6 +132,8 @@ TEST(single_copies_can_be_turned_off_by_either_name, RDM)
 
 	if (!provider_is("shm"))
 		skip("needs the shm provider");
+	if (config.memory != HOST_MEMORY)
+		skip("the kernel's cross-memory calls take only host memory");
 	for (size_t i = 0; i < COUNT(settings); i++) {
 		struct pair p;
 

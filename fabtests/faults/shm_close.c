@@ -76,6 +76,8 @@ static struct operation *hold_sender_in_its_copy(struct process *sender)
 
 	if (!provider_is("shm"))
 		skip("needs the shm provider");
+	if (config.memory != HOST_MEMORY)
+		skip("the kernel's cross-memory calls take only host memory");
 	set_number("FI_SHM_CMA", 1);
 	if (in_child(sender))
 		be_the_sender(sender);

@@ -383,9 +383,11 @@ size_t count_mappings(void)
 	size_t count = 0;
 
 	CHECK(maps);
-	/* The model of opx's adapter maps an inbox for each context that it has sent to. */
+	/* The model of opx's adapter maps an inbox for each context that it has sent to, and the
+	 * double of CUDA's driver maps each allocation. */
 	while (fgets(line, sizeof(line), maps))
-		count += strchr(line, ' ')[4] == 's' && !strstr(line, "/inbox-");
+		count += strchr(line, ' ')[4] == 's' && !strstr(line, "/inbox-") &&
+			 !strstr(line, "cuda double");
 	fclose(maps);
 	return count;
 }

@@ -4,7 +4,7 @@
  * The model computes with integers alone. Operands are small
  * whole numbers, so that every result is exact even in an 8-bit float.
  */
-#include "fixture.h"
+#include "device_memory.h"
 
 __extension__ typedef __int128 wide;
 __extension__ typedef unsigned __int128 unsigned_wide;
@@ -283,6 +283,10 @@ static struct operation *request(struct node *node, struct request r)
 
 	operation->kind = FI_ATOMIC | (r.call == BASE ? FI_WRITE : FI_READ);
 	operation->transfer.form = r.form == INJECT ? INJECT : PLAIN;
+	if (r.form != INJECT || config.memory != OVERRIDE_MEMORY)
+		r.operand = on_device(node, r.operand);
+	r.compare = on_device(node, r.compare);
+	r.result = on_device(node, r.result);
 	POST(try_request(node, &r, operation));
 	return operation;
 }

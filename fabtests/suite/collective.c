@@ -1,5 +1,5 @@
 /* AV sets and collectives. Most groups are nodes of one process, which share one thread. */
-#include "fixture.h"
+#include "device_memory.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -115,30 +115,36 @@ static ssize_t try_call(struct node *node, struct fid_mc *group, enum fi_collect
 {
 	struct fid_ep *ep = node->ep;
 	fi_addr_t to = fi_mc_addr(group);
-	void *in = part->input, *out = part->output, *context = part->operation;
+	void *in = on_device(node, part->input), *in_desc = device_descriptor(node, in);
+	void *out = on_device(node, part->output), *out_desc = device_descriptor(node, out);
+	void *context = part->operation;
 
 	switch (kind) {
 	case FI_BARRIER:
 		return fi_barrier(ep, to, context);
 	case FI_BROADCAST:
-		return fi_broadcast(ep, out, count, NULL, to, root, FI_UINT64, 0, context);
+		return fi_broadcast(ep, out, count, out_desc, to, root, FI_UINT64, 0, context);
 	case FI_ALLTOALL:
-		return fi_alltoall(ep, in, count, NULL, out, NULL, to, FI_UINT64, 0, context);
+		return fi_alltoall(ep, in, count, in_desc, out, out_desc, to, FI_UINT64, 0,
+				   context);
 	case FI_ALLREDUCE:
-		return fi_allreduce(ep, in, count, NULL, out, NULL, to, FI_UINT64, FI_SUM, 0,
+		return fi_allreduce(ep, in, count, in_desc, out, out_desc, to, FI_UINT64, FI_SUM, 0,
 				    context);
 	case FI_ALLGATHER:
-		return fi_allgather(ep, in, count, NULL, out, NULL, to, FI_UINT64, 0, context);
+		return fi_allgather(ep, in, count, in_desc, out, out_desc, to, FI_UINT64, 0,
+				    context);
 	case FI_REDUCE_SCATTER:
-		return fi_reduce_scatter(ep, in, count, NULL, out, NULL, to, FI_UINT64, FI_SUM, 0,
-					 context);
+		return fi_reduce_scatter(ep, in, count, in_desc, out, out_desc, to, FI_UINT64,
+					 FI_SUM, 0, context);
 	case FI_REDUCE:
-		return fi_reduce(ep, in, count, NULL, out, NULL, to, root, FI_UINT64, FI_SUM, 0,
-				 context);
+		return fi_reduce(ep, in, count, in_desc, out, out_desc, to, root, FI_UINT64, FI_SUM,
+				 0, context);
 	case FI_SCATTER:
-		return fi_scatter(ep, in, count, NULL, out, NULL, to, root, FI_UINT64, 0, context);
+		return fi_scatter(ep, in, count, in_desc, out, out_desc, to, root, FI_UINT64, 0,
+				  context);
 	default:
-		return fi_gather(ep, in, count, NULL, out, NULL, to, root, FI_UINT64, 0, context);
+		return fi_gather(ep, in, count, in_desc, out, out_desc, to, root, FI_UINT64, 0,
+				 context);
 	}
 }
 
@@ -194,7 +200,7 @@ static struct part make_part(struct node *node, struct shape shape, size_t rank)
 		part.output_count = whole;
 	if (kind == FI_BARRIER || (!is_root && (kind == FI_GATHER || kind == FI_REDUCE)))
 		part.output_count = 0;
-	part.input = inputs ? allocate(inputs * 8) : NULL;
+	part.input = inputs ? allocate_buffer(inputs * 8) : NULL;
 	part.output = part.output_count ? (uint64_t *)guarded(part.output_count * 8) : NULL;
 	for (size_t i = 0; i < inputs; i++)
 		(kind == FI_BROADCAST && is_root ? part.output : part.input)[i] = element(rank, i);
@@ -259,6 +265,32 @@ TEST(collective_by_rendezvous, RDM)
 		perform(&team, kind, 1, 1);
 	perform(&team, FI_ALLREDUCE, 300007, 0);
 	perform(&team, FI_BROADCAST, 300007, 2);
+}
+
+/* Whichever copy it is, every member ends, and one of them has the reason. */
+TEST(device_copy_that_fails_breaks_a_group, RDM)
+{
+	struct shape shape = { FI_ALLREDUCE, 2, 1, 0 };
+	struct world *world;
+
+	config.memory = config.memory == HOST_MEMORY ? OVERRIDE_MEMORY : config.memory;
+	world = WORLD(2, 0);
+	for (int after = 0; after < 6; after++) {
+		struct team team = form_team(world, 2);
+		const char *reason = fail_a_copy(after, false);
+		struct part parts[] = { start_part(&team, shape, 0), start_part(&team, shape, 1) };
+		bool told = false;
+
+		trying("copy %d", after);
+		for (size_t rank = 0; rank < 2; rank++) {
+			if (outcome(parts[rank].operation))
+				told |= strstr(parts[rank].operation->entry.err_data, reason) !=
+					NULL;
+			else
+				check_part(parts[rank], shape, rank);
+		}
+		CHECK(told);
+	}
 }
 
 TEST(collective_waits_for_the_last_member, RDM)

@@ -57,6 +57,7 @@ struct options {
 	enum fi_wait_obj wait;
 	enum fi_cntr_events events;
 	bool counters;
+	bool host_only;		    /* its buffers are the host's, whatever config.memory says */
 	const char *node, *service; /* the local address, as text */
 	const struct name *at;	    /* the local address, as fi_getname gave it */
 	const char *auth_key;
@@ -81,6 +82,8 @@ struct node {
 	struct fid_pep *listener;
 	struct fid_ep *ep;
 	struct name name;
+	bool has_device; /* see device_memory.h */
+	void *alias_descriptor;
 	bool paused; /* progress() passes it by */
 	/* Completions with no context, and those of multi-receive buffers, oldest first. */
 	struct completion *loose, **loose_end;
@@ -195,7 +198,7 @@ struct region {
 
 /* Registers a guarded buffer in whatever way the domain's mode asks. */
 struct region *expose(struct node *node, size_t len, uint64_t access);
-/* NULL, unless the domain needs local buffers registered. */
+/* NULL, unless the domain needs local buffers registered. It takes what on_device() gave. */
 void *descriptor(struct node *node, const void *buf, size_t len);
 
 /* The call that posts a transfer. VECTOR and MESSAGE spread the data over separate buffers. */
@@ -234,6 +237,7 @@ struct operation {
 	struct transfer transfer;
 	uint64_t kind; /* the flags that its completion must carry */
 	struct iovec pieces[MAX_PIECES];
+	struct iovec posted[MAX_PIECES]; /* the same, at the addresses that the library gets */
 	void *descriptors[MAX_PIECES];
 	size_t piece_count;
 	uint8_t *buf;
@@ -286,6 +290,7 @@ uint64_t last_tag(const struct node *node);
 /* From this call on, the library's warnings gather in `warnings` for as long as they fit. */
 #define WARNINGS_SIZE 65536
 extern char warnings[WARNINGS_SIZE];
+extern int captured_level; /* set it to capture more than FI_LOG_WARN */
 void capture_log(void);
 /* Hands each to a function instead. */
 void divert_log(void (*take)(const char *warning));

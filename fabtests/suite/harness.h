@@ -52,12 +52,20 @@ void add_test(struct test *test);
 	}                                                                                          \
 	static void test_##name(void)
 
+/* Where the fixture's buffers are; see device_memory.h. */
+enum memory {
+	HOST_MEMORY,
+	OVERRIDE_MEMORY,
+	CUDA_MEMORY,
+};
+
 /* What the command line asked for. */
 extern struct configuration {
 	const char *provider;
 	enum fi_ep_type type;
 	const char *node;
 	const char *domain;
+	enum memory memory;
 	unsigned scale; /* multiplies every time limit */
 	unsigned soak_seconds;
 	uint64_t seed;

@@ -4,12 +4,13 @@
 #include <rdma/fi_ext.h>
 
 char warnings[WARNINGS_SIZE];
+int captured_level = FI_LOG_WARN;
 static void (*take_warning)(const char *text);
 
 static int wants(const struct fi_provider *provider, enum fi_log_level level,
 		 enum fi_log_subsys subsystem, uint64_t flags)
 {
-	return level == FI_LOG_WARN;
+	return (int)level <= captured_level;
 }
 
 static int is_ready(const struct fi_provider *provider, enum fi_log_level level,

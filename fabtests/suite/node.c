@@ -1,5 +1,5 @@
 /* Opens, connects, progresses and closes the fixture's nodes. */
-#include "fixture.h"
+#include "device_memory.h"
 
 #define MAX_NODES 512
 #define MR_MODES (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT)
@@ -150,10 +150,12 @@ struct node *open_domain(struct options options)
 				      .name = options.av_name,
 				      .flags = options.av_flags };
 	struct node *node = allocate(sizeof(*node));
+	bool has_device = config.memory != HOST_MEMORY && !options.host_only;
 
 	/* A node cannot drain into one that this same thread would have to progress. */
 	if (!getenv("FI_WEFT_LINGER_MS"))
 		set_number("FI_WEFT_LINGER_MS", scaled(20));
+	options.caps |= has_device ? FI_HMEM : 0;
 	node->options = options;
 	node->loose_end = &node->loose;
 	node->info = choose_info(&options);
@@ -163,6 +165,8 @@ struct node *open_domain(struct options options)
 	own(node, &node->eq->fid);
 	OK(fi_domain(node->fabric, node->info, &node->domain, node));
 	own(node, &node->domain->fid);
+	if (has_device)
+		attach_device(node);
 	if (config.type != FI_EP_MSG) {
 		OK(fi_av_open(node->domain, &av_attr, &node->av, node));
 		own(node, &node->av->fid);

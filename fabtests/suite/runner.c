@@ -20,6 +20,7 @@ static const char usage[] =
 	"  -e TYPE     rdm (default), msg or dgram\n"
 	"  -n NODE     the local address (default: $SUITE_NODE, else loopback on IP providers)\n"
 	"  -d DOMAIN   the domain's name (default: the first offered)\n"
+	"  -m MEMORY   of the buffers: host, override or cuda (default: $SUITE_MEMORY, else host)\n"
 	"  -s SCALE    multiplies every time limit (default: $SUITE_TIME_SCALE, else 1)\n"
 	"  -r SEED     seeds the random cases (default: 1)\n"
 	"  -t SECONDS  how long the soak test runs (default: 3)\n"
@@ -69,15 +70,26 @@ static enum fi_ep_type parse_type(const char *text)
 	refuse("unknown endpoint type: ", text);
 }
 
+static enum memory parse_memory(const char *text)
+{
+	if (!strcmp(text, "host"))
+		return HOST_MEMORY;
+	if (!strcmp(text, "override"))
+		return OVERRIDE_MEMORY;
+	if (!strcmp(text, "cuda"))
+		return CUDA_MEMORY;
+	refuse("unknown kind of memory: ", text);
+}
+
 /* Returns whether to list the cases rather than run them. */
 static bool parse_options(int argc, char **argv)
 {
-	const char *scale = getenv("SUITE_TIME_SCALE");
+	const char *scale = getenv("SUITE_TIME_SCALE"), *memory = getenv("SUITE_MEMORY");
 	bool list = false;
 	int option;
 
 	config.node = getenv("SUITE_NODE");
-	while ((option = getopt(argc, argv, "p:e:n:d:s:r:t:lvh")) != -1) {
+	while ((option = getopt(argc, argv, "p:e:n:d:m:s:r:t:lvh")) != -1) {
 		if (option == 'p')
 			config.provider = optarg;
 		else if (option == 'e')
@@ -86,6 +98,8 @@ static bool parse_options(int argc, char **argv)
 			config.node = optarg;
 		else if (option == 'd')
 			config.domain = optarg;
+		else if (option == 'm')
+			memory = optarg;
 		else if (option == 's')
 			scale = optarg;
 		else if (option == 'r')
@@ -101,6 +115,8 @@ static bool parse_options(int argc, char **argv)
 		else
 			refuse("bad option", "");
 	}
+	if (memory)
+		config.memory = parse_memory(memory);
 	if (scale)
 		config.scale = parse_number(scale, 1000);
 	if (!config.provider && !list)

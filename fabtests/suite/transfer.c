@@ -1,5 +1,5 @@
 /* Posts the fixture's transfers in every call form, and checks their completions and data. */
-#include "fixture.h"
+#include "device_memory.h"
 
 #define COMPLETION_KINDS                                                                           \
 	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE)
@@ -45,7 +45,7 @@ bool holds(const void *buf, size_t len, uint64_t seed)
 
 uint8_t *guarded(size_t len)
 {
-	return memset(allocate(len + GUARD), UNTOUCHED, len + GUARD);
+	return memset(allocate_buffer(len + GUARD), UNTOUCHED, len + GUARD);
 }
 
 bool untouched(const void *buf, size_t len)
@@ -81,9 +81,18 @@ uint64_t last_tag(const struct node *node)
 static struct fid_mr *register_buffer(struct node *node, const void *buf, size_t len,
 				      uint64_t access)
 {
+	struct fi_mr_attr attr = { .mr_iov = &(struct iovec){ (void *)buf, len },
+				   .iov_count = 1,
+				   .access = access,
+				   .requested_key = unique_number(),
+				   .iface = OVERRIDE_KIND,
+				   .device.ze = OVERRIDE_DEVICE };
 	struct fid_mr *mr;
 
-	OK(fi_mr_reg(node->domain, buf, len, access, 0, unique_number(), 0, &mr, NULL));
+	if (device_descriptor(node, buf))
+		OK(fi_mr_regattr(node->domain, &attr, 0, &mr));
+	else
+		OK(fi_mr_reg(node->domain, buf, len, access, 0, attr.requested_key, 0, &mr, NULL));
 	own(node, &mr->fid);
 	if (node->info->domain_attr->mr_mode & FI_MR_ENDPOINT) {
 		OK(fi_mr_bind(mr, &node->ep->fid, 0));
@@ -98,18 +107,18 @@ struct region *expose(struct node *node, size_t len, uint64_t access)
 
 	region->len = len;
 	region->buf = guarded(len);
-	region->mr = register_buffer(node, region->buf, len, access);
+	region->mr = register_buffer(node, on_device(node, region->buf), len, access);
 	region->key = fi_mr_key(region->mr);
 	/* Bit 0 is the basic mode of API 1.4 and before. */
 	if (node->info->domain_attr->mr_mode & (FI_MR_VIRT_ADDR | 1))
-		region->addr = (uintptr_t)region->buf;
+		region->addr = (uintptr_t)on_device(node, region->buf);
 	return region;
 }
 
 void *descriptor(struct node *node, const void *buf, size_t len)
 {
 	if (!len || !(node->info->domain_attr->mr_mode & FI_MR_LOCAL))
-		return NULL;
+		return device_descriptor(node, buf);
 	return fi_mr_desc(register_buffer(node, buf, len, FI_SEND | FI_RECV | FI_READ | FI_WRITE));
 }
 
@@ -187,9 +196,17 @@ struct operation *prepare(struct node *node, uint64_t kind, struct transfer tran
 	operation->piece_count = 1;
 	if (scattered(operation))
 		scatter(operation, limit < MAX_PIECES ? limit : MAX_PIECES);
-	for (size_t i = 0; i < operation->piece_count && transfer.form != INJECT; i++)
-		operation->descriptors[i] = descriptor(node, operation->pieces[i].iov_base,
-						       operation->pieces[i].iov_len);
+	for (size_t i = 0; i < operation->piece_count; i++) {
+		struct iovec *posted = &operation->posted[i];
+
+		/* Vectors mix kinds. An inject has no descriptor, which the override needs. */
+		*posted = operation->pieces[i];
+		if (i != 2 && !(transfer.form == INJECT && config.memory == OVERRIDE_MEMORY))
+			posted->iov_base = on_device(node, posted->iov_base);
+		if (transfer.form != INJECT)
+			operation->descriptors[i] =
+				descriptor(node, posted->iov_base, posted->iov_len);
+	}
 	return operation;
 }
 
@@ -215,12 +232,12 @@ static ssize_t post_untagged(struct operation *op, const struct transfer *t, str
 		return (op->inbound ? fi_recvv : fi_sendv)(t->ep, iov, msg.desc, msg.iov_count,
 							   t->peer, op);
 	if (op->inbound)
-		return fi_recv(t->ep, op->buf, t->len, desc, t->peer, op);
+		return fi_recv(t->ep, iov->iov_base, t->len, desc, t->peer, op);
 	if (t->form == INJECT)
-		return t->data ? fi_injectdata(t->ep, op->buf, t->len, t->data, t->peer)
-			       : fi_inject(t->ep, op->buf, t->len, t->peer);
-	return t->data ? fi_senddata(t->ep, op->buf, t->len, desc, t->data, t->peer, op)
-		       : fi_send(t->ep, op->buf, t->len, desc, t->peer, op);
+		return t->data ? fi_injectdata(t->ep, iov->iov_base, t->len, t->data, t->peer)
+			       : fi_inject(t->ep, iov->iov_base, t->len, t->peer);
+	return t->data ? fi_senddata(t->ep, iov->iov_base, t->len, desc, t->data, t->peer, op)
+		       : fi_send(t->ep, iov->iov_base, t->len, desc, t->peer, op);
 }
 
 static ssize_t post_tagged(struct operation *op, const struct transfer *t, struct iovec *iov)
@@ -236,14 +253,16 @@ static ssize_t post_tagged(struct operation *op, const struct transfer *t, struc
 		return fi_trecvv(t->ep, iov, msg.desc, msg.iov_count, t->peer, t->tag, t->ignore,
 				 op);
 	if (op->inbound)
-		return fi_trecv(t->ep, op->buf, t->len, desc, t->peer, t->tag, t->ignore, op);
+		return fi_trecv(t->ep, iov->iov_base, t->len, desc, t->peer, t->tag, t->ignore, op);
 	if (t->form == VECTOR)
 		return fi_tsendv(t->ep, iov, msg.desc, msg.iov_count, t->peer, t->tag, op);
 	if (t->form == INJECT)
-		return t->data ? fi_tinjectdata(t->ep, op->buf, t->len, t->data, t->peer, t->tag)
-			       : fi_tinject(t->ep, op->buf, t->len, t->peer, t->tag);
-	return t->data ? fi_tsenddata(t->ep, op->buf, t->len, desc, t->data, t->peer, t->tag, op)
-		       : fi_tsend(t->ep, op->buf, t->len, desc, t->peer, t->tag, op);
+		return t->data ? fi_tinjectdata(t->ep, iov->iov_base, t->len, t->data, t->peer,
+						t->tag)
+			       : fi_tinject(t->ep, iov->iov_base, t->len, t->peer, t->tag);
+	return t->data ? fi_tsenddata(t->ep, iov->iov_base, t->len, desc, t->data, t->peer, t->tag,
+				      op)
+		       : fi_tsend(t->ep, iov->iov_base, t->len, desc, t->peer, t->tag, op);
 }
 
 static ssize_t post_rma(struct operation *op, const struct transfer *t, struct iovec *iov)
@@ -260,13 +279,15 @@ static ssize_t post_rma(struct operation *op, const struct transfer *t, struct i
 		return (op->inbound ? fi_readv : fi_writev)(t->ep, iov, msg.desc, msg.iov_count,
 							    t->peer, addr, key, op);
 	if (op->inbound)
-		return fi_read(t->ep, op->buf, t->len, desc, t->peer, addr, key, op);
+		return fi_read(t->ep, iov->iov_base, t->len, desc, t->peer, addr, key, op);
 	if (t->form == INJECT && t->data)
-		return fi_inject_writedata(t->ep, op->buf, t->len, t->data, t->peer, addr, key);
+		return fi_inject_writedata(t->ep, iov->iov_base, t->len, t->data, t->peer, addr,
+					   key);
 	if (t->form == INJECT)
-		return fi_inject_write(t->ep, op->buf, t->len, t->peer, addr, key);
-	return t->data ? fi_writedata(t->ep, op->buf, t->len, desc, t->data, t->peer, addr, key, op)
-		       : fi_write(t->ep, op->buf, t->len, desc, t->peer, addr, key, op);
+		return fi_inject_write(t->ep, iov->iov_base, t->len, t->peer, addr, key);
+	return t->data ? fi_writedata(t->ep, iov->iov_base, t->len, desc, t->data, t->peer, addr,
+				      key, op)
+		       : fi_write(t->ep, iov->iov_base, t->len, desc, t->peer, addr, key, op);
 }
 
 /* Whatever the caller may reuse once the call returns is overwritten at once. */
@@ -277,7 +298,7 @@ ssize_t try_post(struct operation *operation)
 	struct iovec iov[MAX_PIECES];
 	ssize_t status;
 
-	memcpy(iov, operation->pieces, sizeof(iov));
+	memcpy(iov, operation->posted, sizeof(iov));
 	if (operation->kind & FI_RMA)
 		status = post_rma(operation, transfer, iov);
 	else if (operation->kind & FI_TAGGED)
@@ -308,6 +329,7 @@ void file_completion(struct node *node, const struct fi_cq_err_entry *entry, fi_
 		struct completion *completion = allocate(sizeof(*completion));
 
 		*completion = (struct completion){ *entry, source, NULL };
+		completion->entry.buf = on_host(entry->buf);
 		*node->loose_end = completion;
 		node->loose_end = &completion->next;
 		return;
@@ -318,6 +340,7 @@ void file_completion(struct node *node, const struct fi_cq_err_entry *entry, fi_
 	if (operation->inbound && scattered(operation))
 		gather(operation);
 	operation->entry = *entry;
+	operation->entry.buf = on_host(entry->buf);
 	operation->source = source;
 	operation->done = true;
 }

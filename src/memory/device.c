@@ -24,9 +24,12 @@ static struct {
 	atomic_int status;
 	struct device_error error;
 } kinds[] = {
-	[FI_HMEM_SYSTEM] = { .name = "system" }, [FI_HMEM_CUDA] = { .name = "cuda", .runtime = &cuda_runtime },
-	[FI_HMEM_ROCR] = { .name = "rocr" },	 [FI_HMEM_ZE] = { .name = "ze" },
-	[FI_HMEM_NEURON] = { .name = "neuron" }, [FI_HMEM_SYNAPSEAI] = { .name = "synapseai" },
+	[FI_HMEM_SYSTEM] = { .name = "system" },
+	[FI_HMEM_CUDA] = { .name = "cuda", .runtime = &cuda_runtime },
+	[FI_HMEM_ROCR] = { .name = "rocr" },
+	[FI_HMEM_ZE] = { .name = "ze" },
+	[FI_HMEM_NEURON] = { .name = "neuron" },
+	[FI_HMEM_SYNAPSEAI] = { .name = "synapseai" },
 };
 
 int device_fail(struct device_error *error, int status, int code, const char *format, ...)
@@ -47,8 +50,10 @@ const char *device_kind_name(enum fi_hmem_iface kind)
 
 void device_define_parameters(void)
 {
-	fi_param_define(NULL, "hmem", FI_PARAM_STRING,
-"The device runtimes that may be loaded, as a list with commas. \"system\" loads none, and \"none\" also stops offering the capability FI_HMEM (default: all)");
+	fi_param_define(
+		NULL, "hmem", FI_PARAM_STRING,
+		"The device runtimes that may be loaded, as a list with commas. \"system\" loads "
+		"none, and \"none\" also stops offering the capability FI_HMEM (default: all)");
 	fi_param_define(NULL, "hmem_disable_p2p", FI_PARAM_BOOL,
 			"Move all device memory through host buffers (default: no)");
 }

@@ -142,7 +142,8 @@ static void set_exempt(bool exempt)
 	thread.exempt = exempt;
 }
 
-EXPORT const struct cuda_double cuda_double = { read_counts, set_fault, set_exempt };
+EXPORT const struct cuda_double cuda_double = { read_counts, set_fault, set_exempt, view_of,
+						add_alias };
 
 static void after_fork(void)
 {

@@ -3,6 +3,7 @@
 #define CUDA_DOUBLE_CONTROL_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct gpu_counts {
@@ -22,6 +23,9 @@ struct cuda_double {
 	void (*fail)(const char *call, int after, int times, int code);
 	/* While set, this thread's calls are the test's own: none is counted or made to fail. */
 	void (*exempt)(bool exempt);
+	/* See gpu_view() and gpu_alias(). */
+	void *(*view)(const void *address);
+	int (*alias)(void *address, void *host, size_t size);
 };
 
 #endif

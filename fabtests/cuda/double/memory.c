@@ -166,7 +166,7 @@ static void drop_contents(struct range *range)
 	if (range->kind == ALLOCATED || range->kind == VIRTUAL)
 		fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)range->offset,
 			  (off_t)(PAGE + whole_pages(range->size)));
-	if (range->bytes != range->base)
+	if (range->bytes != range->base && range->kind != ALIASED)
 		munmap(range->bytes - PAGE, PAGE + range->size);
 	range->bytes = range->base;
 	range->accessible = false;
@@ -177,6 +177,8 @@ static void release(struct range *range)
 	drop_contents(range);
 	if (range->kind == PINNED) {
 		counts.pinned_bytes -= range->counted * range->size;
+		remove_range(range);
+	} else if (range->kind == ALIASED) {
 		remove_range(range);
 	} else if (range->kind == MANAGED) {
 		munmap(range->base, range->capacity);
@@ -205,6 +207,31 @@ void forget_ranges(void)
 	close(file);
 	file = -1;
 	file_size = 0;
+}
+
+static CUresult find_view(const void *address, char **view)
+{
+	const struct range *range;
+
+	ENTER(STARTED);
+	range = find_range((uintptr_t)address);
+	*view = range ? range->bytes + ((const char *)address - range->base) : NULL;
+	return CUDA_SUCCESS;
+}
+
+void *view_of(const void *address)
+{
+	char *view = NULL;
+
+	find_view(address, &view);
+	return view;
+}
+
+int add_alias(void *address, void *host, size_t size)
+{
+	ENTER(IN_CONTEXT);
+	describe(add_range(address, size), ALIASED, size)->bytes = host;
+	return CUDA_SUCCESS;
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)

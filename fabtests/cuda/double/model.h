@@ -52,6 +52,7 @@ enum range_kind {
 	PINNED,
 	RESERVED,
 	VIRTUAL,
+	ALIASED, /* see gpu_alias() */
 	IMPORTED
 };
 
@@ -112,6 +113,8 @@ struct range *find_range(CUdeviceptr address);
 bool is_stale(const struct range *range);
 void release_ranges(CUcontext context);
 void forget_ranges(void);
+void *view_of(const void *address);
+int add_alias(void *address, void *host, size_t size);
 
 /* Finishes the work of the current context's default stream, as calls that wait for it do. */
 void wait_for_default_stream(void);
