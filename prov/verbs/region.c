@@ -96,7 +96,8 @@ int verbs_open_mr(struct mr *mr)
 
 	if (is_for_queue_pairs(mr->domain))
 		return open_for_queue_pairs(device, mr);
-	if (!verbs_uses_descriptors(mr->domain) || region->count != 1 || !region->mapped_length)
+	if (!verbs_uses_descriptors(mr->domain) || region->count != 1 || !region->mapped_length ||
+	    region->kind != FI_HMEM_SYSTEM)
 		return 0;
 	/* Regions cannot be evicted, so they leave half of the memlock limit to connections. */
 	if (region->length <= device->region_limit &&
