@@ -98,6 +98,8 @@ void check_among(const char *file, int line, const char *text, int64_t got, cons
 		    sizeof((const int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t))
 
 int64_t now_ms(void);
+/* Puts the library's clock forward, and not that one. For cases that only poll; see idle_cost.c. */
+void skip_ahead(int ms);
 /* A duration, or the time that far from now, stretched by the time scale. */
 int scaled(int ms);
 int64_t deadline_in(int ms);

@@ -15,19 +15,33 @@
 typedef int clock_function(clockid_t clock, struct timespec *now);
 
 /* Relaxed, so that it hides no race from ThreadSanitizer. */
-static _Atomic int64_t clock_reads;
+static _Atomic int64_t clock_reads, skipped_ms;
+
+void skip_ahead(int ms)
+{
+	atomic_fetch_add_explicit(&skipped_ms, ms, memory_order_relaxed);
+}
 
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
 {
 	static clock_function *_Atomic next;
 	clock_function *real = atomic_load_explicit(&next, memory_order_relaxed);
+	int64_t skipped = atomic_load_explicit(&skipped_ms, memory_order_relaxed);
+	int result;
 
 	if (!real) {
 		real = (clock_function *)dlsym(RTLD_NEXT, "clock_gettime");
 		atomic_store_explicit(&next, real, memory_order_relaxed);
 	}
 	atomic_fetch_add_explicit(&clock_reads, 1, memory_order_relaxed);
-	return real(clock, now);
+	result = real(clock, now);
+	if (skipped && (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_COARSE)) {
+		int64_t nanoseconds = now->tv_nsec + skipped * 1000000;
+
+		*now = (struct timespec){ now->tv_sec + nanoseconds / 1000000000,
+					  nanoseconds % 1000000000 };
+	}
+	return result;
 }
 
 struct idle_cost idle_cost_now(void)

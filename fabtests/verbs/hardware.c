@@ -11,11 +11,6 @@ bool __wrap_in_child(struct process *process)
 	skip("the double is one process");
 }
 
-static bool tiny(void)
-{
-	return device.limits.max_cqe < 100;
-}
-
 /* Injects ask for no completion, so only the provider's own signals free their slots. */
 TEST(hardware_send_queue_holds_back_and_resumes, RELIABLE)
 {
@@ -99,7 +94,7 @@ TEST(hardware_many_peers_share_the_queues, RDM)
 {
 	const size_t each = 70;
 	struct node *hub = NODE(.caps = FI_DIRECTED_RECV), *peers[70];
-	size_t count = tiny() || device.iwarp ? 12 : COUNT(peers);
+	size_t count = tiny() || !shares_receives() ? 12 : COUNT(peers);
 
 	for (size_t i = 0; i < count; i++) {
 		peers[i] = NODE(0);
@@ -113,7 +108,7 @@ TEST(hardware_many_peers_share_the_queues, RDM)
 	for (size_t i = 0; i < count * each; i++)
 		SEND(peers[i % count], .len = 300, .seed = i + 1);
 	idle(1);
-	EQUAL(counts.not_ready > 0, !device.iwarp);
+	EQUAL(counts.not_ready > 0, shares_receives());
 	hub->paused = false;
 	for (size_t i = 0; i < count * each; i++) {
 		BROUGHT(RECV(hub, .len = 300, .directed = true, .peer = i % count), 300, i + 1);
@@ -190,24 +185,6 @@ TEST(hardware_accepting_side_does_not_probe_first_on_iwarp, MSG)
 	p.a->paused = true;
 	idle(50);
 	EQUAL(counts.empty > 0, !device.iwarp);
-}
-
-TEST(hardware_iwarp_refuses_a_peer_that_it_has_no_receives_for, RDM)
-{
-	struct node *hub, *peers[2];
-
-	if (!device.iwarp)
-		skip("other NICs send again");
-	capture_log();
-	set_number("FI_WEFT_CONNECT_TIMEOUT_MS", scaled(100));
-	device.limits.max_srq_wr = 140;
-	hub = NODE(0);
-	for (size_t i = 0; i < COUNT(peers); i++) {
-		peers[i] = NODE(0);
-		EXCHANGE(hub, peers[i], .len = 8, .peer = insert(hub, &peers[i]->name));
-	}
-	FAILS(SEND(hub, .len = 8, .peer = insert(hub, &NODE(0)->name)), FI_ENOSPC);
-	LOGGED("has them for only 2");
 }
 
 TEST(hardware_datagram_paths_go_with_their_addresses, DGRAM)

@@ -1,8 +1,6 @@
 /* The limit on pinned memory, which on hardware covers the queues too. */
-#include <linux/capability.h>
 #include <sched.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 
 #include "hardware.h"
 
@@ -33,8 +31,8 @@ TEST(hardware_full_memlock_evicts_for_a_queue_pair, RDM)
 	set_number("FI_WEFT_CONNECT_TIMEOUT_MS", 1);
 	first = connected_pair((struct options){ 0 });
 	second = connected_pair((struct options){ 0 });
-	EXCHANGE(first.a, first.b, .len = 100000);
-	EXCHANGE(second.a, second.b, .len = 100000);
+	EXCHANGE(first.a, first.b, .len = MIB);
+	EXCHANGE(second.a, second.b, .len = MIB);
 	close_node(first.b);
 	close_node(second.b);
 	AWAIT(counts.queue_pairs == 0);
@@ -49,8 +47,8 @@ static void expect_buffers_within_memlock(void)
 	struct node *hub, *peers[30];
 	size_t before;
 
-	if (device.iwarp)
-		skip("each peer needs receives of its own");
+	if (!shares_receives())
+		skip("the peers' own receives would be counted too");
 	if (setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ limit, limit }))
 		skip("the memlock limit is lower already");
 	for (size_t i = 0; i < COUNT(peers); i++)
@@ -71,10 +69,7 @@ static void expect_buffers_within_memlock(void)
 
 TEST(hardware_buffers_leave_memlock_for_queue_pairs, RDM)
 {
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	OK(syscall(SYS_capset, &header, none));
+	drop_capabilities();
 	expect_buffers_within_memlock();
 }
 

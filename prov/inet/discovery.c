@@ -196,10 +196,10 @@ static int place_offer(struct fi_info *offer, const struct inet_interface *inter
 	return 0;
 }
 
-int inet_discover(struct fi_provider *provider, const struct inet_query *query,
-		  const struct fi_info *templates, struct fi_info **offers)
+int inet_discover_among(struct fi_provider *provider, const struct inet_query *query,
+			struct inet_interfaces *list, const struct fi_info *templates,
+			struct fi_info **offers)
 {
-	struct inet_interfaces list = { 0 };
 	struct fi_info **tail = offers;
 	struct inet_ends ends;
 	bool wildcard;
@@ -207,14 +207,12 @@ int inet_discover(struct fi_provider *provider, const struct inet_query *query,
 
 	*offers = NULL;
 	if (!error)
-		error = inet_list_interfaces(provider, &list);
-	if (!error)
-		error = choose_sources(provider, &ends, query->hints, &list);
+		error = choose_sources(provider, &ends, query->hints, list);
 	wildcard = given(&ends.source) && inet_is_wildcard(&ends.source) &&
 		   !setting_string(provider, "iface");
 	for (const struct fi_info *model = templates; model && !error; model = model->next) {
-		for (size_t i = 0; i < list.count && !error; i++) {
-			const struct inet_interface *interface = &list.items[i];
+		for (size_t i = 0; i < list->count && !error; i++) {
+			const struct inet_interface *interface = &list->items[i];
 
 			*tail = info_copy(model);
 			if (!*tail) {
@@ -227,10 +225,22 @@ int inet_discover(struct fi_provider *provider, const struct inet_query *query,
 			tail = &(*tail)->next;
 		}
 	}
-	free(list.items);
 	if (error) {
 		info_free(*offers);
 		*offers = NULL;
 	}
+	return error;
+}
+
+int inet_discover(struct fi_provider *provider, const struct inet_query *query,
+		  const struct fi_info *templates, struct fi_info **offers)
+{
+	struct inet_interfaces list;
+	int error = inet_list_interfaces(provider, &list);
+
+	*offers = NULL;
+	if (!error)
+		error = inet_discover_among(provider, query, &list, templates, offers);
+	free(list.items);
 	return error;
 }

@@ -32,4 +32,9 @@ void inet_define_parameters(struct fi_provider *provider);
 int inet_discover(struct fi_provider *provider, const struct inet_query *query,
 		  const struct fi_info *templates, struct fi_info **offers);
 
+/* The same among a sorted list of the caller's, which it may shorten and change. */
+int inet_discover_among(struct fi_provider *provider, const struct inet_query *query,
+			struct inet_interfaces *list, const struct fi_info *templates,
+			struct fi_info **offers);
+
 #endif

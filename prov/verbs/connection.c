@@ -2,6 +2,7 @@
 #include "verbs/connection.h"
 
 #include <fcntl.h>
+#include <infiniband/ib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -9,10 +10,63 @@
 
 /* For each of address and route. The subnet manager may be swamped when a large job starts. */
 #define RESOLVE_MILLISECONDS 2000
-/* Every peer of a large job may connect at once. The kernel lowers it to its own limit. */
+/* The kernel lowers it to net.rdma_ucm.max_backlog, 1024 by default, and drops further requests. */
 #define BACKLOG 65535
 #define RNR_RETRY_FOR_EVER 7
 #define PORT_LIMIT 65535
+/*
+ * A request between IP addresses begins with a header of the kernel's. One between GIDs has none,
+ * but the kernel still overwrites and reads its first bytes. So we leave that place zero, apart
+ * from the source's port, which the listener would not learn otherwise.
+ */
+#define IP_HEADER_SIZE 36
+#define IP_HEADER_PORT 2
+
+union rdma_address {
+	struct sockaddr any;
+	union inet_address inet;
+	struct sockaddr_ib ib;
+};
+
+/* An InfiniBand service id holds the port space and the port. */
+static union rdma_address rdma_form(const struct verbs_port *port, enum rdma_port_space space,
+				    const union inet_address *address)
+{
+	union rdma_address result = { .inet = *address };
+
+	if (port && port->by_gid) {
+		result.ib = (struct sockaddr_ib){
+			.sib_family = AF_IB,
+			.sib_pkey = htobe16(port->partition),
+			.sib_sid = htobe64((uint64_t)space << 16 | inet_port(address)),
+			.sib_sid_mask = UINT64_MAX,
+		};
+		memcpy(&result.ib.sib_addr, &address->v6.sin6_addr, sizeof(result.ib.sib_addr));
+	}
+	return result;
+}
+
+union inet_address verbs_address(const struct sockaddr *address)
+{
+	const struct sockaddr_ib *ib = (const struct sockaddr_ib *)address;
+	union inet_address result = { 0 };
+
+	if (address->sa_family == AF_IB)
+		return verbs_gid_address(&ib->sib_addr, (uint16_t)be64toh(ib->sib_sid));
+	inet_import(&result, address, sizeof(result));
+	return result;
+}
+
+static size_t request_offset(struct rdma_cm_id *id)
+{
+	return rdma_get_local_addr(id)->sa_family == AF_IB ? IP_HEADER_SIZE : 0;
+}
+
+static void learn_port(struct rdma_cm_id *id, const uint8_t *header)
+{
+	((struct sockaddr_ib *)rdma_get_peer_addr(id))->sib_sid =
+		htobe64((uint64_t)header[IP_HEADER_PORT] << 8 | header[IP_HEADER_PORT + 1]);
+}
 
 int verbs_events_open(struct verbs_events *events, struct fi_provider *provider)
 {
@@ -46,6 +100,7 @@ void verbs_events_close(struct verbs_events *events)
 bool verbs_events_next(struct verbs_events *events, struct verbs_event *event)
 {
 	struct rdma_cm_event *next;
+	size_t offset;
 
 	if (rdma_get_cm_event(events->channel, &next))
 		return false;
@@ -58,9 +113,14 @@ bool verbs_events_next(struct verbs_events *events, struct verbs_event *event)
 		event->responder_resources = next->param.conn.responder_resources;
 		event->initiator_depth = next->param.conn.initiator_depth;
 	}
-	if (next->param.conn.private_data) {
-		event->data_size = min_size(next->param.conn.private_data_len, sizeof(event->data));
-		memcpy(event->data, next->param.conn.private_data, event->data_size);
+	offset = next->event == RDMA_CM_EVENT_CONNECT_REQUEST ? request_offset(next->id) : 0;
+	if (next->param.conn.private_data && next->param.conn.private_data_len > offset) {
+		event->data_size =
+			min_size(next->param.conn.private_data_len - offset, sizeof(event->data));
+		memcpy(event->data, (const char *)next->param.conn.private_data + offset,
+		       event->data_size);
+		if (offset)
+			learn_port(next->id, next->param.conn.private_data);
 	}
 	rdma_ack_cm_event(next);
 	return true;
@@ -86,6 +146,13 @@ int verbs_event_error(const struct verbs_event *event)
 	}
 }
 
+bool verbs_query_went_unanswered(const struct verbs_event *event)
+{
+	return (event->type == RDMA_CM_EVENT_ADDR_ERROR ||
+		event->type == RDMA_CM_EVENT_ROUTE_ERROR) &&
+	       event->status == -ETIMEDOUT;
+}
+
 static int read_port(struct fi_provider *provider, const char *name, int fallback)
 {
 	int port;
@@ -94,8 +161,16 @@ static int read_port(struct fi_provider *provider, const char *name, int fallbac
 											: port;
 }
 
-static int bind_in_range(struct fi_provider *provider, struct rdma_cm_id *id,
-			 union inet_address address)
+static int bind_to(const struct verbs_port *port, struct rdma_cm_id *id,
+		   const union inet_address *address)
+{
+	union rdma_address own = rdma_form(port, id->ps, address);
+
+	return rdma_bind_addr(id, &own.any) ? verbs_errno() : 0;
+}
+
+static int bind_in_range(struct fi_provider *provider, const struct verbs_port *port,
+			 struct rdma_cm_id *id, union inet_address address)
 {
 	int low = read_port(provider, "port_low_range", 0);
 	int high = read_port(provider, "port_high_range", low ? PORT_LIMIT : 0);
@@ -103,9 +178,9 @@ static int bind_in_range(struct fi_provider *provider, struct rdma_cm_id *id,
 
 	if (high && !low)
 		low = high < IPPORT_RESERVED ? 1 : IPPORT_RESERVED;
-	for (int port = low; port <= high; port++) {
-		inet_set_port(&address, (uint16_t)port);
-		error = rdma_bind_addr(id, &address.any) ? verbs_errno() : 0;
+	for (int number = low; number <= high; number++) {
+		inet_set_port(&address, (uint16_t)number);
+		error = bind_to(port, id, &address);
 		if (error != -FI_EADDRINUSE && error != -FI_EADDRNOTAVAIL)
 			break;
 	}
@@ -113,16 +188,16 @@ static int bind_in_range(struct fi_provider *provider, struct rdma_cm_id *id,
 }
 
 int verbs_bind(struct verbs_events *events, struct fi_provider *provider,
-	       enum rdma_port_space space, bool ranged, union inet_address *address,
-	       struct rdma_cm_id **result)
+	       const struct verbs_port *port, enum rdma_port_space space, bool ranged,
+	       union inet_address *address, struct rdma_cm_id **result)
 {
 	struct rdma_cm_id *id = NULL;
 	int error = rdma_create_id(events->channel, &id, NULL, space) ? verbs_errno() : 0;
 
 	if (!error && ranged && !inet_port(address))
-		error = bind_in_range(provider, id, *address);
-	else if (!error && rdma_bind_addr(id, &address->any))
-		error = verbs_errno();
+		error = bind_in_range(provider, port, id, *address);
+	else if (!error)
+		error = bind_to(port, id, address);
 	if (!error) {
 		inet_set_port(address, ntohs(rdma_get_src_port(id)));
 		*result = id;
@@ -146,11 +221,13 @@ int verbs_listen(struct rdma_cm_id *id, struct fi_provider *provider)
 	return error;
 }
 
-int verbs_resolve(const struct verbs_device *device, struct rdma_cm_id *id,
-		  const union inet_address *source, const union inet_address *destination)
+int verbs_resolve(const struct verbs_device *device, const struct verbs_port *port,
+		  struct rdma_cm_id *id, const union inet_address *source,
+		  const union inet_address *destination)
 {
 	uint8_t traffic_class = (uint8_t)device->tuning.traffic_class;
 	union inet_address from = *source, to = *destination;
+	union rdma_address ends[2];
 
 	if (from.any.sa_family != to.any.sa_family)
 		return -FI_EADDRNOTAVAIL;
@@ -158,11 +235,14 @@ int verbs_resolve(const struct verbs_device *device, struct rdma_cm_id *id,
 	if (inet_is_v6(&to) && inet_is_link_local(&to))
 		to.v6.sin6_scope_id = from.v6.sin6_scope_id;
 	inet_set_port(&from, 0);
+	ends[0] = rdma_form(port, id->ps, &from);
+	ends[1] = rdma_form(port, id->ps, &to);
 	if (device->tuning.traffic_class >= 0 &&
 	    rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class,
 			    sizeof(traffic_class)))
 		return verbs_errno();
-	if (rdma_resolve_addr(id, id->verbs ? NULL : &from.any, &to.any, RESOLVE_MILLISECONDS))
+	if (rdma_resolve_addr(id, id->verbs ? NULL : &ends[0].any, &ends[1].any,
+			      RESOLVE_MILLISECONDS))
 		return verbs_errno();
 	return 0;
 }
@@ -236,9 +316,14 @@ int verbs_connect(const struct verbs_device *device, struct rdma_cm_id *id, stru
 					      .initiator_depth = RDMA_MAX_INIT_DEPTH - 1 };
 	struct rdma_conn_param proposal = terms(device, qp, &any_peer);
 	int error = move_to(device, id, qp, IBV_QPS_INIT, &proposal);
+	uint8_t request[IP_HEADER_SIZE + VERBS_PRIVATE_SIZE] = { 0 };
 
-	proposal.private_data = data;
-	proposal.private_data_len = (uint8_t)size;
+	if (request_offset(id))
+		memcpy(request + IP_HEADER_PORT, &(__be16){ rdma_get_src_port(id) },
+		       sizeof(__be16));
+	memcpy(request + request_offset(id), data, size);
+	proposal.private_data = request;
+	proposal.private_data_len = (uint8_t)(request_offset(id) + size);
 	if (!error && rdma_connect(id, &proposal))
 		error = verbs_errno();
 	return error;

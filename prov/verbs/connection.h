@@ -41,20 +41,24 @@ bool verbs_events_next(struct verbs_events *events, struct verbs_event *event);
 /* The negative error for an event that ends a connection or an attempt, and 0 for any other. */
 int verbs_event_error(const struct verbs_event *event);
 
+/* Whether an address or route query timed out, as many do when a large job starts. */
+bool verbs_query_went_unanswered(const struct verbs_event *event);
+
 /*
- * An id at an address. Port 0 stands for any free port, in the provider's range if `ranged`, and
- * is replaced. Logs a failure.
+ * An id at an address of `port`, which is NULL for a wildcard. The port number 0 stands for any
+ * that is free, in the provider's range if `ranged`, and is replaced. Logs a failure.
  */
 int verbs_bind(struct verbs_events *events, struct fi_provider *provider,
-	       enum rdma_port_space space, bool ranged, union inet_address *address,
-	       struct rdma_cm_id **id);
+	       const struct verbs_port *port, enum rdma_port_space space, bool ranged,
+	       union inet_address *address, struct rdma_cm_id **id);
 
 /* Logs a failure. */
 int verbs_listen(struct rdma_cm_id *id, struct fi_provider *provider);
 
 /* Starts toward a peer. The id has the source's host already, or gets it here. */
-int verbs_resolve(const struct verbs_device *device, struct rdma_cm_id *id,
-		  const union inet_address *source, const union inet_address *destination);
+int verbs_resolve(const struct verbs_device *device, const struct verbs_port *port,
+		  struct rdma_cm_id *id, const union inet_address *source,
+		  const union inet_address *destination);
 
 /* After RDMA_CM_EVENT_ADDR_RESOLVED. */
 int verbs_resolve_route(struct rdma_cm_id *id);
@@ -72,12 +76,6 @@ int verbs_accept(const struct verbs_device *device, struct ibv_qp *qp,
 		 const struct verbs_event *request, const void *data, size_t size);
 
 /* The canonical form of an address from rdma_cm. */
-static inline union inet_address verbs_address(const struct sockaddr *address)
-{
-	union inet_address result = { 0 };
-
-	inet_import(&result, address, sizeof(result));
-	return result;
-}
+union inet_address verbs_address(const struct sockaddr *address);
 
 #endif

@@ -2,6 +2,7 @@
 #include "verbs/device.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,6 +26,7 @@
 #define ACK_TIMEOUT_UNIT UINT64_C(4096)
 /* 0.64 ms. rdma_cm would leave it at 655 ms, which is then the price of one late receive. */
 #define RNR_TIMER 12
+#define MAX_CONNECTIONS 16384
 /* The inode of the initial user namespace. CAP_IPC_LOCK in any other lifts no memlock limit. */
 #define FIRST_USER_NAMESPACE 0xeffffffdU
 
@@ -35,6 +37,11 @@ void verbs_define_parameters(struct fi_provider *provider)
 	fi_param_define(provider, "device_name", FI_PARAM_STRING,
 			"Devices to list: names or their beginnings, separated by commas (default: "
 			"all, the nearest first)");
+	fi_param_define(
+		provider, "max_connections", FI_PARAM_SIZE_T,
+		"The most connections of an FI_EP_RDM endpoint, at least 2. With more peers, "
+		"idle connections are given up (default: what the memlock limit has room "
+		"for, up to 16384)");
 	fi_param_define(provider, "tos", FI_PARAM_SIZE_T,
 			"The traffic class of RoCE packets, from 0 to 255: four times the DSCP of "
 			"the lossless queue (default: the system's)");
@@ -74,6 +81,8 @@ static struct verbs_tuning read_tuning(struct fi_provider *provider, uint64_t pe
 		.retry_count = (uint8_t)retries,
 		.ack_timeout = (uint8_t)read_setting(provider, "ack_timeout", 1, 31, timeout),
 		.rnr_timer = (uint8_t)read_setting(provider, "min_rnr_timer", 0, 31, RNR_TIMER),
+		.max_connections = (size_t)read_setting(provider, "max_connections", 2, INT_MAX,
+							MAX_CONNECTIONS),
 		.traffic_class = read_setting(provider, "tos", 0, UINT8_MAX, -1),
 	};
 }
@@ -81,7 +90,7 @@ static struct verbs_tuning read_tuning(struct fi_provider *provider, uint64_t pe
 static int find_ports(struct verbs_device *device, const char *name)
 {
 	struct verbs_ports *ports = &device->ports;
-	int error = verbs_list_ports(device->provider, ports);
+	int error = verbs_list_ports(device->provider, false, ports);
 	size_t kept = 0;
 
 	if (error)

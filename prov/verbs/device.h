@@ -16,7 +16,8 @@ struct verbs_tuning {
 	uint8_t retry_count;
 	uint8_t ack_timeout; /* 4.096 microseconds, doubled so many times */
 	uint8_t rnr_timer;
-	int traffic_class; /* negative: the system's */
+	int traffic_class;	/* negative: the system's */
+	size_t max_connections; /* of one link */
 };
 
 struct verbs_device {

@@ -63,16 +63,19 @@ static bool leads_to(const struct fi_info *place, const struct verbs_port *port)
 	return inet_is_wildcard(source) || inet_same_host(source, own);
 }
 
+static bool names_address(const struct inet_query *query)
+{
+	return query->node || (query->hints && (query->hints->src_addr || query->hints->dest_addr));
+}
+
 /* Every RoCE port has a link-local address, even on a host that nobody set up for RDMA. */
 static bool wanted(const struct search *search, const struct fi_info *place,
 		   const struct verbs_port *port)
 {
-	const struct fi_info *hints = search->query->hints;
-	bool named = search->query->node || (hints && (hints->src_addr || hints->dest_addr));
-
 	if (search->ud_source && !verbs_ud_names_port(search->ud_source, port))
 		return false;
-	return leads_to(place, port) && (named || port->interface.rank != INET_LINK_LOCAL);
+	return leads_to(place, port) &&
+	       (names_address(search->query) || port->interface.rank != INET_LINK_LOCAL);
 }
 
 static void add_candidates(struct search *search, const struct fi_info *places,
@@ -106,8 +109,34 @@ static int read_ud_end(const void *address, size_t size, struct verbs_ud_address
 	return 0;
 }
 
-static int find_places(struct fi_provider *provider, struct search *search, struct fi_info **places)
+/* The host's interfaces, and one more for each port that is listed by its GID. */
+static int list_interfaces(struct fi_provider *provider, const struct verbs_ports *ports,
+			   struct inet_interfaces *list)
 {
+	struct inet_interface *items;
+	int error = inet_list_interfaces(provider, list);
+
+	if (error)
+		return error;
+	items = realloc(list->items, (list->count + ports->count) * sizeof(*items));
+	if (!items)
+		return -FI_ENOMEM;
+	list->items = items;
+	for (size_t i = 0; i < ports->count; i++) {
+		if (!ports->items[i].by_gid)
+			continue;
+		items[list->count] = ports->items[i].interface;
+		items[list->count].position = list->count;
+		list->count++;
+	}
+	inet_sort_interfaces(list);
+	return 0;
+}
+
+static int find_places(struct fi_provider *provider, struct search *search,
+		       const struct verbs_ports *ports, struct fi_info **places)
+{
+	struct inet_interfaces list = { 0 };
 	struct inet_query query = *search->query;
 	const struct fi_info *hints = query.hints;
 	bool named = query.node || query.service, names_source = named && (query.flags & FI_SOURCE);
@@ -126,23 +155,65 @@ static int find_places(struct fi_provider *provider, struct search *search, stru
 		query.hints = &inet_hints;
 	}
 	blank = info_new();
-	error = blank ? inet_discover(provider, &query, blank, places) : -FI_ENOMEM;
+	error = blank ? list_interfaces(provider, ports, &list) : -FI_ENOMEM;
+	if (!error)
+		error = inet_discover_among(provider, &query, &list, blank, places);
+	free(list.items);
 	info_free(blank);
 	return error;
 }
 
+static bool same_port(const struct verbs_port *one, const struct verbs_port *other)
+{
+	return one->number == other->number && !strcmp(one->device, other->device);
+}
+
+/* For a query that names no address. A port with only link-local ones has had its warning. */
+static void explain_settings(struct fi_provider *provider, const struct search *search,
+			     const struct verbs_ports *ports, const char *choice)
+{
+	for (const struct verbs_port *port = ports->items; port < ports->items + ports->count;
+	     port++) {
+		bool settled = port->interface.rank == INET_LINK_LOCAL;
+
+		for (const struct verbs_port *other = ports->items; other < port; other++)
+			settled |= same_port(other, port);
+		for (size_t i = 0; i < search->count; i++)
+			settled |= same_port(&search->candidates[i].port, port);
+		if (!settled && !device_chosen(port->device, choice))
+			verbs_pass_over(provider, port->device, port->number,
+					"FI_VERBS_DEVICE_NAME does not name it");
+		else if (!settled && setting_string(provider, "iface"))
+			verbs_pass_over(provider, port->device, port->number,
+					"FI_VERBS_IFACE chooses none of its addresses");
+	}
+}
+
+/* Programs and tools repeat their queries, so only the first that is logged explains. */
+static bool should_explain(struct fi_provider *provider)
+{
+	static atomic_bool explained; /* pairs with nothing */
+
+	return fi_log_enabled(provider, FI_LOG_WARN, FI_LOG_FABRIC) &&
+	       !atomic_exchange(&explained, true);
+}
+
 static int find_candidates(struct fi_provider *provider, struct search *search)
 {
+	const char *choice = setting_list(provider, "device_name", ",");
+	bool explains = should_explain(provider);
 	struct fi_info *places = NULL;
 	struct verbs_ports ports;
-	int error = verbs_list_ports(provider, &ports);
+	int error = verbs_list_ports(provider, explains, &ports);
 
 	if (error)
 		return error;
 	search->candidates = calloc(ports.count, sizeof(*search->candidates));
-	error = search->candidates ? find_places(provider, search, &places) : -FI_ENOMEM;
+	error = search->candidates ? find_places(provider, search, &ports, &places) : -FI_ENOMEM;
 	if (!error)
-		add_candidates(search, places, &ports, setting_list(provider, "device_name", ","));
+		add_candidates(search, places, &ports, choice);
+	if (explains && !names_address(search->query))
+		explain_settings(provider, search, &ports, choice);
 	if (!error && !search->count)
 		error = refuse(
 			provider, FI_LOG_FABRIC, -FI_ENODATA,
@@ -272,9 +343,7 @@ static struct fi_info *make_offer(const struct search *search, const struct cand
 
 static bool supports(const struct verbs_port *port, enum fi_ep_type type)
 {
-	if (type == FI_EP_RDM)
-		return port->limits.max_srq;
-	return type == FI_EP_MSG || !port->iwarp;
+	return type != FI_EP_DGRAM || !port->iwarp;
 }
 
 static int make_offers(const struct search *search, enum fi_ep_type only, struct fi_info **tail)
@@ -308,10 +377,10 @@ int verbs_discover(struct fi_provider *provider, const struct inet_query *query,
 		error = make_offers(&search, type, offers);
 	}
 	if (!error && !*offers)
-		error = refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
-			       "no match: %s lacks what that endpoint type needs: shared receive "
-			       "queues for FI_EP_RDM, or UD for FI_EP_DGRAM; use tcp or udp\n",
-			       search.candidates->port.device);
+		error = refuse(
+			provider, FI_LOG_FABRIC, -FI_ENODATA,
+			"no match: %s is an iWARP device, which has no FI_EP_DGRAM; use udp\n",
+			search.candidates->port.device);
 	free(search.candidates);
 	if (error) {
 		info_free(*offers);

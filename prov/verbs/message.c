@@ -114,12 +114,12 @@ static int advance(struct verbs_endpoint *endpoint, const struct verbs_event *ev
 /* A large job can swamp ARP and the subnet manager for a while. */
 static bool ask_again(struct verbs_endpoint *endpoint, const struct verbs_event *event)
 {
-	if (event->status != -ETIMEDOUT || clock_now() >= endpoint->deadline)
+	if (!verbs_query_went_unanswered(event) || clock_now() >= endpoint->deadline)
 		return false;
 	if (event->type == RDMA_CM_EVENT_ADDR_ERROR)
-		return !verbs_resolve(endpoint->device, endpoint->id, &endpoint->address,
-				      &endpoint->peer);
-	return event->type == RDMA_CM_EVENT_ROUTE_ERROR && !verbs_resolve_route(endpoint->id);
+		return !verbs_resolve(endpoint->device, endpoint->port, endpoint->id,
+				      &endpoint->address, &endpoint->peer);
+	return !verbs_resolve_route(endpoint->id);
 }
 
 static void read_events(struct watch *watch, uint32_t events)
@@ -150,8 +150,8 @@ static int take_address(struct verbs_endpoint *endpoint)
 {
 	if (endpoint->id || endpoint->request)
 		return 0;
-	return verbs_bind(&endpoint->events, endpoint->device->provider, RDMA_PS_TCP, false,
-			  &endpoint->address, &endpoint->id);
+	return verbs_bind(&endpoint->events, endpoint->device->provider, endpoint->port,
+			  RDMA_PS_TCP, false, &endpoint->address, &endpoint->id);
 }
 
 static int set_name(fid_t fid, void *name, size_t size)
@@ -206,13 +206,14 @@ static int start_connecting(struct verbs_endpoint *endpoint, const union inet_ad
 	error = take_address(endpoint);
 	if (error)
 		return error;
-	error = verbs_resolve(endpoint->device, endpoint->id, &endpoint->address, peer);
+	error = verbs_resolve(endpoint->device, endpoint->port, endpoint->id, &endpoint->address,
+			      peer);
 	if (error)
 		return refuse(provider, FI_LOG_EP_CTRL, error, "cannot reach %s from %s: %s\n",
 			      inet_text(peer).text, endpoint->device->name, fi_strerror(-error));
 	endpoint->peer = *peer;
 	endpoint->private_data = private_data;
-	endpoint->deadline = clock_now() + endpoint->device->settings->connect_timeout;
+	endpoint->deadline = clock_now() + endpoint->device->settings->silent_connect_timeout;
 	endpoint->phase = MESSAGE_CONNECTING;
 	return 0;
 }

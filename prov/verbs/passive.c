@@ -124,47 +124,59 @@ static void read_events(struct watch *watch, uint32_t events)
 	}
 }
 
-/* Finds the host that stands in for a wildcard, or for no address at all: the entry's device. */
-static int find_host(struct passive *passive)
+/* The port with the given host, or else the entry's device stands in for a wildcard or no address.
+ */
+static const struct verbs_port *find_port(const struct passive *passive,
+					  const struct verbs_ports *ports)
 {
 	const char *device = passive->listener.info->domain_attr->name;
 	int family = passive->place.any.sa_family;
-	struct verbs_ports ports;
-	int error = verbs_list_ports(passive->listener.fabric->provider, &ports);
 
-	if (error)
-		return error == -FI_ENODATA ? -FI_ENODEV : error;
-	error = -FI_EADDRNOTAVAIL;
-	for (size_t i = 0; i < ports.count && error; i++) {
-		passive->name = ports.items[i].interface.address;
-		if ((!device || !strcmp(device, ports.items[i].device)) &&
-		    (!family || family == passive->name.any.sa_family))
-			error = 0;
+	for (const struct verbs_port *port = ports->items; port < ports->items + ports->count;
+	     port++) {
+		const union inet_address *own = &port->interface.address;
+
+		if (family && !inet_is_wildcard(&passive->place)
+			    ? inet_same_host(own, &passive->place)
+			    : (!device || !strcmp(device, port->device)) &&
+				      (!family || family == own->any.sa_family))
+			return port;
 	}
-	free(ports.items);
-	if (error)
-		log_warn(passive->listener.fabric->provider, FI_LOG_EP_CTRL,
-			 "the entry's device has no address of that family to listen on\n");
+	return NULL;
+}
+
+static int bind_on(struct passive *passive, const struct verbs_port *port)
+{
+	bool given = passive->place.any.sa_family;
+	uint16_t number = inet_port(&passive->place);
+	int error;
+
+	if (!port && (!given || inet_is_wildcard(&passive->place)))
+		return refuse(passive->listener.fabric->provider, FI_LOG_EP_CTRL, -FI_EADDRNOTAVAIL,
+			      "the entry's device has no address of that family to listen on\n");
+	passive->name = port ? port->interface.address : passive->place;
+	if (!given || (port && port->by_gid)) {
+		passive->place = passive->name;
+		inet_set_port(&passive->place, number);
+	}
+	error = verbs_bind(&passive->events, passive->listener.fabric->provider, port, RDMA_PS_TCP,
+			   true, &passive->place, &passive->id);
+	inet_set_port(&passive->name, inet_port(&passive->place));
 	return error;
 }
 
 static int take_address(struct passive *passive)
 {
-	bool given = passive->place.any.sa_family;
-	int error = 0;
+	struct verbs_ports ports;
+	int error;
 
 	if (passive->id)
 		return 0;
-	passive->name = passive->place;
-	if (!given || inet_is_wildcard(&passive->place))
-		error = find_host(passive);
+	error = verbs_list_ports(passive->listener.fabric->provider, false, &ports);
 	if (error)
-		return error;
-	if (!given)
-		passive->place = passive->name;
-	error = verbs_bind(&passive->events, passive->listener.fabric->provider, RDMA_PS_TCP, true,
-			   &passive->place, &passive->id);
-	inet_set_port(&passive->name, inet_port(&passive->place));
+		return error == -FI_ENODATA ? -FI_ENODEV : error;
+	error = bind_on(passive, find_port(passive, &ports));
+	free(ports.items);
 	return error;
 }
 

@@ -85,8 +85,8 @@ static int ask(struct verbs_paths *paths, struct destination *destination)
 	destination->last_asked = now;
 	if (rdma_create_id(paths->events.channel, &destination->question, destination,
 			   RDMA_PS_UDP) ||
-	    verbs_resolve(paths->device, destination->question, &paths->port->interface.address,
-			  &peer))
+	    verbs_resolve(paths->device, paths->port, destination->question,
+			  &paths->port->interface.address, &peer))
 		forget_question(destination);
 	return -FI_EAGAIN;
 }
@@ -232,8 +232,8 @@ int verbs_paths_open(struct verbs_paths *paths, struct verbs_device *device,
 	list_init(&paths->destinations);
 	error = verbs_events_open(&paths->events, device->provider);
 	if (!error)
-		error = verbs_bind(&paths->events, device->provider, RDMA_PS_UDP, true, address,
-				   &paths->listener);
+		error = verbs_bind(&paths->events, device->provider, port, RDMA_PS_UDP, true,
+				   address, &paths->listener);
 	if (!error)
 		error = verbs_listen(paths->listener, device->provider);
 	return error ? error : find_gid(paths);

@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,24 +16,45 @@
 
 #define MEGABIT UINT64_C(1000000)
 
-/* Why a host that has devices has no usable port. */
-struct obstacle {
-	char device[IBV_SYSFS_NAME_MAX];
-	int port_down; /* its number, or 0 */
+#define SYSFS "/sys/class/infiniband/"
+#define GID_PREFIX_BITS 64
+
+struct survey {
+	struct fi_provider *provider;
+	bool explains;
+	struct verbs_ports *ports;
+	char obstacle[256]; /* the last reason why a port is not listed */
 };
 
-static bool find_device(struct obstacle *obstacle)
+void verbs_pass_over(struct fi_provider *provider, const char *device, unsigned int port,
+		     const char *why)
 {
-	int count = 0;
-	struct ibv_device **devices = ibv_get_device_list(&count);
+	log_warn(provider, FI_LOG_FABRIC, "passing over port %u of %s, which is active: %s\n", port,
+		 device, why);
+}
 
-	if (!devices)
-		return false;
-	if (count)
-		snprintf(obstacle->device, sizeof(obstacle->device), "%s",
-			 ibv_get_device_name(devices[0]));
-	ibv_free_device_list(devices);
-	return count;
+static void pass_over(struct survey *survey, const char *device, unsigned int port, const char *why)
+{
+	snprintf(survey->obstacle, sizeof(survey->obstacle), "port %u of %s: %s", port, device,
+		 why);
+	if (survey->explains)
+		verbs_pass_over(survey->provider, device, port, why);
+}
+
+static int add_port(struct verbs_ports *ports, const struct verbs_port *port)
+{
+	struct verbs_port *items = realloc(ports->items, (ports->count + 1) * sizeof(*items));
+	size_t at = ports->count;
+
+	if (!items)
+		return -FI_ENOMEM;
+	/* A GID goes ahead of the link-local addresses, which come last and may be the same. */
+	for (; port->by_gid && at && items[at - 1].interface.rank == INET_LINK_LOCAL; at--)
+		items[at] = items[at - 1];
+	items[at] = *port;
+	ports->items = items;
+	ports->count++;
+	return 0;
 }
 
 /* True if the address leads to a port, up or not. */
@@ -60,79 +82,197 @@ static bool probe(struct rdma_event_channel *events, const struct inet_interface
 	return found;
 }
 
-static void probe_all(struct rdma_event_channel *events, const struct inet_interfaces *interfaces,
-		      struct verbs_ports *ports, struct obstacle *obstacle)
+static int add_addressed_ports(struct survey *survey, struct rdma_event_channel *events)
 {
-	for (size_t i = 0; i < interfaces->count; i++) {
-		struct verbs_port *port = &ports->items[ports->count];
+	struct inet_interfaces interfaces;
+	struct verbs_port port;
+	int error = inet_list_interfaces(survey->provider, &interfaces);
 
-		if (!probe(events, &interfaces->items[i], port))
-			continue;
-		if (port->attributes.state == IBV_PORT_ACTIVE) {
-			ports->count++;
-		} else {
-			memcpy(obstacle->device, port->device, sizeof(port->device));
-			obstacle->port_down = port->number;
-		}
+	for (size_t i = 0; !error && i < interfaces.count; i++) {
+		if (probe(events, &interfaces.items[i], &port) &&
+		    port.attributes.state == IBV_PORT_ACTIVE)
+			error = add_port(survey->ports, &port);
 	}
+	free(interfaces.items);
+	return error;
 }
 
-static int explain_absence(struct fi_provider *provider)
+/* The port of that name and number, if a routable address leads to it. */
+static const struct verbs_port *find_routable(const struct verbs_ports *ports, const char *device,
+					      unsigned int number)
 {
-	if (errno == EMFILE)
-		return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
-			      "no match: out of descriptors; raise \"ulimit -n\"\n");
-	return refuse(
-		provider, FI_LOG_FABRIC, -FI_ENODATA,
-		"no match: there is no RDMA device; if the host has one, load its driver and "
-		"ib_uverbs, install ibverbs-providers, and check that ibv_devices lists it\n");
+	for (size_t i = 0; i < ports->count; i++) {
+		const struct verbs_port *port = &ports->items[i];
+
+		if (!strcmp(port->device, device) && port->number == number &&
+		    port->interface.rank != INET_LINK_LOCAL)
+			return port;
+	}
+	return NULL;
 }
 
-static int explain(struct fi_provider *provider, const struct obstacle *obstacle)
+/* The first entries of a port's tables are its own GID and its default partition. */
+static bool address_by_gid(struct ibv_context *context, struct verbs_port *port)
 {
-	if (obstacle->port_down)
-		return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
-			      "no match: port %d of %s is down; check the cable and, on "
-			      "InfiniBand, that a subnet manager runs\n",
-			      obstacle->port_down, obstacle->device);
-	return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
-		      "no match: %s has no network interface that is up and has an IP address; see "
-		      "\"rdma link\" for a port that is down, and give its interface (IPoIB on "
-		      "InfiniBand) an address\n",
-		      obstacle->device);
+	__be16 partition;
+
+	if (ibv_query_gid(context, port->number, 0, &port->gid) ||
+	    ibv_query_pkey(context, port->number, 0, &partition))
+		return false;
+	port->by_gid = true;
+	port->partition = be16toh(partition);
+	port->interface = (struct inet_interface){ .address = verbs_gid_address(&port->gid, 0),
+						   .prefix = GID_PREFIX_BITS,
+						   .rank = INET_ORDINARY };
+	snprintf(port->interface.name, sizeof(port->interface.name), "%.*s", IF_NAMESIZE - 1,
+		 port->device);
+	return true;
 }
 
-int verbs_list_ports(struct fi_provider *provider, struct verbs_ports *ports)
+static int survey_port(struct survey *survey, struct ibv_context *context, struct verbs_port port)
 {
-	struct inet_interfaces interfaces = { 0 };
-	struct obstacle obstacle = { 0 };
-	struct rdma_event_channel *events;
+	if (ibv_query_port(context, port.number, &port.attributes))
+		return 0;
+	if (port.attributes.state != IBV_PORT_ACTIVE) {
+		if (!*survey->obstacle)
+			snprintf(
+				survey->obstacle, sizeof(survey->obstacle),
+				"port %u of %s is down; check the cable and, on InfiniBand, that a "
+				"subnet manager runs",
+				port.number, port.device);
+	} else if (port.attributes.link_layer == IBV_LINK_LAYER_ETHERNET) {
+		pass_over(survey, port.device, port.number,
+			  "its network interface is down or has no routable IP address; \"rdma "
+			  "link\" names the interface");
+	} else if (port.attributes.link_layer == IBV_LINK_LAYER_INFINIBAND &&
+		   address_by_gid(context, &port)) {
+		return add_port(survey->ports, &port);
+	} else {
+		pass_over(survey, port.device, port.number,
+			  "it has no InfiniBand, RoCE or iWARP address");
+	}
+	return 0;
+}
+
+/* Looks at the ports that no address led to. Opening a device is slow, so it may not be needed. */
+static int survey_device(struct survey *survey, struct ibv_device *device)
+{
+	struct verbs_port port = { 0 };
+	const struct verbs_port *first;
+	struct ibv_context *context;
+	int error = 0;
+
+	snprintf(port.device, sizeof(port.device), "%s", ibv_get_device_name(device));
+	first = find_routable(survey->ports, port.device, 1);
+	if (first && first->limits.phys_port_cnt == 1)
+		return 0;
+	context = ibv_open_device(device);
+	if (!context || ibv_query_device(context, &port.limits)) {
+		snprintf(survey->obstacle, sizeof(survey->obstacle),
+			 "cannot open %s: %s; check the permissions in /dev/infiniband, and "
+			 "\"ulimit -l\"",
+			 port.device, fi_strerror(errno));
+		if (survey->explains)
+			log_warn(survey->provider, FI_LOG_FABRIC, "%s\n", survey->obstacle);
+	}
+	while (!error && port.number < port.limits.phys_port_cnt) {
+		if (!find_routable(survey->ports, port.device, ++port.number))
+			error = survey_port(survey, context, port);
+	}
+	if (context)
+		ibv_close_device(context);
+	return error;
+}
+
+static bool is_listed(struct ibv_device *const *devices, const char *name)
+{
+	while (devices && *devices && strcmp(ibv_get_device_name(*devices), name) != 0)
+		devices++;
+	return devices && *devices;
+}
+
+static bool says_active(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	bool active = file && fgetc(file) == '0' + IBV_PORT_ACTIVE;
+
+	if (file)
+		fclose(file);
+	return active;
+}
+
+/* libibverbs leaves out, without a word, a device that it has no driver or no device file for. */
+static void pass_over_all(struct survey *survey, struct ibv_device *const *except, const char *why)
+{
+	glob_t found;
+
+	if (glob(SYSFS "*/ports/*/state", 0, NULL, &found))
+		return;
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		char *name = found.gl_pathv[i] + strlen(SYSFS), *end = strchr(name, '/');
+
+		if (!says_active(found.gl_pathv[i]))
+			continue;
+		*end = '\0';
+		if (!is_listed(except, name))
+			pass_over(survey, name,
+				  (unsigned int)strtoul(end + strlen("/ports/"), NULL, 10), why);
+	}
+	globfree(&found);
+}
+
+static int survey_host(struct survey *survey, struct ibv_device *const *devices)
+{
+	struct rdma_event_channel *events = rdma_create_event_channel();
+	char why[sizeof(survey->obstacle)];
 	int error;
+
+	if (!events) {
+		snprintf(why, sizeof(why),
+			 "cannot open /dev/infiniband/rdma_cm: %s; load rdma_ucm, and pass "
+			 "/dev/infiniband into a container",
+			 fi_strerror(errno));
+		pass_over_all(survey, NULL, why);
+		memcpy(survey->obstacle, why, sizeof(why));
+		return 0;
+	}
+	error = add_addressed_ports(survey, events);
+	rdma_destroy_event_channel(events);
+	for (; !error && *devices; devices++)
+		error = survey_device(survey, *devices);
+	return error;
+}
+
+int verbs_list_ports(struct fi_provider *provider, bool explains, struct verbs_ports *ports)
+{
+	struct survey survey = { .provider = provider, .explains = explains, .ports = ports };
+	struct ibv_device **devices;
+	int error = 0;
 
 	*ports = (struct verbs_ports){ 0 };
 	errno = 0;
-	if (!find_device(&obstacle))
-		return explain_absence(provider);
-	events = rdma_create_event_channel();
-	if (!events)
-		return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA,
-			      "no match: cannot open /dev/infiniband/rdma_cm: %s; load rdma_ucm, "
-			      "and pass /dev/infiniband into a container\n",
-			      fi_strerror(errno));
-	error = inet_list_interfaces(provider, &interfaces);
-	if (!error) {
-		ports->items = calloc(interfaces.count + 1, sizeof(*ports->items));
-		error = ports->items ? 0 : -FI_ENOMEM;
-	}
-	if (!error)
-		probe_all(events, &interfaces, ports, &obstacle);
-	rdma_destroy_event_channel(events);
-	free(interfaces.items);
-	if (error || ports->count)
-		return error;
+	devices = ibv_get_device_list(NULL);
+	if (errno == EMFILE && !(devices && *devices))
+		strcpy(survey.obstacle, "out of descriptors; raise \"ulimit -n\"");
+	else if (explains)
+		pass_over_all(&survey, devices,
+			      "libibverbs does not list it; load ib_uverbs, install "
+			      "ibverbs-providers, and pass /dev/infiniband into a container");
+	if (devices && *devices)
+		error = survey_host(&survey, devices);
+	if (devices)
+		ibv_free_device_list(devices);
+	if (!error && ports->count)
+		return 0;
 	free(ports->items);
-	ports->items = NULL;
-	return explain(provider, &obstacle);
+	*ports = (struct verbs_ports){ 0 };
+	if (error)
+		return error;
+	return refuse(provider, FI_LOG_FABRIC, -FI_ENODATA, "no match: %s\n",
+		      *survey.obstacle ? survey.obstacle
+				       : "there is no RDMA device; if the host has one, load its "
+					 "driver and ib_uverbs, install ibverbs-providers, and "
+					 "check that ibv_devices lists it");
 }
 
 /* In bits per second, or 0. Both codes are single bits, in the order of these tables. */
@@ -156,7 +296,7 @@ static const char *link_name(const char *device, const char *link, char target[P
 	char path[PATH_MAX];
 	ssize_t length;
 
-	snprintf(path, sizeof(path), "/sys/class/infiniband/%s/%s", device, link);
+	snprintf(path, sizeof(path), SYSFS "%s/%s", device, link);
 	length = readlink(path, target, PATH_MAX - 1);
 	if (length <= 0)
 		return NULL;

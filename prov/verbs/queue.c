@@ -116,13 +116,19 @@ bool verbs_queue_await(struct verbs_queue *queue, uint64_t wr_id, uint64_t deadl
 	}
 }
 
-void verbs_queue_forget(struct verbs_queue *queue, uint32_t low_bits)
+void verbs_queue_forget(struct verbs_queue *queue, const struct ibv_qp *qp)
 {
 	size_t kept = queue->held_next;
 
 	for (size_t i = kept; i < queue->held_count; i++) {
-		if ((uint32_t)queue->held[i].wr_id != low_bits)
-			queue->held[kept++] = queue->held[i];
+		struct ibv_wc completion = queue->held[i];
+
+		if (completion.qp_num == qp->qp_num) {
+			if (!qp->srq || (completion.wr_id & 1))
+				continue;
+			completion.qp_num = 0;
+		}
+		queue->held[kept++] = completion;
 	}
 	queue->held_count = kept;
 }
@@ -278,8 +284,11 @@ static int create_pair(struct verbs_sends *sends, struct verbs_device *device,
 
 		request.cap.max_inline_data = size;
 		sends->qp = ibv_create_qp(device->pd, &request);
-		if (sends->qp)
+		if (sends->qp) {
+			/* hns grants less than it is asked for without an error. */
+			size = (uint32_t)min_size(size, request.cap.max_inline_data);
 			break;
+		}
 		if (verbs_make_room(device))
 			continue;
 		if (!size)

@@ -76,8 +76,11 @@ void verbs_queue_drain(struct verbs_queue *queue);
  */
 bool verbs_queue_await(struct verbs_queue *queue, uint64_t wr_id, uint64_t deadline);
 
-/* Drops the held completions whose wr_id has these low 32 bits. */
-void verbs_queue_forget(struct verbs_queue *queue, uint32_t low_bits);
+/*
+ * Drops the held completions of a queue pair that is about to go, since the next may get its
+ * number. Those of shared receives, whose ids are even, stay, with the number 0.
+ */
+void verbs_queue_forget(struct verbs_queue *queue, const struct ibv_qp *qp);
 
 /* Calls `fail` if there is reason to. For timers: another worker may have read the event. */
 void verbs_queue_check(struct verbs_queue *queue);

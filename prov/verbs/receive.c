@@ -1,22 +1,19 @@
 /*
- * The link's completions and its receive side. A receive buffer goes back to the shared queue as
- * soon as its fragment has been handed up, whatever became of the channel, and only then is its
- * credit owed.
+ * The link's completions and its receive side. A receive buffer is posted again as soon as its
+ * fragment has been handed up, and only then is its credit owed. A shared one is posted again
+ * whatever became of the channel.
  */
 #include "verbs/channel.h"
 
 #define BLOCK_BUFFERS 32
 
-int verbs_buffers_grow(struct verbs_link *link, struct verbs_buffers *buffers)
+int verbs_buffers_grow(struct verbs_link *link, struct verbs_buffers *buffers, size_t limit)
 {
-	size_t count = min_size(BLOCK_BUFFERS, buffers->limit - buffers->count);
+	size_t count = min_size(BLOCK_BUFFERS, limit - buffers->count);
 	struct verbs_buffer *block;
 	int error = count ? verbs_block_add(link->device, count * sizeof(*block), &buffers->blocks)
 			  : -FI_ENOSPC;
 
-	/* Stop growing: failing to register at every send is slower than having fewer. */
-	if (error && buffers == &link->bounces)
-		buffers->limit = buffers->count;
 	if (error)
 		return error;
 	block = buffers->blocks->memory;
@@ -29,7 +26,7 @@ int verbs_buffers_grow(struct verbs_link *link, struct verbs_buffers *buffers)
 	return 0;
 }
 
-static void post_receive(struct verbs_link *link, struct verbs_buffer *buffer)
+static void post_shared_receive(struct verbs_link *link, struct verbs_buffer *buffer)
 {
 	struct ibv_sge piece = { (uintptr_t)buffer->bytes, FRAGMENT_SIZE, buffer->key };
 	struct ibv_recv_wr request = { (uintptr_t)buffer, NULL, &piece, 1 }, *refused;
@@ -38,16 +35,48 @@ static void post_receive(struct verbs_link *link, struct verbs_buffer *buffer)
 		link->queue.broken = true;
 }
 
-int verbs_provide_receives(struct verbs_link *link, size_t channels)
+int verbs_provide_receives(struct verbs_link *link, size_t connections)
 {
 	struct verbs_buffers *receives = &link->receives;
+	size_t wanted = connections * (link->room.large.window + CHANNEL_RESERVE);
 	int error = 0;
 
-	while (!error && receives->count < channels * (link->window + CHANNEL_RESERVE)) {
-		error = verbs_buffers_grow(link, receives);
+	while (!error && receives->count < min_size(wanted, receives->limit)) {
+		error = verbs_buffers_grow(link, receives, receives->limit);
 		for (; receives->free; receives->free = receives->free->next)
-			post_receive(link, receives->free);
+			post_shared_receive(link, receives->free);
 	}
+	return error;
+}
+
+/* Its id is like a send's, but even, and has the number of its buffer. */
+static uint64_t own_receive_id(const struct verbs_channel *channel, uint32_t number)
+{
+	return verbs_send_id(channel, number) - 1;
+}
+
+static struct verbs_buffer *own_buffer(const struct verbs_channel *channel, uint32_t number)
+{
+	return (struct verbs_buffer *)channel->receives->memory + number;
+}
+
+static int post_own_receive(struct verbs_channel *channel, uint32_t number)
+{
+	struct ibv_sge piece = { (uintptr_t)own_buffer(channel, number)->bytes, FRAGMENT_SIZE,
+				 channel->receives->mr->lkey };
+	struct ibv_recv_wr request = { own_receive_id(channel, number), NULL, &piece, 1 }, *refused;
+
+	return ibv_post_recv(channel->sends.qp, &request, &refused) ? -FI_EIO : 0;
+}
+
+int verbs_provide_own_receives(struct verbs_channel *channel)
+{
+	uint32_t count = channel->window + CHANNEL_RESERVE;
+	int error = verbs_block_add(channel->link->device, count * sizeof(struct verbs_buffer),
+				    &channel->receives);
+
+	for (uint32_t number = 0; !error && number < count; number++)
+		error = post_own_receive(channel, number);
 	return error;
 }
 
@@ -102,7 +131,7 @@ static inline bool begin_frame(struct verbs_channel *channel, const uint8_t *byt
 }
 
 /* Data may overtake rdma_cm's confirmation, and also shows that the connection is up. */
-static void open_accepted(struct verbs_channel *channel)
+static void open_on_arrival(struct verbs_channel *channel)
 {
 	if (!channel->established)
 		rdma_notify(channel->id, IBV_EVENT_COMM_EST);
@@ -116,16 +145,18 @@ static inline uint32_t take_fragment(struct verbs_channel *channel, const uint8_
 	uint64_t word = read_word(bytes, 0);
 	bool valid = size >= sizeof(word);
 
-	if (unlikely(channel->phase == VERBS_ACCEPTED))
-		open_accepted(channel);
+	if (unlikely(channel->phase < VERBS_OPEN))
+		open_on_arrival(channel);
 	channel->credits += (word >> FRAME_LINK_SHIFT) & FRAGMENT_CREDITS_MASK;
-	if (likely(!(word & FRAGMENT_CONTINUES)))
+	if (likely(!(word & FRAGMENT_CONTINUES))) {
 		valid = valid && begin_frame(channel, bytes, size);
-	else if (size == sizeof(word))
+	} else if (size == sizeof(word)) {
+		channel->peer_parks |= !!(word & FRAGMENT_PARKS);
 		return 0;
-	else
+	} else {
 		valid = valid && continue_frame(channel, bytes + sizeof(word), size - sizeof(word));
-	if (unlikely(!valid || channel->owed >= channel->link->window))
+	}
+	if (unlikely(!valid || channel->owed >= channel->window))
 		verbs_channel_fail(channel, -EPROTO);
 	return 1;
 }
@@ -146,7 +177,28 @@ static out_of_line void take_failure(struct verbs_channel *channel, const struct
 	if (error == -FI_ECANCELED || completion->status == IBV_WC_REM_ACCESS_ERR ||
 	    completion->status == IBV_WC_REM_OP_ERR)
 		error = -FI_ECONNRESET;
-	verbs_channel_fail(channel, error);
+	verbs_channel_lose(channel, error);
+}
+
+static inline void take_shared_receive(struct verbs_link *link, struct verbs_channel *channel,
+				       const struct ibv_wc *completion)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	struct verbs_buffer *buffer = (struct verbs_buffer *)(uintptr_t)completion->wr_id;
+	uint32_t cost = channel ? take_fragment(channel, buffer->bytes, completion->byte_len) : 0;
+
+	post_shared_receive(link, buffer);
+	if (channel)
+		channel->owed += cost;
+}
+
+static void take_own_receive(struct verbs_channel *channel, uint32_t number, size_t size)
+{
+	uint32_t cost = take_fragment(channel, own_buffer(channel, number)->bytes, size);
+
+	if (unlikely(post_own_receive(channel, number)))
+		verbs_channel_lose(channel, -FI_EIO);
+	channel->owed += cost;
 }
 
 void verbs_link_complete(struct verbs_queue *queue, const struct ibv_wc *completion)
@@ -155,26 +207,21 @@ void verbs_link_complete(struct verbs_queue *queue, const struct ibv_wc *complet
 	struct verbs_channel *channel = find_channel(link, completion->qp_num);
 	uint64_t id = completion->wr_id;
 	uint32_t number = (uint32_t)(id >> 32);
+	bool shared = !(id & 1) && link->srq;
 
-	if (channel &&
-	    (channel->phase == VERBS_DOWN || ((id & 1) && id != verbs_send_id(channel, number))))
+	if (channel && (channel->phase >= VERBS_RELEASING ||
+			(!shared && (id | 1) != verbs_send_id(channel, number))))
 		channel = NULL;
 	if (channel && unlikely(completion->status != IBV_WC_SUCCESS)) {
 		take_failure(channel, completion);
 		channel = NULL;
 	}
-	if (!(id & 1)) {
-		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-		struct verbs_buffer *buffer = (struct verbs_buffer *)(uintptr_t)id;
-		uint32_t cost =
-			channel ? take_fragment(channel, buffer->bytes, completion->byte_len) : 0;
-
-		post_receive(link, buffer);
-		if (channel)
-			channel->owed += cost;
-	} else if (channel) {
+	if (shared)
+		take_shared_receive(link, channel, completion);
+	else if (channel && (id & 1))
 		verbs_channel_retire(channel, number + 1);
-	}
+	else if (channel)
+		take_own_receive(channel, number, completion->byte_len);
 	if (unlikely(!list_empty(&link->stalled)))
 		verbs_link_resume(link);
 	if (channel) {

@@ -4,8 +4,20 @@
  *
  * A request dies with its process, so a transfer is given back only when its last fragment has
  * completed. That fragment is then in the peer's receive queue, whether or not the peer polls.
+ *
+ * The channels share the buffers and the completion queue, and one whose peer has stalled keeps
+ * what it holds. So the last quarter of each goes only to channels that hold little, and a channel
+ * that holds nothing gets one more even after that.
  */
 #include "verbs/channel.h"
+
+#define SMALL_SHARE 4
+
+/* Whether a channel that holds so many of a shared resource may have another. */
+static inline bool is_within_share(size_t held, size_t used, size_t limit)
+{
+	return likely(used < limit - limit / 4) || held < (used < limit ? SMALL_SHARE : 1);
+}
 
 static void stall(struct verbs_channel *channel)
 {
@@ -13,29 +25,59 @@ static void stall(struct verbs_channel *channel)
 		list_append(&channel->link->stalled, &channel->stalled_entry);
 }
 
-/* The last slot is kept for closing. A full queue resumes at its own next completion. */
-bool verbs_channel_has_room(struct verbs_channel *channel)
+/* The last slot is kept for closing. A channel with a completion coming resumes at that one. */
+static inline bool has_slot(struct verbs_channel *channel)
 {
-	if (unlikely(channel->phase != VERBS_OPEN ||
-		     verbs_sends_outstanding(&channel->sends) >= channel->sends.depth - 1))
+	const struct verbs_sends *sends = &channel->sends;
+	const struct verbs_link *link = channel->link;
+
+	if (unlikely(verbs_sends_outstanding(sends) >= sends->depth - 1) ||
+	    !is_within_share(sends->signalled - sends->retired, link->outstanding, link->budget))
 		return false;
-	if (likely(channel->link->outstanding < channel->link->budget))
+	if (likely(link->outstanding < link->outstanding_limit))
 		return true;
 	stall(channel);
 	return false;
 }
 
+bool verbs_channel_has_room(struct verbs_channel *channel)
+{
+	if (likely(channel->phase == VERBS_OPEN))
+		return has_slot(channel);
+	verbs_channel_wake(channel);
+	return false;
+}
+
+/* After a failure it waits for the next tick: trying at every send is slower than having fewer. */
+static out_of_line bool add_bounces(struct verbs_link *link)
+{
+	struct verbs_buffers *bounces = &link->bounces;
+	size_t limit = bounces->count < bounces->limit ? bounces->limit : SIZE_MAX;
+
+	if (link->bounces_refused)
+		return false;
+	link->bounces_refused = verbs_buffers_grow(link, bounces, limit);
+	if (link->bounces_refused)
+		bounces->limit = min_size(bounces->limit, bounces->count);
+	return !link->bounces_refused;
+}
+
 struct verbs_buffer *verbs_channel_take_buffer(struct verbs_channel *channel)
 {
-	struct verbs_buffers *bounces = &channel->link->bounces;
+	struct verbs_link *link = channel->link;
+	struct verbs_buffers *bounces = &link->bounces;
 	struct verbs_buffer *buffer;
 
-	if (unlikely(!bounces->free) && verbs_buffers_grow(channel->link, bounces)) {
+	if (!is_within_share(channel->bounces_used, link->bounces_used, bounces->limit))
+		return NULL;
+	if (unlikely(!bounces->free) && !add_bounces(link)) {
 		stall(channel);
 		return NULL;
 	}
 	buffer = bounces->free;
 	bounces->free = buffer->next;
+	link->bounces_used++;
+	channel->bounces_used++;
 	return buffer;
 }
 
@@ -43,6 +85,8 @@ void verbs_channel_return_buffer(struct verbs_channel *channel, struct verbs_buf
 {
 	buffer->next = channel->link->bounces.free;
 	channel->link->bounces.free = buffer;
+	channel->link->bounces_used--;
+	channel->bounces_used--;
 }
 
 int verbs_channel_submit(struct verbs_channel *channel, struct ibv_send_wr *request,
@@ -59,7 +103,7 @@ int verbs_channel_submit(struct verbs_channel *channel, struct ibv_send_wr *requ
 	error = verbs_sends_post(&channel->sends, request);
 	if (unlikely(error)) {
 		verbs_slot_release(channel, &slot, false);
-		verbs_channel_fail(channel, error);
+		verbs_channel_lose(channel, error);
 		return error;
 	}
 	channel->slots[number % CHANNEL_DEPTH] = slot;
@@ -76,11 +120,9 @@ struct fragment {
 	_Alignas(8) uint8_t small[VERBS_INLINE_LIMIT];
 };
 
-static inline bool begin_fragment(struct verbs_channel *channel, struct fragment *fragment,
+static inline bool place_fragment(struct verbs_channel *channel, struct fragment *fragment,
 				  size_t size)
 {
-	if (!verbs_channel_has_room(channel))
-		return false;
 	fragment->size = size;
 	fragment->buffer = NULL;
 	fragment->ends = NULL;
@@ -92,6 +134,12 @@ static inline bool begin_fragment(struct verbs_channel *channel, struct fragment
 		return false;
 	fragment->bytes = fragment->buffer->bytes;
 	return true;
+}
+
+static inline bool begin_fragment(struct verbs_channel *channel, struct fragment *fragment,
+				  size_t size)
+{
+	return verbs_channel_has_room(channel) && place_fragment(channel, fragment, size);
 }
 
 /* Writes the first word, with the credits that are owed, and sends. */
@@ -195,12 +243,26 @@ int verbs_channel_post(struct channel *base, struct transfer *transfer)
 	return LINK_PENDING;
 }
 
-void verbs_channel_probe(struct verbs_channel *channel)
+bool verbs_channel_send_word(struct verbs_channel *channel, uint64_t flags)
+{
+	struct fragment fragment;
+
+	return has_slot(channel) && place_fragment(channel, &fragment, sizeof(uint64_t)) &&
+	       end_fragment(channel, &fragment, FRAGMENT_CONTINUES | flags);
+}
+
+bool verbs_channel_probe(struct verbs_channel *channel)
 {
 	struct ibv_send_wr probe = verbs_probe();
 
-	if (verbs_sends_need_probe(&channel->sends) && verbs_channel_has_room(channel))
-		verbs_channel_submit(channel, &probe, (struct verbs_slot){ 0 });
+	if (channel->phase < VERBS_CONFIRMING || channel->phase > VERBS_PARKING)
+		return false;
+	/* On iWARP only a read shows that earlier requests have arrived. */
+	if (channel->link->port->iwarp && channel->phase != VERBS_OPEN)
+		probe.opcode = IBV_WR_RDMA_READ;
+	return !verbs_sends_need_probe(&channel->sends) ||
+	       (has_slot(channel) &&
+		!verbs_channel_submit(channel, &probe, (struct verbs_slot){ 0 }));
 }
 
 bool verbs_channel_drained(struct channel *base)
@@ -225,7 +287,6 @@ bool verbs_channel_delivered(struct channel *base)
 void verbs_channel_resume(struct verbs_channel *channel)
 {
 	struct transfer *transfer = channel->transfer;
-	struct fragment fragment;
 
 	if (unlikely(transfer) && send_rest(channel, transfer))
 		channel->transfer = NULL;
@@ -236,9 +297,10 @@ void verbs_channel_resume(struct verbs_channel *channel)
 		channel->refused = false;
 		link_channel_writable(&channel->channel);
 	}
-	if (unlikely(channel->owed >= channel->link->window / 2) &&
-	    begin_fragment(channel, &fragment, sizeof(uint64_t)))
-		end_fragment(channel, &fragment, FRAGMENT_CONTINUES);
+	if (unlikely(channel->owed >= channel->window / 2) && channel->phase == VERBS_OPEN)
+		verbs_channel_send_word(channel, 0);
+	if (unlikely(channel->phase != VERBS_OPEN || channel->peer_parks))
+		verbs_parking_advance(channel);
 }
 
 /* In turn, and until one of them stalls again for what they all need. */

@@ -357,6 +357,12 @@ void link_note_descriptor(struct link *link, int fd);
  */
 void link_channel_interrupted(struct channel *channel, int error);
 
+/*
+ * For a link that parks channels by itself, and must then ask to learn of a peer's death: whether
+ * anything waits for that peer.
+ */
+bool link_channel_is_awaited(const struct channel *channel);
+
 /* `result` is 0, LINK_DECLINED, or an error, which fails the operation and not the channel. */
 void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result);
 

@@ -48,6 +48,8 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *owner,
 	LOCKED;
 
 	DEMAND(size > 0 && size <= device.limits.max_cqe, "a completion queue is within max_cqe");
+	if (!pin(context, queue_bytes((size_t)size)))
+		return NULL;
 	CHECK(channel && !channel->refcnt++);
 	queue = zeroed(sizeof(*queue) + (size_t)size * sizeof(struct entry));
 	queue->base.context = context;
@@ -65,6 +67,7 @@ int ibv_destroy_cq(struct ibv_cq *cq)
 
 	DEMAND(!queue->users, "a completion queue outlasts its queue pairs");
 	DEMAND(!queue->unacknowledged, "every completion event is acknowledged");
+	unpin(cq->context, queue_bytes((size_t)cq->cqe));
 	armed_queues -= queue->armed;
 	cq->channel->refcnt--;
 	free(queue);

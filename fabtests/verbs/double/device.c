@@ -1,19 +1,19 @@
 /* The double's device: its limits, contexts, asynchronous events and registered memory. */
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 
 #include "model.h"
 
 #undef ibv_query_port
 #undef ibv_reg_mr
 
-#define MAX_REGIONS 65536
-
 struct context {
 	struct ibv_context base;
 	struct list entry;
 	struct ibv_async_event event;
 	struct ibv_cq *last_cq;
+	size_t memlock, pinned;
 	bool event_waits, unacknowledged;
 };
 
@@ -27,54 +27,14 @@ struct region {
 	unsigned access;
 };
 
-struct double_device device = {
-	.limits = { .fw_ver = "1.0",
-		    .max_qp_wr = 16384,
-		    .max_sge = 30,
-		    .max_sge_rd = 3,
-		    .max_cqe = 65535,
-		    .max_mr = MAX_REGIONS,
-		    .max_qp_rd_atom = 16,
-		    .max_qp_init_rd_atom = 8,
-		    .max_srq = 1024,
-		    .max_srq_wr = 16383,
-		    .max_srq_sge = 1 },
-	.inline_size = 256,
-	.max_message = 1 << 30,
-	.memlock = SIZE_MAX,
-};
 struct double_counts counts;
-const union ibv_gid port_gid = { .raw = { [10] = 0xff, 0xff, 127, 0, 0, 1 } };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct ibv_device the_device = { .name = "double0" };
 static struct list contexts = { &contexts, &contexts };
 static struct region *regions[MAX_REGIONS]; /* by the low bits of their keys */
 static bool fork_safe;
-
-__attribute__((constructor)) static void choose_device(void)
-{
-	const char *kind = getenv("DOUBLE_DEVICE");
-
-	if (!kind || !strcmp(kind, "usual"))
-		return;
-	device.infiniband = !strcmp(kind, "infiniband");
-	if (device.infiniband)
-		return;
-	device.iwarp = !strcmp(kind, "iwarp");
-	if (device.iwarp) {
-		device.inline_size = 80;
-		return;
-	}
-	DEMAND(!strcmp(kind, "tiny"), "DOUBLE_DEVICE is usual, tiny, iwarp or infiniband");
-	device.limits.max_qp_wr = 15;
-	device.limits.max_srq_wr = 20;
-	device.limits.max_cqe = 31;
-	device.limits.max_sge = device.limits.max_sge_rd = 1;
-	device.limits.max_qp_rd_atom = device.limits.max_qp_init_rd_atom = 1;
-	device.inline_size = 0;
-	device.max_message = 100000;
-}
+static size_t process_memlock = SIZE_MAX;
 
 int lock_model(void)
 {
@@ -101,6 +61,49 @@ void set_readable(int fd, bool readable)
 	eventfd_write(fd, 1);
 	if (!readable)
 		eventfd_read(fd, &value);
+}
+
+void set_process_memlock(size_t limit)
+{
+	process_memlock = limit;
+}
+
+/* No privilege is needed to raise this limit. */
+__attribute__((visibility("default"))) int getrlimit(__rlimit_resource_t resource,
+						     struct rlimit *limit)
+{
+	if (resource != RLIMIT_MEMLOCK || process_memlock == SIZE_MAX)
+		return prlimit(0, resource, NULL, limit);
+	*limit = (struct rlimit){ process_memlock, process_memlock };
+	return 0;
+}
+
+static size_t whole_pages(size_t size)
+{
+	return (size + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
+}
+
+bool pin(struct ibv_context *base, size_t size)
+{
+	struct context *context = (struct context *)base;
+	bool over = whole_pages(size) > context->memlock - context->pinned;
+
+	counts.refused_pins += over;
+	if (over || whole_pages(size) > device.memlock - counts.pinned) {
+		errno = ENOMEM;
+		return false;
+	}
+	counts.pinned += whole_pages(size);
+	context->pinned += whole_pages(size);
+	if (context->memlock != SIZE_MAX)
+		counts.most_pinned = max_size(counts.most_pinned, context->pinned);
+	return true;
+}
+
+void unpin(struct ibv_context *context, size_t size)
+{
+	counts.pinned -= whole_pages(size);
+	((struct context *)context)->pinned -= whole_pages(size);
 }
 
 struct ibv_device **ibv_get_device_list(int *count)
@@ -132,6 +135,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *chosen)
 	struct context *context = zeroed(sizeof(*context));
 	LOCKED;
 
+	context->memlock = process_memlock;
 	context->base.device = chosen;
 	context->base.async_fd = eventfd(0, EFD_CLOEXEC);
 	context->base.ops = (struct ibv_context_ops){ .poll_cq = poll_cq,
@@ -223,12 +227,29 @@ int ibv_query_port(struct ibv_context *context, uint8_t port, struct _compat_ibv
 int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
 		      struct ibv_gid_entry *entry, uint32_t flags, size_t size)
 {
+	if (device.has_no_ip) {
+		*entry = (struct ibv_gid_entry){ .gid = port_gid, .gid_type = IBV_GID_TYPE_IB };
+		return index ? ENODATA : 0;
+	}
 	if (index > ROUTABLE_GID || index / 2 == 1)
 		return ENODATA;
 	*entry = (struct ibv_gid_entry){
 		.gid = index < 2 ? (union ibv_gid){ .raw = { 0xfe, 0x80, [15] = 1 } } : port_gid,
 		.gid_type = index % 2 ? IBV_GID_TYPE_ROCE_V2 : IBV_GID_TYPE_ROCE_V1,
 	};
+	return 0;
+}
+
+int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
+{
+	DEMAND(device.infiniband && !index, "only on InfiniBand does a fixed index name the port");
+	*gid = port_gid;
+	return 0;
+}
+
+int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *key)
+{
+	*key = htobe16(PARTITION);
 	return 0;
 }
 
@@ -292,8 +313,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int a
 		errno = EINVAL;
 		return NULL;
 	}
-	if (counts.regions == (size_t)device.limits.max_mr ||
-	    length > device.memlock - counts.pinned) {
+	if (counts.regions == (size_t)device.limits.max_mr || !pin(pd->context, length)) {
 		counts.refused_registrations++;
 		errno = ENOMEM;
 		return NULL;
@@ -306,7 +326,6 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int a
 	count_user(pd, 1);
 	counts.registrations++;
 	counts.regions++;
-	counts.pinned += length;
 	return &region->base;
 }
 
@@ -324,7 +343,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 	regions[mr->lkey % MAX_REGIONS] = NULL;
 	count_user(mr->pd, -1);
 	counts.regions--;
-	counts.pinned -= mr->length;
+	unpin(mr->context, mr->length);
 	free(mr);
 	return 0;
 }

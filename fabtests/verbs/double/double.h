@@ -3,8 +3,16 @@
  * which enforces what hardware does and soft devices forgive, and fails the case at the first
  * breach. A program that links it takes the place of both libraries for the provider.
  *
- * DOUBLE_DEVICE chooses the limits: "usual" (the default), "tiny", "iwarp" or "infiniband". A case
- * may change `device` further before its first call of the library.
+ * DOUBLE_DEVICE chooses the device; a case may change `device` further before its first call of
+ * the library.
+ *
+ *   usual        RoCE with generous limits (the default)
+ *   tiny         RoCE with the smallest limits that work
+ *   mlx5         InfiniBand
+ *   mlx5-no-ip   the same with no IPoIB, at the GID fe80::7
+ *   irdma        Intel's E810 on RoCE: no shared receive queue
+ *   irdma-iwarp  the same on iWARP
+ *   hns          RoCE, with 32 bytes of inline data
  */
 #ifndef VERBS_DOUBLE_H
 #define VERBS_DOUBLE_H
@@ -16,8 +24,13 @@
 extern struct double_device {
 	struct ibv_device_attr limits;
 	uint32_t inline_size;
+	bool clamps_inline; /* a request for more gets that much, and no error */
+	size_t (*rings)(const struct ibv_qp_init_attr *pair); /* the bytes that a queue pair pins */
 	uint32_t max_message;
-	size_t memlock; /* covers the rings of queue pairs too */
+	unsigned backlog; /* the kernel's limit on a listener's unread requests */
+	bool has_no_ip;
+	bool answers_no_request; /* the peer's host is down */
+	size_t memlock;		 /* covers the rings of queue pairs too */
 	bool iwarp;
 	bool infiniband;  /* with LIDs, and as a limited member of its partition */
 	bool huge_pages;  /* the program's memory is in them */
@@ -40,6 +53,9 @@ extern struct double_counts {
 	size_t not_ready;  /* sends that had to wait for a receive */
 	size_t registrations, refused_registrations;
 	size_t connections;
+	size_t dropped_requests; /* by a full backlog */
+	size_t most_pinned;	 /* by a context that has a memlock limit of its own */
+	size_t refused_pins;	 /* to such a context */
 	/* These go down again. */
 	size_t regions, pinned, queue_pairs, paths;
 } counts;
@@ -58,9 +74,18 @@ enum wire {
 };
 
 void set_wire(enum wire state);
+/* Holds the requests of the queue pairs that exist now, and of no later one, or lets them go. */
+void stall_connections(bool stalled);
 /* Gives every open context an asynchronous event about the device, its port or its last CQ. */
 void raise_event(enum ibv_event_type type);
 /* Tells every connection of rdma_cm that its device is going. */
 void announce_removal(void);
+/* rdma_cm's patience ends, as it does after 70 s: whatever has had no answer is unreachable. */
+void time_out_requests(void);
+/*
+ * A context that is opened from now on stands for a process with this memlock limit, which
+ * getrlimit reports as well. SIZE_MAX ends that.
+ */
+void set_process_memlock(size_t limit);
 
 #endif

@@ -1,15 +1,20 @@
-/* The double's rdma_cm, for IPv4 and for queue pairs that the caller manages. */
+/* The double's rdma_cm, for IPv4, for GIDs, and for queue pairs that the caller manages. */
+#include <infiniband/ib.h>
 #include <sys/eventfd.h>
 
 #include "model.h"
 
 #define REQUEST_DATA 56
 #define ANSWER_DATA 196
+#define IP_HEADER 36
+#define NO_LISTENER 8
+#define REJECTED_BY_PROGRAM 28
 #define FIRST_FREE_PORT 40000
 
 struct channel {
 	struct rdma_event_channel base;
 	struct list events;
+	size_t users;
 };
 
 struct event {
@@ -25,9 +30,45 @@ struct id {
 	uint32_t peer_queue_pair;
 	unsigned unacknowledged;
 	bool holds_port, listens, routed, established;
+	bool awaits_answer; /* to its request, or to its own answer */
+	bool forsaken;	    /* the side that made this request has timed out, and told nobody */
+	unsigned backlog;   /* a listener's room for requests */
+	/* A listener's requesters that found no room, and are sending their requests again. */
+	struct list dropped, dropped_entry;
+	struct rdma_conn_param terms;
+	uint8_t data[IP_HEADER + REQUEST_DATA];
 };
 
 static struct list ids = { &ids, &ids };
+static struct id *holders[2][UINT16_MAX + 1];
+
+static void deliver_request(struct id *id, struct id *listener);
+
+static uint16_t port_of(const struct sockaddr *address)
+{
+	if (address->sa_family == AF_IB)
+		return (uint16_t)be64toh(((const struct sockaddr_ib *)address)->sib_sid);
+	return ntohs(((const struct sockaddr_in *)address)->sin_port);
+}
+
+static void set_port(struct sockaddr *address, enum rdma_port_space space, uint16_t port)
+{
+	if (address->sa_family == AF_IB)
+		((struct sockaddr_ib *)address)->sib_sid = htobe64((uint64_t)space << 16 | port);
+	else
+		((struct sockaddr_in *)address)->sin_port = htons(port);
+}
+
+static void copy_address(struct sockaddr *to, const struct sockaddr *from)
+{
+	memcpy(to, from,
+	       from->sa_family == AF_IB ? sizeof(struct sockaddr_ib) : sizeof(struct sockaddr_in));
+}
+
+static struct id **holder_of(enum rdma_port_space space, uint16_t port)
+{
+	return &holders[space == RDMA_PS_UDP][port];
+}
 
 static struct channel *channel_of(const struct id *id)
 {
@@ -80,11 +121,17 @@ void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 {
 	LOCKED;
 
-	list_for_each(&ids, struct id, id, entry)
-		DEMAND(id->base.channel != channel, "an event channel outlasts its ids");
+	DEMAND(!((struct channel *)channel)->users, "an event channel outlasts its ids");
 	if (channel->fd >= 0)
 		close(channel->fd);
 	free(channel);
+}
+
+static void reopen_backlog(struct id *listener)
+{
+	listener->backlog++;
+	if (!list_empty(&listener->dropped))
+		deliver_request(list_first(&listener->dropped, struct id, dropped_entry), listener);
 }
 
 int rdma_get_cm_event(struct rdma_event_channel *base, struct rdma_cm_event **result)
@@ -99,6 +146,8 @@ int rdma_get_cm_event(struct rdma_event_channel *base, struct rdma_cm_event **re
 	list_remove(&event->entry);
 	set_readable(base->fd, !list_empty(&channel->events));
 	((struct id *)event->base.id)->unacknowledged++;
+	if (event->base.listen_id)
+		reopen_backlog((struct id *)event->base.listen_id);
 	*result = &event->base;
 	return 0;
 }
@@ -119,6 +168,9 @@ static struct id *new_id(struct rdma_event_channel *channel, void *context,
 
 	id->base = (struct rdma_cm_id){ .channel = channel, .context = context, .ps = space };
 	list_append(&ids, &id->entry);
+	list_init(&id->dropped);
+	list_init(&id->dropped_entry);
+	channel_of(id)->users++;
 	return id;
 }
 
@@ -131,6 +183,14 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
 	return 0;
 }
 
+/* iWARP gives no reason. */
+static struct event *announce_rejection(struct id *id, int reason)
+{
+	id->awaits_answer = false;
+	list_remove(&id->dropped_entry);
+	return announce(id, RDMA_CM_EVENT_REJECTED, device.iwarp ? -ECONNREFUSED : reason);
+}
+
 /* Tells the peer, and returns the event. */
 static struct event *part(struct id *id)
 {
@@ -139,10 +199,40 @@ static struct event *part(struct id *id)
 	if (!peer)
 		return NULL;
 	id->peer = peer->peer = NULL;
-	return announce(peer,
-			id->established || peer->established ? RDMA_CM_EVENT_DISCONNECTED
-							     : RDMA_CM_EVENT_REJECTED,
-			0);
+	id->awaits_answer = peer->awaits_answer = false;
+	if (id->established || peer->established)
+		return announce(peer, RDMA_CM_EVENT_DISCONNECTED, 0);
+	return announce_rejection(peer, REJECTED_BY_PROGRAM);
+}
+
+void time_out_requests(void)
+{
+	LOCKED;
+
+	list_for_each(&ids, struct id, id, entry) {
+		if (!id->awaits_answer)
+			continue;
+		if (id->peer) {
+			id->peer->forsaken = true;
+			id->peer->peer = NULL;
+		}
+		id->peer = NULL;
+		id->awaits_answer = false;
+		list_remove(&id->dropped_entry);
+		announce(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+	}
+}
+
+static void free_id(struct id *id)
+{
+	while (!list_empty(&id->dropped))
+		announce_rejection(list_first(&id->dropped, struct id, dropped_entry), NO_LISTENER);
+	if (id->holds_port)
+		*holder_of(id->base.ps, port_of(&id->base.route.addr.src_addr)) = NULL;
+	channel_of(id)->users--;
+	list_remove(&id->dropped_entry);
+	list_remove(&id->entry);
+	free(id);
 }
 
 /* Moves the events of an id, or of a listener's requests, out of its channel. */
@@ -173,14 +263,12 @@ int rdma_destroy_id(struct rdma_cm_id *base)
 			continue;
 		part(request);
 		take_events(request, &events);
-		list_remove(&request->entry);
-		free(request);
+		free_id(request);
 	}
 	list_for_each_safe(&events, struct event, event, entry)
 		free(event);
 	part(id);
-	list_remove(&id->entry);
-	free(id);
+	free_id(id);
 	return 0;
 }
 
@@ -190,25 +278,25 @@ int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *base)
 	LOCKED;
 
 	take_events((struct id *)id, &channel->events);
+	channel_of((struct id *)id)->users--;
+	channel->users++;
 	id->channel = base;
 	set_readable(base->fd, !list_empty(&channel->events));
 	return 0;
 }
 
-static struct id *holder_of(enum rdma_port_space space, in_port_t port)
+static bool is_the_port(const struct id *id, const struct sockaddr *address)
 {
-	list_for_each(&ids, struct id, id, entry) {
-		if (id->holds_port && id->base.ps == space &&
-		    id->base.route.addr.src_sin.sin_port == port)
-			return id;
-	}
-	return NULL;
-}
+	const struct sockaddr_ib *ib = (const struct sockaddr_ib *)address;
 
-static bool is_the_port(const struct sockaddr *address)
-{
-	return address->sa_family == AF_INET &&
-	       ((const struct sockaddr_in *)address)->sin_addr.s_addr == htonl(INADDR_LOOPBACK);
+	if (address->sa_family != AF_IB)
+		return !device.has_no_ip && address->sa_family == AF_INET &&
+		       ((const struct sockaddr_in *)address)->sin_addr.s_addr ==
+			       htonl(INADDR_LOOPBACK);
+	DEMAND(be64toh(ib->sib_sid & ib->sib_sid_mask) >> 16 == id->base.ps &&
+		       be16toh(ib->sib_pkey) == PARTITION,
+	       "an InfiniBand address names its port space and its partition");
+	return device.infiniband && !memcmp(&ib->sib_addr, &port_gid, sizeof(port_gid));
 }
 
 static void place_on_device(struct id *id)
@@ -222,17 +310,20 @@ static void place_on_device(struct id *id)
 static int bind_id(struct id *id, const struct sockaddr *address)
 {
 	static uint16_t next_port;
-	struct sockaddr_in place = *(const struct sockaddr_in *)address;
+	uint16_t port = port_of(address);
 
-	if (!is_the_port(address) && (address->sa_family != AF_INET || place.sin_addr.s_addr))
+	if (!is_the_port(id, address) && (address->sa_family != AF_INET ||
+					  ((const struct sockaddr_in *)address)->sin_addr.s_addr))
 		return failing(ENODEV);
-	if (place.sin_port && holder_of(id->base.ps, place.sin_port))
+	if (port && *holder_of(id->base.ps, port))
 		return failing(EADDRINUSE);
-	while (!place.sin_port || holder_of(id->base.ps, place.sin_port))
-		place.sin_port = htons(FIRST_FREE_PORT + next_port++ % 20000);
-	id->base.route.addr.src_sin = place;
+	while (!port || *holder_of(id->base.ps, port))
+		port = FIRST_FREE_PORT + next_port++ % 20000;
+	copy_address(&id->base.route.addr.src_addr, address);
+	set_port(&id->base.route.addr.src_addr, id->base.ps, port);
+	*holder_of(id->base.ps, port) = id;
 	id->holds_port = true;
-	if (is_the_port(address))
+	if (is_the_port(id, address))
 		place_on_device(id);
 	return 0;
 }
@@ -246,7 +337,7 @@ int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *address)
 
 __be16 rdma_get_src_port(struct rdma_cm_id *id)
 {
-	return id->route.addr.src_sin.sin_port;
+	return htons(port_of(&id->route.addr.src_addr));
 }
 
 int rdma_listen(struct rdma_cm_id *id, int backlog)
@@ -254,6 +345,7 @@ int rdma_listen(struct rdma_cm_id *id, int backlog)
 	LOCKED;
 
 	((struct id *)id)->listens = true;
+	((struct id *)id)->backlog = (unsigned)min_size((size_t)backlog, device.backlog);
 	return 0;
 }
 
@@ -274,8 +366,8 @@ int rdma_resolve_addr(struct rdma_cm_id *base, struct sockaddr *source,
 
 	if (source && bind_id(id, source))
 		return -1;
-	base->route.addr.dst_sin = *(struct sockaddr_in *)destination;
-	if (!is_the_port(destination)) {
+	copy_address(&base->route.addr.dst_addr, destination);
+	if (!is_the_port(id, destination)) {
 		announce(id, RDMA_CM_EVENT_ADDR_ERROR, -ENETUNREACH);
 	} else if (device.failing_addresses) {
 		device.failing_addresses--;
@@ -315,29 +407,61 @@ int rdma_init_qp_attr(struct rdma_cm_id *base, struct ibv_qp_attr *attributes, i
 	return 0;
 }
 
+static uint8_t request_size(const struct id *id)
+{
+	return id->base.route.addr.src_addr.sa_family == AF_IB ? IP_HEADER + REQUEST_DATA
+							       : REQUEST_DATA;
+}
+
+static void deliver_request(struct id *id, struct id *listener)
+{
+	struct id *request = new_id(listener->base.channel, listener->base.context, id->base.ps);
+	struct rdma_addr *ends = &request->base.route.addr;
+	struct event *event = announce(request, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
+
+	list_remove(&id->dropped_entry);
+	listener->backlog--;
+	place_on_device(request);
+	copy_address(&ends->src_addr, &id->base.route.addr.dst_addr);
+	copy_address(&ends->dst_addr, &id->base.route.addr.src_addr);
+	/* A request between GIDs does not tell from which port it comes. */
+	if (ends->dst_addr.sa_family == AF_IB)
+		((struct sockaddr_ib *)&ends->dst_addr)->sib_sid = 0;
+	request->peer_queue_pair = id->terms.qp_num;
+	request->peer = id;
+	id->peer = request;
+	event->base.listen_id = &listener->base;
+	attach(event, &id->terms, request_size(id));
+}
+
 int rdma_connect(struct rdma_cm_id *base, struct rdma_conn_param *terms)
 {
-	struct id *id = (struct id *)base, *listener, *request;
-	struct event *event;
+	struct id *id = (struct id *)base, *listener;
 	LOCKED;
 
 	DEMAND(id->routed, "connecting waits for the route");
+	DEMAND(terms->private_data_len <= request_size(id), "private data fits its message");
 	CHECK(base->ps == RDMA_PS_TCP);
-	listener = holder_of(base->ps, base->route.addr.dst_sin.sin_port);
-	if (!listener || !listener->listens) {
-		announce(id, RDMA_CM_EVENT_REJECTED, 0);
+	id->terms = *terms;
+	id->terms.private_data = memcpy(id->data, terms->private_data, terms->private_data_len);
+	DEMAND(request_size(id) == REQUEST_DATA ||
+		       (!id->data[0] && id->data[1] >> 4 != 4 && id->data[1] >> 4 != 6),
+	       "a request between GIDs leaves its first two bytes to the kernel");
+	id->awaits_answer = true;
+	listener = *holder_of(base->ps, port_of(&base->route.addr.dst_addr));
+	if (device.answers_no_request)
 		return 0;
+	if (!listener || !listener->listens) {
+		announce_rejection(id, NO_LISTENER);
+	} else if (listener->backlog) {
+		deliver_request(id, listener);
+	} else {
+		counts.dropped_requests++;
+		if (device.iwarp)
+			announce_rejection(id, 0);
+		else
+			list_append(&listener->dropped, &id->dropped_entry);
 	}
-	request = new_id(listener->base.channel, listener->base.context, base->ps);
-	place_on_device(request);
-	request->base.route.addr.src_sin = base->route.addr.dst_sin;
-	request->base.route.addr.dst_sin = base->route.addr.src_sin;
-	request->peer_queue_pair = terms->qp_num;
-	request->peer = id;
-	id->peer = request;
-	event = announce(request, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
-	event->base.listen_id = &listener->base;
-	attach(event, terms, REQUEST_DATA);
 	return 0;
 }
 
@@ -346,6 +470,7 @@ static void confirm(struct id *id)
 	if (!id->established)
 		announce(id, RDMA_CM_EVENT_ESTABLISHED, 0);
 	id->established = true;
+	id->awaits_answer = false;
 }
 
 int rdma_accept(struct rdma_cm_id *base, struct rdma_conn_param *terms)
@@ -353,8 +478,10 @@ int rdma_accept(struct rdma_cm_id *base, struct rdma_conn_param *terms)
 	struct id *id = (struct id *)base;
 	LOCKED;
 
+	id->awaits_answer = id->peer || id->forsaken;
 	if (!id->peer)
-		return failing(EINVAL);
+		return id->forsaken ? 0 : failing(EINVAL);
+	id->peer->awaits_answer = false;
 	counts.connections++;
 	id->peer->peer_queue_pair = terms->qp_num;
 	attach(announce(id->peer,
@@ -375,7 +502,7 @@ int rdma_establish(struct rdma_cm_id *base)
 	LOCKED;
 
 	if (!id->peer)
-		return failing(EINVAL);
+		return id->forsaken ? 0 : failing(EINVAL);
 	id->established = true;
 	if (!device.loses_confirmation)
 		confirm(id->peer);

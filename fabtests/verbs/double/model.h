@@ -30,7 +30,10 @@ void unlock_model(int *unused);
 /* The table has gaps, and RoCE v1 comes first. Only this entry reaches anyone. */
 #define ROUTABLE_GID 5
 
-extern const union ibv_gid port_gid;
+#define MAX_REGIONS 65536
+#define PAGE_BYTES 4096
+
+extern union ibv_gid port_gid;
 /* The context that librdmacm opens for itself. */
 struct ibv_context *manager_context(void);
 
@@ -45,6 +48,12 @@ void *zeroed(size_t size);
 void set_readable(int fd, bool readable);
 /* Counts what hangs on a protection domain, which cannot go before them. */
 void count_user(struct ibv_pd *pd, int change);
+
+/* Charges whole pages to the memlock limits. False, with errno set, if they have no room. */
+bool pin(struct ibv_context *context, size_t size);
+void unpin(struct ibv_context *context, size_t size);
+/* What a completion queue or a shared receive queue pins. */
+size_t queue_bytes(size_t entries);
 
 /* Whether a key gives those rights to those bytes. */
 bool permits(struct ibv_pd *pd, uint32_t key, uint64_t address, size_t length, unsigned access);

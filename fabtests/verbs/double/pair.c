@@ -5,7 +5,6 @@
 #include "pair.h"
 
 #define MAX_PAIRS 65536
-#define RING_ENTRY_SIZE ((size_t)256)
 
 struct shared_queue {
 	struct ibv_srq base;
@@ -21,6 +20,16 @@ struct queue_pair *find_pair(uint32_t number)
 	return number < MAX_PAIRS ? pairs[number] : NULL;
 }
 
+void stall_connections(bool stalled)
+{
+	LOCKED;
+
+	for (size_t number = 0; number < MAX_PAIRS; number++) {
+		if (pairs[number])
+			pairs[number]->stalled = stalled;
+	}
+}
+
 static struct receives make_receives(uint32_t size, uint32_t max_pieces)
 {
 	return (struct receives){ zeroed((size + 1) * sizeof(struct buffers)), size, max_pieces, 0,
@@ -29,12 +38,15 @@ static struct receives make_receives(uint32_t size, uint32_t max_pieces)
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attributes)
 {
-	struct shared_queue *queue = zeroed(sizeof(*queue));
+	struct shared_queue *queue;
 	LOCKED;
 
 	DEMAND(device.limits.max_srq && (int)attributes->attr.max_wr <= device.limits.max_srq_wr &&
 		       (int)attributes->attr.max_sge <= device.limits.max_srq_sge,
 	       "a shared receive queue is within the limits");
+	if (!pin(pd->context, queue_bytes(attributes->attr.max_wr)))
+		return NULL;
+	queue = zeroed(sizeof(*queue));
 	queue->base.context = pd->context;
 	queue->base.pd = pd;
 	queue->receives = make_receives(attributes->attr.max_wr, attributes->attr.max_sge);
@@ -49,6 +61,7 @@ int ibv_destroy_srq(struct ibv_srq *srq)
 
 	DEMAND(!queue->users, "a shared receive queue outlasts its queue pairs");
 	count_user(srq->pd, -1);
+	unpin(srq->context, queue_bytes(queue->receives.size));
 	free(queue->receives.ring);
 	free(queue);
 	return 0;
@@ -66,7 +79,7 @@ static void count_uses(struct ibv_qp *qp, int change)
 /* As on hardware, the number of one that has gone is given out again. */
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attributes)
 {
-	const struct ibv_qp_cap *asked = &attributes->cap;
+	struct ibv_qp_cap *asked = &attributes->cap;
 	struct queue_pair *pair;
 	uint32_t number = 2;
 	LOCKED;
@@ -76,15 +89,14 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attribu
 			       device.limits.max_sge,
 	       "a queue pair is within the limits");
 	CHECK(attributes->send_cq == attributes->recv_cq && !attributes->sq_sig_all);
+	if (device.clamps_inline && asked->max_inline_data > device.inline_size)
+		asked->max_inline_data = device.inline_size;
 	if (asked->max_inline_data > device.inline_size) {
 		errno = EINVAL;
 		return NULL;
 	}
-	if (asked->max_send_wr * RING_ENTRY_SIZE > device.memlock - counts.pinned) {
-		errno = ENOMEM;
+	if (!pin(pd->context, device.rings(attributes)))
 		return NULL;
-	}
-	counts.pinned += asked->max_send_wr * RING_ENTRY_SIZE;
 	while (pairs[number])
 		number++;
 	pair = pairs[number] = zeroed(sizeof(*pair));
@@ -96,6 +108,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attribu
 				      .qp_num = number,
 				      .qp_type = attributes->qp_type };
 	pair->limits = *asked;
+	pair->pinned = device.rings(attributes);
 	pair->sends = zeroed(asked->max_send_wr * sizeof(*pair->sends));
 	pair->own_receives = make_receives(asked->max_recv_wr, asked->max_recv_sge);
 	pair->receives = attributes->srq ? &((struct shared_queue *)attributes->srq)->receives
@@ -115,7 +128,7 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	pairs[qp->qp_num] = NULL;
 	list_remove(&pair->entry);
 	count_uses(qp, -1);
-	counts.pinned -= pair->limits.max_send_wr * RING_ENTRY_SIZE;
+	unpin(qp->context, pair->pinned);
 	free(pair->unplaced.bytes);
 	free(pair->own_receives.ring);
 	free(pair->sends);
@@ -299,7 +312,7 @@ static void add_send(struct ibv_qp *qp, const struct ibv_send_wr *request)
 	DEMAND(send->length <= device.max_message, "a message is within max_msg_sz");
 	if (request->send_flags & IBV_SEND_INLINE) {
 		DEMAND(!reads && send->length <= pair->limits.max_inline_data,
-		       "inline data is within what was asked for");
+		       "inline data is within what was granted");
 		take_inline(send);
 	}
 	count_request(send);

@@ -30,6 +30,7 @@ struct send {
 struct queue_pair {
 	struct ibv_qp base;
 	struct ibv_qp_cap limits;
+	size_t pinned;
 	struct receives own_receives, *receives;
 	struct send *sends;
 	uint64_t posted, done, freed;
@@ -40,6 +41,7 @@ struct queue_pair {
 		uint8_t *bytes;
 		struct ibv_sge range;
 	} unplaced;
+	bool stalled;
 	bool must_listen;  /* iWARP's accepting side, until something has come */
 	struct list entry; /* among those that have requests to carry out */
 };

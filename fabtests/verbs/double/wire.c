@@ -170,7 +170,7 @@ void run_wire(void)
 	if (wire == WIRE_HELD)
 		return;
 	list_for_each_safe(&busy_pairs, struct queue_pair, pair, entry) {
-		while (pair->done != pair->posted) {
+		while (pair->done != pair->posted && !pair->stalled) {
 			int status = carry_out(pair,
 					       &pair->sends[pair->done % pair->limits.max_send_wr]);
 

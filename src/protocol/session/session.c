@@ -371,6 +371,14 @@ static bool is_awaited(const struct peer *peer)
 	return peer->identity != peer || peer->references > usual;
 }
 
+bool link_channel_is_awaited(const struct channel *channel)
+{
+	const struct channel_state *state = state_of(channel);
+
+	return channel->closing || !list_empty(&state->ops) || !state->peer ||
+	       is_awaited(state->peer);
+}
+
 bool session_watch_parked(struct channel *channel, uint64_t now)
 {
 	struct session *session = state_of(channel)->session;
