@@ -75,10 +75,11 @@ static void fork_waits_for_another_threads_call(void **state)
 	about_to_fork = true;
 	child = fork();
 	if (!child) {
+		int own_count = 0;
+
 		alarm(20);
-		count = 0;
-		count_entries(&count);
-		_exit(in_logger ? 0 : count);
+		count_entries(&own_count);
+		_exit(in_logger ? 0 : own_count);
 	}
 	pthread_join(thread, NULL);
 	assert_int_equal(waitpid(child, &status, 0), child);
