@@ -53,7 +53,8 @@ void gpu_alias(void *address, void *host, size_t size);
 struct gpu_counts gpu_counts(void);
 /*
  * After `after` successes, the named call fails `times` times, or always if that is -1. The name
- * has no suffix such as _v2. "copy" refuses any copy; "late copy" accepts it and fails its wait.
+ * has no suffix such as _v2. "copy" refuses any copy; "late copy" accepts it and fails its wait;
+ * "slow copy" makes it take `code` milliseconds.
  */
 void gpu_fail(const char *call, int after, int times, int code);
 

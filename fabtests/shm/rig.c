@@ -171,6 +171,11 @@ void link_receive_end(struct channel *channel)
 	end->buffer.address = NULL;
 }
 
+bool link_may_use_device(const struct channel *channel)
+{
+	return false;
+}
+
 void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result)
 {
 	struct copy *copy = container_of(zcopy, struct copy, zcopy);

@@ -20,10 +20,13 @@
 #define VERIFY_PERIOD (200 * MICROSECOND)
 /* How long to wait for a read by a peer that /proc does not show, and that may be stopped. */
 #define UNSEEN_READ_TIME SECOND
+/* The same for a copy by a device, whose end /proc never shows. */
+#define DEVICE_COPY_TIME (10 * SECOND)
 
 struct registration {
 	struct list entry;
-	struct iovec buffer;
+	struct iovec buffer;	    /* empty for device memory */
+	unsigned int *export_count; /* NULL for host memory */
 };
 
 int shm_register_buffer(struct channel *base, const struct buffer *buffer, enum buffer_use use,
@@ -31,17 +34,27 @@ int shm_register_buffer(struct channel *base, const struct buffer *buffer, enum 
 {
 	struct shm_channel *channel = shm_channel(base);
 	struct registration *registration;
+	bool on_host = buffer_is_host(buffer);
 
+	if (on_host && use == PEER_PUTS_READ)
+		return -FI_EOPNOTSUPP;
 	/* Before the segment has come, the peer learns of a revoke only after it has read. */
-	if (use == PEER_GETS_WRITE && !channel->their_segment)
+	if ((use == PEER_GETS_WRITE || !on_host) && !channel->their_segment)
 		return -FI_EAGAIN;
 	registration = malloc(sizeof(*registration));
 	if (!registration)
 		return -FI_ENOMEM;
-	registration->buffer = (struct iovec){ buffer_host_address(buffer), buffer->length };
+	*registration = (struct registration){ 0 };
+	if (likely(on_host)) {
+		registration->buffer =
+			(struct iovec){ buffer_host_address(buffer), buffer->length };
+		*key = (struct remote_buffer){ (uintptr_t)buffer->address, channel->guard.epoch };
+	} else if (!(registration->export_count = shm_export(channel, buffer, key))) {
+		free(registration);
+		return -FI_EOPNOTSUPP;
+	}
 	list_append(&channel->registrations, &registration->entry);
 	shm_add_to_copying(channel);
-	*key = (struct remote_buffer){ (uintptr_t)buffer->address, channel->guard.epoch };
 	*handle = registration;
 	return 0;
 }
@@ -50,6 +63,8 @@ void shm_deregister_buffer(struct link *link, void *handle)
 {
 	struct registration *registration = handle;
 
+	if (registration->export_count)
+		--*registration->export_count;
 	list_remove(&registration->entry);
 	free(registration);
 }
@@ -63,7 +78,7 @@ static void await_reader(struct shm_channel *channel)
 {
 	struct shm_link *link = shm_link(channel->base.link);
 	struct side *theirs = channel->theirs;
-	/* These loads pair with the stores in read_peer(). */
+	/* These loads pair with the stores in read_peer(), and in ipc.c. */
 	pid_t thread = atomic_load(&theirs->reading_thread);
 	uint64_t deadline;
 	bool visible;
@@ -72,8 +87,8 @@ static void await_reader(struct shm_channel *channel)
 		return;
 	*(volatile size_t *)&channel->their_segment->sources[0].iov_len |= ~(SIZE_MAX >> 1);
 	atomic_thread_fence(memory_order_seq_cst);
-	visible = shm_is_in_proc(channel->pid);
-	deadline = clock_now() + UNSEEN_READ_TIME;
+	visible = thread != DEVICE_COPYING && shm_is_in_proc(channel->pid);
+	deadline = clock_now() + (thread == DEVICE_COPYING ? DEVICE_COPY_TIME : UNSEEN_READ_TIME);
 	while (atomic_load(&theirs->reading_thread) == thread && !shm_peer_is_gone(channel) &&
 	       (visible ? !shm_thread_is_outside(link, channel->pid, thread, SYS_process_vm_readv)
 			: clock_now() < deadline))

@@ -124,6 +124,7 @@ static void close_channel(struct channel *base)
 	list_remove(&channel->registrations); /* they are deregistered later */
 	shm_end_setup(channel);
 	shm_stop_pulling(channel);
+	shm_close_imports(channel);
 	shm_make_cold(channel);
 	/* Pairs with the load in park.c. */
 	if (channel->rings)
@@ -163,6 +164,9 @@ static const struct channel_ops channel_ops = {
 	.deregister_buffer = shm_deregister_buffer,
 	.revoke = shm_revoke,
 	.get = shm_get,
+	.put = shm_put,
+	.takes_device = shm_takes_device,
+	.get_at_once = shm_get_at_once,
 };
 
 static int find_number(struct shm_link *link, size_t *number)
@@ -210,6 +214,7 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 	channel->may_not_read = !channel->pid || link->pull_size == SIZE_MAX;
 	list_init(&channel->registrations);
 	list_init(&channel->pulls);
+	list_init(&channel->device_copies);
 	list_init(&channel->copying_entry);
 	list_init(&channel->blocked_entry);
 	list_init(&channel->setup_entry);

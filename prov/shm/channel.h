@@ -69,6 +69,7 @@ struct shm_channel {
 	/* Cross-memory copies. */
 	struct list registrations; /* our buffers that the peer may read */
 	struct list pulls;	   /* the engine's gets, in order */
+	struct list device_copies; /* its gets and puts of device memory */
 	struct list copying_entry; /* in link->copying */
 	struct copy_list *assist;  /* what we have asked of the peer in this round, or NULL */
 	unsigned int rounds_alone; /* since the peer last completed an assist */
@@ -122,6 +123,8 @@ struct shm_link {
 	unsigned int large_count; /* channels with LARGE_RINGS */
 	uint64_t held_slots;
 	struct slot slots[SLOT_COUNT];
+
+	struct ipc *ipc; /* NULL until it meets device memory */
 
 	struct link base;
 	struct fi_provider *provider;
@@ -342,6 +345,18 @@ void shm_deregister_buffer(struct link *link, void *handle);
 bool shm_revoke(struct channel *channel, void *handle);
 /* Does the part of a copy that the peer has requested. Returns false if there is no request. */
 bool shm_assist(struct shm_channel *channel);
+
+/* ipc.c, export.c and import.c; see ipc.h */
+bool shm_takes_device(struct channel *channel, const struct buffer *buffer);
+/* Makes the key of a device buffer. Returns a count for deregistering to decrement, or NULL. */
+unsigned int *shm_export(struct shm_channel *channel, const struct buffer *buffer,
+			 struct remote_buffer *key);
+int shm_get_device(struct channel *channel, struct zcopy *zcopy);
+int shm_get_at_once(struct channel *channel, struct zcopy *zcopy);
+int shm_put(struct channel *channel, struct zcopy *zcopy);
+void shm_copy_on_device(struct shm_channel *channel);
+void shm_close_imports(struct shm_channel *channel);
+void shm_ipc_free(struct shm_link *link);
 
 static inline void shm_add_to_copying(struct shm_channel *channel)
 {

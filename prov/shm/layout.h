@@ -15,6 +15,7 @@
 #include <sys/uio.h>
 
 #include "link/frame.h"
+#include "memory/device.h"
 
 #define SHM_VERSION 2
 
@@ -92,8 +93,12 @@ struct side {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t assist_state;
 	_Atomic int32_t assist_thread; /* the peer's thread that has taken the assist */
 	struct copy_list assist;
-	_Atomic int32_t reading_thread; /* the thread that is reading the peer's memory, or 0 */
+	/* The thread that is reading the peer's memory, or DEVICE_COPYING, or 0. */
+	_Atomic int32_t reading_thread;
 };
+
+/* A device is reading or writing the peer's memory; see ipc.c. */
+#define DEVICE_COPYING (-1)
 
 struct rings {
 	struct side sides[2]; /* the connector's first */
@@ -116,6 +121,24 @@ struct rings {
 #define LARGEST_PAGE ((size_t)64 * 1024)
 #endif
 
+/* An allocation of device memory that peers may map; see export.c. */
+struct shared_export {
+	_Atomic uint64_t serial; /* never repeats; 0 while the entry is free or being written */
+	uint64_t kind;
+	struct device_handle handle;
+};
+
+#define EXPORT_LIMIT 256
+#define EXPORT_SPACE (LARGEST_PAGE > 32 * 1024 ? LARGEST_PAGE : (size_t)32 * 1024)
+
+/*
+ * A host buffer's key is the epoch of its registration. A device buffer's also has this bit and
+ * the index of its export, and its address is an offset in that allocation.
+ */
+#define KEY_DEVICE (UINT64_C(1) << 63)
+#define KEY_EXPORT_SHIFT 55
+#define KEY_EPOCH_MASK ((UINT64_C(1) << KEY_EXPORT_SHIFT) - 1)
+
 /* Peers map the pool read-only, so it starts a page. The padding is never touched. */
 struct segment {
 	union {
@@ -127,6 +150,10 @@ struct segment {
 			_Alignas(2 * CACHE_LINE) struct iovec sources[COPY_IOV_LIMIT + 1];
 		};
 		char padding[LARGEST_PAGE];
+	};
+	union {
+		struct shared_export exports[EXPORT_LIMIT];
+		char export_padding[EXPORT_SPACE];
 	};
 	char pool[POOL_SIZE];
 };

@@ -106,6 +106,7 @@ static void close_link(struct link *base)
 		if (link->channels[i])
 			shm_channel_free(link->channels[i]);
 	}
+	shm_ipc_free(link);
 	worker_remove_poller(&link->poller);
 	timer_stop(&link->ageing);
 	timer_stop(&link->retry);

@@ -190,7 +190,12 @@ static out_of_line int poll_copies(struct shm_link *link)
 	bool work = false;
 
 	list_for_each_safe(&link->copying, struct shm_channel, channel, copying_entry) {
-		if (list_empty(&channel->pulls) && list_empty(&channel->registrations)) {
+		if (unlikely(!list_empty(&channel->device_copies))) {
+			shm_copy_on_device(channel);
+			work = true;
+		}
+		if (list_empty(&channel->pulls) && list_empty(&channel->registrations) &&
+		    list_empty(&channel->device_copies)) {
 			list_remove(&channel->copying_entry);
 		} else if (shm_can_pull(channel)) {
 			shm_pull(channel);
@@ -295,7 +300,7 @@ static bool arm(struct poller *poller)
 	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry)
 		quiet = quiet && !shm_has_room(channel);
 	list_for_each(&link->copying, struct shm_channel, channel, copying_entry)
-		quiet = quiet && !shm_can_pull(channel);
+		quiet = quiet && !shm_can_pull(channel) && list_empty(&channel->device_copies);
 	return quiet && !atomic_load(&link->segment->summary);
 }
 

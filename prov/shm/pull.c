@@ -23,11 +23,22 @@
 #define ROUND_SIZE ((size_t)2 << 20)
 #define ROUNDS_PER_REQUEST 8
 
+static bool has_device_memory(const struct zcopy *zcopy)
+{
+	for (size_t i = 0; i < zcopy->count; i++) {
+		if (!buffer_is_host(&zcopy->iov[i]))
+			return true;
+	}
+	return false;
+}
+
 int shm_get(struct channel *base, struct zcopy *zcopy)
 {
 	struct shm_channel *channel = shm_channel(base);
 
-	if (channel->may_not_read)
+	if (unlikely(zcopy->remote.key & KEY_DEVICE))
+		return shm_get_device(base, zcopy);
+	if (channel->may_not_read || has_device_memory(zcopy))
 		return -FI_EPERM;
 	zcopy->link_offset = 0;
 	list_append(&channel->pulls, &zcopy->link_entry);

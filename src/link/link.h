@@ -183,7 +183,8 @@ struct channel_ops {
 	void (*deregister_buffer)(struct link *link, void *handle);
 	/*
 	 * Optional, before deregister_buffer, for a buffer that the peer has not finished with. If
-	 * it returns true, the peer reads the buffer no more, and its unfinished get is declined.
+	 * it returns true, the peer touches the buffer no more, and its unfinished get or put is
+	 * declined.
 	 */
 	bool (*revoke)(struct channel *channel, void *handle);
 	/*
@@ -199,6 +200,13 @@ struct channel_ops {
 	 * link sees no other device memory: the engine moves it through host buffers.
 	 */
 	bool (*takes_device)(struct channel *channel, const struct buffer *buffer);
+	/*
+	 * For a link that has all of the above, and whose direct copy of device memory beats two
+	 * copies through the host at any length. Device buffers are then registered whatever
+	 * zcopy_size says. This is a get into host memory that returns 0 or an error, and never
+	 * waits for a later turn.
+	 */
+	int (*get_at_once)(struct channel *channel, struct zcopy *zcopy);
 	/* For a link that reaches the peer's registered regions; see link/direct.h. */
 	const struct direct_ops *direct;
 };
@@ -362,6 +370,9 @@ void link_channel_interrupted(struct channel *channel, int error);
  * anything waits for that peer.
  */
 bool link_channel_is_awaited(const struct channel *channel);
+
+/* Whether the link may call a device's runtime, for a host buffer whose peer is on a device. */
+bool link_may_use_device(const struct channel *channel);
 
 /* `result` is 0, LINK_DECLINED, or an error, which fails the operation and not the channel. */
 void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result);

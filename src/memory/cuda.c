@@ -93,8 +93,11 @@ static int cuda_load(struct device_error *error)
 					   "%s lacks %s; install a driver for CUDA 12 or later",
 					   CUDA_LIBRARY, symbols[i].name);
 	}
-	/* The toolkit's stub, which is only for linking, fails here. */
 	status = CALL(cuDriverGetVersion, &version);
+	if (status && error->code == CUDA_ERROR_STUB_LIBRARY)
+		return device_fail(error, -FI_ENOSYS, error->code,
+				   "%s is the toolkit's stub; take its folder off LD_LIBRARY_PATH",
+				   CUDA_LIBRARY);
 	if (!status && version < OLDEST_DRIVER)
 		return device_fail(error, -FI_ENOSYS, 0,
 				   "the driver is for CUDA %d; install one for CUDA 12 or later",
@@ -483,12 +486,32 @@ static int cuda_handle_open(const struct device_handle *handle, const struct dev
 		return leave(mode, status);
 	*mapped = *local;
 	mapped->base = (void *)(uintptr_t)base;
-	/* The size is the driver's word, not the peer's. If it has none, nothing fits. */
-	get_attributes(mapped->base, &found);
-	mapped->size = base - found.base < found.size ? found.size - (base - found.base) : 0;
+	/* The size is the driver's word, not the peer's. */
+	if (get_attributes(mapped->base, &found) || base - found.base >= found.size) {
+		cuda.cuIpcCloseMemHandle(base);
+		return leave(mode, device_fail(error, -FI_EIO, 0,
+					       "the driver gives no size for an opened handle"));
+	}
+	mapped->size = found.size - (base - found.base);
 	mapped->id = found.id;
 	mapped->managed = false;
 	return leave(mode, 0);
+}
+
+/* The caller's context, or else the first of the primary ones that the program has started. */
+static int cuda_any_context(struct device_memory *local, struct device_error *error)
+{
+	CUcontext handle = NULL;
+	int count = 0;
+
+	*local = (struct device_memory){ .runtime = &cuda_runtime };
+	if (cuda.cuCtxGetCurrent(&handle) == CUDA_SUCCESS && !handle)
+		cuda.cuDeviceGetCount(&count);
+	for (int ordinal = 0; ordinal < count && !handle; ordinal++)
+		borrow_context(ordinal, &handle, error);
+	if (!handle)
+		return device_fail(error, -FI_ENODEV, 0, "this process has no CUDA context");
+	return attach_context(local, handle, error);
 }
 
 static void cuda_handle_close(const struct device_memory *mapped)
@@ -531,5 +554,6 @@ const struct device_runtime cuda_runtime = {
 	.handle_export = cuda_handle_export,
 	.handle_open = cuda_handle_open,
 	.handle_close = cuda_handle_close,
+	.any_context = cuda_any_context,
 	.dmabuf_export = cuda_dmabuf_export,
 };

@@ -93,6 +93,8 @@ struct device_runtime {
 	int (*handle_open)(const struct device_handle *handle, const struct device_memory *local,
 			   struct device_memory *mapped, struct device_error *error);
 	void (*handle_close)(const struct device_memory *mapped);
+	/* With those: a `local` for host memory, in any context that the program already has. */
+	int (*any_context)(struct device_memory *local, struct device_error *error);
 
 	/*
 	 * Optional: a dmabuf that covers the range, for a network adapter. `offset` is where

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 #define POLLS_PER_COPY 3
 
@@ -14,6 +15,7 @@ struct work {
 	size_t length;
 	int weight;
 	CUresult failure;
+	unsigned delay_ms;
 	_Atomic unsigned *word;
 	unsigned value;
 };
@@ -82,6 +84,8 @@ static bool advance(CUstream queue, uint64_t number)
 			queue->failed = queue->finished + 1;
 			queue->failure = work->failure;
 		} else if (!work->word) {
+			if (work->delay_ms)
+				usleep(1000 * work->delay_ms);
 			memmove(work->to, work->from, work->length);
 		}
 		remove_first(queue);
@@ -165,6 +169,7 @@ static CUresult issue_copy(CUdeviceptr to, CUdeviceptr from, size_t length, CUst
 	if (refusal)
 		return refusal;
 	work.failure = injected_failure("late copy");
+	work.delay_ms = injected_failure("slow copy");
 	for (int i = 0; i < 2; i++)
 		if (work.ranges[i])
 			work.ranges[i]->copies++;

@@ -49,6 +49,7 @@ static void (*const handlers[FRAME_OPCODE_MASK + 1])(struct channel *, struct fr
 	[OP_MESSAGE] = message_on_whole,
 	[OP_LONG_MESSAGE] = message_on_long,
 	[OP_RTS] = message_on_rts,
+	[OP_EAGER_RTS] = message_on_rts,
 	[OP_CTS] = rendezvous_on_cts,
 	[OP_DONE] = rendezvous_on_done,
 	[OP_WRITE] = target_on_write,
@@ -139,6 +140,12 @@ static struct op *payload_owner(struct channel *channel, const struct frame *fra
 		op = op_find(channel, frame->tag, EXPECT_DATA);
 	if (op && frame->data == op->moved && frame->length <= op->length - op->moved)
 		return op;
+	/* The sender has put the payload in place; see answer_cts(). */
+	if (op && (op->flags & FI_HMEM) && !op->moved && !frame->length &&
+	    frame->data == op->length) {
+		op->moved = op->length;
+		return op;
+	}
 	channel_violation(channel, "data that nothing asked for");
 	return NULL;
 }

@@ -378,6 +378,17 @@ static void set_destination(struct op *op, struct receive *receive)
 	}
 }
 
+/* Keeps an unexpected message whose payload `op` is to bring. False if the channel has failed. */
+static bool keep_arriving(struct op *op)
+{
+	op->message = keep(op->channel, &op->envelope, MESSAGE_ARRIVING);
+	if (!op->message)
+		return false;
+	op->message->op = op;
+	op_set_payload(op, &(struct buffer){ op->message->bytes, op->length, NULL }, 1, op->length);
+	return true;
+}
+
 struct op *message_begin(struct channel *channel, const struct frame *frame, size_t length)
 {
 	struct envelope envelope = open_envelope(channel, frame, length);
@@ -390,12 +401,7 @@ struct op *message_begin(struct channel *channel, const struct frame *frame, siz
 		set_destination(op, receive);
 		return op;
 	}
-	op->message = keep(channel, &envelope, MESSAGE_ARRIVING);
-	if (!op->message)
-		return NULL;
-	op->message->op = op;
-	op_set_payload(op, &(struct buffer){ op->message->bytes, length, NULL }, 1, length);
-	return op;
+	return keep_arriving(op) ? op : NULL;
 }
 
 void message_on_long(struct channel *channel, struct frame *frame)
@@ -476,6 +482,18 @@ void message_on_unload(struct channel *channel, struct frame *frame)
 	rendezvous_say_done(channel, frame->tag, 0, NULL);
 }
 
+/* Programs rely on short sends ending before their receives are posted. */
+static void fetch_unexpected(struct channel *channel, const struct envelope *envelope,
+			     const struct rts *rts)
+{
+	struct op *op;
+
+	if (envelope->length - 1 >= EAGER_LIMIT)
+		channel_violation(channel, "a malformed message");
+	else if ((op = new_arrival(channel, envelope)) && keep_arriving(op))
+		rendezvous_pull_at_once(op, rts);
+}
+
 void message_on_rts(struct channel *channel, struct frame *frame)
 {
 	struct envelope envelope;
@@ -493,6 +511,10 @@ void message_on_rts(struct channel *channel, struct frame *frame)
 		return;
 	if (receive) {
 		start_rendezvous(channel, &envelope, &rts, receive);
+		return;
+	}
+	if (frame_opcode(frame->control) == OP_EAGER_RTS) {
+		fetch_unexpected(channel, &envelope, &rts);
 		return;
 	}
 	message = keep(channel, &envelope, MESSAGE_RENDEZVOUS);

@@ -22,9 +22,10 @@
  * MESSAGE       tag         CQ data  the message
  * LONG_MESSAGE  tag         CQ data  its length; MORE frames follow
  * RTS           tag         CQ data  wire_rts; answered by CTS or DONE once matched
+ * EAGER_RTS     tag         CQ data  the same for short device memory; answered even if unmatched
  * MORE          -           offset   the next bytes of the last LONG_MESSAGE or WRITE
- * CTS           sender's id our id   how many bytes to send as DATA
- * DATA          id          offset   bytes for the operation with that id
+ * CTS           sender's id our id   wire_cts: how many bytes to send as DATA, or to put
+ * DATA          id          offset   bytes for the operation with that id; none after a put
  * DONE          id          errno    why, as text; ends an RTS, read or fetch without DATA
  * WRITE         access      CQ data  wire_ranges, then the bytes, a wire_rts or MORE frames
  * READ          access      -        wire_ranges, and a wire_rts with FRAME_KEYED
@@ -65,6 +66,7 @@ enum opcode {
 	OP_ABORT,
 	OP_LOSS,
 	OP_PIECE_RTS,
+	OP_EAGER_RTS,
 	OPCODES
 };
 
@@ -80,7 +82,7 @@ enum queue_kind {
 #define FRAME_QUEUE_SHIFT 5
 #define FRAME_QUEUE_MASK (UINT64_C(3) << FRAME_QUEUE_SHIFT)
 #define FRAME_CQ_DATA (UINT64_C(1) << 7)
-#define FRAME_KEYED (UINT64_C(1) << 9) /* its wire_rts has a key */
+#define FRAME_KEYED (UINT64_C(1) << 9) /* its wire_rts or wire_cts has a key */
 #define FRAME_CONTEXT_MASK ((uint64_t)(FRAME_CONTEXTS - 1) << FRAME_CONTEXT_SHIFT)
 #define FRAME_ACKS_MASK ((uint64_t)FRAME_ACKS_MAX << FRAME_ACKS_SHIFT)
 
@@ -150,6 +152,13 @@ struct wire_resume {
 struct wire_rts {
 	uint64_t length;
 	uint64_t id;
+	uint64_t address;
+	uint64_t key;
+};
+
+/* Without FRAME_KEYED, only the length is sent. */
+struct wire_cts {
+	uint64_t length;
 	uint64_t address;
 	uint64_t key;
 };

@@ -59,8 +59,7 @@ static bool revoke_registration(struct op *op)
 {
 	struct channel *channel = op->channel;
 
-	if ((op->flags & FI_READ) || !channel->ops->revoke ||
-	    !channel->ops->revoke(channel, op->registration))
+	if (!channel->ops->revoke || !channel->ops->revoke(channel, op->registration))
 		return false;
 	channel->ops->deregister_buffer(channel->link, op->registration);
 	op->registered = false;

@@ -9,6 +9,7 @@
 #include "protocol/session/direct.h"
 #include "protocol/session/stripe.h"
 #include "protocol/transfer/rendezvous.h"
+#include "protocol/transfer/zcopy.h"
 
 static int expect_reply(struct op *op, unsigned int replies)
 {
@@ -37,6 +38,11 @@ static int compose_message(struct op *op)
 		if (expect_reply(op, EXPECT_CTS | EXPECT_DONE))
 			return -FI_ENOMEM;
 		rendezvous_append_rts(op, rendezvous_register(op, false, &key) ? &key : NULL);
+	} else if (zcopy_is_preferred(op) && rendezvous_register(op, false, &key)) {
+		op->control |= OP_EAGER_RTS;
+		if (expect_reply(op, EXPECT_CTS | EXPECT_DONE))
+			return -FI_ENOMEM;
+		rendezvous_append_rts(op, &key);
 	} else if (op->length <=
 		   (op->flags & FI_HMEM ? PIPELINE_WHOLE_LIMIT : channel->frame_size)) {
 		op->control |= OP_MESSAGE;

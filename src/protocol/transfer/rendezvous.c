@@ -15,8 +15,9 @@ bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key
 	struct buffer buffer;
 
 	/* An inject's buffer is the program's again when the call returns. */
-	if (!ops->register_buffer || (writable && !ops->put) || op->length < channel->zcopy_size ||
-	    op->count != 1 || !op->length || (op->flags & FI_INJECT) || !zcopy_takes(op))
+	if (!ops->register_buffer || (writable && !ops->put) ||
+	    (op->length < channel->zcopy_size && !zcopy_is_preferred(op)) || op->count != 1 ||
+	    !op->length || (op->flags & FI_INJECT) || !zcopy_takes(op))
 		return false;
 	/* A key is good for one rail only. */
 	if (channel->link->rail_count && stripe_suits(channel, op->length))
@@ -71,19 +72,30 @@ static void finish(struct op *op, int error)
 	rendezvous_say_done(channel, id, error, "the link could not copy the data");
 }
 
+/* If the sender's memory is out of our reach, ours may be within its own. */
+static void send_cts(struct op *op)
+{
+	struct wire_cts cts = { .length = htole64(op->length) };
+	struct remote_buffer key;
+	bool keyed = zcopy_is_preferred(op) && rendezvous_register(op, true, &key);
+
+	if (keyed) {
+		cts.address = htole64(key.address);
+		cts.key = htole64(key.key);
+	}
+	op->expects = EXPECT_DATA;
+	transmit_control(op->channel, OP_CTS | (keyed ? FRAME_KEYED : 0), op->remote_id, op->id,
+			 &cts, keyed ? sizeof(cts) : sizeof(cts.length));
+}
+
 static void get_done(struct op *op, int result)
 {
-	uint64_t length = htole64(op->length);
-
-	if (result != LINK_DECLINED) {
+	if (result != LINK_DECLINED)
 		finish(op, result);
-	} else if (op_assign_id(op)) {
+	else if (op_assign_id(op))
 		link_channel_down(op->channel, -FI_ENOMEM);
-	} else {
-		op->expects = EXPECT_DATA;
-		transmit_control(op->channel, OP_CTS, op->remote_id, op->id, &length,
-				 sizeof(length));
-	}
+	else
+		send_cts(op);
 }
 
 static void put_done(struct op *op, int result)
@@ -110,6 +122,12 @@ void rendezvous_pull(struct op *op, const struct rts *rts)
 	move_payload(op, rts, FI_READ, get_done);
 }
 
+void rendezvous_pull_at_once(struct op *op, const struct rts *rts)
+{
+	op->remote_id = rts->id;
+	get_done(op, rts->has_key && zcopy_get_at_once(op, rts->key) ? 0 : LINK_DECLINED);
+}
+
 void rendezvous_push(struct op *op, const struct rts *rts)
 {
 	move_payload(op, rts, FI_WRITE, put_done);
@@ -127,18 +145,36 @@ void rendezvous_on_piece(struct channel *channel, struct frame *frame)
 		rendezvous_pull(piece, &rts);
 }
 
+/* After a put, one empty DATA frame stands for them all, and is acknowledged as the last is. */
+static void answer_cts(struct op *op, int result)
+{
+	if (!result) {
+		op->moved = op->length;
+		op->flags &= ~FI_HMEM;
+	}
+	transmit_stream(op, op->remote_id);
+}
+
 void rendezvous_on_cts(struct channel *channel, struct frame *frame)
 {
 	struct op *op = op_find(channel, frame->tag, EXPECT_CTS);
-	uint64_t length;
+	bool keyed = frame->control & FRAME_KEYED;
+	struct wire_cts cts;
 
-	if (!op || !frame_take(frame, &length, sizeof(length)) || le64toh(length) <= op->moved ||
-	    le64toh(length) > op->length) {
+	if (!op || !frame_take(frame, &cts, keyed ? sizeof(cts) : sizeof(cts.length)) ||
+	    le64toh(cts.length) <= op->moved || le64toh(cts.length) > op->length) {
 		channel_violation(channel, "a clear-to-send without a rendezvous request");
 		return;
 	}
-	op->length = le64toh(length);
-	transmit_stream(op, frame->data);
+	op->length = le64toh(cts.length);
+	if (!keyed || op->cancelled || !channel->ops->get_at_once) {
+		transmit_stream(op, frame->data);
+		return;
+	}
+	op->expects = 0;
+	op->remote_id = frame->data;
+	zcopy_start(op, FI_WRITE, (struct remote_buffer){ le64toh(cts.address), le64toh(cts.key) },
+		    answer_cts);
 }
 
 void rendezvous_on_done(struct channel *channel, struct frame *frame)

@@ -1,6 +1,7 @@
 /*
  * Rendezvous: a payload waits at its source until the other side has a buffer for it. The side that
- * got the RTS then moves it with the link's get or put, or else it goes in DATA frames.
+ * got the RTS then moves it with the link's get or put, or else it goes in DATA frames. A receiver
+ * whose buffer is on a device may also invite a put, by a key in its CTS.
  */
 #ifndef WEFT_PROTOCOL_TRANSFER_RENDEZVOUS_H
 #define WEFT_PROTOCOL_TRANSFER_RENDEZVOUS_H
@@ -25,6 +26,8 @@ bool rendezvous_take_rts(struct frame *frame, struct rts *rts, size_t *length);
 /* These move op->length bytes, from the peer or to it, and then release a hold. */
 void rendezvous_pull(struct op *op, const struct rts *rts);
 void rendezvous_push(struct op *op, const struct rts *rts);
+/* A pull into one host buffer, which the link no longer has on return. */
+void rendezvous_pull_at_once(struct op *op, const struct rts *rts);
 
 /* Ends the peer's operation with no data. `why` is for an error. */
 void rendezvous_say_done(struct channel *channel, uint64_t id, int error, const char *why);

@@ -3,13 +3,21 @@
 
 #include "protocol/session/channel.h"
 
+bool link_may_use_device(const struct channel *channel)
+{
+	const struct transport *transport = state_of(channel)->transport;
+	const struct endpoint *owner = transport->owner;
+
+	return owner->domain->hmem.active && !owner->domain->hmem.has_override &&
+	       !owner->no_device_calls && !transport->settings->no_p2p &&
+	       owner->p2p != FI_HMEM_P2P_DISABLED;
+}
+
 bool zcopy_takes_device(const struct op *op)
 {
-	const struct endpoint *owner = op->transport->owner;
 	struct channel *channel = op->channel;
 
-	if (!channel->ops->takes_device || op->transport->settings->no_p2p ||
-	    owner->p2p == FI_HMEM_P2P_DISABLED || owner->domain->hmem.has_override)
+	if (!channel->ops->takes_device || !link_may_use_device(channel))
 		return false;
 	for (size_t i = 0; i < op->count; i++) {
 		if (!buffer_is_host(&op->iov[i]) &&
@@ -40,6 +48,16 @@ void zcopy_start(struct op *op, uint64_t direction, struct remote_buffer remote,
 		op->zcopy_done = done;
 	else
 		done(op, result ? LINK_DECLINED : 0);
+}
+
+bool zcopy_get_at_once(struct op *op, struct remote_buffer remote)
+{
+	struct channel *channel = op->channel;
+
+	op->zcopy = (struct zcopy){
+		.iov = { op->iov[0] }, .count = 1, .length = op->length, .remote = remote
+	};
+	return channel->ops->get_at_once && !channel->ops->get_at_once(channel, &op->zcopy);
 }
 
 void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result)

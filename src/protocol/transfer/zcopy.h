@@ -21,4 +21,13 @@ static inline bool zcopy_takes(const struct op *op)
 void zcopy_start(struct op *op, uint64_t direction, struct remote_buffer remote,
 		 void (*done)(struct op *op, int result));
 
+/* Whether the payload has device memory, which the link would copy directly at any length. */
+static inline bool zcopy_is_preferred(const struct op *op)
+{
+	return unlikely(op->flags & FI_HMEM) && op->channel->ops->get_at_once;
+}
+
+/* A get into one host buffer that has ended on return. False if frames must carry the data. */
+bool zcopy_get_at_once(struct op *op, struct remote_buffer remote);
+
 #endif
