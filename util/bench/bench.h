@@ -20,7 +20,13 @@ enum test {
 enum floor {
 	FLOOR_NONE,
 	FLOOR_MEMORY,
-	FLOOR_SOCKET
+	FLOOR_SOCKET,
+	FLOOR_CUDA
+};
+enum memory_kind {
+	MEMORY_HOST,
+	MEMORY_PINNED,
+	MEMORY_CUDA
 };
 enum format {
 	FORMAT_TABLE,
@@ -49,6 +55,12 @@ enum tag {
 	TAG_UNEXPECTED = 2 << 24
 };
 
+/* Where one side's payloads are. */
+struct memory {
+	enum memory_kind kind;
+	int device;
+};
+
 struct options {
 	const char *provider, *domain, *source, *server;
 	bool listen;
@@ -59,7 +71,9 @@ struct options {
 	unsigned limit;
 	size_t window, posted, unexpected, peers, offset;
 	bool completions, delivery, thread_safe, touch, mask, distant, blocking, one_core;
-	int cpus[2]; /* the leader's and the follower's; negative until chosen */
+	int cpus[2];		 /* the leader's and the follower's; negative until chosen */
+	struct memory memory[2]; /* likewise */
+	bool uses_gpu;
 	enum floor floor;
 	enum format format;
 };
@@ -84,9 +98,11 @@ struct bench {
 	bool leader, inject;
 	uint64_t ignore;
 	char *outgoing, *incoming;
+	char *exposed; /* the start of the region that has those two */
+	void *payload_descriptor;
 	struct scratch *scratch;
 	struct standing *standing;
-	size_t mapped;
+	size_t scratch_size, mapped;
 	uint64_t remote_base, remote_key, additions;
 	struct tool_ep *idle_eps;
 	struct tool_ep
@@ -110,6 +126,7 @@ extern const char *const test_names[];
 void options_parse(struct options *options, int argc, char **argv);
 /* The settings that both sides must share, as a command line. */
 const char *options_describe(const struct options *options);
+const char *options_describe_memory(const struct options *options);
 
 /* process.c: starts or meets the other side, and pins this one. */
 void process_start(struct bench *bench);
@@ -131,6 +148,14 @@ extern loop_function *const fabric_loops[TESTS];
 /* floor.c */
 extern loop_function *const floor_loops[TESTS];
 struct floor_memory *floor_map(void);
+
+/* device.c, with options.uses_gpu */
+void device_start(struct bench *bench);
+void device_register(struct bench *bench, uint64_t remote_access);
+/* Lends a payload buffer of any kind to the CPU, and takes it back with any changes. */
+char *device_borrow(char *buffer, size_t size);
+void device_return(char *buffer, char *host, size_t size);
+extern loop_function *const device_floor_loops[TESTS];
 
 /* measure.c */
 struct result measure(struct bench *bench, enum test test, size_t size);

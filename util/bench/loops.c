@@ -118,12 +118,12 @@ static void duplex_loop(struct bench *bench, uint64_t rounds)
  * side. */
 static uint64_t remote_address(const struct bench *bench, const void *local)
 {
-	return bench->remote_base + ((const char *)local - (const char *)bench->scratch);
+	return bench->remote_base + ((const char *)local - bench->exposed);
 }
 
 static inline ssize_t start_read(struct bench *bench)
 {
-	return fi_read(bench->ep.endpoint, bench->incoming, bench->size, bench->ep.descriptor,
+	return fi_read(bench->ep.endpoint, bench->incoming, bench->size, bench->payload_descriptor,
 		       bench->ep.peer, remote_address(bench, bench->outgoing), bench->remote_key,
 		       &bench->scratch->done_context);
 }

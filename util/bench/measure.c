@@ -59,6 +59,30 @@ static void check_counter(const struct bench *bench)
 		     found);
 }
 
+static void fill_outgoing(const struct bench *bench, enum test test)
+{
+	char *bytes = device_borrow(bench->outgoing, bench->size);
+
+	payload_fill(bytes, bench->size, seed_of(bench, test, bench->leader));
+	device_return(bench->outgoing, bytes, bench->size);
+}
+
+static void clear_incoming(const struct bench *bench)
+{
+	char *bytes = device_borrow(bench->incoming, bench->size);
+
+	memset(bytes, 0, bench->size);
+	device_return(bench->incoming, bytes, bench->size);
+}
+
+static void check_incoming(const struct bench *bench, enum test test)
+{
+	char *bytes = device_borrow(bench->incoming, bench->size);
+
+	payload_check(bytes, bench->size, seed_of(bench, test, !bench->leader));
+	device_return(bench->incoming, bytes, bench->size);
+}
+
 static void check_payload(const struct bench *bench, enum test test)
 {
 	bool received = test == TEST_STREAM ? !bench->leader : test != TEST_READ || bench->leader;
@@ -67,7 +91,7 @@ static void check_payload(const struct bench *bench, enum test test)
 	if (test == TEST_FETCH_ADD)
 		check_counter(bench);
 	else if (received && !checked_as_read)
-		payload_check(bench->incoming, bench->size, seed_of(bench, test, !bench->leader));
+		check_incoming(bench, test);
 }
 
 /* A ping-pong is two one-way trips. */
@@ -88,7 +112,9 @@ static uint64_t operations_per_round(const struct bench *bench, enum test test)
 struct result measure(struct bench *bench, enum test test, size_t size)
 {
 	const struct options *options = &bench->options;
-	loop_function *loop = (options->floor ? floor_loops : fabric_loops)[test];
+	loop_function *loop = (!options->floor	   ? fabric_loops
+			       : options->uses_gpu ? device_floor_loops
+						   : floor_loops)[test];
 	struct result result;
 	uint64_t rounds = 1;
 
@@ -96,11 +122,11 @@ struct result measure(struct bench *bench, enum test test, size_t size)
 		   "%s at %zu bytes; see --limit", test_names[test], size);
 	bench->size = size;
 	bench->window = window_for(options, size);
-	bench->inject = !options->floor && !options->completions &&
+	bench->inject = !options->floor && !options->completions && !options->uses_gpu &&
 			size <= bench->ep.info->tx_attr->inject_size;
-	payload_fill(bench->outgoing, size, seed_of(bench, test, bench->leader));
+	fill_outgoing(bench, test);
 	run_for(bench, loop, options->seconds * WARM_UP_SHARE, &rounds);
-	memset(bench->incoming, 0, size);
+	clear_incoming(bench);
 	result = run_for(bench, loop, options->seconds, &rounds);
 	check_payload(bench, test);
 	/* Neither side reports a figure, or refills a buffer, before both checks have passed. */

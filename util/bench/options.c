@@ -14,7 +14,8 @@ enum {
 
 const char *const test_names[] = { "latency",	"stream",  "duplex", "read",
 				   "fetch-add", "startup", NULL };
-static const char *const floor_names[] = { "none", "memory", "socket", NULL };
+static const char *const floor_names[] = { "none", "memory", "socket", "cuda", NULL };
+static const char *const memory_names[] = { "host", "pinned", "cuda", NULL };
 static const char *const format_names[] = { "table", "csv", "json", NULL };
 
 static const char usage[] =
@@ -31,13 +32,15 @@ static const char usage[] =
 	"                        (default: 8,64,512,4k,64k,1m)\n"
 	"  -T, --time SECONDS    for each test and size (default: 0.1)\n"
 	"  -w, --window N        messages between acknowledgements (default: 64)\n"
-	"      --floor KIND      no library: bare memory or a bare socket\n"
+	"      --floor KIND      no library: bare memory, socket or cuda\n"
 	"Conditions\n"
 	"      --completions     never inject: every send has a completion\n"
 	"      --delivery        ask for FI_DELIVERY_COMPLETE (implies --completions)\n"
 	"      --thread-safe     ask for FI_THREAD_SAFE\n"
 	"      --touch           write every message before sending, and read it on arrival\n"
 	"      --offset N        start the buffers N bytes into a page, as malloc does with 16\n"
+	"      --memory A[,B]    the client's and the server's buffers: host, pinned or cuda;\n"
+	"                        cuda:1 is the second GPU (default: host)\n"
 	"      --posted N        run behind N receives that match nothing\n"
 	"      --unexpected N    run behind N messages that match nothing\n"
 	"      --mask            give every receive a nonzero ignore mask, as MPI does\n"
@@ -62,6 +65,7 @@ enum {
 	OPTION_THREAD_SAFE,
 	OPTION_TOUCH,
 	OPTION_OFFSET,
+	OPTION_MEMORY,
 	OPTION_POSTED,
 	OPTION_UNEXPECTED,
 	OPTION_MASK,
@@ -85,6 +89,7 @@ static const struct option long_options[] = {
 	{ "thread-safe", no_argument, NULL, OPTION_THREAD_SAFE },
 	{ "touch", no_argument, NULL, OPTION_TOUCH },
 	{ "offset", required_argument, NULL, OPTION_OFFSET },
+	{ "memory", required_argument, NULL, OPTION_MEMORY },
 	{ "posted", required_argument, NULL, OPTION_POSTED },
 	{ "unexpected", required_argument, NULL, OPTION_UNEXPECTED },
 	{ "mask", no_argument, NULL, OPTION_MASK },
@@ -146,6 +151,23 @@ static void parse_cpus(struct options *options, char *text)
 	options->cpus[1] = (int)parse_count("--cpus", text, 0, CPU_MAX);
 }
 
+static void parse_memory(struct options *options, char *text)
+{
+	for (int side = 0; side < 2; side++) {
+		struct memory *memory = &options->memory[side];
+		char *item = strsep(&text, ",");
+
+		*memory = options->memory[0];
+		if (!item)
+			break;
+		memory->kind = parse_choice("--memory", strsep(&item, ":"), memory_names);
+		memory->device = item ? (int)parse_count("--memory", item, 0, 1023) : 0;
+	}
+	if (text)
+		fail(1, "--memory takes one kind, or the client's and the server's");
+	options->uses_gpu = options->memory[0].kind || options->memory[1].kind;
+}
+
 /* Returns false if the option is not one of the conditions. */
 static bool parse_condition(struct options *options, int option)
 {
@@ -168,6 +190,9 @@ static bool parse_condition(struct options *options, int option)
 		return options->distant = true;
 	case OPTION_OFFSET:
 		options->offset = parse_count("--offset", optarg, 0, PAGE - 1);
+		return true;
+	case OPTION_MEMORY:
+		parse_memory(options, optarg);
 		return true;
 	case OPTION_POSTED:
 		options->posted = parse_count("--posted", optarg, 0, PARKED_MAX);
@@ -253,6 +278,10 @@ static void apply_defaults(struct options *options)
 		add_size(options, sizeof(uint64_t));
 	if (!options->provider && !options->floor && !options->listen && !options->server)
 		options->provider = "shm";
+	if (options->floor == FLOOR_CUDA && !options->uses_gpu) {
+		options->memory[0].kind = options->memory[1].kind = MEMORY_CUDA;
+		options->uses_gpu = true;
+	}
 }
 
 static void check_floor(const struct options *options)
@@ -265,9 +294,14 @@ static void check_floor(const struct options *options)
 	    options->posted || options->unexpected || options->mask || options->peers)
 		fail(1, "--floor uses no library, so it takes no provider, and no condition but "
 			"--offset, --blocking and --one-core");
-	if (options->floor == FLOOR_MEMORY && (options->listen || options->server))
-		fail(1,
-		     "--floor memory needs both sides on this host; drop the server or --listen");
+	if (options->floor != FLOOR_SOCKET && (options->listen || options->server))
+		fail(1, "--floor %s needs both sides on this host; drop the server or --listen",
+		     floor_names[options->floor]);
+	if (options->uses_gpu && options->floor != FLOOR_CUDA)
+		fail(1, "--memory has one floor, which is cuda");
+	if (options->floor == FLOOR_CUDA && options->memory[1].kind != MEMORY_CUDA)
+		fail(1, "--floor cuda needs the server's buffers on a GPU, as in --memory "
+			"pinned,cuda");
 }
 
 void options_parse(struct options *options, int argc, char **argv)
@@ -285,9 +319,21 @@ void options_parse(struct options *options, int argc, char **argv)
 		fail(1, "did not expect \"%s\"; --help shows the usage", argv[optind]);
 	if (options->distant && !options->peers)
 		fail(1, "--distant is about idle peers; add --peers");
+	if (options->uses_gpu && (options->touch || options->tests[TEST_FETCH_ADD]))
+		fail(1, "--touch and the test fetch-add work in host memory only; drop --memory");
 	apply_defaults(options);
 	if (options->floor)
 		check_floor(options);
+}
+
+const char *options_describe_memory(const struct options *options)
+{
+	const struct memory *memory = options->memory;
+	static char text[64];
+
+	snprintf(text, sizeof(text), "%s:%d,%s:%d", memory_names[memory[0].kind], memory[0].device,
+		 memory_names[memory[1].kind], memory[1].device);
+	return text;
 }
 
 const char *options_describe(const struct options *options)
@@ -326,6 +372,8 @@ const char *options_describe(const struct options *options)
 			options->unexpected, options->peers);
 	if (options->offset)
 		fprintf(stream, " --offset %zu", options->offset);
+	if (options->uses_gpu)
+		fprintf(stream, " --memory %s", options_describe_memory(options));
 	if (options->floor)
 		fprintf(stream, " --floor %s", floor_names[options->floor]);
 	if (options->provider)

@@ -34,8 +34,12 @@ static double rate_of(const struct result *result)
 
 static const char *provider_of(const struct bench *bench)
 {
+	static const char *const floors[] = { [FLOOR_MEMORY] = "bare memory",
+					      [FLOOR_SOCKET] = "bare socket",
+					      [FLOOR_CUDA] = "bare CUDA" };
+
 	if (bench->options.floor)
-		return bench->options.floor == FLOOR_MEMORY ? "bare memory" : "bare socket";
+		return floors[bench->options.floor];
 	return bench->ep.info->fabric_attr->prov_name;
 }
 
@@ -55,6 +59,8 @@ static void begin_table(const struct bench *bench)
 	else
 		printf("# CPUs %d and %d", options->cpus[0], options->cpus[1]);
 	printf(", %s\n", options->blocking ? "blocking waits" : "polling");
+	if (options->uses_gpu)
+		printf("# memory: %s\n", options_describe_memory(options));
 	if (options->tests[TEST_STARTUP])
 		printf("# start-up: %.3f ms\n", bench->startup * 1e3);
 	if (!options->size_count)

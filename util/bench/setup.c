@@ -34,6 +34,7 @@ void setup_memory(struct bench *bench)
 		if (needed > buffer)
 			buffer = needed;
 	}
+	bench->scratch_size = head;
 	bench->mapped = head + 2 * buffer;
 	memory = mmap(NULL, bench->mapped, PROT_READ | PROT_WRITE,
 		      MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
@@ -44,6 +45,9 @@ void setup_memory(struct bench *bench)
 	bench->standing = (struct standing *)(bench->scratch + 1);
 	bench->outgoing = memory + head + options->offset;
 	bench->incoming = bench->outgoing + buffer;
+	bench->exposed = memory;
+	if (options->uses_gpu)
+		device_start(bench);
 }
 
 static struct fi_info *make_hints(const struct options *options)
@@ -55,6 +59,10 @@ static struct fi_info *make_hints(const struct options *options)
 		hints->caps |= FI_RMA;
 	if (options->tests[TEST_FETCH_ADD])
 		hints->caps |= FI_ATOMIC;
+	if (options->uses_gpu) {
+		hints->caps |= FI_HMEM;
+		hints->domain_attr->mr_mode |= FI_MR_HMEM;
+	}
 	if (options->delivery)
 		hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
 	if (options->thread_safe)
@@ -98,13 +106,20 @@ static void share_region(struct bench *bench)
 	struct tool_ep *ep = &bench->ep;
 	bool remote = bench->options.tests[TEST_READ] || bench->options.tests[TEST_FETCH_ADD];
 	bool virtual = ep->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+	uint64_t access = remote ? FI_REMOTE_READ | FI_REMOTE_WRITE : 0;
 
-	tool_ep_register(ep, bench->scratch, bench->mapped,
-			 remote ? FI_REMOTE_READ | FI_REMOTE_WRITE : 0);
+	if (bench->options.uses_gpu) {
+		tool_ep_register(ep, bench->scratch, bench->scratch_size, 0);
+		device_register(bench, access);
+	} else {
+		tool_ep_register(ep, bench->scratch, bench->mapped, access);
+		bench->payload_descriptor = ep->descriptor;
+	}
 	if (!remote)
 		return;
-	bench->remote_base = control_swap(&bench->control, virtual ? (uintptr_t)bench->scratch : 0);
-	bench->remote_key = control_swap(&bench->control, fi_mr_key(ep->region));
+	bench->remote_base = control_swap(&bench->control, virtual ? (uintptr_t)bench->exposed : 0);
+	bench->remote_key = control_swap(
+		&bench->control, fi_mr_key(ep->second_region ? ep->second_region : ep->region));
 }
 
 void setup_fabric(struct bench *bench)

@@ -31,11 +31,16 @@ static inline void await_all(struct bench *bench)
 			bench->options.blocking);
 }
 
+static inline void *descriptor_for(const struct bench *bench, uint64_t tag)
+{
+	return tag == TAG_DATA ? bench->payload_descriptor : bench->ep.descriptor;
+}
+
 static inline void post_receive(struct bench *bench, void *buffer, size_t size, uint64_t tag,
 				void *context)
 {
 	while (refused(bench,
-		       fi_trecv(bench->ep.endpoint, buffer, size, bench->ep.descriptor,
+		       fi_trecv(bench->ep.endpoint, buffer, size, descriptor_for(bench, tag),
 				FI_ADDR_UNSPEC, tag, bench->ignore, context),
 		       "fi_trecv"))
 		;
@@ -53,7 +58,7 @@ static inline void post_send(struct bench *bench, const void *buffer, size_t siz
 			     void *context)
 {
 	while (refused(bench,
-		       fi_tsend(bench->ep.endpoint, buffer, size, bench->ep.descriptor,
+		       fi_tsend(bench->ep.endpoint, buffer, size, descriptor_for(bench, tag),
 				bench->ep.peer, tag, context),
 		       "fi_tsend"))
 		;

@@ -174,13 +174,23 @@ void tool_ep_close(struct tool_ep *ep)
 {
 	/* A region bound to the endpoint can close only after it. Every object starts with a fid.
 	 */
-	void *objects[] = { ep->endpoint,    ep->region, ep->listener, ep->addresses,
-			    ep->completions, ep->domain, ep->events,   ep->fabric };
+	void *objects[] = { ep->endpoint, ep->region,	 ep->second_region,
+			    ep->listener, ep->addresses, ep->completions,
+			    ep->domain,	  ep->events,	 ep->fabric };
 
 	for (size_t i = 0; i < COUNT_OF(objects); i++)
 		if (objects[i])
 			must(fi_close(objects[i]), "fi_close");
 	fi_freeinfo(ep->info);
+}
+
+static void *enable_region(const struct tool_ep *ep, struct fid_mr *region)
+{
+	if (ep->info->domain_attr->mr_mode & FI_MR_ENDPOINT) {
+		must(fi_mr_bind(region, &ep->endpoint->fid, 0), "fi_mr_bind");
+		must(fi_mr_enable(region), "fi_mr_enable");
+	}
+	return fi_mr_desc(region);
 }
 
 void tool_ep_register(struct tool_ep *ep, void *memory, size_t size, uint64_t remote_access)
@@ -193,11 +203,13 @@ void tool_ep_register(struct tool_ep *ep, void *memory, size_t size, uint64_t re
 	must(fi_mr_reg(ep->domain, memory, size, access | remote_access, 0, 1, 0, &ep->region,
 		       NULL),
 	     "fi_mr_reg");
-	if (mode & FI_MR_ENDPOINT) {
-		must(fi_mr_bind(ep->region, &ep->endpoint->fid, 0), "fi_mr_bind");
-		must(fi_mr_enable(ep->region), "fi_mr_enable");
-	}
-	ep->descriptor = fi_mr_desc(ep->region);
+	ep->descriptor = enable_region(ep, ep->region);
+}
+
+void *tool_ep_register_second(struct tool_ep *ep, const struct fi_mr_attr *attributes)
+{
+	must(fi_mr_regattr(ep->domain, attributes, 0, &ep->second_region), "fi_mr_regattr");
+	return enable_region(ep, ep->second_region);
 }
 
 size_t tool_ep_name(const struct tool_ep *ep, char name[TOOL_EP_NAME_MAX])

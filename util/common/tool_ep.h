@@ -31,7 +31,7 @@ struct tool_ep {
 	struct fid_av *addresses;
 	struct fid_eq *events;
 	struct fid_pep *listener;
-	struct fid_mr *region;
+	struct fid_mr *region, *second_region;
 };
 
 /* Hints that accept every mode that a tool can serve. provider and domain may be NULL. */
@@ -54,6 +54,8 @@ void tool_ep_close(struct tool_ep *ep);
 
 /* Registers the endpoint's one region, if the provider or a remote access needs that. */
 void tool_ep_register(struct tool_ep *ep, void *memory, size_t size, uint64_t remote_access);
+/* One more, for memory of another kind. Returns its descriptor. */
+void *tool_ep_register_second(struct tool_ep *ep, const struct fi_mr_attr *attributes);
 
 size_t tool_ep_name(const struct tool_ep *ep, char name[TOOL_EP_NAME_MAX]);
 fi_addr_t tool_ep_insert(struct tool_ep *ep, const char name[TOOL_EP_NAME_MAX]);

@@ -20,6 +20,7 @@ report_function report_providers;  /* providers.c */
 report_function report_variables;  /* variables.c */
 report_function report_features;   /* features.c */
 report_function report_topology;   /* topology.c */
+report_function report_runtimes;   /* runtimes.c */
 report_function report_check;	   /* check.c */
 
 /* interfaces.c */

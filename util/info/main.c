@@ -30,6 +30,7 @@ static const char usage[] =
 	"  -g, --getenv TEXT       the FI_* variables whose names contain TEXT\n"
 	"      --features          a table of providers and capabilities\n"
 	"      --topology          which CPUs are near each device\n"
+	"      --hmem              which runtimes for device memory were found, and why not\n"
 	"      --check             pass checked messages through each provider; 1 if one fails\n"
 	"      --json              JSON, for the interfaces, --list and --env\n"
 	"      --version           the versions, and the library's file\n"
@@ -38,6 +39,7 @@ static const char usage[] =
 enum {
 	OPTION_FEATURES = 256,
 	OPTION_TOPOLOGY,
+	OPTION_HMEM,
 	OPTION_CHECK,
 	OPTION_JSON,
 	OPTION_VERSION
@@ -61,6 +63,7 @@ static const struct option long_options[] = {
 	{ "getenv", required_argument, NULL, 'g' },
 	{ "features", no_argument, NULL, OPTION_FEATURES },
 	{ "topology", no_argument, NULL, OPTION_TOPOLOGY },
+	{ "hmem", no_argument, NULL, OPTION_HMEM },
 	{ "check", no_argument, NULL, OPTION_CHECK },
 	{ "json", no_argument, NULL, OPTION_JSON },
 	{ "version", no_argument, NULL, OPTION_VERSION },
@@ -164,6 +167,8 @@ static report_function *parse_option(struct query *query, int option)
 		return report_features;
 	case OPTION_TOPOLOGY:
 		return report_topology;
+	case OPTION_HMEM:
+		return report_runtimes;
 	case OPTION_CHECK:
 		return report_check;
 	case OPTION_VERSION:
