@@ -2,10 +2,11 @@
  * One side of a job for fi_top to look at: stuck PROVIDER MANNER STEP...
  *
  * It prints its address in hexadecimal, reads the peer's, and takes the steps. Then it prints
- * "ready" and stays stuck in its MANNER: spin, sleep (in the library) or ignore (outside it).
- * The peer may be the process itself.
+ * "ready" and stays stuck in its MANNER: spin or sleep (in the library), or ignore or compute
+ * (outside it). The peer may be the process itself. $STUCK_NAME renames the process.
  *
  *   send:TAG:BYTES   recv:TAG:BYTES   from:TAG:BYTES (a receive directed at the peer)
+ *   pool:COUNT       posts untagged receives
  *   hear:COUNT       polls until that many messages have arrived
  *   extra:COUNT      opens further endpoints: one that nothing polls, or more on the same CQ
  *   close:0          closes the first endpoint
@@ -14,6 +15,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <rdma/fi_profile.h>
@@ -116,6 +118,10 @@ static void take_step(const char *step)
 
 	if (!strncmp(step, "hear", 4))
 		hear(number);
+	else if (!strncmp(step, "pool", 4))
+		while (number--)
+			must(fi_recv(ep.endpoint, buffer, 1, NULL, FI_ADDR_UNSPEC, buffer),
+			     "fi_recv");
 	else if (!strncmp(step, "extra", 5))
 		open_extras(number);
 	else if (!strncmp(step, "close", 5))
@@ -129,9 +135,11 @@ static void take_step(const char *step)
 int main(int argc, char **argv)
 {
 	struct fi_info *hints =
-		tool_ep_hints(argv[1], NULL, FI_EP_RDM, FI_TAGGED | FI_DIRECTED_RECV);
+		tool_ep_hints(argv[1], NULL, FI_EP_RDM, FI_MSG | FI_TAGGED | FI_DIRECTED_RECV);
 
 	setvbuf(stdout, NULL, _IOLBF, 0);
+	if (getenv("STUCK_NAME"))
+		prctl(PR_SET_NAME, getenv("STUCK_NAME"));
 	time_limit(300, "nobody ended it");
 	hints->domain_attr->threading = FI_THREAD_SAFE;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
@@ -143,6 +151,7 @@ int main(int argc, char **argv)
 	for (;;) {
 		if (!strcmp(argv[2], "ignore"))
 			pause();
-		poll_once(!strcmp(argv[2], "sleep"));
+		if (strcmp(argv[2], "compute") != 0)
+			poll_once(!strcmp(argv[2], "sleep"));
 	}
 }

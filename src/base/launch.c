@@ -76,7 +76,8 @@ int launch_rank_number(void)
 int launch_rank_count(void)
 {
 	const struct launcher *launcher = find_launcher();
-	int count = launcher ? number_in(launcher->rank_count) : 0;
+	int count =
+		launcher && launch_rank_number() != NO_RANK ? number_in(launcher->rank_count) : 0;
 
 	return count > 0 ? count : 0;
 }

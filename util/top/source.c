@@ -10,6 +10,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <rdma/fi_errno.h>
+
+#include "../common/address.h"
 #include "top.h"
 
 #define WALK_ATTEMPTS 4
@@ -31,12 +34,16 @@ static bool read_remote(struct snapshot_reader *reader, void *to, const void *fr
 	return got == (ssize_t)size;
 }
 
+/* Replaces the address by its text. */
 static bool check_address(struct snapshot_address *address, uint32_t format)
 {
-	if (address->size > sizeof(address->bytes))
+	char *text;
+
+	if (address->size > sizeof(address->bytes) || address->rank < NO_RANK)
 		return false;
-	if (format == FI_ADDR_STR && address->size)
-		make_printable((char *)address->bytes, address->size);
+	text = address->size ? address_text(format, address->bytes, address->size) : NULL;
+	address_set_text(address, text);
+	free(text);
 	return true;
 }
 
@@ -69,15 +76,21 @@ static bool check(struct snapshot *snapshot)
 /* Takes the snapshot over. Returns false for a second one of an endpoint, which it drops. */
 static bool add_view(struct process *process, struct snapshot *snapshot, bool asked)
 {
+	struct view *view;
+
 	for (size_t i = 0; i < process->view_count; i++) {
-		if (process->views[i].snapshot.endpoint.identity == snapshot->endpoint.identity) {
+		if (process->views[i].snapshot.endpoint.address.identity ==
+		    snapshot->endpoint.address.identity) {
 			snapshot_free(snapshot);
 			return false;
 		}
 	}
-	process->views = enlarge(process->views, process->view_count, sizeof(*process->views));
-	process->views[process->view_count++] =
-		(struct view){ .snapshot = *snapshot, .time = seconds_now(), .asked = asked };
+	view = process_add_view(process);
+	*view = (struct view){ .snapshot = *snapshot, .time = seconds_now(), .asked = asked };
+	view->layout = tag_layout_of(snapshot, process->has_open_mpi);
+	if (snapshot->endpoint.last_error)
+		copy_printable(view->last_error, sizeof(view->last_error),
+			       fi_strerror((int)snapshot->endpoint.last_error));
 	return true;
 }
 
@@ -248,6 +261,7 @@ void source_give_up(struct process *process, struct remote_inventory *source)
 {
 	if (source->answers < 0)
 		return;
+	process->silent = source->sent;
 	if (!source->sent)
 		note_problem(process, "another fi_top is asking it, and has not finished");
 	else if (source->heard)

@@ -4,9 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <rdma/fi_errno.h>
-
-#include "top.h"
+#include "job.h"
 
 struct cell {
 	char text[24];
@@ -26,30 +24,28 @@ static struct cell scaled(double value)
 	return cell;
 }
 
-static struct cell number(bool present, const char *prefix, uint64_t value)
+/* The last column, since addresses have any length. An fi_addr_t must not pass for a rank. */
+static void print_peer_name(FILE *file, const struct snapshot_address *address,
+			    const struct party *party)
 {
-	struct cell cell = { "-" };
-
-	if (present)
-		snprintf(cell.text, sizeof(cell.text), *prefix ? "%s%" PRIx64 : "%s%" PRIu64,
-			 prefix, value);
-	return cell;
+	if (!party) {
+		fputs("any\n", file);
+		return;
+	}
+	if (party->process || party->by_rank)
+		fprintf(file, "%s at %s", party->name, address_name(address));
+	else
+		fputs(party->name, file);
+	if (party->rank == NO_RANK && address->index != FI_ADDR_NOTAVAIL)
+		fprintf(file, " (fi_addr_t %" PRIu64 ")", address->index);
+	fputs("\n", file);
 }
 
-/* The last column, since addresses have any length. */
-static void print_peer_name(FILE *file, const struct sample *sample, const struct view *view,
-			    const struct snapshot_address *address)
+static void print_left_out(FILE *file, uint64_t total, uint64_t shown, const char *what)
 {
-	char *text =
-		address_text(view->snapshot.endpoint.address_format, address->bytes, address->size);
-	pid_t owner = sample_owner(sample, address);
-
-	if (address->index != FI_ADDR_NOTAVAIL)
-		fprintf(file, "#%" PRIu64 " ", address->index);
-	if (owner)
-		fprintf(file, "(pid %d) ", owner);
-	fprintf(file, "%s\n", address->size ? text : "any");
-	free(text);
+	if (total > shown)
+		fprintf(file, "    and %" PRIu64 " more %s%s\n", total - shown, what,
+			total - shown == 1 ? "" : "s");
 }
 
 static void print_traffic(FILE *file, const char *title, const uint64_t *totals,
@@ -63,12 +59,11 @@ static void print_summary(FILE *file, const struct view *view)
 {
 	const struct snapshot_endpoint *endpoint = &view->snapshot.endpoint;
 	const uint64_t *counters = endpoint->counters;
-	const char *activity = view_activity(view);
-	char *address = address_text(endpoint->address_format, endpoint->address.bytes,
-				     endpoint->address.size);
+	const char *activity = activity_names[view->activity];
 
 	fprintf(file, "  %s %s on %s at %s%s%s\n", endpoint->provider, view_type(view),
-		endpoint->domain, address, activity ? ": " : "", activity ? activity : "");
+		endpoint->domain, address_name(&endpoint->address), activity ? ": " : "",
+		activity ? activity : "");
 	print_traffic(file, "sent", counters + SNAPSHOT_SENT, view->rates + SNAPSHOT_SENT);
 	print_traffic(file, "received", counters + SNAPSHOT_RECEIVED,
 		      view->rates + SNAPSHOT_RECEIVED);
@@ -79,9 +74,7 @@ static void print_summary(FILE *file, const struct view *view)
 		scaled((double)counters[SNAPSHOT_UNEXPECTED_BYTES]).text,
 		counters[SNAPSHOT_TRANSMITS], counters[SNAPSHOT_COMPLETIONS]);
 	fprintf(file, "    errors    %" PRIu64 "%s%s\n", counters[SNAPSHOT_ERRORS],
-		counters[SNAPSHOT_ERRORS] ? ", the last: " : "",
-		counters[SNAPSHOT_ERRORS] ? fi_strerror((int)endpoint->last_error) : "");
-	free(address);
+		*view->last_error ? ", the last: " : "", view->last_error);
 }
 
 /* Peers in trouble come first, then those with something in flight, then the busiest. */
@@ -95,16 +88,14 @@ static int compare_peers(const void *one, const void *other, void *argument)
 		const struct snapshot_peer *peer = &view->snapshot.peers[index];
 		const double *rates = view->peer_rates[index].of;
 		double rate = rates[SNAPSHOT_SENT] + rates[SNAPSHOT_RECEIVED];
-		bool calm = !strcmp(peer->state, "connected") || !strcmp(peer->state, "unused");
 
-		weights[side] = (calm ? 0 : 2e12) + (peer->in_flight ? 1e12 : 0) +
+		weights[side] = (peer_is_well(peer) ? 0 : 2e12) + (peer->in_flight ? 1e12 : 0) +
 				(isnan(rate) ? 0 : rate) - (double)index * 1e-3;
 	}
 	return (weights[0] < weights[1]) - (weights[0] > weights[1]);
 }
 
-static void print_peers(FILE *file, const struct sample *sample, const struct view *view,
-			size_t limit)
+static void print_peers(FILE *file, const struct view *view, size_t limit)
 {
 	size_t count = view->snapshot.endpoint.peer_count;
 	size_t *order = allocate(count, sizeof(*order));
@@ -124,68 +115,196 @@ static void print_peers(FILE *file, const struct sample *sample, const struct vi
 			scaled(rates[SNAPSHOT_SENT]).text, scaled(rates[SNAPSHOT_BYTES_SENT]).text,
 			scaled(rates[SNAPSHOT_RECEIVED]).text,
 			scaled(rates[SNAPSHOT_BYTES_RECEIVED]).text);
-		print_peer_name(file, sample, view, &peer->address);
+		print_peer_name(file, &peer->address, view->peer_parties[order[i]]);
 	}
-	if (count > limit && limit)
-		fprintf(file, "    and %zu more peers\n", count - limit);
+	print_left_out(file, view->snapshot.endpoint.counters[SNAPSHOT_PEERS],
+		       min_size(count, limit), "peer");
 	free(order);
 }
 
-#define OPERATION_ROW "    %-10s %-10s %*s %*s %9s  %-28s  "
+#define OPERATION_ROW "    %-10s %-10s %-*s %9s  %-28s  "
 
-static void print_operations(FILE *file, const struct sample *sample, const struct view *view,
-			     size_t limit)
+/* Lists the first operations of each role, and the width of their tags. Returns how many. */
+static size_t choose_operations(const struct view *view, size_t limit, size_t *rows, int *width)
 {
 	const struct snapshot *snapshot = &view->snapshot;
-	size_t count = snapshot->endpoint.operation_count;
-	uint64_t bits = 0;
-	int width;
+	size_t count = 0;
 
-	if (!count || !limit)
-		return;
-	for (size_t i = 0; i < count; i++)
-		bits |= snapshot->operations[i].tag | snapshot->operations[i].ignore;
-	width = (int)max_size(strlen(number(true, "0x", bits).text), strlen("IGNORE"));
-	fprintf(file, OPERATION_ROW "PEER\n", "OLDEST", "KIND", width, "TAG", width, "IGNORE",
-		"BYTES", "STATE");
 	for (uint64_t role = 0; role < SNAPSHOT_ROLES; role++) {
-		for (size_t i = 0, shown = 0; i < count && shown < limit; i++) {
+		for (size_t i = 0, end = count + limit;
+		     i < snapshot->endpoint.operation_count && count < end; i++) {
 			const struct snapshot_operation *operation = &snapshot->operations[i];
-			bool tagged = operation->flags & (FI_TAGGED | FI_COLLECTIVE);
 
-			if (operation->role != role)
+			if (operation->role != role || operation_is_standing(view, operation))
 				continue;
-			shown++;
-			fprintf(file, OPERATION_ROW, operation_role(operation),
-				operation_kind(operation), width,
-				number(tagged, "0x", operation->tag).text, width,
-				number(operation->ignore, "0x", operation->ignore).text,
-				number(true, "", operation->length).text, operation->state);
-			print_peer_name(file, sample, view, &operation->peer);
+			rows[count++] = i;
+			*width = (int)max_size((size_t)*width,
+					       strlen(tag_decode(view->layout, operation).text));
 		}
+	}
+	return count;
+}
+
+/* The counter of receives leaves out those that are matched. */
+static uint64_t count_receives(const struct snapshot *snapshot)
+{
+	uint64_t count = snapshot->endpoint.counters[SNAPSHOT_POSTED];
+
+	for (size_t i = 0; i < snapshot->endpoint.operation_count; i++)
+		count += snapshot->operations[i].role == SNAPSHOT_RECEIVE &&
+			 strcmp(snapshot->operations[i].state, SNAPSHOT_AWAITS_MESSAGE) != 0;
+	return count;
+}
+
+static void print_operations(FILE *file, const struct view *view, size_t limit)
+{
+	const struct snapshot *snapshot = &view->snapshot;
+	const uint64_t *counters = snapshot->endpoint.counters;
+	size_t *rows = allocate(snapshot->endpoint.operation_count, sizeof(*rows));
+	uint64_t standing = view_count_standing(view), shown[SNAPSHOT_ROLES] = { 0 };
+	int width = (int)strlen("TAG");
+	size_t count = choose_operations(view, limit, rows, &width);
+
+	if (count)
+		fprintf(file, OPERATION_ROW "PEER\n", "OLDEST", "KIND", width, "TAG", "BYTES",
+			"STATE");
+	for (size_t i = 0; i < count; i++) {
+		const struct snapshot_operation *operation = &snapshot->operations[rows[i]];
+		struct tag tag = tag_decode(view->layout, operation);
+		char bytes[24];
+
+		shown[operation->role]++;
+		snprintf(bytes, sizeof(bytes), "%" PRIu64, operation->length);
+		fprintf(file, OPERATION_ROW, role_names[operation->role], operation_kind(operation),
+			width, *tag.text ? tag.text : "-", bytes, operation->state);
+		print_peer_name(file, &operation->peer, view->operation_parties[rows[i]]);
+	}
+	if (standing)
+		fprintf(file, "    standing   %" PRIu64 " buffer%s for untagged messages\n",
+			standing, standing == 1 ? "" : "s");
+	print_left_out(file, count_receives(snapshot), shown[SNAPSHOT_RECEIVE] + standing,
+		       "receive");
+	print_left_out(file, counters[SNAPSHOT_UNEXPECTED], shown[SNAPSHOT_MESSAGE],
+		       "unexpected message");
+	print_left_out(file, counters[SNAPSHOT_TRANSMITS], shown[SNAPSHOT_TRANSMIT], "transmit");
+	free(rows);
+}
+
+static void print_process(FILE *file, const struct job *job, const struct process *process,
+			  size_t limit)
+{
+	fputs("\n", file);
+	if (process->rank != NO_RANK)
+		fprintf(file, "rank %d, ", process->rank);
+	fprintf(file, "process %d (%s)%s%s: %s\n", process->pid, process->name,
+		job->several_hosts ? " on " : "", job->several_hosts ? process->host : "",
+		process->state);
+	if (process->problem[0])
+		fprintf(file, "  not shown: %s.\n", process->problem);
+	for (size_t i = 0; i < process->view_count; i++) {
+		const struct view *view = &process->views[i];
+
+		print_summary(file, view);
+		print_peers(file, view, limit);
+		print_operations(file, view, limit);
+		if (view->snapshot.partial)
+			fputs("    These lists changed while they were read.\n", file);
 	}
 }
 
-void report_text(FILE *file, const struct sample *sample, size_t limit)
+static void print_diagnosis(FILE *file, const struct job *job, size_t limit)
 {
+	for (size_t first = 0, end = 0; first < job->finding_count; first = end) {
+		const char *kind = job->findings[first].kind;
+
+		for (; end < job->finding_count && job->findings[end].kind == kind; end++) {
+			if (end - first < limit)
+				fprintf(file, "%s\n", job->findings[end].text);
+		}
+		if (end - first > limit)
+			fprintf(file, "  and %zu more of this kind\n", end - first - limit);
+	}
+}
+
+/* Which processes get their tables. */
+struct choice {
+	bool *chosen;
+	size_t count, limit;
+};
+
+static void choose(struct choice *choice, const struct party *party)
+{
+	if (party->process && !choice->chosen[party->index] && choice->count < choice->limit) {
+		choice->chosen[party->index] = true;
+		choice->count++;
+	}
+}
+
+/* Unless the user has chosen, first come two from each finding, and then the lowest ranks. */
+static struct choice choose_processes(const struct job *job, const struct selection *selection)
+{
+	struct choice choice = { .chosen = allocate(job->sample->count, sizeof(bool)),
+				 .limit = selection->all || selection->rank_count
+						  ? SIZE_MAX
+						  : 2 * max_size(selection->limit, 1) };
+
+	for (size_t i = 0; !selection->rank_count && i < job->finding_count; i++) {
+		for (size_t j = 0; j < min_size(job->findings[i].subjects.count, 2); j++)
+			choose(&choice, job->findings[i].subjects.members[j]);
+	}
+	for (size_t i = 0; i < job->sample->count; i++) {
+		bool wanted = !selection->rank_count;
+
+		for (size_t j = 0; j < selection->rank_count; j++)
+			wanted |= selection->ranks[j] == job->parties.members[i]->rank;
+		if (wanted)
+			choose(&choice, job->parties.members[i]);
+	}
+	return choice;
+}
+
+/* For the processes that get no tables. */
+static void print_problems(FILE *file, const struct job *job, const bool *chosen)
+{
+	struct group unread = { 0 };
+
+	for (size_t i = 0; i < job->sample->count; i++) {
+		if (job->sample->processes[i].problem[0] && !(chosen && chosen[i]))
+			group_add(&unread, job->parties.members[i]);
+	}
+	if (unread.count) {
+		group_print(file, &unread);
+		fprintf(file, " could not be read%s: %s.\n",
+			unread.count > 1 ? "; of the first" : "",
+			unread.members[0]->process->problem);
+	}
+	free(unread.members);
+}
+
+void report_text(FILE *file, const struct job *job, const struct selection *selection)
+{
+	const struct sample *sample = job->sample;
+	struct choice choice;
+
 	if (!sample->count)
 		fputs("None of your processes has a reliable endpoint of this library enabled.\n",
 		      file);
-	for (size_t i = 0; i < sample->count; i++) {
-		const struct process *process = &sample->processes[i];
-
-		fprintf(file, "%sprocess %d (%s): %s\n", i ? "\n" : "", process->pid, process->name,
-			process->state);
-		if (process->problem[0])
-			fprintf(file, "  not shown: %s.\n", process->problem);
-		for (size_t j = 0; j < process->view_count; j++) {
-			const struct view *view = &process->views[j];
-
-			print_summary(file, view);
-			print_peers(file, sample, view, limit);
-			print_operations(file, sample, view, limit);
-			if (view->snapshot.partial)
-				fputs("    These lists changed while they were read.\n", file);
-		}
+	print_diagnosis(file, job, max_size(selection->limit / 2, 1));
+	if (selection->brief) {
+		print_problems(file, job, NULL);
+		return;
 	}
+	choice = choose_processes(job, selection);
+	for (size_t i = 0; i < sample->count; i++) {
+		if (choice.chosen[i])
+			print_process(file, job, &sample->processes[i], selection->limit);
+	}
+	if (selection->rank_count && !choice.count)
+		fputs("\nNo process of this report has a rank that --rank names.\n", file);
+	else if (choice.count < sample->count)
+		fprintf(file,
+			"\nThe tables of %zu of %zu processes are left out; --rank chooses.\n",
+			sample->count - choice.count, sample->count);
+	print_problems(file, job, choice.chosen);
+	free(choice.chosen);
 }

@@ -43,9 +43,9 @@ static int open_descriptors(struct inventory *inventory)
 		return -FI_ENOMEM;
 	/* The smallest size, since the kernel limits the pipe memory of each user. */
 	fcntl(ends[0], F_SETPIPE_SZ, 1);
-	snprintf(name, sizeof(name), INVENTORY_PREFIX "%x:%" PRIx64 ":%" PRIxPTR ":%x:%jx",
+	snprintf(name, sizeof(name), INVENTORY_PREFIX "%x:%" PRIx64 ":%" PRIxPTR ":%x:%jx:%x:%x",
 		 SNAPSHOT_VERSION, snapshot_build_id(), (uintptr_t)inventory, ends[0],
-		 (uintmax_t)status.st_ino);
+		 (uintmax_t)status.st_ino, launch_rank_number() + 1, launch_rank_count());
 	inventory->answers = descriptor_adopt(memfd_create(name, MFD_CLOEXEC));
 	if (inventory->answers < 0)
 		return inventory->answers;

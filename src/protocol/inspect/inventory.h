@@ -16,8 +16,10 @@
 #include "link/worker.h"
 
 /*
- * The memfd's name is this and five hexadecimal numbers, with colons between: SNAPSHOT_VERSION,
- * snapshot_build_id(), the inventory's address, and the query pipe's descriptor and inode.
+ * The memfd's name is this and seven hexadecimal numbers, with colons between: SNAPSHOT_VERSION,
+ * snapshot_build_id(), the inventory's address, the query pipe's descriptor and inode, one more
+ * than the process's rank, and the number of ranks. So even a process that does not answer has a
+ * rank.
  */
 #define INVENTORY_PREFIX "weft-roster:"
 

@@ -173,14 +173,18 @@ static void collect_routes(struct walk *walk, const struct transport *transport)
 static void name_peer(struct walk *walk, const struct peer *peer, struct snapshot_address *address)
 {
 	const struct route key = { (uintptr_t)peer, 0 }, *route = NULL;
+	const struct peer *identity = peer ? PEEK(peer, identity) : NULL;
 
 	address->index = FI_ADDR_NOTAVAIL;
-	if (!peer)
+	address->rank = NO_RANK;
+	if (!identity)
 		return;
+	address->rank = PEEK(identity, rank);
+	address->identity = PEEK(identity, incarnation);
 	if (walk->route_count)
 		route = bsearch(&key, walk->routes, walk->route_count, sizeof(key), compare_routes);
 	address->index = route ? route->index : PEEK(peer, source);
-	address->size = min_size(PEEK(peer, name_size), ADDRESS_MAX);
+	address->size = (uint32_t)min_size(PEEK(peer, name_size), ADDRESS_MAX);
 	peek(walk, address->bytes, FIELD(peer, name), address->size);
 }
 
@@ -209,7 +213,7 @@ static void add_receive(struct walk *walk, const struct receive *receive)
 {
 	struct pattern pattern = PEEK(receive, posted.pattern);
 
-	add_operation(walk, pattern.source, "waits for a message",
+	add_operation(walk, pattern.source, SNAPSHOT_AWAITS_MESSAGE,
 		      (struct snapshot_operation){ .role = SNAPSHOT_RECEIVE,
 						   .flags = PEEK(receive, flags),
 						   .tag = pattern.tag,
@@ -245,7 +249,7 @@ static const char *transmit_state(struct walk *walk, const struct op *op)
 	if (stage != STAGE_SENT)
 		return stage == STAGE_WAITING ? "queued" : "being sent";
 	if ((expects & EXPECT_CTS) && (PEEK(op, flags) & FI_SEND))
-		return "waits for the peer's receive";
+		return SNAPSHOT_AWAITS_RECEIVE;
 	return expects || PEEK_FLAG(op, wants_ack) ? "waits for the peer's reply" : "being sent";
 }
 
@@ -341,6 +345,7 @@ static const struct queue *queue_at(struct walk *walk, const struct transport *t
 
 static void add_queue(struct walk *walk, const struct queue *queue)
 {
+	walk->snapshot->endpoint.untagged_receives += PEEK(queue, matchers[QUEUE_MSG].posted_count);
 	for (int kind = 0; kind < QUEUE_KINDS; kind++) {
 		const struct matcher *matcher = FIELD(queue, matchers[kind]);
 
@@ -423,16 +428,21 @@ static bool identify(struct walk *walk, const struct transport *transport,
 	const struct fi_provider *provider = PEEK(transport, provider);
 	const struct fi_info *info = owner ? PEEK(owner, info) : NULL;
 	const struct fi_domain_attr *domain = info ? PEEK(info, domain_attr) : NULL;
+	const struct fi_ep_attr *attributes = info ? PEEK(info, ep_attr) : NULL;
 
 	if (!worker || !link || !role || !provider || !info)
 		return false;
-	found->identity = PEEK(transport, incarnation);
 	found->type = PEEK(role, type);
 	found->address_format = PEEK(info, addr_format);
 	found->last_error = (uint32_t)PEEK(transport, last_error);
 	found->sleepers = PEEK(worker, sleepers);
+	found->attendance = PEEK(worker, passes);
+	found->caps = PEEK(info, caps);
+	found->tag_format = attributes ? PEEK(attributes, mem_tag_format) : 0;
+	found->address.identity = PEEK(transport, incarnation);
+	found->address.rank = PEEK(transport, rank);
 	found->address.index = FI_ADDR_NOTAVAIL;
-	found->address.size = min_size(PEEK(link, name_size), ADDRESS_MAX);
+	found->address.size = (uint32_t)min_size(PEEK(link, name_size), ADDRESS_MAX);
 	peek(walk, found->address.bytes, FIELD(link, name), found->address.size);
 	peek_text(walk, found->provider, PEEK(provider, name), sizeof(found->provider));
 	if (domain)
@@ -460,7 +470,7 @@ bool snapshot_take(struct snapshot_reader *reader, const struct inventory_entry 
 	snapshot->partial = walk->partial;
 	/* If it has closed meanwhile, what was read may have been anything. */
 	return PEEK(entry, transport) == transport &&
-	       PEEK(transport, incarnation) == snapshot->endpoint.identity;
+	       PEEK(transport, incarnation) == snapshot->endpoint.address.identity;
 }
 
 void snapshot_free(struct snapshot *snapshot)

@@ -14,7 +14,7 @@
 
 #include "link/transport_class.h"
 
-#define SNAPSHOT_VERSION 1
+#define SNAPSHOT_VERSION 2
 #define SNAPSHOT_OLDEST 32 /* operations from each queue, and from each peer */
 #define SNAPSHOT_OPERATION_LIMIT 4096
 #define SNAPSHOT_PEER_LIMIT 65536
@@ -48,6 +48,10 @@ enum snapshot_role {
 	SNAPSHOT_ROLES
 };
 
+/* The states of an operation that only another call by some program can end. */
+#define SNAPSHOT_AWAITS_MESSAGE "waits for a message"
+#define SNAPSHOT_AWAITS_RECEIVE "waits for the peer's receive"
+
 struct snapshot_label {
 	const char *name;
 	const char *meaning;
@@ -56,8 +60,10 @@ struct snapshot_label {
 extern const struct snapshot_label snapshot_labels[SNAPSHOT_COUNTERS];
 
 struct snapshot_address {
-	uint64_t index; /* its fi_addr_t, or FI_ADDR_NOTAVAIL */
-	uint64_t size;	/* 0: any source */
+	uint64_t index;	   /* its fi_addr_t, or FI_ADDR_NOTAVAIL */
+	uint64_t identity; /* its incarnation, or 0 before a handshake */
+	int32_t rank;	   /* or NO_RANK */
+	uint32_t size;	   /* 0: any source */
 	uint8_t bytes[ADDRESS_MAX];
 };
 
@@ -86,19 +92,22 @@ struct snapshot_endpoint {
 				   */
 	uint32_t peer_count;
 	uint32_t operation_count;
-	uint64_t identity;
 	uint32_t type;
 	uint32_t address_format;
 	uint32_t last_error;
-	uint32_t sleepers;
+	uint32_t sleepers;   /* the program's */
+	uint64_t attendance; /* changes while the program itself polls */
+	uint64_t caps;
+	uint64_t tag_format;
+	uint64_t untagged_receives;
 	uint64_t counters[SNAPSHOT_COUNTERS];
 	struct snapshot_address address;
 	char provider[32];
 	char domain[64];
 };
 
-_Static_assert(sizeof(struct snapshot_endpoint) == 512 && sizeof(struct snapshot_peer) == 344 &&
-		       sizeof(struct snapshot_operation) == 352,
+_Static_assert(sizeof(struct snapshot_endpoint) == 544 && sizeof(struct snapshot_peer) == 352 &&
+		       sizeof(struct snapshot_operation) == 360,
 	       "the records are those of SNAPSHOT_VERSION");
 
 /* In the memfd, the endpoint is followed by its peers and then its operations. */

@@ -85,7 +85,6 @@ int transport_init(struct transport *transport, const struct transport_role *rol
 	transport->route_mask = role->type == FI_EP_RDM ? UINT64_MAX : 0;
 	transport->request_limit = max_size(LEAST_REQUEST_LIMIT, owner ? info->tx_attr->size : 0);
 	transport->rank = launch_rank_number();
-	transport->rank_count = launch_rank_count();
 	transport->order = owner ? gate_simplify_order(info->tx_attr->msg_order) : 0;
 	recall_init(&transport->recaller);
 	take_key(transport, info);

@@ -116,7 +116,6 @@ struct transport {
 
 	/* For fi_top and fi_profile. */
 	int rank; /* this process's, or NO_RANK */
-	int rank_count;
 	struct profile *profile;
 	/* Set with `profile`. Called once the queue has changed, with FI_EVENT_UNEXP_MSG_*. */
 	void (*on_unexpected)(uint32_t event, const struct envelope *envelope);
