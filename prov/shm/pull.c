@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "hook/hook.h"
 #include "shm/channel.h"
 
 #define ROUND_SIZE ((size_t)2 << 20)
@@ -38,6 +39,8 @@ int shm_get(struct channel *base, struct zcopy *zcopy)
 
 	if (unlikely(zcopy->remote.key & KEY_DEVICE))
 		return shm_get_device(base, zcopy);
+	if (channel->may_not_read)
+		HOOKED(hook_slow_path(SLOW_CROSS_MEMORY, "shm"));
 	if (channel->may_not_read || has_device_memory(zcopy))
 		return -FI_EPERM;
 	zcopy->link_offset = 0;
@@ -66,6 +69,8 @@ static uint64_t read_with_guard(struct shm_channel *channel, const struct copy_l
 	to[count++] = (struct iovec){ &guard, sizeof(guard) };
 	if (process_vm_readv(channel->pid, to, count, from, count, 0) < 0 && shm_is_denial(errno)) {
 		channel->may_not_read = true;
+		if (list->count)
+			HOOKED(hook_slow_path(SLOW_CROSS_MEMORY, "shm"));
 		log_info(shm_link(channel->base.link)->provider, FI_LOG_EP_DATA,
 			 "process_vm_readv from process %d: %s; large transfers take two copies\n",
 			 (int)channel->pid, fi_strerror(errno));

@@ -18,6 +18,7 @@ PROTOCOL = [
 ]
 ENGINE = [
     "src/base",
+    "src/hook",
     "src/memory",
     "src/link",
     "src/object",

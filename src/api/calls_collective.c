@@ -3,6 +3,7 @@
 
 #include "api/calls.h"
 #include "extension/collective.h"
+#include "hook/hook.h"
 #include "object/unsupported.h"
 
 #define COLLECTIVE_FLAGS                                                                           \
@@ -21,7 +22,9 @@ static ssize_t submit(struct fid_ep *ep, struct collective_call call, fi_addr_t 
 		return refuse(endpoint->provider, FI_LOG_EP_DATA, -FI_EBADFLAGS,
 			      "flags %#" PRIx64 " do not apply to a collective\n",
 			      (uint64_t)(flags & ~COLLECTIVE_FLAGS));
-	return collective_submit(endpoint, call, group, root, flags, context);
+	error = (int)collective_submit(endpoint, call, group, root, flags, context);
+	HOOKED(hook_call(FI_COLLECTIVE, 0, error));
+	return error;
 }
 
 static struct collective_call call_of(enum fi_collective_op kind, const void *input, size_t count,

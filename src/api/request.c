@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "api/calls.h"
+#include "object/observe_call.h"
 #include "protocol/endpoint/trigger.h"
 
 /*
@@ -172,7 +173,7 @@ static out_of_line int submit_with_more(struct endpoint *endpoint, struct reques
 
 	worker_enter(endpoint->worker);
 	endpoint->worker->more = !(request->flags & FI_RECV);
-	error = endpoint->class->submit(endpoint, request);
+	error = endpoint_submit(endpoint, request);
 	endpoint->worker->more = false;
 	worker_leave(endpoint->worker);
 	return error;
@@ -194,7 +195,7 @@ ssize_t request_submit(struct endpoint *endpoint, struct request *request)
 			       ? trigger_hold_request(context_at(endpoint), request)
 			       : submit_with_more(endpoint, request);
 	worker_enter(endpoint->worker);
-	error = endpoint->class->submit(endpoint, request);
+	error = endpoint_submit(endpoint, request);
 	worker_leave(endpoint->worker);
 	return error;
 }

@@ -2,6 +2,8 @@
 #include <stdlib.h>
 
 #include "base/activity.h"
+#include "base/escape.h"
+#include "base/hook_setting.h"
 #include "core/export.h"
 #include "core/log.h"
 #include "core/names.h"
@@ -35,23 +37,40 @@ static struct provider_origin find(const char *prefix, struct word name)
 	return origin;
 }
 
-/* A hook finds the fabric below it in the attributes, and that one's provider in the context. */
+/* Whoever sets FI_HOOK expects something of it, so without a log this goes to standard error. */
+static void report_skipped_hook(struct word name, const char *why)
+{
+	char raw[NAME_MAX_LENGTH], shown[NAME_MAX_LENGTH];
+
+	snprintf(raw, sizeof(raw), "%.*s", WORD_FORMAT(name));
+	escape_json(shown, sizeof(shown), raw);
+	if (fi_log_enabled(NULL, FI_LOG_WARN, FI_LOG_CORE))
+		CORE_WARN("skipping \"%s\" in FI_HOOK: %s", shown, why);
+	else if (process_activity.fabrics == 1)
+		fprintf(stderr, "weft: skipping \"%s\" in FI_HOOK: %s\n", shown, why);
+}
+
+/*
+ * A hook finds the fabric below it in the attributes, and that one's provider in the context. The
+ * built-in hooks are part of the engine, and need nothing here.
+ */
 static void install_hooks(struct fid_fabric **fabric, struct fi_provider *provider)
 {
-	struct word list = word_of(secure_getenv("FI_HOOK")), name;
+	struct word list = hook_setting(), name;
 
-	while (word_next(&list, ';', &name)) {
-		const char *prefix = word_starts_with(name, "ofi_hook_") ? "" : "ofi_hook_";
-		const struct fi_provider *hook = find(prefix, name).provider;
+	while (hook_setting_next(&list, &name)) {
+		const struct fi_provider *hook = find(HOOK_PREFIX, name).provider;
 		struct fi_fabric_attr attr = { .fabric = *fabric };
 		struct fid_fabric *hooked = NULL;
-		int error = hook ? hook->fabric(&attr, &hooked, provider) : -FI_ENOENT;
+		int error = hook ? hook->fabric(&attr, &hooked, provider) : 0;
 
 		if (error)
-			CORE_WARN("skipping \"%.*s\" in FI_HOOK: %s", WORD_FORMAT(name),
-				  hook ? fi_strerror(error) : "no plug-in has that hook");
-		else
+			report_skipped_hook(name, fi_strerror(error));
+		else if (hook)
 			*fabric = hooked;
+		else if (hook_named(name) == HOOK_UNKNOWN)
+			report_skipped_hook(name, "no plug-in has that hook, and the built-in ones "
+						  "are trace and profile; see fi_hook(7)");
 	}
 }
 

@@ -26,8 +26,10 @@ static void define_parameters(void)
 			"Colon list of directories with plug-ins. +/path/libNAME-fi.so names a "
 			"preferred plug-in. After a leading @ the first provider of a name wins, "
 			"not the newest (default: the directory libfabric beside the library)");
-	fi_param_define(NULL, "hook", FI_PARAM_STRING,
-			"Hook plug-ins to put over each fabric, separated by ; (default: none)");
+	fi_param_define(
+		NULL, "hook", FI_PARAM_STRING,
+		"Hooks, separated by ; or a comma: trace writes a timeline, profile prints a "
+		"report, and any other name is a plug-in (default: none)");
 	fi_param_define(NULL, "log_level", FI_PARAM_STRING,
 			"How much to log on stderr: warn, trace, info or debug (default: nothing)");
 	fi_param_define(

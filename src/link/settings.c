@@ -86,6 +86,12 @@ void settings_define(void)
 	fi_param_define(NULL, "weft_unexpected_size", FI_PARAM_SIZE_T,
 			"Bytes of unmatched messages that an endpoint holds before it asks "
 			"senders to keep their data (default: 64MiB)");
+	fi_param_define(NULL, "weft_trace_dir", FI_PARAM_STRING,
+			"Folder in which FI_HOOK=trace writes each process's timeline (default: "
+			"weft-trace)");
+	fi_param_define(NULL, "weft_trace_size", FI_PARAM_SIZE_T,
+			"Largest size of one such file; later events are dropped, and counted "
+			"(default: 64MiB)");
 	for (size_t i = 0; i < ARRAY_SIZE(times); i++)
 		define_time(&times[i]);
 	device_define_parameters();

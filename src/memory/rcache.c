@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "hook/hook.h"
 
 struct index {
 	struct rcache_entry **entries;
@@ -227,6 +228,8 @@ int rcache_get(struct rcache *cache, const void *start, size_t length, bool writ
 	pthread_mutex_lock(&cache->mutex);
 	if (unlikely(!cache->monitor && cache->config.max_count))
 		start_monitor(cache);
+	if (!cache->monitor)
+		HOOKED(hook_slow_path(SLOW_REGISTRATION, cache->config.provider->name));
 	usable = cache->monitor && monitor_settled(cache->monitor);
 	if (usable) {
 		catch_up(cache);

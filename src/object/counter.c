@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "hook/hook.h"
 #include "object/unsupported.h"
 
 static struct counter *counter_of(struct fid_cntr *fid)
@@ -93,6 +94,15 @@ static uint64_t counter_read(struct fid_cntr *fid)
 	struct counter *counter = counter_of(fid);
 
 	return read_value(counter, &counter->value, &counter->seen_value);
+}
+
+static uint64_t counter_read_hooked(struct fid_cntr *fid)
+{
+	uint64_t seen = atomic_load_explicit(&counter_of(fid)->seen_value, memory_order_relaxed);
+	uint64_t value = counter_read(fid);
+
+	hook_poll(value != seen);
+	return value;
 }
 
 static uint64_t counter_readerr(struct fid_cntr *fid)
@@ -219,16 +229,13 @@ static int counter_close(struct fid *fid)
 static struct fi_ops counter_fid_ops = { FID_OPS_BASE, .close = counter_close,
 					 .control = counter_control, UNSUPPORTED(fi_ops, bind) };
 
-static struct fi_ops_cntr counter_ops = {
-	.size = sizeof(counter_ops),
-	.read = counter_read,
-	.readerr = counter_readerr,
-	.add = counter_add,
-	.set = counter_set,
-	.wait = counter_wait,
-	.adderr = counter_adderr,
-	.seterr = counter_seterr,
-};
+#define COUNTER_OPS                                                                                \
+	.size = sizeof(struct fi_ops_cntr), .readerr = counter_readerr, .add = counter_add,        \
+	.set = counter_set, .wait = counter_wait, .adderr = counter_adderr,                        \
+	.seterr = counter_seterr
+
+static struct fi_ops_cntr counter_ops = { COUNTER_OPS, .read = counter_read };
+static struct fi_ops_cntr hooked_counter_ops = { COUNTER_OPS, .read = counter_read_hooked };
 
 int counter_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struct fid_cntr **result,
 		 void *context)
@@ -250,8 +257,8 @@ int counter_open(struct fid_domain *domain_fid, struct fi_cntr_attr *attr, struc
 		free(counter);
 		return error;
 	}
-	counter->fid =
-		(struct fid_cntr){ { FI_CLASS_CNTR, context, &counter_fid_ops }, &counter_ops };
+	counter->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &counter_fid_ops },
+					  hooks_enabled ? &hooked_counter_ops : &counter_ops };
 	counter->trigger_at = UINT64_MAX;
 	counter->counts_bytes = attr->events == FI_CNTR_EVENTS_BYTES;
 	counter->domain = domain;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "hook/hook.h"
 #include "object/error_data.h"
 #include "object/unsupported.h"
 
@@ -262,6 +263,20 @@ static ssize_t cq_read_tagged(struct fid_cq *fid, void *entries, size_t count)
 	return read_entries(cq_of(fid), entries, count, NULL, sizeof(struct fi_cq_tagged_entry));
 }
 
+static ssize_t cq_readfrom_hooked(struct fid_cq *fid, void *entries, size_t count,
+				  fi_addr_t *sources)
+{
+	ssize_t result = cq_readfrom(fid, entries, count, sources);
+
+	hook_poll(result > 0);
+	return result;
+}
+
+static ssize_t cq_read_hooked(struct fid_cq *fid, void *entries, size_t count)
+{
+	return cq_readfrom_hooked(fid, entries, count, NULL);
+}
+
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uint64_t flags)
 {
 	struct cq *cq = cq_of(fid);
@@ -394,11 +409,13 @@ static struct fi_ops cq_fid_ops = { FID_OPS_BASE, .close = cq_close, .control = 
 				    UNSUPPORTED(fi_ops, bind) };
 
 #define CQ_OPS                                                                                     \
-	.size = sizeof(struct fi_ops_cq), .readfrom = cq_readfrom, .readerr = cq_readerr,          \
-	.sread = cq_sread, .sreadfrom = cq_sreadfrom, .signal = cq_signal, .strerror = cq_strerror
+	.size = sizeof(struct fi_ops_cq), .readerr = cq_readerr, .sread = cq_sread,                \
+	.sreadfrom = cq_sreadfrom, .signal = cq_signal, .strerror = cq_strerror
 
-static struct fi_ops_cq cq_ops = { CQ_OPS, .read = cq_read };
-static struct fi_ops_cq tagged_cq_ops = { CQ_OPS, .read = cq_read_tagged };
+static struct fi_ops_cq cq_ops = { CQ_OPS, .read = cq_read, .readfrom = cq_readfrom };
+static struct fi_ops_cq tagged_cq_ops = { CQ_OPS, .read = cq_read_tagged, .readfrom = cq_readfrom };
+static struct fi_ops_cq hooked_cq_ops = { CQ_OPS, .read = cq_read_hooked,
+					  .readfrom = cq_readfrom_hooked };
 
 static const size_t entry_sizes[] = {
 	[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
@@ -451,6 +468,8 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 		attr->format = FI_CQ_FORMAT_CONTEXT;
 	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops },
 				   attr->format == FI_CQ_FORMAT_TAGGED ? &tagged_cq_ops : &cq_ops };
+	if (hooks_enabled)
+		cq->fid.ops = &hooked_cq_ops;
 	cq->mask = INITIAL_ENTRIES - 1;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->writes_slowly = cq->wait.can_sleep;

@@ -6,6 +6,7 @@
 
 #include "object/endpoint_options.h"
 #include "object/info.h"
+#include "object/observe_call.h"
 #include "object/unsupported.h"
 
 #define RMA_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -212,7 +213,8 @@ static int check_bindings(struct endpoint *endpoint)
 
 static bool receives_plainly(const struct endpoint *endpoint)
 {
-	return endpoint->rx_cq && cq_is_plain(endpoint->rx_cq, endpoint->worker) &&
+	return !hooks_enabled && endpoint->rx_cq &&
+	       cq_is_plain(endpoint->rx_cq, endpoint->worker) &&
 	       !(endpoint->caps & (FI_SOURCE | FI_SOURCE_ERR)) && !endpoint->counters[COUNT_RECV];
 }
 
@@ -399,6 +401,7 @@ void endpoint_report(struct endpoint *endpoint, uint64_t flags,
 	struct cq *cq = endpoint_cq(endpoint, kind);
 	struct completion completion = { .source = result->src_addr };
 
+	HOOKED(observe_report(endpoint, flags, result));
 	if (flags & COMPLETE_BY_HOOK) {
 		struct completion_hook *hook = result->op_context;
 

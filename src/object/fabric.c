@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/descriptor.h"
+#include "hook/hook.h"
 #include "object/default_key.h"
 #include "object/eq.h"
 #include "object/info.h"
@@ -31,6 +32,8 @@ int refuse_if_used(const struct fi_provider *provider, const char *what, atomic_
 static void fabric_free(struct fabric *fabric)
 {
 	explicit_bzero(fabric->settings.key, sizeof(fabric->settings.key));
+	if (fabric->holds_hooks)
+		hooks_release();
 	free(fabric->composite);
 	free(fabric);
 }
@@ -70,6 +73,8 @@ int fabric_open(const struct transport_class *transport_class, struct composite 
 		fabric_free(fabric);
 		return error;
 	}
+	fabric->holds_hooks = hooks_hold(setting_string(NULL, "weft_trace_dir"),
+					 setting_size(NULL, "weft_trace_size", (size_t)64 << 20));
 	fabric->composite = composite;
 	*result = &fabric->fid;
 	return 0;

@@ -19,6 +19,7 @@ struct fabric {
 	struct fi_provider *provider;
 	struct settings settings;
 	unsigned int generation; /* of descriptors: see fabric_inherited() */
+	bool holds_hooks;
 	atomic_uint references;
 	struct lock inventory_lock;
 	struct inventory *inventory; /* see protocol/inspect/inventory.h */

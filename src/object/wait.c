@@ -12,6 +12,7 @@
 #include <sys/eventfd.h>
 
 #include "base/descriptor.h"
+#include "hook/hook.h"
 #include "object/fabric.h"
 
 /* After this long the peer is probably not running, and may need our core to do so. */
@@ -343,6 +344,8 @@ static int wait_until(struct waitable *waitable, bool (*ready)(void *), void *ar
 	uint64_t now = clock_now();
 	uint64_t deadline = timeout < 0 ? NEVER : now + (uint64_t)timeout * MILLISECOND;
 	uint64_t busy_at = now;
+	/* Only the library waits on a whole domain, which has nothing to read. */
+	uint64_t hooked_at = unlikely(hooks_enabled) && waitable->pending ? hook_block() : 0;
 	struct signal_gate gate;
 	int result = 0;
 
@@ -367,6 +370,8 @@ static int wait_until(struct waitable *waitable, bool (*ready)(void *), void *ar
 		else if (now - busy_at >= SPIN_WITHOUT_YIELDING)
 			sched_yield();
 	}
+	if (unlikely(hooked_at))
+		hook_unblock(hooked_at);
 	if (gate.blocked)
 		pthread_sigmask(SIG_SETMASK, &gate.caller_mask, NULL);
 	if (result == -FI_EINTR && ready(argument))

@@ -56,15 +56,17 @@ void *context_new(size_t size, const struct endpoint_class *class, struct domain
 void context_allow_shortcuts(struct context *context)
 {
 	struct endpoint *endpoint = &context->endpoint;
+	/* Hooks see only the general path. */
+	uint64_t calls = hooks_enabled ? 0 : endpoint->calls;
 
 	if (endpoint->domain->hmem.active) {
-		endpoint->host_shortcuts = endpoint->calls & (FI_SEND | FI_RECV);
+		endpoint->host_shortcuts = calls & (FI_SEND | FI_RECV);
 		return;
 	}
 	endpoint->domain->has_shortcuts = true;
-	endpoint->fast_send = endpoint->calls & FI_SEND;
+	endpoint->fast_send = calls & FI_SEND;
 	/* The shortcut for receives drops the descriptor. */
-	endpoint->fast_receive = (endpoint->calls & FI_RECV) && !endpoint->domain->uses_descriptors;
+	endpoint->fast_receive = (calls & FI_RECV) && !endpoint->domain->uses_descriptors;
 }
 
 struct endpoint *context_reporter(struct context *context)

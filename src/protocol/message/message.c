@@ -6,6 +6,7 @@
 #include <rdma/fi_profile.h>
 
 #include "object/offer.h"
+#include "protocol/message/observe_receive.h"
 #include "protocol/session/channel.h"
 #include "protocol/session/transmit.h"
 
@@ -46,6 +47,7 @@ static inline void count_arrival(struct channel *channel, size_t length)
 static inline struct envelope open_envelope(struct channel *channel, const struct frame *frame,
 					    size_t length)
 {
+	HOOKED(observe_message(channel, frame->control, frame->tag, length));
 	count_arrival(channel, length);
 	return (struct envelope){
 		&state_of(channel)->transport->receivers[frame_context(frame->control)],
@@ -149,6 +151,7 @@ static struct message *new_message(struct channel *channel, const struct envelop
 	matcher_hold(matcher_of(envelope), &message->waiting);
 	if (has_payload)
 		charge(channel, cost(message));
+	HOOKED(observe_unexpected(message, EVENT_BEGIN));
 	if (unlikely(state_of(channel)->transport->on_unexpected))
 		state_of(channel)->transport->on_unexpected(FI_EVENT_UNEXP_MSG_RECVD, envelope);
 	return message;
@@ -178,6 +181,7 @@ static void message_free(struct message *message)
 {
 	struct peer *peer = message->envelope.peer, *identity = message->waiting.source;
 
+	HOOKED(observe_unexpected(message, EVENT_END));
 	if (message->claimed) {
 		hash_remove(&message->envelope.receiver->queue->claims, &message->claim);
 		list_remove(&message->waiting.entry);
@@ -237,7 +241,7 @@ fast_path void fill(struct receive *receive, const struct envelope *envelope, co
 	struct endpoint *endpoint = envelope->receiver->endpoint;
 	struct completion completion;
 
-	if (unlikely(!fits_simply(receive, envelope->length) || !endpoint ||
+	if (unlikely(!fits_simply(receive, envelope->length) || !endpoint || hooks_enabled ||
 		     (endpoint->caps & FI_SOURCE_ERR) || envelope->peer->transport->stopping)) {
 		if (unlikely(receive->flags & FI_HMEM)) {
 			fill_device(receive, envelope, payload);
@@ -424,6 +428,7 @@ static void start_rendezvous(struct channel *channel, const struct envelope *env
 		receive_finish(receive, envelope, -FI_ENOMEM, NULL);
 		return;
 	}
+	receive->flags |= RECEIVE_BY_RENDEZVOUS;
 	set_destination(op, receive);
 	op->length = min_size(envelope->length, receive->length);
 	rendezvous_pull(op, rts);

@@ -2,6 +2,7 @@
 #include "protocol/message/receive.h"
 
 #include "protocol/message/message.h"
+#include "protocol/message/observe_receive.h"
 #include "protocol/session/identity.h"
 
 static const void *context_of_receive(const struct posted *posted)
@@ -51,6 +52,7 @@ static void end_unmatched(struct endpoint *endpoint, struct receive *receive, in
 		receive->release_error = error;
 		return;
 	}
+	HOOKED(observe_receive_end(receive, NULL, error));
 	if (endpoint)
 		request_report(endpoint, receive->flags, NULL, NULL,
 			       &(struct fi_cq_err_entry){
@@ -199,6 +201,7 @@ void receive_finish(struct receive *receive, const struct envelope *envelope, in
 
 	if (result.olen)
 		result.err = FI_ETRUNC;
+	HOOKED(observe_receive_end(receive, envelope, result.err));
 	if (last_piece && !buffer->release_error) {
 		result.flags |= FI_MULTI_RECV;
 		flags |= FI_COMPLETION;
@@ -263,6 +266,7 @@ static struct receive *receive_for(const struct endpoint *endpoint, struct queue
 	receive->flags |= request_buffers(endpoint, request, receive->iov);
 	receive->count = request->count;
 	receive->length = request->length;
+	HOOKED(observe_receive_post(receive));
 	return receive;
 }
 

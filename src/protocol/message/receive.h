@@ -27,6 +27,8 @@ struct queue {
 
 /* In a receive's flags: it is a piece of a multi-receive buffer. */
 #define RECEIVE_PIECE (UINT64_C(1) << 61)
+/* For the hooks: its message came as an RTS. On a transmit this bit is REQUEST_SILENT. */
+#define RECEIVE_BY_RENDEZVOUS (UINT64_C(1) << 60)
 
 struct receive {
 	struct posted posted; /* its source is a reference to a peer's identity */

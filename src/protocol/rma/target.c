@@ -11,6 +11,7 @@
 #include "link/direct.h"
 #include "object/counter.h"
 #include "protocol/session/channel.h"
+#include "protocol/session/observe.h"
 #include "protocol/session/transmit.h"
 #include "protocol/transfer/rendezvous.h"
 
@@ -132,6 +133,7 @@ static bool open_access(struct channel *channel, struct frame *frame, uint64_t f
 			return false;
 		}
 	}
+	HOOKED(observe_access(channel, flags, access->length));
 	state_of(channel)->traffic.received++;
 	state_of(channel)->traffic.bytes_received += access->length;
 	return true;

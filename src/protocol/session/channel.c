@@ -8,6 +8,7 @@
 #include "protocol/session/handshake.h"
 #include "protocol/session/identity.h"
 #include "protocol/session/loss.h"
+#include "protocol/session/observe.h"
 #include "protocol/session/parking.h"
 #include "protocol/session/rail.h"
 #include "protocol/session/session.h"
@@ -271,6 +272,7 @@ void channel_close(struct channel *channel, int error)
 	if (peer && (state_of(channel)->incoming_op || state_of(channel)->rts_count))
 		peer->left = false;
 	transport->unanswered -= state_of(channel)->outbound && !state_of(channel)->hello_received;
+	HOOKED(observe_close(channel));
 	loss_note(channel);
 	session_close(channel);
 	identity_release(channel);

@@ -2,6 +2,7 @@
 #include "protocol/session/direct.h"
 
 #include "protocol/session/channel.h"
+#include "protocol/session/observe.h"
 #include "protocol/session/recall.h"
 
 /*
@@ -117,6 +118,8 @@ static bool settle(struct op *op, struct channel *channel, int result)
 		op->compose = compose_notice;
 		return true;
 	}
+	if (unlikely(op->observed))
+		observe_send(op, channel);
 	state->accesses_sent++;
 	state->traffic.sent++;
 	state->traffic.bytes_sent += op->size;

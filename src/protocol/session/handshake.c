@@ -10,6 +10,7 @@
 #include "protocol/session/channel.h"
 #include "protocol/session/identity.h"
 #include "protocol/session/loss.h"
+#include "protocol/session/observe.h"
 #include "protocol/session/proof.h"
 #include "protocol/session/rail.h"
 #include "protocol/session/session.h"
@@ -53,6 +54,7 @@ void handshake_send_hello(struct channel *channel, const void *private_data, siz
 		channel->ops->remote_address(channel, remote, &local_port);
 	hello.source_port = htole16(local_port);
 	session_describe(channel, &hello);
+	HOOKED(observe_hello(channel, &hello.token));
 	proof_begin(channel);
 	transmit_control(channel, OP_HELLO, WIRE_MAGIC, WIRE_VERSION, payload,
 			 iov_gather(payload, parts, ARRAY_SIZE(parts)));
@@ -166,6 +168,7 @@ void handshake_on_hello(struct channel *channel, struct frame *frame)
 			le32toh(hello.rank) <= INT32_MAX ? (int)le32toh(hello.rank) - 1 : NO_RANK;
 		channel_note_answer(channel);
 		transport->role->on_hello(channel, &peer_hello);
+		HOOKED(observe_answer(channel, &hello.token));
 	}
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "protocol/session/channel.h"
+#include "protocol/session/observe.h"
 #include "protocol/session/recall.h"
 #include "protocol/session/transmit.h"
 #include "protocol/session/transport.h"
@@ -162,6 +163,8 @@ static void dispose(struct op *op)
 		table->first_free = op->id & INDEX_MASK;
 	}
 	if (op->peer) {
+		if (unlikely(op->observed))
+			observe_end(op);
 		table->requests--;
 		peer_release(op->peer);
 	}

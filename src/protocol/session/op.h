@@ -8,6 +8,7 @@
 
 #include "base/multimap.h"
 #include "base/pool.h"
+#include "hook/hook.h"
 #include "object/endpoint.h"
 #include "protocol/session/gate.h"
 #include "protocol/session/state.h"
@@ -81,8 +82,9 @@ struct op {
 	bool kept;     /* the payload is a copy */
 	uint8_t direct;
 	uint8_t listed;
-	bool cancelled; /* reported, and uses no memory, but the peer has yet to end it */
-	uint64_t id;	/* 0 until it needs one */
+	uint8_t observed; /* nonzero under hooks; see observe.h */
+	bool cancelled;	  /* reported, and uses no memory, but the peer has yet to end it */
+	uint64_t id;	  /* 0 until it needs one */
 	uint64_t remote_id;
 	void *registration;
 	void *buffer; /* freed with it */
@@ -113,6 +115,7 @@ struct op {
 	uint64_t messages; /* sent on its channel, up to its first frame */
 	uint64_t ticket;   /* of its offer */
 	struct multimap_node listing;
+	struct moment posted; /* if it is observed */
 	struct envelope envelope;
 	struct receive *receive;
 	struct message *message;

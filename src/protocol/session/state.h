@@ -82,6 +82,10 @@ struct channel_state {
 	struct op *last_long_write; /* of the peer's, among those that take turns */
 	size_t long_writes;	    /* how many those are */
 	struct stall stall;
+	struct {
+		uint64_t name;
+		uint32_t messages[2]; /* theirs and ours */
+	} observed;		      /* see observe.h */
 	struct sink sink;
 	struct op *sink_op;
 	uint64_t sink_header[3];

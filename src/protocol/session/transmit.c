@@ -8,6 +8,7 @@
 
 #include "protocol/session/channel.h"
 #include "protocol/session/direct.h"
+#include "protocol/session/observe.h"
 #include "protocol/session/proof.h"
 #include "protocol/session/session.h"
 #include "protocol/session/stripe.h"
@@ -162,6 +163,8 @@ static int send_first(struct op *op)
 	}
 	if (send_list(op, op->control | flags, op->tag, op->data, iov, count, length))
 		return BLOCKED;
+	if (unlikely(op->observed))
+		observe_send(op, op->channel);
 	state_of(op->channel)->traffic.sent += op->endpoint != NULL;
 	state_of(op->channel)->accesses_sent += op->endpoint && (op->flags & (FI_RMA | FI_ATOMIC));
 	state_of(op->channel)->traffic.bytes_sent += op->size;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "protocol/session/channel.h"
+#include "protocol/session/observe.h"
 #include "protocol/session/rail.h"
 #include "protocol/session/transmit.h"
 #include "protocol/transfer/request.h"
@@ -118,6 +119,8 @@ static void cancel(struct op *op)
 	}
 	op_unlist(op);
 	op->cancelled = true;
+	if (op->observed)
+		observe_end(op);
 	if (op->done)
 		op->done(op);
 	op->done = NULL;

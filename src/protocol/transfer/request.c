@@ -7,6 +7,7 @@
 #include "object/error_data.h"
 #include "object/offer.h"
 #include "protocol/session/identity.h"
+#include "protocol/session/observe.h"
 #include "protocol/session/session.h"
 #include "protocol/session/transmit.h"
 #include "protocol/transfer/compose.h"
@@ -210,6 +211,7 @@ int request_transmit(struct context *context, const struct request *request)
 		op_discard(op);
 		return error;
 	}
+	HOOKED(observe_post(op));
 	context->wants_pass = exhausts_poll_budget(op);
 	return transmit(op);
 }
