@@ -15,6 +15,7 @@ static const struct feature {
 	{ "rma", FI_RMA },
 	{ "atomic", FI_ATOMIC },
 	{ "collective", FI_COLLECTIVE },
+	{ "hmem", FI_MSG | FI_HMEM },
 	{ "trigger", FI_MSG | FI_TRIGGER },
 	{ "multi-recv", FI_MSG | FI_MULTI_RECV },
 	{ "directed", FI_MSG | FI_DIRECTED_RECV },
