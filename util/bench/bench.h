@@ -12,8 +12,12 @@ enum test {
 	TEST_LATENCY,
 	TEST_STREAM,
 	TEST_DUPLEX,
+	TEST_SEND,
+	TEST_RECEIVE,
 	TEST_READ,
-	TEST_FETCH_ADD,
+	TEST_WRITE,
+	TEST_FETCH_ADD, /* from here on the sizes do not apply */
+	TEST_IDLE,
 	TEST_STARTUP,
 	TESTS
 };
@@ -74,6 +78,8 @@ struct options {
 	int cpus[2];		 /* the leader's and the follower's; negative until chosen */
 	struct memory memory[2]; /* likewise */
 	bool uses_gpu;
+	bool computing;
+	enum fi_progress progress;
 	enum floor floor;
 	enum format format;
 };
@@ -117,7 +123,13 @@ struct result {
 	size_t size;
 	uint64_t operations; /* 0 if the test did not run at this size */
 	double seconds;
+	double worst; /* of one operation, or 0 if they were timed together */
 };
+
+static inline bool is_one_sided(enum test test)
+{
+	return test >= TEST_READ && test <= TEST_FETCH_ADD;
+}
 
 typedef void loop_function(struct bench *bench, uint64_t rounds);
 
@@ -144,6 +156,13 @@ void load_finish(struct bench *bench);
 
 /* loops.c */
 extern loop_function *const fabric_loops[TESTS];
+/* Starts one read, write or fetch-and-add, and waits for it. */
+void one_sided_operation(struct bench *bench, enum test test);
+
+/* computing.c */
+struct result time_singly(struct bench *bench, enum test test, double seconds);
+/* The processor time of the library's threads, for each second that both sides compute. */
+struct result time_idle(struct bench *bench);
 
 /* floor.c */
 extern loop_function *const floor_loops[TESTS];

@@ -61,17 +61,6 @@ static inline void receive_window(struct bench *bench, size_t window, uint64_t r
 		read_window(bench, window, round);
 }
 
-static inline void send_ack(struct bench *bench)
-{
-	post_inject(bench, &bench->scratch->addend, 0, TAG_ACK);
-}
-
-static inline void await_ack(struct bench *bench)
-{
-	post_receive(bench, &bench->scratch->sink, 0, TAG_ACK, &bench->scratch->ack_context);
-	await_all(bench);
-}
-
 /* Each side posts its receive while its own message is in flight. */
 static void latency_loop(struct bench *bench, uint64_t rounds)
 {
@@ -128,6 +117,23 @@ static inline ssize_t start_read(struct bench *bench)
 		       &bench->scratch->done_context);
 }
 
+/* It completes when the data is in the target's memory. */
+static inline ssize_t start_write(struct bench *bench)
+{
+	struct iovec local = { bench->outgoing, bench->size };
+	struct fi_rma_iov remote = { remote_address(bench, bench->incoming), bench->size,
+				     bench->remote_key };
+	struct fi_msg_rma message = { .msg_iov = &local,
+				      .desc = &bench->ep.descriptor,
+				      .iov_count = 1,
+				      .addr = bench->ep.peer,
+				      .rma_iov = &remote,
+				      .rma_iov_count = 1,
+				      .context = &bench->scratch->done_context };
+
+	return fi_writemsg(bench->ep.endpoint, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE);
+}
+
 static inline ssize_t start_fetch_add(struct bench *bench)
 {
 	struct scratch *scratch = bench->scratch;
@@ -138,36 +144,56 @@ static inline ssize_t start_fetch_add(struct bench *bench)
 			       FI_UINT64, FI_SUM, &scratch->done_context);
 }
 
+static inline void operate(struct bench *bench, enum test test)
+{
+	if (test == TEST_READ)
+		while (refused(bench, start_read(bench), "fi_read"))
+			;
+	else if (test == TEST_WRITE)
+		while (refused(bench, start_write(bench), "fi_writemsg"))
+			;
+	else
+		while (refused(bench, start_fetch_add(bench), "fi_fetch_atomic"))
+			;
+	bench->pending++;
+	await_all(bench);
+}
+
+void one_sided_operation(struct bench *bench, enum test test)
+{
+	operate(bench, test);
+}
+
 /* One operation at a time. The follower only polls, until the leader says that it has done. */
-static inline void one_sided_loop(struct bench *bench, uint64_t rounds,
-				  ssize_t (*start)(struct bench *), const char *call)
+static inline void one_sided_loop(struct bench *bench, uint64_t rounds, enum test test)
 {
 	if (!bench->leader) {
 		await_ack(bench);
 		return;
 	}
-	for (uint64_t round = 0; round < rounds; round++) {
-		while (refused(bench, start(bench), call))
-			;
-		bench->pending++;
-		await_all(bench);
-	}
+	for (uint64_t round = 0; round < rounds; round++)
+		operate(bench, test);
 	send_ack(bench);
 }
 
 static void read_loop(struct bench *bench, uint64_t rounds)
 {
-	one_sided_loop(bench, rounds, start_read, "fi_read");
+	one_sided_loop(bench, rounds, TEST_READ);
+}
+
+static void write_loop(struct bench *bench, uint64_t rounds)
+{
+	one_sided_loop(bench, rounds, TEST_WRITE);
 }
 
 static void fetch_add_loop(struct bench *bench, uint64_t rounds)
 {
-	one_sided_loop(bench, rounds, start_fetch_add, "fi_fetch_atomic");
+	one_sided_loop(bench, rounds, TEST_FETCH_ADD);
 	bench->additions += rounds;
 }
 
 loop_function *const fabric_loops[TESTS] = {
-	[TEST_LATENCY] = latency_loop,	   [TEST_STREAM] = stream_loop,
-	[TEST_DUPLEX] = duplex_loop,	   [TEST_READ] = read_loop,
-	[TEST_FETCH_ADD] = fetch_add_loop,
+	[TEST_LATENCY] = latency_loop, [TEST_STREAM] = stream_loop,
+	[TEST_DUPLEX] = duplex_loop,   [TEST_READ] = read_loop,
+	[TEST_WRITE] = write_loop,     [TEST_FETCH_ADD] = fetch_add_loop,
 };

@@ -7,7 +7,7 @@ static void run_size(struct bench *bench, size_t size)
 
 	for (enum test test = 0; test < TEST_STARTUP; test++)
 		if (bench->options.tests[test] &&
-		    (test != TEST_FETCH_ADD || size == sizeof(uint64_t)))
+		    (test < TEST_FETCH_ADD || size == sizeof(uint64_t)))
 			results[test] = measure(bench, test, size);
 	if (bench->leader)
 		report_size(bench, size, results);

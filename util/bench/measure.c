@@ -85,8 +85,10 @@ static void check_incoming(const struct bench *bench, enum test test)
 
 static void check_payload(const struct bench *bench, enum test test)
 {
-	bool received = test == TEST_STREAM ? !bench->leader : test != TEST_READ || bench->leader;
-	bool checked_as_read = bench->options.touch && test != TEST_READ;
+	bool from_leader = test == TEST_STREAM || test == TEST_SEND || test == TEST_WRITE;
+	bool to_leader = test == TEST_RECEIVE || test == TEST_READ;
+	bool received = bench->leader ? !from_leader : !to_leader;
+	bool checked_as_read = bench->options.touch && (test < TEST_SEND || test == TEST_IDLE);
 
 	if (test == TEST_FETCH_ADD)
 		check_counter(bench);
@@ -109,12 +111,20 @@ static uint64_t operations_per_round(const struct bench *bench, enum test test)
 	}
 }
 
-struct result measure(struct bench *bench, enum test test, size_t size)
+static struct result run_test(struct bench *bench, enum test test, double seconds, uint64_t *rounds)
 {
 	const struct options *options = &bench->options;
 	loop_function *loop = (!options->floor	   ? fabric_loops
 			       : options->uses_gpu ? device_floor_loops
 						   : floor_loops)[test];
+
+	return loop && !options->computing ? run_for(bench, loop, seconds, rounds)
+						 : time_singly(bench, test, seconds);
+}
+
+struct result measure(struct bench *bench, enum test test, size_t size)
+{
+	const struct options *options = &bench->options;
 	struct result result;
 	uint64_t rounds = 1;
 
@@ -125,9 +135,11 @@ struct result measure(struct bench *bench, enum test test, size_t size)
 	bench->inject = !options->floor && !options->completions && !options->uses_gpu &&
 			size <= bench->ep.info->tx_attr->inject_size;
 	fill_outgoing(bench, test);
-	run_for(bench, loop, options->seconds * WARM_UP_SHARE, &rounds);
+	if (test != TEST_IDLE)
+		run_test(bench, test, options->seconds * WARM_UP_SHARE, &rounds);
 	clear_incoming(bench);
-	result = run_for(bench, loop, options->seconds, &rounds);
+	result = test == TEST_IDLE ? time_idle(bench)
+				   : run_test(bench, test, options->seconds, &rounds);
 	check_payload(bench, test);
 	/* Neither side reports a figure, or refills a buffer, before both checks have passed. */
 	control_swap(&bench->control, 0);

@@ -12,8 +12,10 @@ enum {
 	CPU_MAX = 1 << 20
 };
 
-const char *const test_names[] = { "latency",	"stream",  "duplex", "read",
-				   "fetch-add", "startup", NULL };
+const char *const test_names[] = { "latency", "stream",	   "duplex", "send",	"receive", "read",
+				   "write",   "fetch-add", "idle",   "startup", NULL };
+/* In the order of enum fi_progress. */
+static const char *const progress_names[] = { "any", "auto", "manual", NULL };
 static const char *const floor_names[] = { "none", "memory", "socket", "cuda", NULL };
 static const char *const memory_names[] = { "host", "pinned", "cuda", NULL };
 static const char *const format_names[] = { "table", "csv", "json", NULL };
@@ -26,8 +28,8 @@ static const char usage[] =
 	"\n"
 	"What to measure\n"
 	"  -p, --provider NAME   the provider (default: shm here, the first found between hosts)\n"
-	"  -t, --tests LIST      from latency, stream, duplex, read, fetch-add and startup\n"
-	"                        (default: latency,stream)\n"
+	"  -t, --tests LIST      from latency, stream, duplex, send, receive, read, write,\n"
+	"                        fetch-add, idle and startup (default: latency,stream)\n"
 	"  -S, --sizes LIST      such as 8,4k,1m; 1:64m doubles from 1 B to 64 MiB\n"
 	"                        (default: 8,64,512,4k,64k,1m)\n"
 	"  -T, --time SECONDS    for each test and size (default: 0.1)\n"
@@ -37,6 +39,9 @@ static const char usage[] =
 	"      --completions     never inject: every send has a completion\n"
 	"      --delivery        ask for FI_DELIVERY_COMPLETE (implies --completions)\n"
 	"      --thread-safe     ask for FI_THREAD_SAFE\n"
+	"      --progress KIND   ask for manual (the default) or auto progress, or for any\n"
+	"      --computing       the server computes and makes no call, in send, receive, read,\n"
+	"                        write and fetch-add; gives the median and the longest time\n"
 	"      --touch           write every message before sending, and read it on arrival\n"
 	"      --offset N        start the buffers N bytes into a page, as malloc does with 16\n"
 	"      --memory A[,B]    the client's and the server's buffers: host, pinned or cuda;\n"
@@ -63,6 +68,8 @@ enum {
 	OPTION_COMPLETIONS,
 	OPTION_DELIVERY,
 	OPTION_THREAD_SAFE,
+	OPTION_PROGRESS,
+	OPTION_COMPUTING,
 	OPTION_TOUCH,
 	OPTION_OFFSET,
 	OPTION_MEMORY,
@@ -87,6 +94,8 @@ static const struct option long_options[] = {
 	{ "completions", no_argument, NULL, OPTION_COMPLETIONS },
 	{ "delivery", no_argument, NULL, OPTION_DELIVERY },
 	{ "thread-safe", no_argument, NULL, OPTION_THREAD_SAFE },
+	{ "progress", required_argument, NULL, OPTION_PROGRESS },
+	{ "computing", no_argument, NULL, OPTION_COMPUTING },
 	{ "touch", no_argument, NULL, OPTION_TOUCH },
 	{ "offset", required_argument, NULL, OPTION_OFFSET },
 	{ "memory", required_argument, NULL, OPTION_MEMORY },
@@ -178,6 +187,11 @@ static bool parse_condition(struct options *options, int option)
 		return options->completions = true;
 	case OPTION_THREAD_SAFE:
 		return options->thread_safe = true;
+	case OPTION_PROGRESS:
+		options->progress = parse_choice("--progress", optarg, progress_names);
+		return true;
+	case OPTION_COMPUTING:
+		return options->computing = true;
 	case OPTION_TOUCH:
 		return options->touch = true;
 	case OPTION_MASK:
@@ -274,7 +288,7 @@ static void apply_defaults(struct options *options)
 		for_each_item(options, "8,64,512,4k,64k,1m", add_sizes);
 	for (size_t i = 0; i < options->size_count; i++)
 		has_word |= options->sizes[i] == sizeof(uint64_t);
-	if (tests[TEST_FETCH_ADD] && !has_word)
+	if ((tests[TEST_FETCH_ADD] || tests[TEST_IDLE]) && !has_word)
 		add_size(options, sizeof(uint64_t));
 	if (!options->provider && !options->floor && !options->listen && !options->server)
 		options->provider = "shm";
@@ -291,7 +305,8 @@ static void check_floor(const struct options *options)
 			fail(1, "--floor has the tests latency and stream, but not %s",
 			     test_names[test]);
 	if (options->provider || options->completions || options->thread_safe || options->touch ||
-	    options->posted || options->unexpected || options->mask || options->peers)
+	    options->posted || options->unexpected || options->mask || options->peers ||
+	    options->progress != FI_PROGRESS_MANUAL)
 		fail(1, "--floor uses no library, so it takes no provider, and no condition but "
 			"--offset, --blocking and --one-core");
 	if (options->floor != FLOOR_SOCKET && (options->listen || options->server))
@@ -309,7 +324,12 @@ void options_parse(struct options *options, int argc, char **argv)
 	int option;
 
 	*options = (struct options){
-		.port = DEFAULT_PORT, .seconds = 0.1, .limit = 30, .window = 64, .cpus = { -1, -1 }
+		.port = DEFAULT_PORT,
+		.seconds = 0.1,
+		.limit = 30,
+		.window = 64,
+		.cpus = { -1, -1 },
+		.progress = FI_PROGRESS_MANUAL,
 	};
 	while ((option = getopt_long(argc, argv, "p:t:S:T:w:d:s:lP:f:h", long_options, NULL)) != -1)
 		parse_option(options, option);
@@ -322,6 +342,8 @@ void options_parse(struct options *options, int argc, char **argv)
 	if (options->uses_gpu && (options->touch || options->tests[TEST_FETCH_ADD]))
 		fail(1, "--touch and the test fetch-add work in host memory only; drop --memory");
 	apply_defaults(options);
+	if (options->computing && memchr(options->tests, true, TEST_SEND))
+		fail(1, "--computing needs --tests from send, receive, read, write and fetch-add");
 	if (options->floor)
 		check_floor(options);
 }
@@ -346,6 +368,7 @@ const char *options_describe(const struct options *options)
 		{ "completions", options->completions },
 		{ "delivery", options->delivery },
 		{ "thread-safe", options->thread_safe },
+		{ "computing", options->computing },
 		{ "touch", options->touch },
 		{ "mask", options->mask },
 		{ "distant", options->distant },
@@ -370,6 +393,8 @@ const char *options_describe(const struct options *options)
 	if (options->posted || options->unexpected || options->peers)
 		fprintf(stream, " --posted %zu --unexpected %zu --peers %zu", options->posted,
 			options->unexpected, options->peers);
+	if (options->progress != FI_PROGRESS_MANUAL)
+		fprintf(stream, " --progress %s", progress_names[options->progress]);
 	if (options->offset)
 		fprintf(stream, " --offset %zu", options->offset);
 	if (options->uses_gpu)

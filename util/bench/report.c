@@ -9,6 +9,7 @@
 
 enum quantity {
 	MICROSECONDS,
+	WORST_MICROSECONDS, /* shown with --computing */
 	MILLIONS_A_SECOND,
 	GIGABYTES_A_SECOND
 };
@@ -23,9 +24,24 @@ static const struct column {
 	{ "stream GB/s", TEST_STREAM, GIGABYTES_A_SECOND },
 	{ "duplex M/s", TEST_DUPLEX, MILLIONS_A_SECOND },
 	{ "duplex GB/s", TEST_DUPLEX, GIGABYTES_A_SECOND },
+	{ "send us", TEST_SEND, MICROSECONDS },
+	{ "worst us", TEST_SEND, WORST_MICROSECONDS },
+	{ "receive us", TEST_RECEIVE, MICROSECONDS },
+	{ "worst us", TEST_RECEIVE, WORST_MICROSECONDS },
 	{ "read us", TEST_READ, MICROSECONDS },
+	{ "worst us", TEST_READ, WORST_MICROSECONDS },
+	{ "write us", TEST_WRITE, MICROSECONDS },
+	{ "worst us", TEST_WRITE, WORST_MICROSECONDS },
 	{ "fetch-add us", TEST_FETCH_ADD, MICROSECONDS },
+	{ "worst us", TEST_FETCH_ADD, WORST_MICROSECONDS },
+	{ "idle us/s", TEST_IDLE, MICROSECONDS },
 };
+
+static bool is_shown(const struct options *options, const struct column *column)
+{
+	return options->tests[column->test] &&
+	       (column->quantity != WORST_MICROSECONDS || options->computing);
+}
 
 static double rate_of(const struct result *result)
 {
@@ -67,7 +83,7 @@ static void begin_table(const struct bench *bench)
 		return;
 	printf("%9s", "size");
 	for (size_t i = 0; i < COUNT_OF(columns); i++)
-		if (options->tests[columns[i].test])
+		if (is_shown(options, &columns[i]))
 			printf(" %13s", columns[i].title);
 	putchar('\n');
 }
@@ -117,6 +133,8 @@ static void put_record(const struct bench *bench, enum test test, const struct r
 	json_real("seconds_each", 1 / rate);
 	json_real("per_second", rate);
 	json_real("bytes_per_second", rate * (double)result->size);
+	if (result->worst)
+		json_real("seconds_worst", result->worst);
 	json_close('}');
 }
 
@@ -143,6 +161,8 @@ static void put_cell(const struct result *result, enum quantity quantity)
 		printf(" %13s", "-");
 	else if (quantity == MICROSECONDS)
 		printf(" %13.3f", 1e6 / rate_of(result));
+	else if (quantity == WORST_MICROSECONDS)
+		printf(" %13.3f", 1e6 * result->worst);
 	else if (quantity == MILLIONS_A_SECOND)
 		printf(" %13.4f", rate_of(result) / 1e6);
 	else
@@ -158,7 +178,7 @@ static void put_row(const struct options *options, size_t size, const struct res
 		size /= 1024;
 	printf("%5zu %-3s", size, units[unit]);
 	for (size_t i = 0; i < COUNT_OF(columns); i++)
-		if (options->tests[columns[i].test])
+		if (is_shown(options, &columns[i]))
 			put_cell(&results[columns[i].test], columns[i].quantity);
 	putchar('\n');
 }

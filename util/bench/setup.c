@@ -55,7 +55,7 @@ static struct fi_info *make_hints(const struct options *options)
 	struct fi_info *hints =
 		tool_ep_hints(options->provider, options->domain, FI_EP_RDM, FI_TAGGED);
 
-	if (options->tests[TEST_READ])
+	if (options->tests[TEST_READ] || options->tests[TEST_WRITE])
 		hints->caps |= FI_RMA;
 	if (options->tests[TEST_FETCH_ADD])
 		hints->caps |= FI_ATOMIC;
@@ -67,7 +67,7 @@ static struct fi_info *make_hints(const struct options *options)
 		hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
 	if (options->thread_safe)
 		hints->domain_attr->threading = FI_THREAD_SAFE;
-	hints->domain_attr->progress = FI_PROGRESS_MANUAL;
+	hints->domain_attr->progress = options->progress;
 	hints->tx_attr->msg_order = FI_ORDER_SAS;
 	hints->rx_attr->msg_order = FI_ORDER_SAS;
 	return hints;
@@ -104,7 +104,8 @@ static int keep_progress(void *argument)
 static void share_region(struct bench *bench)
 {
 	struct tool_ep *ep = &bench->ep;
-	bool remote = bench->options.tests[TEST_READ] || bench->options.tests[TEST_FETCH_ADD];
+	const bool *tests = bench->options.tests;
+	bool remote = tests[TEST_READ] || tests[TEST_WRITE] || tests[TEST_FETCH_ADD];
 	bool virtual = ep->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 	uint64_t access = remote ? FI_REMOTE_READ | FI_REMOTE_WRITE : 0;
 

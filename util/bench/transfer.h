@@ -64,3 +64,14 @@ static inline void post_send(struct bench *bench, const void *buffer, size_t siz
 		;
 	bench->pending++;
 }
+
+static inline void send_ack(struct bench *bench)
+{
+	post_inject(bench, &bench->scratch->addend, 0, TAG_ACK);
+}
+
+static inline void await_ack(struct bench *bench)
+{
+	post_receive(bench, &bench->scratch->sink, 0, TAG_ACK, &bench->scratch->ack_context);
+	await_all(bench);
+}
