@@ -3,7 +3,7 @@
  * made as MPI makes it, on 8 bytes. One thread plays both sides and the clock stands still, so
  * every run executes the same instructions.
  *
- * usage: paths domain|safe
+ * usage: paths domain|safe|standby
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,10 +32,10 @@ static struct fi_cq_tagged_entry entries[8];
 static struct fi_context2 context;
 static uint64_t sent, received;
 
-/* Takes the place of libc's, in the library too. */
+/* Takes the place of libc's, in the library too. No timer reaches a time this far ahead. */
 __attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *now)
 {
-	*now = (struct timespec){ .tv_sec = 1 };
+	*now = (struct timespec){ .tv_sec = 1 << 30 };
 	return 0;
 }
 
@@ -118,7 +118,7 @@ static void exchange(struct side *from, struct side *to)
 	}
 }
 
-static void connect_sides(enum fi_threading threading)
+static void connect_sides(enum fi_threading threading, enum fi_progress progress)
 {
 	struct fi_info *hints = fi_allocinfo(), *info;
 	struct fid_fabric *fabric;
@@ -127,7 +127,7 @@ static void connect_sides(enum fi_threading threading)
 	hints->caps = FI_TAGGED | FI_DIRECTED_RECV;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->domain_attr->threading = threading;
-	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+	hints->domain_attr->data_progress = progress;
 	require(!fi_getinfo(FI_VERSION(2, 0), NULL, NULL, 0, hints, &info));
 	require(!fi_fabric(info->fabric_attr, &fabric, NULL));
 	open_side(&sender, fabric, info);
@@ -144,8 +144,9 @@ static void connect_sides(enum fi_threading threading)
 
 int main(int argc, char **argv)
 {
-	require(argc == 2 && (!strcmp(argv[1], "domain") || !strcmp(argv[1], "safe")));
-	connect_sides(strcmp(argv[1], "safe") ? FI_THREAD_DOMAIN : FI_THREAD_SAFE);
+	require(argc == 2);
+	connect_sides(strcmp(argv[1], "safe") ? FI_THREAD_DOMAIN : FI_THREAD_SAFE,
+		      strcmp(argv[1], "standby") ? FI_PROGRESS_MANUAL : FI_PROGRESS_AUTO);
 	for (sent = 0; sent < 2 * (uint64_t)ROUNDS; sent++) {
 		run(count_post_receive);
 		run(count_poll_empty);

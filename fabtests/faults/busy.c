@@ -56,7 +56,7 @@ static void expect_arrivals(struct operation *const *sends, size_t count, struct
 	}
 }
 
-TEST(silence_of_a_connecting_sender_loses_nothing, RDM)
+MANUAL_TEST(silence_of_a_connecting_sender_loses_nothing, RDM)
 {
 	struct node *senders[SENDERS], *receiver;
 	struct operation *sends[SENDERS];
@@ -75,7 +75,7 @@ TEST(silence_of_a_connecting_sender_loses_nothing, RDM)
 }
 
 /* The refusal that such a sender reads is from a time when the grace period still ran. */
-TEST(silence_of_a_refused_sender_loses_nothing, RDM)
+MANUAL_TEST(silence_of_a_refused_sender_loses_nothing, RDM)
 {
 	struct node *senders[SENDERS], *receiver, *holder = NODE(0);
 	struct operation *sends[SENDERS];
@@ -94,7 +94,7 @@ TEST(silence_of_a_refused_sender_loses_nothing, RDM)
 }
 
 /* It has accepted them all, and their handshakes arrive while it is away. */
-TEST(silence_of_an_accepting_receiver_loses_nothing, RDM)
+MANUAL_TEST(silence_of_an_accepting_receiver_loses_nothing, RDM)
 {
 	struct node *senders[CROWD], *receiver;
 	struct operation *sends[CROWD];

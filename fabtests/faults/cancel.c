@@ -160,27 +160,27 @@ static void cancel_at_every_size(uint64_t kind)
 	finish(&self);
 }
 
-TEST(cancel_a_send, RDM)
+MANUAL_TEST(cancel_a_send, RDM)
 {
 	cancel_at_every_size(FI_SEND);
 }
 
-TEST(cancel_a_write, RDM)
+MANUAL_TEST(cancel_a_write, RDM)
 {
 	cancel_at_every_size(FI_WRITE);
 }
 
-TEST(cancel_a_read, RDM)
+MANUAL_TEST(cancel_a_read, RDM)
 {
 	cancel_at_every_size(FI_READ);
 }
 
-TEST(cancel_an_atomic, RDM)
+MANUAL_TEST(cancel_an_atomic, RDM)
 {
 	cancel_at_every_size(FI_ATOMIC);
 }
 
-TEST(cancel_over_rails, RDM)
+MANUAL_TEST(cancel_over_rails, RDM)
 {
 	need_two_rails();
 	cancel_at_every_size(FI_SEND);
@@ -189,7 +189,7 @@ TEST(cancel_over_rails, RDM)
 }
 
 /* The target copies straight from our buffer, and may be in the middle of that. */
-TEST(cancel_a_write_that_is_being_copied, RDM)
+MANUAL_TEST(cancel_a_write_that_is_being_copied, RDM)
 {
 	struct initiator self;
 
@@ -201,7 +201,7 @@ TEST(cancel_a_write_that_is_being_copied, RDM)
 	finish(&self);
 }
 
-TEST(close_keeps_the_target_from_reading_a_write, RDM)
+MANUAL_TEST(close_keeps_the_target_from_reading_a_write, RDM)
 {
 	struct region *region;
 	struct operation *write;
@@ -222,7 +222,7 @@ TEST(close_keeps_the_target_from_reading_a_write, RDM)
 	CHECK(!has_reused_bytes(region->buf, LARGEST));
 }
 
-TEST(closing_a_context_spares_the_others, RDM)
+MANUAL_TEST(closing_a_context_spares_the_others, RDM)
 {
 	struct node *node = DOMAIN(.caps = FI_TAGGED | FI_RMA), *peer;
 	struct operation *sends[2][COUNT(sizes)], *reads[2];

@@ -126,22 +126,22 @@ static void expect_delivery(enum ending ending)
 	CHECK(count > 0);
 }
 
-TEST(delivery_outlives_a_close, RDM)
+MANUAL_TEST(delivery_outlives_a_close, RDM)
 {
 	expect_delivery(CLOSES);
 }
 
-TEST(delivery_outlives_an_exit, RDM)
+MANUAL_TEST(delivery_outlives_an_exit, RDM)
 {
 	expect_delivery(EXITS);
 }
 
-TEST(delivery_outlives_an_abrupt_exit, RDM)
+MANUAL_TEST(delivery_outlives_an_abrupt_exit, RDM)
 {
 	expect_delivery(EXITS_ABRUPTLY);
 }
 
-TEST(delivery_needs_no_further_call, RDM)
+MANUAL_TEST(delivery_needs_no_further_call, RDM)
 {
 	expect_delivery(FALLS_SILENT);
 }

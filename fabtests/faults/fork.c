@@ -32,6 +32,30 @@ TEST(fork_does_not_disturb_the_parent, RELIABLE)
 	}
 }
 
+static void send_to_a_paused_node(struct pair p)
+{
+	struct operation *receive = RECV(p.b, .len = 2 * MIB), *send;
+
+	p.b->paused = true;
+	send = DONE(SEND(p.a, .len = 2 * MIB, .flags = FI_DELIVERY_COMPLETE));
+	p.b->paused = false;
+	DELIVERED(send, receive);
+}
+
+TEST(fork_leaves_each_side_a_standby_thread, RELIABLE)
+{
+	struct pair p = PAIR(.progress = FI_PROGRESS_AUTO);
+	struct process child;
+
+	send_to_a_paused_node(p);
+	if (in_child(&child)) {
+		send_to_a_paused_node(PAIR(.progress = FI_PROGRESS_AUTO));
+		leave();
+	}
+	reap(&child);
+	send_to_a_paused_node(p);
+}
+
 TEST(fork_does_not_hold_the_address, ADDRESSED)
 {
 	struct node *node = NODE(0), *other;

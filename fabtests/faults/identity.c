@@ -135,7 +135,7 @@ TEST(nat_client_is_answered_at_the_address_that_it_claims, RDM)
 	answer_at(PRIVATE ".2");
 }
 
-TEST(nat_send_that_waits_to_connect_takes_the_connection_that_comes, RDM)
+MANUAL_TEST(nat_send_that_waits_to_connect_takes_the_connection_that_comes, RDM)
 {
 	struct node *server = open_server(FI_TAGGED), *client = open_client(server, 1, PRIVATE);
 	struct operation *send;
@@ -218,7 +218,7 @@ TEST(networks_two_aliases_are_one_source, RDM)
 }
 
 /* Every host has these addresses, so they must not be taken for the peer's. */
-TEST(networks_loopback_is_no_alias_of_another_host, RDM)
+MANUAL_TEST(networks_loopback_is_no_alias_of_another_host, RDM)
 {
 	struct node *single = open_server(SOURCES), *many = open_on_all_networks();
 	struct name name = name_at(many, "127.0.0.1");

@@ -255,7 +255,7 @@ TEST(region_closed_in_mid_write, FRAMED)
 	}
 }
 
-TEST(region_is_released_by_its_writers_death, FRAMED)
+MANUAL_TEST(region_is_released_by_its_writers_death, FRAMED)
 {
 	struct region *region, theirs;
 	struct process child;

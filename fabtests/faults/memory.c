@@ -86,7 +86,7 @@ static struct operation *hold_sender_at_its_half(struct process *child)
 	return receive;
 }
 
-TEST(sender_copies_half_of_a_large_message, RDM)
+MANUAL_TEST(sender_copies_half_of_a_large_message, RDM)
 {
 	struct process child;
 	struct operation *receive = hold_sender_at_its_half(&child);
@@ -96,7 +96,7 @@ TEST(sender_copies_half_of_a_large_message, RDM)
 	kill_child(&child);
 }
 
-TEST(sender_killed_before_its_half_fails_the_receive, RDM)
+MANUAL_TEST(sender_killed_before_its_half_fails_the_receive, RDM)
 {
 	struct process child;
 	struct operation *receive = hold_sender_at_its_half(&child);
@@ -105,7 +105,7 @@ TEST(sender_killed_before_its_half_fails_the_receive, RDM)
 	PEER_ERROR(outcome(receive));
 }
 
-TEST(sender_stopped_before_its_half_writes_nothing_after_a_close, RDM)
+MANUAL_TEST(sender_stopped_before_its_half_writes_nothing_after_a_close, RDM)
 {
 	struct process child;
 	struct operation *receive = hold_sender_at_its_half(&child);
@@ -148,7 +148,7 @@ TEST(single_copies_can_be_turned_off_by_either_name, RDM)
 }
 
 /* The receiver does not poll, so only a message that is copied at once can complete. */
-TEST(messages_of_up_to_128_kib_are_copied_at_once, RDM)
+MANUAL_TEST(messages_of_up_to_128_kib_are_copied_at_once, RDM)
 {
 	struct pair p;
 
@@ -173,7 +173,7 @@ TEST(messages_of_up_to_128_kib_are_copied_at_once, RDM)
 	}
 }
 
-TEST(stalled_peers_with_the_whole_pool_hold_up_no_other, RDM)
+MANUAL_TEST(stalled_peers_with_the_whole_pool_hold_up_no_other, RDM)
 {
 	struct operation *sends[4], *receives[4];
 	struct node *sender, *other;
@@ -230,7 +230,7 @@ TEST(many_peers_take_turns_at_every_size, RDM)
  * A receiver writes into the line of its next answer ahead of time. Its ring of about 1,010 lines
  * ends where the peer's begins, which here is full of unread frames.
  */
-TEST(claims_spare_the_ring_that_lies_behind, RDM)
+MANUAL_TEST(claims_spare_the_ring_that_lies_behind, RDM)
 {
 	struct operation *sends[1020];
 	struct pair p;

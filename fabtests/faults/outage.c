@@ -110,12 +110,12 @@ static void outlast_the_timeout(bool restarts)
 	reap(&receiver);
 }
 
-TEST(outage_past_the_timeout_is_told_to_both_programs, RDM)
+MANUAL_TEST(outage_past_the_timeout_is_told_to_both_programs, RDM)
 {
 	outlast_the_timeout(false);
 }
 
-TEST(outage_past_the_timeout_is_not_told_to_a_restarted_peer, RDM)
+MANUAL_TEST(outage_past_the_timeout_is_not_told_to_a_restarted_peer, RDM)
 {
 	outlast_the_timeout(true);
 }

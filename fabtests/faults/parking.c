@@ -34,7 +34,7 @@ static void be_the_clients(struct process *server)
 	_exit(EXIT_SUCCESS);
 }
 
-TEST(parking_serves_more_clients_than_there_are_descriptors, RDM)
+MANUAL_TEST(parking_serves_more_clients_than_there_are_descriptors, RDM)
 {
 	struct process clients;
 	struct node *server;
@@ -103,7 +103,7 @@ static bool falls_asleep(struct node *node)
 }
 
 /* None of them reads its wake-up before the last has had one. */
-TEST(parking_leaves_a_way_to_wake_every_sleeper, RDM)
+MANUAL_TEST(parking_leaves_a_way_to_wake_every_sleeper, RDM)
 {
 	struct node *hub, *peers[SLEEPERS];
 	size_t descriptors;
@@ -146,7 +146,7 @@ TEST(parking_leaves_a_way_to_wake_every_sleeper, RDM)
 }
 
 /* The sender never polls, so it knows nothing of its peer but what is in their rings. */
-TEST(parking_needs_no_help_from_the_peer, RDM)
+MANUAL_TEST(parking_needs_no_help_from_the_peer, RDM)
 {
 	size_t descriptors;
 	struct pair p;
@@ -207,14 +207,14 @@ static void expect_parked_death_to_show(void)
 	AWAIT(count_mappings() == mappings + 1);
 }
 
-TEST(parking_hides_no_death, RDM)
+MANUAL_TEST(parking_hides_no_death, RDM)
 {
 	need_shm();
 	expect_parked_death_to_show();
 	leave();
 }
 
-TEST(parking_hides_no_death_in_a_shared_folder, RDM)
+MANUAL_TEST(parking_hides_no_death_in_a_shared_folder, RDM)
 {
 	char folder[] = "/tmp/weft-faults-XXXXXX";
 

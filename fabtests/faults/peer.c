@@ -98,7 +98,7 @@ static void expect_load_to_end(struct load *load, int within_ms)
 }
 
 /* An RPC library such as Mercury sees its request fail, and then cancels the reply's receive. */
-TEST(death_lets_an_unread_failure_be_cancelled, RDM)
+MANUAL_TEST(death_lets_an_unread_failure_be_cancelled, RDM)
 {
 	struct operation *request, *reply, *bystander;
 	struct fi_cq_tagged_entry entry;
@@ -240,7 +240,7 @@ TEST(death_fails_later_sends_promptly, RDM)
 }
 
 /* The peer's endpoint is open, but it is stopped and then killed before it sees a connection. */
-TEST(death_before_the_first_answer, RDM)
+MANUAL_TEST(death_before_the_first_answer, RDM)
 {
 	struct operation *operations[4];
 	struct process child;
@@ -318,7 +318,7 @@ TEST(death_under_a_progress_thread, RELIABLE)
 	expect_load_to_end(&load, DEATH_MS);
 }
 
-TEST(death_wakes_a_blocked_read, RELIABLE)
+MANUAL_TEST(death_wakes_a_blocked_read, RELIABLE)
 {
 	struct fi_cq_tagged_entry entry;
 	struct operation *waiting;
@@ -401,7 +401,7 @@ TEST(silence_fails_operations_in_the_time_set, RELIABLE)
 }
 
 /* A process that computes for longer than the limit, with its link full, has not vanished. */
-TEST(silence_of_a_busy_peer_is_not_death, RELIABLE)
+MANUAL_TEST(silence_of_a_busy_peer_is_not_death, RELIABLE)
 {
 	struct operation *receive, *send;
 	struct pair p;
@@ -423,7 +423,7 @@ TEST(silence_of_a_busy_peer_is_not_death, RELIABLE)
 }
 
 /* All that the link can hold waits for one peer, which reads nothing for now. */
-TEST(stalled_peer_holds_up_no_other, RDM)
+MANUAL_TEST(stalled_peer_holds_up_no_other, RDM)
 {
 	struct node *node = NODE(0), *stalled = NODE(0), *other = NODE(0);
 	struct operation *sends[200];

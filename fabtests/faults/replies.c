@@ -66,12 +66,12 @@ static void expect_bounded_target(size_t len, bool atomic)
 	reap(&initiator);
 }
 
-TEST(target_stays_small_under_many_reads, RDM)
+MANUAL_TEST(target_stays_small_under_many_reads, RDM)
 {
 	expect_bounded_target(4 * KIB, false);
 }
 
-TEST(target_stays_small_under_many_fetching_atomics, RDM)
+MANUAL_TEST(target_stays_small_under_many_fetching_atomics, RDM)
 {
 	expect_bounded_target(LARGEST, true);
 }

@@ -94,7 +94,7 @@ static bool is_zero(const uint8_t *bytes, size_t len)
 	return !bytes[0] && !memcmp(bytes, bytes + 1, len - 1);
 }
 
-TEST(close_waits_for_a_slow_copy_that_has_begun, RDM)
+MANUAL_TEST(close_waits_for_a_slow_copy_that_has_begun, RDM)
 {
 	struct process sender;
 	struct operation *receive = hold_sender_in_its_copy(&sender);
@@ -106,7 +106,7 @@ TEST(close_waits_for_a_slow_copy_that_has_begun, RDM)
 }
 
 /* The signal takes effect as the call returns, before the sender can say that it is done. */
-TEST(close_waits_for_the_copy_but_not_for_its_stopped_sender, RDM)
+MANUAL_TEST(close_waits_for_the_copy_but_not_for_its_stopped_sender, RDM)
 {
 	struct process sender;
 	struct operation *receive = hold_sender_in_its_copy(&sender);

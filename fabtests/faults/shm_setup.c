@@ -58,7 +58,7 @@ static int use_up_flight_limit(void)
 	return ends[1];
 }
 
-TEST(setup_needs_no_descriptor_in_flight, RDM)
+MANUAL_TEST(setup_needs_no_descriptor_in_flight, RDM)
 {
 	struct operation *sends[40];
 	size_t mappings;
@@ -92,7 +92,7 @@ TEST(setup_needs_no_descriptor_in_flight, RDM)
 	leave();
 }
 
-TEST(setup_leaves_few_descriptors_in_flight_to_computing_peers, RDM)
+MANUAL_TEST(setup_leaves_few_descriptors_in_flight_to_computing_peers, RDM)
 {
 	struct node *sender, *peers[40];
 	int ends[2];
@@ -155,7 +155,7 @@ static void expect_injects_to_outlive_their_sender(void)
 	}
 }
 
-TEST(setup_is_not_needed_for_injects_to_outlive_their_sender, RDM)
+MANUAL_TEST(setup_is_not_needed_for_injects_to_outlive_their_sender, RDM)
 {
 	need_shared_memory();
 	expect_injects_to_outlive_their_sender();
@@ -174,7 +174,7 @@ static int lowest_free_descriptor(void)
 	return fd;
 }
 
-TEST(setup_takes_only_one_free_descriptor, RDM)
+MANUAL_TEST(setup_takes_only_one_free_descriptor, RDM)
 {
 	struct node *receiver;
 
@@ -188,7 +188,7 @@ TEST(setup_takes_only_one_free_descriptor, RDM)
 }
 
 /* The limit leaves room for the connection, but falls below all that the endpoint could give up. */
-TEST(setup_waits_for_descriptors_past_the_handshake_limit, RDM)
+MANUAL_TEST(setup_waits_for_descriptors_past_the_handshake_limit, RDM)
 {
 	struct operation *receive;
 	struct node *receiver;
@@ -213,7 +213,7 @@ TEST(setup_waits_for_descriptors_past_the_handshake_limit, RDM)
 }
 
 /* The wait outlasts the grace period. On lnx the network would take the connections at once. */
-TEST(setup_waits_for_a_full_backlog, RDM)
+MANUAL_TEST(setup_waits_for_a_full_backlog, RDM)
 {
 	struct operation *sends[6];
 	struct node *receiver, *senders[COUNT(sends)];

@@ -207,7 +207,7 @@ static void scribble_on_shared_memory(uint64_t *state)
 }
 
 /* A peer with a wild pointer ruins what it shares. That costs its own traffic, and no more. */
-TEST(stranger_in_shared_memory, RDM)
+MANUAL_TEST(stranger_in_shared_memory, RDM)
 {
 	struct node *server;
 

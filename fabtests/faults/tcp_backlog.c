@@ -20,7 +20,7 @@ static bool post_first_messages(struct operation *const *sends, bool *posted)
 	return all;
 }
 
-TEST(full_accept_queue_fails_no_first_message, RDM)
+MANUAL_TEST(full_accept_queue_fails_no_first_message, RDM)
 {
 	struct operation *sends[SENDERS];
 	bool posted[SENDERS] = { 0 };

@@ -34,7 +34,7 @@ TEST(parked_connection_works_again_from_either_side, RDM)
 }
 
 /* The client may be told to try again. Once its inject is accepted, it makes no further call. */
-TEST(parked_connection_takes_an_inject_from_a_client_that_was_away, RDM)
+MANUAL_TEST(parked_connection_takes_an_inject_from_a_client_that_was_away, RDM)
 {
 	struct operation *receive;
 	size_t descriptors;

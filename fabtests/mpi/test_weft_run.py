@@ -68,6 +68,8 @@ class WeftRun(unittest.TestCase):
 
     def test_settings_of_the_user_win(self):
         mine = {"OMPI_MCA_pml": "ob1", "MPIR_CVAR_NOLOCAL": "0", "FI_LNX_PROV_LINKS": "tcp"}
+        self.assertEqual(self.variables(self.mpiexec)["FI_WEFT_PROGRESS_THREAD"], "1")
+        mine["FI_WEFT_PROGRESS_THREAD"] = "0"
         self.assertLessEqual(mine.items(), self.variables(self.mpiexec, **mine).items())
         (self.home / ".openmpi").mkdir()
         (self.home / ".openmpi/mca-params.conf").write_text("# mtl = psm2\npml = ucx\n")

@@ -133,7 +133,8 @@ static void receive(struct node *node, fi_addr_t from, uint64_t tag, bool spin)
 
 static struct node *open_member(void)
 {
-	struct node *node = NODE(.caps = FI_TAGGED | FI_DIRECTED_RECV, .wait = FI_WAIT_UNSPEC);
+	struct node *node = NODE(.caps = FI_TAGGED | FI_DIRECTED_RECV, .wait = FI_WAIT_UNSPEC,
+				 .progress = FI_PROGRESS_MANUAL);
 
 	forget_nodes();
 	return node;

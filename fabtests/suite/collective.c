@@ -254,6 +254,26 @@ TEST(collective_results, RDM)
 	}
 }
 
+TEST(collective_with_members_that_make_no_call, RDM)
+{
+	struct world *world = WORLD(4, .progress = FI_PROGRESS_AUTO);
+	struct team team = form_team(world, 4);
+
+	for (enum fi_collective_op kind = FI_BARRIER; kind <= FI_GATHER; kind++) {
+		struct shape shape = { kind, team.count, 8209, 0 };
+		struct part parts[MOST];
+
+		for (size_t rank = 0; rank < team.count; rank++) {
+			parts[rank] = start_part(&team, shape, rank);
+			world->nodes[rank]->paused = true;
+		}
+		for (size_t rank = 0; rank < team.count; rank++) {
+			world->nodes[rank]->paused = false;
+			check_part(parts[rank], shape, rank);
+		}
+	}
+}
+
 /* Every message waits at its sender for its receive. */
 TEST(collective_by_rendezvous, RDM)
 {

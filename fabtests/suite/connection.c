@@ -229,7 +229,7 @@ TEST(connection_many_clients, MSG)
 }
 
 /* A server that accepts one client at a time expects this order, which is that of the causes. */
-TEST(connection_is_reported_before_the_request_that_follows_it, MSG)
+MANUAL_TEST(connection_is_reported_before_the_request_that_follows_it, MSG)
 {
 	struct pair p = open_client_and_listener();
 	struct node *next = NODE(0);
@@ -292,7 +292,7 @@ TEST(connection_shares_a_receive_context, MSG)
 }
 
 /* Both processes do nothing but sleep on their EQs. */
-TEST(connection_with_blocking_reads, MSG)
+MANUAL_TEST(connection_with_blocking_reads, MSG)
 {
 	struct process other;
 	bool child = in_child(&other);

@@ -31,7 +31,7 @@ TEST(counter_without_a_wait_object_can_be_awaited, RELIABLE)
 }
 
 /* No CQ is read: the counters alone drive progress. */
-TEST(counter_counts_messages, RELIABLE)
+MANUAL_TEST(counter_counts_messages, RELIABLE)
 {
 	struct pair p = PAIR(.counters = true, .bind_flags = FI_SELECTIVE_COMPLETION);
 	uint64_t total = 0;

@@ -573,7 +573,7 @@ TEST(device_pipeline_overlaps_copies, FRAMED)
 }
 
 /* Peers that have stopped hold as many chunks as they can, and one that has not is still served. */
-TEST(device_pipeline_has_bounded_memory, RDM)
+MANUAL_TEST(device_pipeline_has_bounded_memory, RDM)
 {
 	struct operation *sends[6], *receives[COUNT(sends)];
 	struct node *sender, *peers[COUNT(sends)];

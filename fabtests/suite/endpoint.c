@@ -21,7 +21,7 @@ TEST(cq_formats, ALL)
 }
 
 /* A queue of four, for both directions, that is progressed but not read until 300 entries wait. */
-TEST(cq_never_overruns, RDM)
+MANUAL_TEST(cq_never_overruns, RDM)
 {
 	struct fi_cq_attr attr = { .size = 4, .format = FI_CQ_FORMAT_TAGGED };
 	struct operation *sends[150], *receives[COUNT(sends)], *last;
@@ -45,7 +45,7 @@ TEST(cq_never_overruns, RDM)
 		DELIVERED(sends[i], receives[i]);
 }
 
-TEST(cq_error_entries, FRAMED)
+MANUAL_TEST(cq_error_entries, FRAMED)
 {
 	struct node *a = NODE(0);
 	struct operation *receive = RECV(a, .len = 8);
@@ -67,7 +67,7 @@ TEST(cq_error_entries, FRAMED)
 
 /* Older programs have a shorter error entry: no src_addr before 1.20, no err_data_size before 1.5.
  */
-TEST(cq_error_entries_of_older_versions, RDM)
+MANUAL_TEST(cq_error_entries_of_older_versions, RDM)
 {
 	for (int old = 0; old < 2; old++) {
 		struct node *a =

@@ -84,7 +84,7 @@ struct node {
 	struct name name;
 	bool has_device; /* see device_memory.h */
 	void *alias_descriptor;
-	bool paused; /* progress() passes it by */
+	bool paused; /* progress() passes it by, though a thread does not: see MANUAL_TEST */
 	/* Completions with no context, and those of multi-receive buffers, oldest first. */
 	struct completion *loose, **loose_end;
 	struct fid **owned;

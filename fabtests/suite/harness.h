@@ -37,20 +37,26 @@ enum {
 struct test {
 	const char *name;
 	unsigned types;
+	enum fi_progress progress;
 	void (*run)(void);
 	struct test *next;
 };
 
 void add_test(struct test *test);
 
-#define TEST(name, types)                                                                          \
+#define DEFINE_TEST(name, types, progress)                                                         \
 	static void test_##name(void);                                                             \
 	__attribute__((constructor)) static void add_##name(void)                                  \
 	{                                                                                          \
-		static struct test test = { #name, types, test_##name, NULL };                     \
+		static struct test test = { #name, types, progress, test_##name, NULL };           \
 		add_test(&test);                                                                   \
 	}                                                                                          \
 	static void test_##name(void)
+
+/* Its nodes leave progress open unless their options say otherwise, and so have a thread. */
+#define TEST(name, types) DEFINE_TEST(name, types, FI_PROGRESS_UNSPEC)
+/* For a case that depends on a node doing nothing while it makes no call. */
+#define MANUAL_TEST(name, types) DEFINE_TEST(name, types, FI_PROGRESS_MANUAL)
 
 /* Where the fixture's buffers are; see device_memory.h. */
 enum memory {
@@ -63,6 +69,7 @@ enum memory {
 extern struct configuration {
 	const char *provider;
 	enum fi_ep_type type;
+	enum fi_progress progress; /* the running case's */
 	const char *node;
 	const char *domain;
 	enum memory memory;

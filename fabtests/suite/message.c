@@ -196,7 +196,7 @@ TEST(message_inject_flag, ALL)
 }
 
 /* An inject promises no later call, so it must leave without one. */
-TEST(message_inject_needs_no_later_call, ALL)
+MANUAL_TEST(message_inject_needs_no_later_call, ALL)
 {
 	struct pair p = PAIR(0);
 

@@ -19,7 +19,7 @@ struct fi_info *make_hints(const struct options *options)
 	hints->domain_attr->name = config.domain ? strdup(config.domain) : NULL;
 	hints->domain_attr->mr_mode = options->mr_mode ? options->mr_mode : (int)MR_MODES;
 	hints->domain_attr->threading = options->threading ? options->threading : FI_THREAD_DOMAIN;
-	hints->domain_attr->data_progress = options->progress;
+	hints->domain_attr->data_progress = options->progress ? options->progress : config.progress;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = options->order;
 	hints->tx_attr->op_flags = options->tx_flags;
 	hints->rx_attr->op_flags = options->rx_flags;

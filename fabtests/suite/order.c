@@ -69,7 +69,7 @@ TEST(order_of_send_after_read, FRAMED)
 }
 
 /* A long message holds a short one back. Once the RMA is over, the target must know of both. */
-TEST(order_of_rma_after_send, FRAMED)
+MANUAL_TEST(order_of_rma_after_send, FRAMED)
 {
 	struct pair p = PAIR(.caps = FI_RMA | FI_TAGGED, .order = FI_ORDER_RAS | FI_ORDER_WAS);
 	struct region *region = expose(p.b, 8, REMOTE_ACCESS);

@@ -326,7 +326,7 @@ TEST(owner_learns_addresses_and_user_ids, RDM)
 	EQUAL(receive->source, 4711);
 }
 
-TEST(owner_drives_progress_by_either_object, RDM)
+MANUAL_TEST(owner_drives_progress_by_either_object, RDM)
 {
 	struct owner *owner = open_acquainted(0);
 
@@ -393,7 +393,8 @@ TEST(owner_is_refused_what_is_its_own, RDM)
 			   NULL),
 	      -FI_EINVAL);
 	EQUAL(fi_srx_context(node->domain, &rx_attr, &ep, NULL), -FI_EINVAL);
-	EQUAL(fi_srx_context(DOMAIN(.progress = FI_PROGRESS_AUTO)->domain, &rx_attr, &ep, &srx),
+	EQUAL(fi_srx_context(DOMAIN(.caps = FI_PEER, .progress = FI_PROGRESS_AUTO)->domain,
+			     &rx_attr, &ep, &srx),
 	      -FI_EINVAL);
 	EQUAL(fi_domain2(node->fabric, node->info, &domain, FI_PEER, &empty), -FI_EINVAL);
 }

@@ -68,13 +68,13 @@ static void send_and_close(size_t count, size_t len, enum form form)
 	close_node(node);
 }
 
-TEST(close_right_after_injects, RELIABLE)
+MANUAL_TEST(close_right_after_injects, RELIABLE)
 {
 	send_and_close(1, 8, INJECT);
 	send_and_close(1500, on_bare_queue_pair() ? 256 : 4096, INJECT);
 }
 
-TEST(close_right_after_sends, FRAMED)
+MANUAL_TEST(close_right_after_sends, FRAMED)
 {
 	send_and_close(50, 1000, PLAIN);
 	send_and_close(2, 3 * MIB, PLAIN);

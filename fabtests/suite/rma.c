@@ -106,7 +106,7 @@ TEST(rma_several_targets, RELIABLE)
 	}
 }
 
-TEST(rma_delivery_means_placed, RELIABLE)
+MANUAL_TEST(rma_delivery_means_placed, RELIABLE)
 {
 	struct pair p = PAIR(.caps = FI_RMA, .tx_flags = FI_DELIVERY_COMPLETE);
 	struct region *region = expose(p.b, MIB, FI_REMOTE_WRITE);

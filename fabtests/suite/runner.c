@@ -171,6 +171,7 @@ static int run(const struct test *test)
 	if (pid == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		running_test = test;
+		config.progress = test->progress;
 		allow_seconds(CASE_SECONDS);
 		test->run();
 		close_nodes();

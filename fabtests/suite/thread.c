@@ -432,7 +432,7 @@ TEST(thread_reads_the_eq_beside_transfers, MSG)
 }
 
 /* That thread alone makes progress here, beside calls that take no turn of the endpoint's. */
-TEST(thread_reading_the_eq_reports_errors, MSG)
+MANUAL_TEST(thread_reading_the_eq_reports_errors, MSG)
 {
 	struct pair p =
 		PAIR(.threading = FI_THREAD_DOMAIN, .wait = FI_WAIT_UNSPEC, .counters = true);
@@ -524,7 +524,7 @@ static void take_completions(struct task *task)
 }
 
 /* One thread posts and never polls. Four others sleep, each on one of the CQs. */
-TEST(thread_posts_while_others_sleep, RELIABLE)
+MANUAL_TEST(thread_posts_while_others_sleep, RELIABLE)
 {
 	struct pair p = PAIR(.threading = FI_THREAD_SAFE, .wait = FI_WAIT_UNSPEC);
 	struct task tasks[4];

@@ -60,7 +60,7 @@ static void sleep_on(struct node *node, struct fid *fid)
 		EQUAL(poll(&watch, 1, scaled(PATIENCE_MS)), 1);
 }
 
-TEST(wait_cq_wakes_on_a_message, ALL)
+MANUAL_TEST(wait_cq_wakes_on_a_message, ALL)
 {
 	for (size_t i = 0; i < COUNT(wait_objects); i++) {
 		struct process child;
@@ -83,7 +83,7 @@ TEST(wait_cq_wakes_on_a_message, ALL)
 	}
 }
 
-TEST(wait_counter_wakes_on_a_message, ALL)
+MANUAL_TEST(wait_counter_wakes_on_a_message, ALL)
 {
 	for (size_t i = 0; i < COUNT(wait_objects); i++) {
 		struct process child;
@@ -103,7 +103,7 @@ TEST(wait_counter_wakes_on_a_message, ALL)
 }
 
 /* The sender sleeps on its own CQ while the link is full, and must wake to send the rest. */
-TEST(wait_cq_wakes_to_go_on_sending, RELIABLE)
+MANUAL_TEST(wait_cq_wakes_to_go_on_sending, RELIABLE)
 {
 	struct fi_cq_tagged_entry entry;
 	struct process child;
@@ -123,7 +123,7 @@ TEST(wait_cq_wakes_to_go_on_sending, RELIABLE)
 	reap(&child);
 }
 
-TEST(wait_on_descriptors, ALL)
+MANUAL_TEST(wait_on_descriptors, ALL)
 {
 	struct process child;
 	struct node *a =
@@ -161,7 +161,7 @@ TEST(wait_on_the_descriptor_of_an_eq, ALL)
 	}
 }
 
-TEST(wait_on_a_list_of_descriptors, ALL)
+MANUAL_TEST(wait_on_a_list_of_descriptors, ALL)
 {
 	struct process child;
 	struct node *a = with_late_sender(&child, (struct options){ .wait = FI_WAIT_POLLFD });
@@ -180,7 +180,7 @@ TEST(wait_on_a_list_of_descriptors, ALL)
 	order_message(a, &child, 0);
 }
 
-TEST(wait_trywait_refuses_while_entries_remain, ALL)
+MANUAL_TEST(wait_trywait_refuses_while_entries_remain, ALL)
 {
 	struct pair p = PAIR(.wait = FI_WAIT_FD);
 	struct fid *cq = &p.b->rx_cq->fid;
@@ -264,7 +264,7 @@ TEST(wait_neither_spins_nor_keeps_waking, ALL)
 	}
 }
 
-TEST(wait_set, ADDRESSED)
+MANUAL_TEST(wait_set, ADDRESSED)
 {
 	struct fi_wait_attr set_attr = { .wait_obj = FI_WAIT_FD };
 	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_SET };
@@ -345,7 +345,7 @@ TEST(wait_ends_at_a_handled_signal, ALL)
 	OK(timer_delete(timer));
 }
 
-TEST(wait_poll_set, ADDRESSED)
+MANUAL_TEST(wait_poll_set, ADDRESSED)
 {
 	struct pair p = PAIR(0);
 	struct fid_cntr *counter = open_counter(p.b);

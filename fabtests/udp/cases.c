@@ -46,7 +46,7 @@ TEST(packets_between_unequal_settings, RDM)
 	exchange_every_size(p);
 }
 
-TEST(peer_that_does_not_poll_outlasts_the_timeout, RDM)
+MANUAL_TEST(peer_that_does_not_poll_outlasts_the_timeout, RDM)
 {
 	struct operation *send;
 	struct pair p;
@@ -64,7 +64,7 @@ TEST(peer_that_does_not_poll_outlasts_the_timeout, RDM)
 }
 
 /* Even the first message takes several packets each way, which only the thread can send. */
-TEST(message_leaves_a_sender_that_never_polls, RDM)
+MANUAL_TEST(message_leaves_a_sender_that_never_polls, RDM)
 {
 	struct pair p = PAIR(0);
 	struct operation *send;
@@ -76,7 +76,7 @@ TEST(message_leaves_a_sender_that_never_polls, RDM)
 	DONE(send);
 }
 
-TEST(send_completes_once_the_peers_library_has_it, RDM)
+MANUAL_TEST(send_completes_once_the_peers_library_has_it, RDM)
 {
 	struct operation *send;
 	struct pair p = PAIR(0);

@@ -142,7 +142,7 @@ static void no_hints_get_the_defaults(void **state)
 	assert_int_equal(answer->domain_attr->mr_mode, 0);
 	assert_int_equal(answer->domain_attr->caps, FI_LOCAL_COMM | FI_SHARED_AV);
 	assert_int_equal(answer->domain_attr->threading, FI_THREAD_SAFE);
-	assert_int_equal(answer->domain_attr->data_progress, FI_PROGRESS_MANUAL);
+	assert_int_equal(answer->domain_attr->data_progress, FI_PROGRESS_AUTO);
 	assert_false(answer->next->caps & (FI_SOURCE | FI_DIRECTED_RECV));
 	assert_int_equal(answer->next->next->caps,
 			 FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | FI_LOCAL_COMM);

@@ -36,13 +36,12 @@ long __wrap_syscall(long number, int command, int flags, int cpu)
 	return -1;
 }
 
-/* A millisecond for each reading, so that how long a bias has lasted does not depend on the load.
- */
+/* 40 us for each reading, so that how long a bias has lasted does not depend on the load. */
 uint64_t __wrap_clock_now(void)
 {
 	static _Atomic uint64_t now;
 
-	return atomic_fetch_add(&now, 1000000);
+	return atomic_fetch_add(&now, 40000);
 }
 
 static void take_often(int times)

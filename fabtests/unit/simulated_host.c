@@ -95,6 +95,7 @@ struct fi_info *host_info(int host, enum fi_ep_type type)
 	}
 	info->caps &= ~FI_SOURCE_ERR;
 	info->domain_attr->threading = FI_THREAD_DOMAIN;
+	info->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	return info;
 }
 

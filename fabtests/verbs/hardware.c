@@ -57,7 +57,7 @@ TEST(hardware_close_waits_for_a_full_queue_of_injects, MSG)
 }
 
 /* Both sides post before either looks, and one then runs ahead by a varying number of rounds. */
-TEST(hardware_simultaneous_connect_keeps_order, RDM)
+MANUAL_TEST(hardware_simultaneous_connect_keeps_order, RDM)
 {
 	for (int lead = 0; lead < 12; lead++) {
 		struct pair p = PAIR(0);
@@ -90,7 +90,7 @@ TEST(hardware_data_overtakes_the_confirmation, RDM)
 }
 
 /* More peers than the shared receives cover, all sending at a receiver that is not looking. */
-TEST(hardware_many_peers_share_the_queues, RDM)
+MANUAL_TEST(hardware_many_peers_share_the_queues, RDM)
 {
 	const size_t each = 70;
 	struct node *hub = NODE(.caps = FI_DIRECTED_RECV), *peers[70];
@@ -118,7 +118,7 @@ TEST(hardware_many_peers_share_the_queues, RDM)
 		BROUGHT(RECV(peers[i % count], .len = 8), 8, i + 1);
 }
 
-TEST(hardware_credits_keep_a_lone_sender_within_the_receives, RDM)
+MANUAL_TEST(hardware_credits_keep_a_lone_sender_within_the_receives, RDM)
 {
 	struct pair p = connected_pair((struct options){ 0 });
 
@@ -176,7 +176,7 @@ TEST(hardware_delivery_is_more_than_an_acknowledgement, MSG)
 	CHECK(holds(region->buf, 1000, 1));
 }
 
-TEST(hardware_accepting_side_does_not_probe_first_on_iwarp, MSG)
+MANUAL_TEST(hardware_accepting_side_does_not_probe_first_on_iwarp, MSG)
 {
 	struct pair p;
 

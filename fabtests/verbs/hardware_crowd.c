@@ -35,7 +35,7 @@ static struct node *open_crowd(struct fid_ep **members, size_t count)
  * Rank 0 computes for longer than rdma_cm waits, and has room for only some of its peers. No limit
  * of the grace period applies to it, since its host answers.
  */
-TEST(crowd_connects_to_a_busy_rank_within_memlock, RDM)
+MANUAL_TEST(crowd_connects_to_a_busy_rank_within_memlock, RDM)
 {
 	static struct operation *sends[CROWD], *receives[CROWD];
 	static struct fid_ep *members[CROWD];

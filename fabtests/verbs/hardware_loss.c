@@ -27,7 +27,7 @@ TEST(hardware_flush_fits_the_completion_queue, RELIABLE)
 }
 
 /* A request that the NIC has not carried out would die with the process. */
-TEST(hardware_send_completes_when_the_peers_nic_has_it, RDM)
+MANUAL_TEST(hardware_send_completes_when_the_peers_nic_has_it, RDM)
 {
 	static const size_t sizes[] = { 0, 8, 1000, 16 * KIB };
 	struct pair p = connected_pair((struct options){ 0 });

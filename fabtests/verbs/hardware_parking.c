@@ -41,7 +41,7 @@ TEST(hardware_parked_channel_is_woken_from_either_side, RDM)
 }
 
 /* Both ask before either looks, and one then runs ahead by a varying number of rounds. */
-TEST(hardware_parked_channel_is_woken_from_both_sides, RDM)
+MANUAL_TEST(hardware_parked_channel_is_woken_from_both_sides, RDM)
 {
 	struct star star = open_star((struct options){ 0 });
 
@@ -63,7 +63,7 @@ TEST(hardware_parked_channel_is_woken_from_both_sides, RDM)
  * Everybody is short of room, and random nodes pause while the others go on. Time jumps, so that
  * busy connections are parked too, attempts are withdrawn, and rdma_cm gives up on requests.
  */
-TEST(hardware_parking_loses_and_reorders_nothing, RDM)
+MANUAL_TEST(hardware_parking_loses_and_reorders_nothing, RDM)
 {
 	enum {
 		MESSAGES = 1500
@@ -102,7 +102,7 @@ TEST(hardware_parking_loses_and_reorders_nothing, RDM)
 }
 
 /* The other side has stopped waiting for the confirmation, so what was sent now would be lost. */
-TEST(hardware_parked_channel_survives_an_answer_read_too_late, RDM)
+MANUAL_TEST(hardware_parked_channel_survives_an_answer_read_too_late, RDM)
 {
 	struct star star = open_star((struct options){ 0 });
 	size_t pairs, connections = counts.connections;

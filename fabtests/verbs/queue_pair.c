@@ -25,7 +25,7 @@ TEST(queue_pair_selective_completion, MSG)
 	CHECK(!silent->done);
 }
 
-TEST(queue_pair_delivery_means_placed, MSG)
+MANUAL_TEST(queue_pair_delivery_means_placed, MSG)
 {
 	struct pair p = PAIR(.caps = FI_RMA);
 	struct region *region = expose(p.b, 90000, REMOTE_ACCESS);

@@ -110,12 +110,14 @@ struct shm_link {
 	struct list blocked; /* channels that wait for room */
 	struct list copying; /* channels that may have pulls or registrations */
 	unsigned int hot_count;
-	bool busy;	/* the last pass found frames */
-	bool may_sleep; /* hot rings are in NOTIFY_WAKE mode, not NOTIFY_NONE */
-	bool armed;	/* arm() has run, and no pass since */
-	bool slept;	/* since the last ageing */
+	bool busy;	 /* the last pass found frames */
+	bool may_sleep;	 /* hot rings are in NOTIFY_WAKE mode, not NOTIFY_NONE */
+	bool armed;	 /* arm() has run, and no pass since */
+	bool slept;	 /* since the last ageing */
+	bool unattended; /* only the standby thread has slept since may_sleep was set */
 	struct shm_channel *hot[HOT_LIMIT];
 	struct timer ageing;
+	struct timer second_look;
 
 	struct shm_channel **channels; /* by number; NULL where a channel has been freed */
 	size_t channel_capacity;

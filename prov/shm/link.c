@@ -109,6 +109,7 @@ static void close_link(struct link *base)
 	shm_ipc_free(link);
 	worker_remove_poller(&link->poller);
 	timer_stop(&link->ageing);
+	timer_stop(&link->second_look);
 	timer_stop(&link->retry);
 	timer_stop(&link->check);
 	if (link->listener.events)

@@ -5,12 +5,13 @@
  *
  * A sender reads our `notify_mode` after each frame without a fence, which would cost more than the
  * send. So when we change the mode from NOTIFY_NONE, the sender may miss the new mode while we miss
- * its frame. The ageing timer covers that: it fires after every such change, which wakes us if we
- * sleep, and the ring stays hot until then.
+ * its frame. A timer covers that: one fires after every such change, which wakes us if we sleep,
+ * and the ring stays hot until then.
  */
 #include "shm/channel.h"
 
 #define AGEING_PERIOD (10 * MILLISECOND)
+#define SECOND_LOOK_DELAY MILLISECOND
 #define BUDGET 64
 
 static void wake(struct shm_channel *channel)
@@ -207,14 +208,33 @@ static out_of_line int poll_copies(struct shm_link *link)
 	return work;
 }
 
+static void set_may_sleep(struct shm_link *link, bool may_sleep)
+{
+	enum notify_mode before = hot_notify_mode(link);
+
+	link->may_sleep = may_sleep;
+	for (unsigned int i = 0; i < link->hot_count; i++) {
+		if (notify_mode_of(link->hot[i]) == before)
+			set_notify_mode(link->hot[i], hot_notify_mode(link));
+	}
+}
+
+/*
+ * NOTIFY_NONE spares senders a fence. A program that has slept may soon do so again, so there
+ * ageing restores that mode. The standby thread does not sleep on us while the program polls.
+ */
 static out_of_line void stay_awake(struct shm_link *link, int work)
 {
 	if (link->armed)
 		atomic_store_explicit(&link->segment->asleep, false, memory_order_relaxed);
 	link->armed = false;
-	/* If we do not sleep again, ageing restores NOTIFY_NONE, which spares senders a fence. */
-	if (work)
+	if (link->unattended && !link->base.worker->sleepers) {
+		link->slept = false;
+		set_may_sleep(link, false);
+		timer_stop(&link->second_look);
+	} else if (work && !link->unattended) {
 		schedule_ageing(link);
+	}
 }
 
 /*
@@ -272,15 +292,15 @@ static int poll_link(struct poller *poller)
 static bool arm(struct poller *poller)
 {
 	struct shm_link *link = container_of(poller, struct shm_link, poller);
-	bool quiet = true;
+	bool quiet = true, unattended = worker_is_unattended(link->base.worker);
 
+	link->unattended = unattended && (link->unattended || !link->may_sleep);
 	if (!link->may_sleep) {
-		link->may_sleep = true;
-		for (unsigned int i = 0; i < link->hot_count; i++) {
-			if (notify_mode_of(link->hot[i]) == NOTIFY_NONE)
-				set_notify_mode(link->hot[i], NOTIFY_WAKE);
-		}
-		timer_start(link->base.worker, &link->ageing, AGEING_PERIOD);
+		set_may_sleep(link, true);
+		if (unattended)
+			timer_start(link->base.worker, &link->second_look, SECOND_LOOK_DELAY);
+		else
+			timer_start(link->base.worker, &link->ageing, AGEING_PERIOD);
 	}
 	link->armed = link->slept = true;
 	/* Set before wants_room: a peer that clears that flag wakes us only if it sees this one. */
@@ -304,10 +324,16 @@ static bool arm(struct poller *poller)
 	return quiet && !atomic_load(&link->segment->summary);
 }
 
+/* The pass that runs the timer has already looked at the rings. */
+static void end_second_look(struct timer *timer)
+{
+}
+
 void shm_poll_init(struct shm_link *link)
 {
 	list_init(&link->poller.entry);
 	link->poller.poll = poll_link;
 	link->poller.arm = arm;
 	timer_init(&link->ageing, age_hot_rings);
+	timer_init(&link->second_look, end_second_look);
 }

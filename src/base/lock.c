@@ -15,8 +15,11 @@
 
 #define SHORTEST_STREAK 16
 #define LONGEST_STREAK 65536
-/* A bias that lasts this long has paid for its revocation many times over. */
-#define LONG_LIVED (10 * MILLISECOND)
+/*
+ * A bias that lasts this long has paid for its revocation many times over. The standby thread waits
+ * longer than this before it takes one, so the program soon has it back.
+ */
+#define LONG_LIVED (400 * MICROSECOND)
 
 #define YIELDS_BEFORE_SLEEPING 16
 #define PAUSE (50 * MICROSECOND)
@@ -92,7 +95,7 @@ static uintptr_t state_of(const struct lock_slot *slot)
 	return __atomic_load_n(&slot->state, __ATOMIC_RELAXED);
 }
 
-static bool is_held_by_bias(struct lock *lock)
+bool lock_is_held_by_bias(struct lock *lock)
 {
 	/* Pairs with the release in lock_release_by_bias(). */
 	return __atomic_load_n(&latest_bias(lock)->state, __ATOMIC_ACQUIRE) & LOCK_INSIDE;
@@ -163,7 +166,7 @@ static bool has_passed(const struct timespec *deadline)
 /* The biased thread wakes nobody when it leaves, so this polls. The deadline may be NULL. */
 static bool wait_for_biased_thread(struct lock *lock, const struct timespec *deadline)
 {
-	for (int yields = 0; is_held_by_bias(lock);) {
+	for (int yields = 0; lock_is_held_by_bias(lock);) {
 		if (deadline && has_passed(deadline))
 			return false;
 		if (yields < YIELDS_BEFORE_SLEEPING) {
@@ -199,7 +202,7 @@ bool lock_try_by_mutex(struct lock *lock)
 	    caller_has_bias_inside(lock) || pthread_mutex_trylock(&lock->mutex))
 		return false;
 	revoke_bias(lock);
-	if (is_held_by_bias(lock)) {
+	if (lock_is_held_by_bias(lock)) {
 		pthread_mutex_unlock(&lock->mutex);
 		return false;
 	}

@@ -75,6 +75,9 @@ void lock_init(struct lock *lock);
 bool can_fence_all_threads(void);
 void fence_all_threads(void);
 
+/* Whether a thread is inside by bias. Only a hint, unless the bias has been revoked. */
+bool lock_is_held_by_bias(struct lock *lock);
+
 /* The mutex side of the functions below, for callers such as the worker that add steps. */
 void lock_take_by_mutex(struct lock *lock);
 bool lock_try_by_mutex(struct lock *lock);
@@ -105,7 +108,7 @@ static inline void lock_release_by_bias(struct lock *lock)
 {
 	struct lock_slot *slot = atomic_load_explicit(&lock->bias, memory_order_relaxed);
 
-	/* Pairs with the acquire in is_held_by_bias(). */
+	/* Pairs with the acquire in lock_is_held_by_bias(). */
 	atomic_thread_fence(memory_order_release);
 	slot->state -= LOCK_INSIDE;
 	atomic_signal_fence(memory_order_seq_cst);

@@ -1,7 +1,24 @@
 /* The list of threads that a fork waits for. It is per process because fork is. */
 #include "base/thread.h"
 
+#include <sched.h>
 #include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define SHORTEST_SLICE_NANOSECONDS 100000
+
+/* The first version of the kernel's struct sched_attr, which the C library lacks. */
+struct scheduling {
+	uint32_t size;
+	uint32_t policy;
+	uint64_t flags;
+	int32_t nice;
+	uint32_t priority;
+	uint64_t runtime;
+	uint64_t deadline;
+	uint64_t period;
+};
 
 static struct {
 	pthread_once_t once;
@@ -53,6 +70,8 @@ static void *enter(void *argument)
 {
 	struct thread *thread = argument;
 
+	if (thread->name)
+		pthread_setname_np(pthread_self(), thread->name);
 	sem_post(&thread->started);
 	thread->run(thread->argument);
 	return NULL;
@@ -89,4 +108,19 @@ void thread_join(struct thread *thread)
 	pthread_mutex_lock(&threads.mutex);
 	list_remove(&thread->entry);
 	pthread_mutex_unlock(&threads.mutex);
+}
+
+/*
+ * Since Linux 6.12, a thread that wakes preempts one with a longer time slice. That needs no
+ * privilege, and gives it no larger share of the core. Older kernels ignore the slice.
+ */
+void thread_ask_to_preempt(void)
+{
+	struct scheduling scheduling = { 0 };
+
+	if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0) ||
+	    scheduling.policy != SCHED_OTHER)
+		return;
+	scheduling.runtime = SHORTEST_SLICE_NANOSECONDS;
+	syscall(SYS_sched_setattr, 0, &scheduling, 0);
 }

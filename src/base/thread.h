@@ -16,6 +16,7 @@
 #define FORK_TIMEOUT_SECONDS 5
 
 struct thread {
+	const char *name; /* as ps and debuggers show it, or NULL */
 	void (*run)(void *argument);
 	void *argument;
 	/* Held for all work that allocates or calls back. NULL if there is none. */
@@ -27,10 +28,13 @@ struct thread {
 	bool held; /* `busy`, by a fork */
 };
 
-/* Set the first three members. Returns 0 once the thread is running, or a negative errno. */
+/* Set the first four members. Returns 0 once the thread is running, or a negative errno. */
 int thread_start(struct thread *thread);
 
 /* Waits for `run` to return. Not for a thread that was started before a fork, in the child. */
 void thread_join(struct thread *thread);
+
+/* Has the calling thread run as soon as it wakes, even on a core where another is computing. */
+void thread_ask_to_preempt(void);
 
 #endif

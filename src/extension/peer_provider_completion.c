@@ -20,7 +20,6 @@ static struct cq *cq_of(struct fid_cq *fid)
 
 static ssize_t drive_cq(struct fid_cq *fid, void *entries, size_t count)
 {
-	domain_attend(cq_of(fid)->domain);
 	waitable_progress(&cq_of(fid)->wait, NULL);
 	return -FI_EAGAIN;
 }
@@ -55,6 +54,7 @@ int peer_provider_open_cq(struct fid_domain *domain, struct fi_cq_attr *attr,
 	error = cq_open(domain, &plain, result, NULL);
 	if (error)
 		return error;
+	domain_expect_owner(cq_of(*result)->domain);
 	cq_of(*result)->peer_cq = given->cq;
 	cq_of(*result)->writes_slowly = true;
 	(*result)->ops = &ops;
@@ -65,7 +65,6 @@ static uint64_t drive_counter(struct fid_cntr *fid)
 {
 	struct counter *counter = container_of(fid, struct counter, fid);
 
-	domain_attend(counter->domain);
 	waitable_progress(&counter->wait, NULL);
 	return 0;
 }
@@ -104,6 +103,7 @@ int peer_provider_open_counter(struct fid_domain *domain, struct fi_cntr_attr *a
 			     NULL);
 	if (error)
 		return error;
+	domain_expect_owner(container_of(domain, struct domain, fid));
 	container_of(*result, struct counter, fid)->peer_counter = given->cntr;
 	(*result)->ops = &ops;
 	return 0;

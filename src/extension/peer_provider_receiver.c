@@ -216,7 +216,7 @@ static void destroy(struct owner_matcher *matcher)
 	free(peer_srx);
 }
 
-static int check_owner(const struct domain *domain, const struct fi_peer_srx_context *given)
+static int check_owner(struct domain *domain, const struct fi_peer_srx_context *given)
 {
 	const struct fi_ops_srx_owner *ops = given && given->srx ? given->srx->owner_ops : NULL;
 
@@ -225,6 +225,7 @@ static int check_owner(const struct domain *domain, const struct fi_peer_srx_con
 		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "with FI_PEER, the context must be a struct fi_peer_srx_context that "
 			      "leads to all the owner's operations\n");
+	domain_expect_owner(domain);
 	if (domain->automatic)
 		return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 			      "a receive context with FI_PEER needs FI_PROGRESS_MANUAL, since a "

@@ -92,6 +92,10 @@ void settings_define(void)
 	fi_param_define(NULL, "weft_trace_size", FI_PARAM_SIZE_T,
 			"Largest size of one such file; later events are dropped, and counted "
 			"(default: 64MiB)");
+	fi_param_define(NULL, "weft_progress_thread", FI_PARAM_BOOL,
+			"Whether a thread makes progress while the program does not poll. Yes adds "
+			"one under FI_PROGRESS_MANUAL; no leaves one only where the hints ask for "
+			"FI_PROGRESS_AUTO (default: unless they ask for FI_PROGRESS_MANUAL)");
 	for (size_t i = 0; i < ARRAY_SIZE(times); i++)
 		define_time(&times[i]);
 	device_define_parameters();
@@ -109,6 +113,12 @@ bool setting_bool(struct fi_provider *provider, const char *name, bool fallback)
 	int value;
 
 	return fi_param_get_bool(provider, name, &value) ? fallback : value != 0;
+}
+
+bool setting_progress_thread(const struct fi_provider *provider, bool fallback)
+{
+	return setting_bool((struct fi_provider *)provider, "progress_thread",
+			    setting_bool(NULL, "weft_progress_thread", fallback));
 }
 
 const char *setting_list(struct fi_provider *provider, const char *name, const char *separators)

@@ -39,6 +39,12 @@ void settings_read(struct settings *settings);
 size_t setting_size(struct fi_provider *provider, const char *name, size_t fallback);
 bool setting_bool(struct fi_provider *provider, const char *name, bool fallback);
 
+/*
+ * Whether the settings ask for the standby thread: the provider's "progress_thread" if it defines
+ * one and that is set, or else FI_WEFT_PROGRESS_THREAD, or else the fallback.
+ */
+bool setting_progress_thread(const struct fi_provider *provider, bool fallback);
+
 /* NULL when unset or blank. Blanks are trimmed from the ends, and in a list from every item. */
 const char *setting_string(struct fi_provider *provider, const char *name);
 const char *setting_list(struct fi_provider *provider, const char *name, const char *separators);

@@ -71,7 +71,7 @@ struct transport_class {
 	bool connected;
 	/*
 	 * Peers hear from us only while someone polls, so every domain for reliable endpoints gets
-	 * the progress thread. The provider defines "progress_thread", which turns that off.
+	 * the standby thread. The provider defines "progress_thread", which turns that off.
 	 */
 	bool needs_thread;
 	/* The provider's own endpoints (object/endpoint.h), for types that no link serves. */

@@ -54,7 +54,8 @@ int worker_create(uint64_t (*clock)(void), struct worker **result)
 				   .epoll_fd = fd,
 				   .alarm = { .fd = -1, .ready = alarm_ready },
 				   .alarm_deadline = NEVER,
-				   .references = 1 };
+				   .references = 1,
+				   .standby.next_look = NEVER };
 	lock_init(&worker->lock);
 	list_init(&worker->pollers);
 	list_init(&worker->tasks);
@@ -86,8 +87,10 @@ void worker_enter_slowly(struct worker *worker)
 
 bool worker_try_enter_slowly(struct worker *worker)
 {
-	if (!lock_try_by_mutex(&worker->lock))
+	if (!lock_try_by_mutex(&worker->lock)) {
+		standby_make_way(worker);
 		return false;
+	}
 	worker->deferred_work = true;
 	return true;
 }
@@ -197,6 +200,8 @@ int worker_service(struct worker *worker, int work)
 	 * gets epoll and timers on every pass.
 	 */
 	worker->countdown = due ? 1 : PASSES_PER_CLOCK_READ;
+	if (unlikely(worker->passes >= worker->standby.next_look))
+		standby_note_poll(worker);
 	if (!due && worker->idle_passes < IDLE_PASSES_PER_SERVICE)
 		return 0;
 	worker->serviced = now;
@@ -250,6 +255,8 @@ void worker_do_deferred_work(struct worker *worker)
 	void (*after)(void *);
 	void *argument;
 
+	if (worker->standby.duty > STANDBY_ASIDE)
+		standby_note_call(worker);
 	if (worker->sleepers)
 		arm(worker);
 	after = worker->after;

@@ -16,6 +16,7 @@
 #include "base/heap.h"
 #include "base/list.h"
 #include "base/lock.h"
+#include "link/standby.h"
 
 /* Something that is looked at on every pass. It may remove itself, but no other, as it runs. */
 struct poller {
@@ -74,8 +75,9 @@ struct worker {
 	bool more;		 /* the call in hand has FI_MORE, so another follows at once */
 	unsigned int idle_passes;
 	unsigned int sleepers;
-	bool behind;	   /* for timers: this pass found work, so more input may be unread */
-	uint64_t serviced; /* the coarse time at which epoll was last asked */
+	unsigned int blocked; /* waitables on which a thread is inside a blocking call */
+	bool behind;	      /* for timers: this pass found work, so more input may be unread */
+	uint64_t serviced;    /* the coarse time at which epoll was last asked */
 	struct heap timers;
 	uint64_t (*clock)(void);
 	int epoll_fd;
@@ -90,6 +92,7 @@ struct worker {
 	void (*after)(void *argument); /* runs once, outside the worker, when it is next left */
 	void *after_argument;
 	atomic_uint references;
+	struct standby_state standby;
 };
 
 /* ---- For links ---- */
@@ -98,6 +101,12 @@ struct worker {
 static inline uint64_t worker_burst(const struct worker *worker)
 {
 	return worker->passes - worker->own_passes;
+}
+
+/* Whether the only sleeper is the standby thread, which leaves as soon as the program polls. */
+static inline bool worker_is_unattended(const struct worker *worker)
+{
+	return worker->standby.duty == STANDBY_SERVING && worker->sleepers == 1;
 }
 
 static inline void worker_ask_epoll_next(struct worker *worker)

@@ -82,7 +82,6 @@ static uint64_t read_value(struct counter *counter, _Atomic uint64_t *value, _At
 {
 	uint64_t result;
 
-	domain_attend(counter->domain);
 	waitable_progress(&counter->wait, NULL);
 	result = atomic_load(value);
 	atomic_store_explicit(seen, result, memory_order_relaxed);
@@ -154,7 +153,6 @@ static bool wait_is_over(void *argument)
 	struct blocked_wait *wait = argument;
 	struct counter *counter = wait->counter;
 
-	domain_attend_unless_asleep(counter->domain, &counter->wait);
 	return counter->value >= wait->threshold || counter->errors != wait->errors;
 }
 

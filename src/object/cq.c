@@ -206,10 +206,9 @@ static inline ssize_t take(struct cq *cq, void *entries, size_t count, fi_addr_t
 	return (ssize_t)take_from_ring(cq, entries, count, sources, size);
 }
 
-/* What a read does first, unless the owner is the only worker and has no progress thread. */
+/* What a read does first, unless the owner is the only worker. */
 static out_of_line void drive_others(struct cq *cq, const struct worker *owner)
 {
-	domain_attend(cq->domain);
 	waitable_progress(&cq->wait, owner);
 }
 
@@ -327,7 +326,6 @@ static bool finish_blocked_read(void *argument)
 	struct blocked_read *read = argument;
 	struct cq *cq = read->cq;
 
-	domain_attend_unless_asleep(cq->domain, &cq->wait);
 	if (cq_has_entries(cq)) {
 		struct worker *owner = cq->owner;
 
@@ -473,7 +471,6 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	cq->mask = INITIAL_ENTRIES - 1;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->writes_slowly = cq->wait.can_sleep;
-	cq->wait.never_sole = domain->automatic;
 	cq->domain = domain;
 	lock_init(&cq->overflow_lock);
 	list_init(&cq->overflow);

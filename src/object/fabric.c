@@ -1,4 +1,4 @@
-/* The fabric, the domain, and the thread that gives a domain automatic progress. */
+/* The fabric and the domain, and which workers each waitable of a domain drives. */
 #include "object/fabric.h"
 
 #include <stdlib.h>
@@ -10,9 +10,6 @@
 #include "object/info.h"
 #include "object/mr.h"
 #include "object/unsupported.h"
-
-/* How soon the thread takes over from an application that has stopped polling. */
-#define STAND_ASIDE_NANOSECONDS 1000000
 
 bool fabric_inherited(const struct fabric *fabric)
 {
@@ -80,52 +77,6 @@ int fabric_open(const struct transport_class *transport_class, struct composite 
 	return 0;
 }
 
-static bool thread_unwanted(void *argument)
-{
-	struct domain *domain = argument;
-
-	return atomic_load(&domain->stopping) || atomic_load(&domain->attended);
-}
-
-/* All its work is under the lock of `all`. */
-static void run_thread(void *argument)
-{
-	const struct timespec pause = { 0, STAND_ASIDE_NANOSECONDS };
-	struct domain *domain = argument;
-
-	while (!atomic_load(&domain->stopping)) {
-		/* If it cannot sleep for want of descriptors, the pause keeps it from spinning. */
-		int error = waitable_wait_anyhow(&domain->all, thread_unwanted, domain, -1);
-
-		while ((atomic_exchange(&domain->attended, false) || error) &&
-		       !atomic_load(&domain->stopping)) {
-			nanosleep(&pause, NULL);
-			/* The application may be polling only some of the workers. */
-			waitable_progress(&domain->all, NULL);
-			error = 0;
-		}
-	}
-}
-
-void domain_wake_thread(struct domain *domain)
-{
-	atomic_store(&domain->attended, true);
-	waitable_wake(&domain->all);
-}
-
-static int start_thread(struct domain *domain)
-{
-	int error;
-
-	domain->thread =
-		(struct thread){ .run = run_thread, .argument = domain, .busy = &domain->all.lock };
-	error = thread_start(&domain->thread);
-	if (error)
-		return refuse(domain->provider, FI_LOG_DOMAIN, error,
-			      "cannot start the progress thread: %s\n", fi_strerror(-error));
-	return 0;
-}
-
 static int mr_mode_bits(int mode)
 {
 	if (mode & FI_MR_BASIC)
@@ -158,22 +109,27 @@ static int domain_start(struct domain *domain, const struct fi_info *info)
 	hmem_init(&domain->hmem, domain->provider, info->caps & FI_HMEM);
 	error = transport_class->open_domain ? transport_class->open_domain(domain) : 0;
 	domain->uses_descriptors |= domain->hmem.active;
-	if (error || !domain->automatic)
-		return error;
-	error = start_thread(domain);
-	if (error && transport_class->close_domain)
-		transport_class->close_domain(domain);
 	return error;
 }
 
-static bool wants_thread(const struct fabric *fabric, const struct fi_info *info)
+static bool wants_thread(const struct transport_class *transport_class, const struct fi_info *info)
 {
+	bool datagram = info->ep_attr && info->ep_attr->type == FI_EP_DGRAM;
+
 	if (info->domain_attr->data_progress == FI_PROGRESS_AUTO)
 		return true;
 	/* With FI_PEER the owner drives us, and its callbacks expect no other thread. */
-	return fabric->transport_class->needs_thread && !(info->caps & FI_PEER) &&
-	       !(info->ep_attr && info->ep_attr->type == FI_EP_DGRAM) &&
-	       setting_bool(fabric->provider, "progress_thread", true);
+	return !(info->caps & FI_PEER) &&
+	       setting_progress_thread(transport_class->provider,
+				       transport_class->needs_thread && !datagram);
+}
+
+void domain_expect_owner(struct domain *domain)
+{
+	lock_take(&domain->followers_lock);
+	if (!(domain->info->caps & FI_PEER) && !domain->standby.running)
+		domain->automatic = false;
+	lock_release(&domain->followers_lock);
 }
 
 int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops *fid_ops,
@@ -193,20 +149,19 @@ int domain_open(struct fabric *fabric, const struct fi_info *info, struct fi_ops
 	domain->fabric = fabric;
 	domain->transport_class = fabric->transport_class;
 	domain->provider = fabric->provider;
-	domain->automatic = wants_thread(fabric, info);
-	domain->shared = domain->automatic || info->domain_attr->threading != FI_THREAD_DOMAIN;
+	domain->automatic = wants_thread(fabric->transport_class, info);
+	domain->shared = info->domain_attr->threading != FI_THREAD_DOMAIN;
 	domain->mr_mode = mr_mode_bits(info->domain_attr->mr_mode);
 	lock_init(&domain->lock);
 	lock_init(&domain->followers_lock);
+	standby_init(&domain->standby);
 	list_init(&domain->followers);
 	list_init(&domain->av_watchers);
 	region_table_init(&domain->regions);
 	list_init(&domain->triggers);
 	multimap_init(&domain->triggers_by_name);
 	list_init(&domain->due_counters);
-	error = waitable_init(&domain->all, fabric,
-			      domain->automatic ? FI_WAIT_UNSPEC : FI_WAIT_YIELD, NULL,
-			      domain->shared, NULL);
+	error = waitable_init(&domain->all, fabric, FI_WAIT_YIELD, NULL, domain->shared, NULL);
 	if (error) {
 		free(domain);
 		return error;
@@ -232,11 +187,7 @@ int domain_close(struct fid *fid)
 	error = refuse_if_used(domain->provider, "domain", &domain->references);
 	if (error)
 		return error;
-	if (domain->automatic) {
-		atomic_store(&domain->stopping, true);
-		waitable_wake(&domain->all);
-		thread_join(&domain->thread);
-	}
+	standby_stop(&domain->standby);
 	if (domain->transport_class->close_domain)
 		domain->transport_class->close_domain(domain);
 	if (domain->eq)
@@ -308,12 +259,11 @@ int domain_get_worker(struct domain *domain, struct worker **worker)
 	return 0;
 }
 
-int domain_attach(struct domain *domain, struct worker *worker)
+static int attach_followers(struct domain *domain, struct worker *worker)
 {
 	struct waitable *failed = NULL;
 	int error = 0;
 
-	lock_take(&domain->followers_lock);
 	list_for_each(&domain->followers, struct waitable, follower, follower_entry) {
 		error = waitable_attach(follower, worker);
 		if (error) {
@@ -326,6 +276,22 @@ int domain_attach(struct domain *domain, struct worker *worker)
 			break;
 		waitable_detach(follower, worker);
 	}
+	return error;
+}
+
+int domain_attach(struct domain *domain, struct worker *worker)
+{
+	int error;
+
+	lock_take(&domain->followers_lock);
+	error = domain->automatic ? standby_add(&domain->standby, worker) : 0;
+	if (error)
+		log_warn(domain->provider, FI_LOG_DOMAIN,
+			 "cannot set up the progress thread: %s; raise ulimit -u or -n, or set "
+			 "FI_WEFT_PROGRESS_THREAD=0\n",
+			 fi_strerror(-error));
+	else if ((error = attach_followers(domain, worker)) && domain->automatic)
+		standby_remove(&domain->standby, worker);
 	lock_release(&domain->followers_lock);
 	return error;
 }
@@ -335,6 +301,8 @@ void domain_detach(struct domain *domain, struct worker *worker)
 	lock_take(&domain->followers_lock);
 	list_for_each(&domain->followers, struct waitable, follower, follower_entry)
 		waitable_detach(follower, worker);
+	if (domain->automatic)
+		standby_remove(&domain->standby, worker);
 	lock_release(&domain->followers_lock);
 }
 

@@ -6,7 +6,6 @@
 
 #include "base/log.h"
 #include "base/multimap.h"
-#include "base/thread.h"
 #include "link/settings.h"
 #include "link/transport_class.h"
 #include "memory/hmem.h"
@@ -32,8 +31,8 @@ struct domain {
 	struct fi_provider *provider;
 	struct fi_info *info; /* a copy of what it was opened with */
 	void *device;	      /* the transport's */
-	bool shared;	      /* the threading model, or our own thread, means several threads */
-	bool automatic;	      /* FI_PROGRESS_AUTO */
+	bool shared;	      /* the threading model allows several threads */
+	bool automatic;	      /* its workers get the standby thread; under followers_lock */
 	int mr_mode;	      /* as bits, also for programs older than API 1.5 */
 	struct eq *eq;
 	const struct fid_ep *data_calls; /* the tables of src/api, which every endpoint gets */
@@ -51,13 +50,11 @@ struct domain {
 	struct hmem hmem;
 
 	struct worker *worker;	    /* under FI_THREAD_DOMAIN, the only one; under followers_lock */
-	struct waitable all;	    /* drives every worker; the progress thread sleeps on it */
+	struct waitable all;	    /* drives every worker */
 	struct list followers;	    /* waitables that do the same, under followers_lock */
 	struct list av_watchers;    /* under the same lock */
 	struct lock followers_lock; /* comes before every other lock */
-	struct thread thread;
-	atomic_bool attended; /* a hint: the application has polled since the thread last looked */
-	atomic_bool stopping;
+	struct standby standby;
 
 	struct lock lock;     /* guards what follows, and takes no other lock but a counter's */
 	struct list triggers; /* operations that wait on counters */
@@ -94,24 +91,14 @@ static inline bool domain_has_link_for(const struct domain *domain, enum fi_ep_t
 /* A reference to the domain's only worker, or to a new one. Called outside any worker. */
 int domain_get_worker(struct domain *domain, struct worker **worker);
 
-void domain_wake_thread(struct domain *domain);
+/*
+ * An object with FI_PEER is being opened, whose owner's callbacks expect no other thread. A domain
+ * without that capability then does without the standby thread, unless it has started.
+ */
+void domain_expect_owner(struct domain *domain);
 
-/* Tells the progress thread that the application is polling, so that it stands aside. */
-static inline void domain_attend(struct domain *domain)
-{
-	if (unlikely(domain->automatic) &&
-	    !atomic_load_explicit(&domain->attended, memory_order_relaxed))
-		domain_wake_thread(domain);
-}
-
-/* For a blocking call, which leaves the thread alone when it is about to sleep itself. */
-static inline void domain_attend_unless_asleep(struct domain *domain, struct waitable *waitable)
-{
-	if (!atomic_load_explicit(&waitable->sleepers, memory_order_relaxed))
-		domain_attend(domain);
-}
-
-/* An endpoint's worker joins and leaves `all` and its followers. Called outside any worker. */
+/* An endpoint's worker joins and leaves `all`, its followers and the standby thread. Called outside
+ * any worker. */
 int domain_attach(struct domain *domain, struct worker *worker);
 void domain_detach(struct domain *domain, struct worker *worker);
 

@@ -4,6 +4,7 @@
  */
 #include "object/hints.h"
 
+#include "link/settings.h"
 #include "object/info.h"
 #include "object/mismatch.h"
 #include "object/mr.h"
@@ -178,9 +179,17 @@ static void read_hints(struct info_view *view, uint32_t version, const struct fi
 	}
 }
 
+/* An owner's callbacks expect no other thread, so with FI_PEER one must be asked for. */
+static void choose_progress(struct fi_info *entry, const struct info_view *hints, bool thread)
+{
+	if (!hints->domain_attr.data_progress && (!thread || (entry->caps & FI_PEER)))
+		entry->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+}
+
 int hints_select(const struct fi_provider *provider, uint32_t version, const struct fi_info *hints,
 		 struct fi_info *offers, struct fi_info **result)
 {
+	bool thread = setting_progress_thread(provider, true);
 	struct mismatch closest = { 0 };
 	struct fi_info **link = &offers;
 	struct info_view wanted;
@@ -202,6 +211,7 @@ int hints_select(const struct fi_provider *provider, uint32_t version, const str
 			info_free(offers);
 			return -FI_ENOMEM;
 		} else {
+			choose_progress(entry, &wanted, thread);
 			link = &entry->next;
 		}
 	}

@@ -101,7 +101,7 @@ void waitable_destroy(struct waitable *waitable)
 
 static void update_sole(struct waitable *waitable)
 {
-	bool simple = waitable->source_count == 1 && !waitable->armed && !waitable->never_sole;
+	bool simple = waitable->source_count == 1 && !waitable->armed;
 
 	atomic_store_explicit(&waitable->sole,
 			      simple ? waitable->sources[0].worker : NO_SOLE_WORKER,
@@ -109,8 +109,10 @@ static void update_sole(struct waitable *waitable)
 }
 
 /* Brings a worker's share of sleepers to `sleepers`. Leaving the worker then arms it. */
-static int share_sleepers(struct wait_source *source, unsigned int sleepers)
+static int share_sleepers(const struct waitable *waitable, struct wait_source *source,
+			  unsigned int sleepers)
 {
+	bool blocked = sleepers > waitable->armed;
 	int error = 0;
 
 	worker_enter(source->worker);
@@ -118,6 +120,8 @@ static int share_sleepers(struct wait_source *source, unsigned int sleepers)
 		source->sleepers++;
 	for (; source->sleepers > sleepers; source->sleepers--)
 		worker_remove_sleeper(source->worker);
+	source->worker->blocked += blocked - source->blocked;
+	source->blocked = blocked;
 	worker_leave(source->worker);
 	return error;
 }
@@ -137,7 +141,7 @@ static int change_sleepers(struct waitable *waitable, int change)
 	/* Pairs with the fence in waitable_wake(): it sees us, or we see what it announces. */
 	atomic_thread_fence(memory_order_seq_cst);
 	for (size_t i = 0; i < waitable->source_count; i++) {
-		int failure = share_sleepers(&waitable->sources[i], sleepers);
+		int failure = share_sleepers(waitable, &waitable->sources[i], sleepers);
 
 		error = failure ? failure : error;
 	}
@@ -156,7 +160,7 @@ static struct wait_source *find_source(struct waitable *waitable, const struct w
 static void remove_source(struct waitable *waitable, struct wait_source *source)
 {
 	if (source->sleepers)
-		share_sleepers(source, 0);
+		share_sleepers(waitable, source, 0);
 	if (waitable->epoll_fd >= 0)
 		epoll_ctl(waitable->epoll_fd, EPOLL_CTL_DEL, source->worker->epoll_fd, NULL);
 	*source = waitable->sources[--waitable->source_count];
@@ -185,7 +189,7 @@ static int add_source(struct waitable *waitable, struct worker *worker)
 	*source = (struct wait_source){ .worker = worker, .users = 1 };
 	error = waitable->epoll_fd >= 0 ? watch_worker(waitable, worker) : 0;
 	if (!error && atomic_load(&waitable->sleepers))
-		error = share_sleepers(source, atomic_load(&waitable->sleepers));
+		error = share_sleepers(waitable, source, atomic_load(&waitable->sleepers));
 	if (error)
 		remove_source(waitable, source);
 	return error;

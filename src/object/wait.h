@@ -20,6 +20,7 @@ struct wait_source {
 	struct worker *worker;
 	unsigned int users;
 	unsigned int sleepers; /* this waitable's share of the worker's */
+	bool blocked;	       /* one of them is in a blocking call, and not in fi_trywait */
 };
 
 struct waitable {
@@ -29,7 +30,6 @@ struct waitable {
 	bool shared; /* any thread may be asleep on its descriptor, whichever armed it */
 	/* The worker, while waitable_progress() would only pass over that one. Read as a hint. */
 	struct worker *_Atomic sole;
-	bool never_sole; /* for a reader that has more to do than that on each read */
 	enum fi_wait_obj kind;
 
 	struct lock lock; /* guards the sources and `armed` */

@@ -124,7 +124,8 @@ static inline void reliable_define_parameters(struct fi_provider *provider)
 {
 	fi_param_define(provider, "progress_thread", FI_PARAM_BOOL,
 			"Repeat lost packets and answer peers from a thread while the program does "
-			"not poll, also under manual progress (default: yes)");
+			"not poll, also under manual progress (default: FI_WEFT_PROGRESS_THREAD, "
+			"or else yes)");
 }
 
 /*
