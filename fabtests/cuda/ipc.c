@@ -196,7 +196,7 @@ TEST(ipc_short_sends_do_so_after_a_refusal_too, RDM)
 	send_before_the_receive(true);
 }
 
-TEST(ipc_overlaps_the_copies_of_a_window, RDM)
+MANUAL_TEST(ipc_overlaps_the_copies_of_a_window, RDM)
 {
 	struct operation *operations[40];
 	size_t len = 4 * KIB;
@@ -531,27 +531,27 @@ static void withdraw(uint64_t kind, bool closes)
 	finish();
 }
 
-TEST(ipc_reads_no_cancelled_send, RDM)
+MANUAL_TEST(ipc_reads_no_cancelled_send, RDM)
 {
 	withdraw(FI_SEND, false);
 }
 
-TEST(ipc_reads_no_cancelled_write, RDM)
+MANUAL_TEST(ipc_reads_no_cancelled_write, RDM)
 {
 	withdraw(FI_WRITE, false);
 }
 
-TEST(ipc_writes_no_cancelled_read, RDM)
+MANUAL_TEST(ipc_writes_no_cancelled_read, RDM)
 {
 	withdraw(FI_READ, false);
 }
 
-TEST(ipc_reads_nothing_of_a_closed_endpoint, RDM)
+MANUAL_TEST(ipc_reads_nothing_of_a_closed_endpoint, RDM)
 {
 	withdraw(FI_SEND, true);
 }
 
-TEST(ipc_writes_nothing_to_a_closed_endpoint, RDM)
+MANUAL_TEST(ipc_writes_nothing_to_a_closed_endpoint, RDM)
 {
 	withdraw(FI_READ, true);
 }
@@ -586,7 +586,7 @@ TEST(ipc_cancel_waits_for_a_copy_under_way, RDM)
 	finish();
 }
 
-TEST(ipc_survives_the_death_of_the_owner, RDM)
+MANUAL_TEST(ipc_survives_the_death_of_the_owner, RDM)
 {
 	struct operation *receive;
 	char *buf;

@@ -124,7 +124,7 @@ static inline ssize_t start_write(struct bench *bench)
 	struct fi_rma_iov remote = { remote_address(bench, bench->incoming), bench->size,
 				     bench->remote_key };
 	struct fi_msg_rma message = { .msg_iov = &local,
-				      .desc = &bench->ep.descriptor,
+				      .desc = &bench->payload_descriptor,
 				      .iov_count = 1,
 				      .addr = bench->ep.peer,
 				      .rma_iov = &remote,

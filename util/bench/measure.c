@@ -119,7 +119,7 @@ static struct result run_test(struct bench *bench, enum test test, double second
 						   : floor_loops)[test];
 
 	return loop && !options->computing ? run_for(bench, loop, seconds, rounds)
-						 : time_singly(bench, test, seconds);
+					   : time_singly(bench, test, seconds);
 }
 
 struct result measure(struct bench *bench, enum test test, size_t size)
