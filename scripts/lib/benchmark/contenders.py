@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import re
+import runpy
 import shutil
 import signal
 import subprocess
@@ -86,6 +87,21 @@ def peer(name: str) -> Path:
     return Path(found.stdout.strip())
 
 
+@functools.cache
+def passive_program(mpi: str) -> Path:
+    """passive.c, built for one MPI in the way that the MPI tests are."""
+    flags = runpy.run_path(str(SCRIPTS.parent / "fabtests/mpi/run"))["compile_flags"](mpi)
+    program = SCRIPTS.parent / f"build/mpi/passive-{mpi}"
+    program.parent.mkdir(parents=True, exist_ok=True)
+    output_of(["gcc", "-O2", "-o", program, Path(__file__).with_name("passive.c"), *flags])
+    return program
+
+
+def limit(figure: float) -> Contender:
+    """Stands for a target that is a figure of its own, and not a ratio to another program."""
+    return lambda sizes: dict.fromkeys(sizes, figure)
+
+
 def is_listening(process_id: int, port: int) -> bool:
     try:
         sockets = Path(f"/proc/{process_id}/net/tcp").read_text()
@@ -107,9 +123,16 @@ class Rig:
     seconds: float
 
     def fabric(
-        self, library: Path, test: str, quantity: Quantity, options: str, share: float = 1
+        self,
+        library: Path,
+        test: str,
+        quantity: Quantity,
+        options: str,
+        share: float = 1,
+        field: str = "",
     ) -> Contender:
         """fi_bench on the libfabric.so.1 in a folder, for a share of the usual time."""
+        field = field or quantity.value
 
         def run(sizes: Sequence[int]) -> Figures:
             command = [self.fi_bench, "--format", "json", "--tests", test, "--limit", 10]
@@ -117,7 +140,7 @@ class Rig:
             report = json.loads(output_of(command + options.split(), LD_LIBRARY_PATH=library))
             if report["library"] not in (None, str((library / "libfabric.so.1").resolve())):
                 raise RunFailed(f"fi_bench loaded {report['library']}, not the one in {library}")
-            return {result["size"]: result[quantity.value] for result in report["results"]}
+            return {result["size"]: result[field] for result in report["results"]}
 
         return run
 
@@ -189,5 +212,30 @@ class Rig:
             if set(figures) != set(sizes):
                 raise RunFailed(f"IMB {benchmark} did not report every size")
             return figures
+
+        return run
+
+    def passive(self, library: Path, mpi: str, mode: str) -> Contender:
+        """passive.c under the weft-run that is installed with a library, with a rank on each CPU."""
+
+        def run(sizes: Sequence[int]) -> Figures:
+            cpus = "{},{}".format(*self.cpus)
+            command: list[object] = [SCRIPTS / "netns", "--eth", library.parent / "bin/weft-run"]
+            command += ["--no-key", peer(mpi) / "bin/mpiexec", "-n", 2]
+            if mpi == "openmpi":
+                command += ["--allow-run-as-root", "--bind-to", "core", "--mca", "osc", "rdma"]
+                command += ["--mca", "btl", "self,ofi"]
+            else:
+                command += ["-bootstrap" if mpi == "intelmpi" else "-launcher", "fork"]
+                command += ["-hosts", "127.0.0.1", "-localhost", "127.0.0.1"]
+            output = output_of(
+                [*command, passive_program(mpi), mode],
+                HYDRA_BINDING=f"user:{cpus}",
+                I_MPI_PIN_PROCESSOR_LIST=cpus,
+            )
+            figure = re.search(r"(?m)^seconds: (\S+)$", output)
+            if not figure:
+                raise RunFailed(f"the program printed no time under {mpi}")
+            return dict.fromkeys(sizes, float(figure[1]))
 
         return run

@@ -15,7 +15,7 @@ UNITS = {
     Quantity.BANDWIDTH: [(1e3, "kB/s"), (1e6, "MB/s"), (1e9, "GB/s")],
 }
 HEADINGS = ["Size", "Weft", "Against", "Its figure", "Ratio", "Target", "Result"]
-LINE = "{:<27}{:>8}{:>11}  {:<12}{:>11}{:>7}{:>8}  {}"
+LINE = "{:<31}{:>8}{:>11}  {:<12}{:>11}{:>7}{:>8}  {}"
 
 
 def size_text(size: int) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Iterator, Optional, Sequence
 
-from .contenders import Contender, Quantity, Rig
+from .contenders import Contender, Quantity, Rig, limit
 
 KIB, MIB = 1 << 10, 1 << 20
 TIME, RATE, BANDWIDTH = Quantity.TIME, Quantity.RATE, Quantity.BANDWIDTH
@@ -15,6 +15,8 @@ IMB_SIZES = [0] + SWEEP[:23]
 FLOORS = {"shm": "memory", "tcp": "socket"}
 # libfabric has reliable endpoints on these only under a second provider. We answer to both names.
 LAYERED_NAMES = {"udp": "udp;ofi_rxd"}
+
+MPIS = {"mpich": "MPICH", "mvapich": "MVAPICH", "intelmpi": "Intel MPI", "openmpi": "Open MPI 5"}
 
 # No size may be more than 5% behind libfabric.
 NO_CLIFF = {TIME: 1.05, RATE: 0.95, BANDWIDTH: 0.95}
@@ -49,6 +51,8 @@ class Row:
 
     def default_pairs(self) -> int:
         """Starting 64 of libfabric's endpoints takes far longer than the measurement."""
+        if "-passive-" in self.name:
+            return 3
         return 5 if "-peers-" in self.name else 9
 
 
@@ -80,6 +84,7 @@ class Table:
             "empty queue": rig.fabric(self.ours, test, quantity, plain, share),
             "no peers": rig.fabric(self.ours, test, quantity, plain, share),
             "shm": rig.fabric(self.ours, test, quantity, "--provider shm", share),
+            "no thread": rig.fabric(self.ours, test, quantity, plain, share),
         }
         return Row(
             name,
@@ -148,6 +153,61 @@ class Table:
             name, title = f"{provider}-idle-1k", "latency with 1,000 idle peers"
             yield row(name, title, TIME, [8], {"no peers": 1.2}, options="--peers 1000")
 
+    def computing_rows(self, provider: str) -> Iterator[Row]:
+        """The hints leave progress open. ucx_perftest has no peer that computes."""
+        rig, plain = self.rig, f"--provider {provider} --progress any"
+        busy = f"{plain} --computing"
+
+        def row(name: str, title: str, size: int, ours: Contender, rivals: list[Rival]) -> Row:
+            return Row(f"{provider}-{name}", f"{provider} {title}", TIME, [[size]], ours, rivals)
+
+        def beside_libfabric(test: str, options: str, field: str = "") -> list[Rival]:
+            theirs = rig.fabric(self.reference, test, TIME, options, field=field)
+            return [Rival("libfabric", theirs, None)] if provider in FLOORS else []
+
+        for test in "read", "write", "fetch-add":
+            for suffix, field, most in ("", "", 2e-4), ("-worst", "seconds_worst", 2e-3):
+                title = f"{test}, target computing" + suffix.replace("-", ", ")
+                ours = rig.fabric(self.ours, test, TIME, busy, field=field)
+                rivals = [Rival("limit", limit(most), 1)]
+                # libfabric's tcp has atomics only under a second provider.
+                layered = busy.replace("tcp", "tcp;ofi_rxm") if test == "fetch-add" else busy
+                rivals += [] if suffix else beside_libfabric(test, layered)
+                yield row(f"computing-{test}{suffix}", title, 8, ours, rivals)
+        for test, who in ("send", "receiver"), ("receive", "sender"):
+            ours = rig.fabric(self.ours, test, TIME, f"{busy} --delivery", share=2)
+            polling = rig.fabric(self.ours, test, TIME, f"{plain} --delivery")
+            rivals = [Rival("both polling", polling, 2)]
+            rivals += beside_libfabric(test, f"{busy} --delivery")
+            yield row(f"computing-{who}", f"message, {who} computing", 16 * MIB, ours, rivals)
+        ours = rig.fabric(self.ours, "idle", TIME, plain, share=5)
+        title = "thread's processor time in a second without traffic"
+        yield row("computing-idle", title, 8, ours, [Rival("limit", limit(1e-3), 1)])
+
+    def standby_rows(self, provider: str) -> Iterator[Row]:
+        for name, title, options in (
+            ("standby", "thread standing by", "--progress auto"),
+            ("standby-safe", "thread standing by, FI_THREAD_SAFE", "--progress auto --thread-safe"),
+        ):
+            for word, quantity in ("latency", TIME), ("rate", RATE):
+                targets: dict[str, Optional[float]] = {"no thread": NO_CLIFF[quantity]}
+                full_name, full_title = f"{provider}-{name}-{word}", f"{word}, {title}"
+                yield self.row(full_name, full_title, quantity, [8], targets, options=options)
+
+    def passive_rows(self) -> Iterator[Row]:
+        """MPICH and its relatives grant a lock only inside an MPI call at the target."""
+        for mpi, label in MPIS.items():
+            for mode, what in ("lock", "lock, access, unlock"), ("flush", "access and flush"):
+                judged = mode == "flush" or mpi == "openmpi"
+                yield Row(
+                    f"lnx-passive-{mpi}-{mode}",
+                    f"{label} {what} at a computing rank",
+                    TIME,
+                    [[8]],
+                    self.rig.passive(self.ours, mpi, mode),
+                    [Rival("limit", limit(2e-3), 1 if judged else None)],
+                )
+
     def cliff_rows(self, provider: str) -> Iterator[Row]:
         few = [8, 4 * KIB, 64 * KIB, MIB]
         for word, quantity in ("latency", TIME), ("bandwidth", BANDWIDTH):
@@ -175,6 +235,9 @@ class Table:
     def rows(self) -> list[Row]:
         rows = [*self.shm_rows(), *self.queue_rows(), *self.tcp_rows(), *self.udp_rows()]
         rows += self.cluster_rows()
+        rows += [row for provider in (*FLOORS, "lnx") for row in self.computing_rows(provider)]
+        rows += [row for provider in FLOORS for row in self.standby_rows(provider)]
+        rows += self.passive_rows()
         rows += [row for provider in FLOORS for row in self.cliff_rows(provider)]
         return rows + [row for provider in FLOORS for row in self.imb_rows(provider)]
 
