@@ -125,13 +125,16 @@ void standby_make_way(struct worker *worker)
 static void serve(struct worker *worker, uint64_t start)
 {
 	struct standby_state *state = &worker->standby;
-	uint64_t now = start;
+	uint64_t now;
 
 	set_duty(worker, STANDBY_SERVING);
 	state->thread = this_thread();
-	while (worker_progress_fully(worker) && (now = clock_now()) < start + TURN &&
-	       now >= away_until(state))
-		continue;
+	do {
+		state->own_passes++;
+		if (!worker_progress_fully(worker))
+			break;
+		now = clock_now();
+	} while (now < start + TURN && now >= away_until(state));
 	state->passes = worker->passes;
 	state->calls = 0;
 	watch_worker(worker, EPOLL_CTL_MOD, EPOLLIN);

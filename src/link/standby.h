@@ -38,9 +38,10 @@ struct standby_state {
 	unsigned int stride; /* passes between two looks at the clock, while aside */
 	uint64_t next_look;  /* the pass that takes the next, or NEVER */
 	uint64_t looked_at;
-	uint64_t passes;    /* the worker's, when the thread last left it */
-	unsigned int calls; /* by the program, since then */
-	uintptr_t thread;   /* this_thread() of the standby thread */
+	uint64_t passes;     /* the worker's, when the thread last left it */
+	uint64_t own_passes; /* of those, the thread's */
+	unsigned int calls;  /* by the program, since the thread left */
+	uintptr_t thread;    /* this_thread() of the standby thread */
 
 	/* Hints, which are also used outside the lock and order nothing. */
 	_Atomic uint64_t away_until; /* the thread keeps out until this time */

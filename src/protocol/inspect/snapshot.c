@@ -436,7 +436,9 @@ static bool identify(struct walk *walk, const struct transport *transport,
 	found->address_format = PEEK(info, addr_format);
 	found->last_error = (uint32_t)PEEK(transport, last_error);
 	found->sleepers = PEEK(worker, sleepers);
-	found->attendance = PEEK(worker, passes);
+	if (found->sleepers && PEEK(worker, standby.duty) == STANDBY_SERVING)
+		found->sleepers--;
+	found->attendance = PEEK(worker, passes) - PEEK(worker, standby.own_passes);
 	found->caps = PEEK(info, caps);
 	found->tag_format = attributes ? PEEK(attributes, mem_tag_format) : 0;
 	found->address.identity = PEEK(transport, incarnation);
