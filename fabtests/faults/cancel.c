@@ -16,6 +16,7 @@ struct initiator {
 	struct node *node;
 	struct process target;
 	struct region region;
+	bool needs_target; /* no operation can end while the target is stopped */
 };
 
 static bool is_reused(const uint8_t *bytes, size_t len)
@@ -72,6 +73,7 @@ static void start(struct initiator *self)
 {
 	if (!runs_over_ip() && !provider_is("shm"))
 		skip("a device gives memory back only when its connection closes");
+	self->needs_target = true;
 	if (in_child(&self->target))
 		be_the_target(&self->target);
 	self->node = TOWARD(&self->target, .caps = FI_TAGGED | FI_RMA | FI_ATOMIC);
@@ -134,7 +136,7 @@ static void cancel_one(struct initiator *self, uint64_t kind, size_t len, enum m
 	for (int pass = 0; pass < 4 && moment != TARGET_RUNS; pass++)
 		progress();
 	fi_cancel(&self->node->ep->fid, operation);
-	if (outcome(operation) || moment == TARGET_IS_STOPPED)
+	if (outcome(operation) || (moment == TARGET_IS_STOPPED && self->needs_target))
 		FAILS(operation, FI_ECANCELED);
 	/* Unlike munmap(), this keeps the address from being used again. */
 	if (unmaps)
@@ -147,11 +149,20 @@ static void cancel_one(struct initiator *self, uint64_t kind, size_t len, enum m
 	OK(munmap(buf, len));
 }
 
+static bool may_access_directly(void)
+{
+	const char *cma = getenv("FI_SHM_CMA");
+
+	return (provider_is("shm") || provider_is("lnx")) && !(cma && !strcmp(cma, "0"));
+}
+
 static void cancel_at_every_size(uint64_t kind)
 {
 	struct initiator self;
 
 	start(&self);
+	if (kind == FI_READ || kind == FI_WRITE)
+		self.needs_target = !may_access_directly();
 	for (size_t i = 0; i < (kind == FI_ATOMIC ? 1 : COUNT(sizes)); i++) {
 		cancel_one(&self, kind, sizes[i], TARGET_IS_STOPPED, true);
 		for (enum moment moment = 0; moment <= TARGET_RUNS; moment++)
@@ -175,6 +186,15 @@ MANUAL_TEST(cancel_a_read, RDM)
 	cancel_at_every_size(FI_READ);
 }
 
+MANUAL_TEST(cancel_a_read_or_write_without_direct_access, RDM)
+{
+	if (!may_access_directly())
+		skip("the other cases have no direct access either");
+	set_number("FI_SHM_CMA", 0);
+	cancel_at_every_size(FI_READ);
+	cancel_at_every_size(FI_WRITE);
+}
+
 MANUAL_TEST(cancel_an_atomic, RDM)
 {
 	cancel_at_every_size(FI_ATOMIC);
@@ -183,6 +203,7 @@ MANUAL_TEST(cancel_an_atomic, RDM)
 MANUAL_TEST(cancel_over_rails, RDM)
 {
 	need_two_rails();
+	set_number("FI_SHM_CMA", 0);
 	cancel_at_every_size(FI_SEND);
 	cancel_at_every_size(FI_WRITE);
 	cancel_at_every_size(FI_READ);

@@ -20,6 +20,7 @@ static void wait_for(const struct process *process)
 }
 
 /* These stand in for the C library's, so that a case can hold a process just before its copy. */
+void (*before_cross_write)(void);
 static size_t reads;
 static struct process *tell_at_write, *hear_at_write, *hear_at_read;
 
@@ -38,6 +39,8 @@ __attribute__((visibility("default"))) ssize_t
 process_vm_writev(pid_t pid, const struct iovec *local, unsigned long local_count,
 		  const struct iovec *remote, unsigned long remote_count, unsigned long flags)
 {
+	if (before_cross_write)
+		before_cross_write();
 	if (tell_at_write)
 		tell(tell_at_write, "", 1);
 	if (hear_at_write)

@@ -76,6 +76,9 @@ void need_two_rails(void);
 /* Sends SIGSTOP, and returns when the child has stopped. */
 void stop_child(const struct process *child);
 
+/* If set, runs at the start of each process_vm_writev of this process. */
+extern void (*before_cross_write)(void);
+
 bool sanitized(void);
 size_t count_entries(const char *directory);
 size_t count_descriptors(void);

@@ -28,4 +28,21 @@ static inline const uint8_t *take_bytes(struct script *script, size_t *size)
 	return script->next - *size;
 }
 
+/* Any magnitude, and near to powers of two more often than not. */
+static inline uint32_t take_number(struct script *script)
+{
+	uint32_t mantissa = take_byte(script), shift = take_byte(script);
+
+	return (mantissa << shift % 32) - (shift >> 7);
+}
+
+static inline void corrupt(struct script *script, void *memory, size_t size)
+{
+	size_t index = take_byte(script), how = take_byte(script);
+	uint32_t *word = (uint32_t *)memory + index % (size / sizeof(*word));
+	uint32_t number = take_number(script);
+
+	*word = how % 3 == 0 ? number : how % 3 == 1 ? *word + number : *word - number;
+}
+
 #endif

@@ -35,23 +35,6 @@ enum step {
 
 static struct end *bystander;
 
-/* Any magnitude, and near to powers of two more often than not. */
-static uint32_t take_number(struct script *script)
-{
-	uint32_t mantissa = take_byte(script), shift = take_byte(script);
-
-	return (mantissa << shift % 32) - (shift >> 7);
-}
-
-static void corrupt(struct script *script, void *memory, size_t size)
-{
-	size_t index = take_byte(script), how = take_byte(script);
-	uint32_t *word = (uint32_t *)memory + index % (size / sizeof(*word));
-	uint32_t number = take_number(script);
-
-	*word = how % 3 == 0 ? number : how % 3 == 1 ? *word + number : *word - number;
-}
-
 /* Writes a header where the channel will read next. */
 static void forge_entry(struct script *script, struct shm_channel *channel)
 {

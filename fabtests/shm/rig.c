@@ -19,6 +19,7 @@
 
 struct rig rig;
 struct rig_counts rig_counts;
+struct rig_direct rig_direct;
 
 /* Payloads are windows on this. A frame's data word has its window's offset and length. */
 static char noise[FRAME_SIZE + OFFSETS];
@@ -97,6 +98,11 @@ void link_channel_accepted(struct channel *channel)
 
 void link_note_descriptor(struct link *link, int fd)
 {
+}
+
+struct exposure link_exposure(const struct link *link)
+{
+	return (struct exposure){ .regions = rig_direct.regions };
 }
 
 void link_channel_writable(struct channel *channel)
@@ -285,6 +291,8 @@ ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *local, unsigned l
 				const struct iovec *remote, unsigned long remote_count,
 				unsigned long flags)
 {
+	if (rig_direct.call)
+		return rig_direct.call(false, local, count, remote, remote_count);
 	require(count == remote_count);
 	return cross_memory_call(SYS_process_vm_readv, local, remote, count);
 }
@@ -293,6 +301,8 @@ ssize_t __wrap_process_vm_writev(pid_t pid, const struct iovec *local, unsigned 
 				 const struct iovec *remote, unsigned long remote_count,
 				 unsigned long flags)
 {
+	if (rig_direct.call)
+		return rig_direct.call(true, local, count, remote, remote_count);
 	require(count == remote_count);
 	return cross_memory_call(SYS_process_vm_writev, local, remote, count);
 }

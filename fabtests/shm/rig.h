@@ -81,7 +81,16 @@ struct rig_counts {
 	size_t cancelled_writes;
 };
 
+/* For a test of direct access, which sets it before rig_open(). */
+struct rig_direct {
+	struct region_table *regions; /* of every host */
+	/* Takes the place of the simulated cross-memory calls. */
+	ssize_t (*call)(bool writing, const struct iovec *local, size_t count,
+			const struct iovec *remote, size_t remote_count);
+};
+
 extern struct rig rig;
+extern struct rig_direct rig_direct;
 extern struct rig_counts rig_counts;
 
 _Noreturn void rig_fail(const char *file, int line, const char *condition);

@@ -456,7 +456,7 @@ static int register_buffer(struct channel *channel, const struct buffer *buffer,
 {
 	struct registration *registration;
 
-	if (sim_chance(sim.weather.refusals))
+	if (sim_chance(sim.weather.refusals) || sim.weather.unregistrable)
 		return -FI_ENOMEM;
 	registration =
 		add_registration(buffer, use == PEER_PUTS_READ ? FI_REMOTE_WRITE : FI_REMOTE_READ);
@@ -618,6 +618,7 @@ static int do_access(struct sim_end *end, struct zcopy *zcopy, const struct dire
 	if (!result)
 		reach_regions(end, zcopy, request, true);
 	sim.accesses += !result;
+	sim.repeats += !result && request->repeats;
 	return result;
 }
 
@@ -705,16 +706,22 @@ static int recall(struct channel *channel, uint64_t ticket, struct zcopy *zcopy,
 	struct sim_end *end = end_of(channel);
 	uint64_t control;
 	char *header;
-	int result;
 
-	if (!end->other || taken(end) > ticket)
+	if (!end->other)
 		return -FI_EAGAIN;
-	result = do_access(end, zcopy, request);
-	/* A stream cannot drop a frame, so a refusal is left to the target. */
-	if (result)
-		return LINK_DECLINED;
+	if (taken(end) > ticket)
+		return -FI_EALREADY;
 	header = end->other->input.bytes + end->other->input.start + (ticket - taken(end));
 	memcpy(&control, header, sizeof(control));
+	if (request->flags & FI_INJECT) {
+		char *past = header + HEADER_SIZE + frame_length(le64toh(control));
+
+		zcopy->iov[0] = host_buffer(past - zcopy->length, zcopy->length);
+		zcopy->count = 1;
+	}
+	/* A stream cannot drop a frame, so a refusal is left to the target. */
+	if (do_access(end, zcopy, request))
+		return LINK_DECLINED;
 	control = htole64((le64toh(control) | FRAME_CARRIED_OUT) & ~FRAME_WANTS_ACK);
 	memcpy(header, &control, sizeof(control));
 	sim.recalls++;

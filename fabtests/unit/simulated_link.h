@@ -37,6 +37,7 @@ struct weather {
 	unsigned int absence;	/* the link takes a target for one that is not polling */
 	bool resumes;		/* new channels outlive their connections, and have no zcopies */
 	bool needs_acks;	/* new channels are SAFE_WHEN_ACKED */
+	bool unregistrable;	/* no buffer can be registered */
 	bool instant;		/* connecting takes no turn, as in shared memory */
 	unsigned int stalls;	/* a channel misses its turn */
 	unsigned int refusals;	/* of a frame, a registration or a zcopy, for no reason */
@@ -59,6 +60,7 @@ struct simulation {
 	size_t registrations;
 	size_t zcopies;
 	size_t accesses;     /* direct ones that have succeeded */
+	size_t repeats;	     /* of those, reads that the target had begun */
 	size_t recalls;	     /* of those, in place of an offer */
 	size_t region_bytes; /* sent, received, registered or copied, in buffers with a region */
 	size_t resumptions;  /* of one end */

@@ -16,8 +16,6 @@
  * registration, and the receiver copies for itself what we do not find.
  */
 #define SEARCH_LIMIT 256
-/* For this long after the peer was verified, we assume that no other process has its id. */
-#define VERIFY_PERIOD (200 * MICROSECOND)
 /* How long to wait for a read by a peer that /proc does not show, and that may be stopped. */
 #define UNSEEN_READ_TIME SECOND
 /* The same for a copy by a device, whose end /proc never shows. */

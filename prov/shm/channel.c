@@ -44,6 +44,9 @@ void shm_channel_lose(struct shm_channel *channel)
 		return;
 	}
 	shm_channel_announce(channel);
+	/* It may have died in the middle of a recall. */
+	if (channel->rings)
+		atomic_store(&channel->ours->gate, 0);
 	shm_receive(channel, channel->in.capacity);
 	shm_reclaim(channel, true);
 	shm_channel_fail(channel, -FI_ECONNRESET);
@@ -96,6 +99,7 @@ void shm_channel_free(struct shm_channel *channel)
 	shm_reclaim(channel, true);
 	shm_end_setup(channel);
 	shm_forget_parked(channel);
+	shm_forget_target(channel);
 	worker_watch(link->base.worker, &channel->socket, 0);
 	descriptor_close(channel->socket.fd);
 	if (channel->rings)
@@ -167,6 +171,7 @@ static const struct channel_ops channel_ops = {
 	.put = shm_put,
 	.takes_device = shm_takes_device,
 	.get_at_once = shm_get_at_once,
+	.direct = &shm_direct_ops,
 };
 
 static int find_number(struct shm_link *link, size_t *number)

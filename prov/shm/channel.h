@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "link/direct.h"
 #include "shm/layout.h"
 #include "shm/shm.h"
 
@@ -16,6 +17,8 @@
  * have to clear, and one for the frame that announces a close.
  */
 #define SPARE_LINES 2
+/* For this long after the peer was verified, we assume that no other process has its id. */
+#define VERIFY_PERIOD (200 * MICROSECOND)
 
 struct ring_cursor {
 	struct line *lines;
@@ -30,6 +33,14 @@ struct copy_method {
 	bool nontemporal;
 	uint8_t votes;	   /* samples in a row that the other method has won */
 	uint8_t countdown; /* copies until the next sample */
+};
+
+/* In a link's private memory, which only a peer that may make cross-memory calls can read. */
+struct card {
+	uint64_t cookie;
+	uint64_t build;	    /* the rest, and the regions, have this build's layout */
+	uint64_t pid_space; /* see shm_pid_space() */
+	struct exposure exposure;
 };
 
 struct shm_channel {
@@ -79,6 +90,14 @@ struct shm_channel {
 	bool looked_in_proc;  /* is_in_proc is valid */
 	bool is_in_proc;      /* /proc shows which system call the peer's threads are in */
 	uint64_t verified_at; /* the time of the last successful shm_verify_peer() */
+
+	/* Direct access. */
+	struct target *target; /* what we know of the peer's regions, or NULL; see access.c */
+	uint64_t name_hash;    /* of the peer's name, if we connected */
+	uint64_t recalled;     /* the last ticket that we recalled, until the peer has passed it */
+	bool unreachable;      /* the peer's regions are, for good */
+	bool at_gate;	       /* the next entry of `in` is an offer, and the gate was held */
+	uint8_t slots_refused; /* slot_count, when an offer last found no room in the pool */
 
 	/* The socket and the set-up. */
 	struct watch socket; /* its descriptor is -1 once the channel is parked */
@@ -140,6 +159,10 @@ struct shm_link {
 	unsigned int early_count; /* channels that sent descriptors to a peer not yet heard from */
 	struct list setup;	  /* channels with a set-up step to retry, or a preamble due */
 	struct timer retry;	  /* retries those steps, and accepting */
+
+	struct card card;
+	struct region_watcher watcher;
+	pid_t pid;
 
 	int spare_fd; /* a datagram socket, or negative; see shm_spend_spare() */
 	struct watch wake_socket;
@@ -238,6 +261,7 @@ void shm_wake_peer(struct shm_channel *channel);
 bool shm_peer_is_gone(struct shm_channel *channel);
 
 /* name.c */
+uint64_t shm_hash_name(const char *name);
 /* Makes the link's listener and its wake socket, and takes their names. */
 int shm_listen(struct shm_link *link);
 void shm_unlisten(struct shm_link *link);
@@ -255,9 +279,17 @@ int shm_check_user(struct shm_link *link, int fd, pid_t *pid);
 int shm_refuse_user(struct shm_link *link, pid_t pid);
 
 /* proc.c */
-/* Reads the start of a file as a string. Returns 0 or an error. */
+/* Reads the start of a file as a string. Returns 0 or an error. Outside the worker, pass no link.
+ */
 int shm_read_text(struct shm_link *link, const char *path, char *text, size_t size);
+/* Names our pid namespace, or is 0 if /proc does not show that one. */
+uint64_t shm_pid_space(void);
 bool shm_is_in_proc(pid_t pid);
+/* Opens a process's memfd by its label. Returns a descriptor, or an error. */
+int shm_open_memory_of(pid_t pid, const char *label);
+/* 0 if all of a range is mapped for that access, -FI_EACCES if not, or another error. */
+int shm_check_mapping(pid_t pid, const struct iovec *range, bool writing);
+bool shm_thread_is_gone(pid_t pid, pid_t thread);
 /* True if a thread was seen, at some moment of this call, to be outside that system call. */
 bool shm_thread_is_outside(struct shm_link *link, pid_t pid, pid_t thread, long call);
 
@@ -273,6 +305,10 @@ int shm_make_memory(const char *label, size_t size, void **memory);
 ssize_t shm_map_rings(int fd, void **rings);
 int shm_map_segment(struct shm_channel *channel, int fd);
 void shm_unmap_segment(struct shm_channel *channel);
+#define SEGMENT_LABEL_SIZE 32
+const char *shm_segment_label(uint64_t name_hash, char label[SEGMENT_LABEL_SIZE]);
+/* Maps a peer's segment, up to the pool, before the peer has sent it. NULL if it cannot. */
+struct segment *shm_find_segment(const struct shm_channel *channel);
 
 /* socket.c; its errors include -ENOTCONN, for a connection that the peer has closed */
 int shm_new_socket(int type);
@@ -297,6 +333,11 @@ void shm_restore_spare(struct shm_link *link);
 int shm_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 	     const void *payload, size_t length);
 int shm_post(struct channel *channel, struct transfer *transfer);
+int shm_offer(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+	      const struct buffer *iov, size_t count, uint64_t *ticket);
+/* False if other peers hold so much of the pool that an offer of this much data cannot be sent. */
+bool shm_pool_suits_offer(struct shm_channel *channel, size_t length);
+bool shm_has_room_for_notice(struct shm_channel *channel);
 /* Whether the ring and the pool now have room for what a blocked channel wanted to send. */
 bool shm_has_room(struct shm_channel *channel);
 /* Continues the blocked channels that have room. Returns nonzero if there was one. */
@@ -335,6 +376,8 @@ void shm_notify_room(struct shm_channel *channel);
 int shm_get(struct channel *channel, struct zcopy *zcopy);
 bool shm_can_pull(const struct shm_channel *channel);
 void shm_pull(struct shm_channel *channel);
+/* Ends every get, unless the peer is stopped in the middle of an assist. */
+void shm_finish_pulls(struct shm_channel *channel);
 /* On return the peer writes no more to our memory. */
 void shm_stop_pulling(struct shm_channel *channel);
 /* True if the peer's process id still belongs to a process that has the channel open. */
@@ -359,6 +402,30 @@ int shm_put(struct channel *channel, struct zcopy *zcopy);
 void shm_copy_on_device(struct shm_channel *channel);
 void shm_close_imports(struct shm_channel *channel);
 void shm_ipc_free(struct shm_link *link);
+
+/* exposure.c */
+void shm_expose(struct shm_link *link);
+/* On return no peer reads or writes a region through this link. */
+void shm_end_exposure(struct shm_link *link);
+uint64_t shm_build(void);
+
+/* access.c */
+/* The link's `access`. If `notifies`, it does nothing unless the ring has room for the notice. */
+int shm_reach(struct shm_channel *channel, struct zcopy *zcopy,
+	      const struct direct_request *request, bool notifies);
+/* Reads the peer's private memory. */
+bool shm_fetch(struct shm_channel *channel, void *to, const void *from, size_t size);
+void shm_forget_target(struct shm_channel *channel);
+
+/* offer.c */
+extern const struct direct_ops shm_direct_ops;
+
+/* Whether the next entry of the ring has to wait for the peer, who then notifies us. */
+static inline bool shm_waits_at_gate(const struct shm_channel *channel)
+{
+	/* Pairs with the store in recall(). */
+	return channel->at_gate && (atomic_load(&channel->ours->gate) & GATE_HELD);
+}
 
 static inline void shm_add_to_copying(struct shm_channel *channel)
 {

@@ -23,6 +23,11 @@
 #define ENTRY_LAP (UINT64_C(1) << 63)	/* set on the first lap, and on every second one */
 #define ENTRY_SKIP (UINT64_C(1) << 62)	/* no frame; the rest of this lap is unused */
 #define ENTRY_PIECE (UINT64_C(1) << 61) /* the header line holds a `piece` of the frame */
+#define ENTRY_OFFER (UINT64_C(1) << 60) /* a whole frame that can be recalled; see offer.c */
+#define ENTRY_VOID (UINT64_C(1) << 59)	/* an offer that is not to be delivered */
+
+/* In a side's `gate`: the peer is recalling an offer, so this side must not take one. */
+#define GATE_HELD (UINT64_C(1) << 63)
 
 #define LINE_PAYLOAD 40
 #define IN_RING UINT32_MAX
@@ -88,8 +93,12 @@ struct side {
 	_Atomic uint32_t state;
 	_Atomic uint64_t epoch;	  /* guard.epoch, which the peer checks before it reads */
 	_Atomic uint64_t wake_id; /* names its link's wake socket */
+	/* Its private struct ring_cursor for the peer's ring, once the socket has no more frames.
+	 */
+	const void *_Atomic cursor;
 	_Alignas(2 *
 		 CACHE_LINE) _Atomic uint64_t consumed; /* total lines read of the peer's ring */
+	_Atomic uint64_t gate; /* the ticket of the last offer that this side has taken */
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t assist_state;
 	_Atomic int32_t assist_thread; /* the peer's thread that has taken the assist */
 	struct copy_list assist;
@@ -139,6 +148,40 @@ struct shared_export {
 #define KEY_EXPORT_SHIFT 55
 #define KEY_EPOCH_MASK ((UINT64_C(1) << KEY_EXPORT_SHIFT) - 1)
 
+#define CLAIM_COUNT 64
+
+/* A peer's thread that is reading or writing one of the link's regions; see exposure.c. */
+struct claim {
+	_Atomic uint64_t owner; /* 0, or see claim_owner() */
+	const void *_Atomic region;
+	struct iovec range; /* the remote list of its cross-memory call */
+};
+
+/* How peers reach a link's regions. Nothing in it is secret. */
+struct access_page {
+	const void *_Atomic card; /* the link's private struct card, or NULL */
+	uint64_t cookie;
+	_Atomic uint64_t generation; /* grows when what peers know of a region may be wrong */
+	uint32_t counts_reads;
+	_Atomic uint32_t visited; /* some peer has begun to look regions up */
+	_Alignas(CACHE_LINE) struct claim claims[CLAIM_COUNT];
+};
+
+static inline uint64_t claim_owner(pid_t process, pid_t thread, bool writes)
+{
+	return (uint64_t)process << 32 | (uint64_t)thread << 1 | writes;
+}
+
+static inline pid_t owner_process(uint64_t owner)
+{
+	return (pid_t)(owner >> 32);
+}
+
+static inline pid_t owner_thread(uint64_t owner)
+{
+	return (pid_t)((uint32_t)owner >> 1);
+}
+
 /* Peers map the pool read-only, so it starts a page. The padding is never touched. */
 struct segment {
 	union {
@@ -148,6 +191,7 @@ struct segment {
 			_Alignas(2 * CACHE_LINE) _Atomic uint32_t asleep;
 			/* The remote iovs of the current process_vm_readv; see await_reader(). */
 			_Alignas(2 * CACHE_LINE) struct iovec sources[COPY_IOV_LIMIT + 1];
+			_Alignas(2 * CACHE_LINE) struct access_page access;
 		};
 		char padding[LARGEST_PAGE];
 	};
@@ -192,13 +236,20 @@ struct packet {
 	uint64_t data;
 };
 
-_Static_assert(sizeof(struct line) == CACHE_LINE && sizeof(struct rings) == 1536,
+_Static_assert(sizeof(struct line) == CACHE_LINE && sizeof(struct rings) == 1536 &&
+		       offsetof(struct segment, exports) == LARGEST_PAGE,
 	       "the layout is part of SHM_VERSION");
 
 /* The lines of an entry that carries this much payload after its header line. */
 static inline uint32_t entry_lines(size_t length)
 {
 	return 1 + (uint32_t)((length + CACHE_LINE - 1) / CACHE_LINE);
+}
+
+/* The lines of a frame that is whole in the ring. */
+static inline uint32_t frame_lines(size_t length)
+{
+	return length <= LINE_PAYLOAD ? 1 : entry_lines(length);
 }
 
 #endif

@@ -79,6 +79,7 @@ static int start(struct link *base)
 	int error = worker_watch(base->worker, &link->wake_socket, EPOLLIN);
 
 	worker_add_poller(base->worker, &link->poller);
+	shm_expose(link);
 	return error ? error : worker_watch(base->worker, &link->listener, EPOLLIN);
 }
 
@@ -93,15 +94,18 @@ static int connect_channel(struct link *base, const void *address, struct channe
 	fd = shm_connect_socket(link, address, &pid);
 	link_note_descriptor(base, fd);
 	error = fd < 0 ? fd : shm_channel_open(link, fd, pid, true, &channel);
-	if (!error)
-		*result = &channel->base;
-	return error;
+	if (error)
+		return error;
+	channel->name_hash = shm_hash_name(address);
+	*result = &channel->base;
+	return 0;
 }
 
 static void close_link(struct link *base)
 {
 	struct shm_link *link = shm_link(base);
 
+	shm_end_exposure(link);
 	for (size_t i = 0; i < link->channel_capacity; i++) {
 		if (link->channels[i])
 			shm_channel_free(link->channels[i]);
@@ -165,7 +169,7 @@ static const char *cure_for(int error)
 static int set_up(struct shm_link *link, const struct link_config *config)
 {
 	const char *folder = setting_string(link->provider, "socket_dir");
-	char *name = (char *)link->base.name;
+	char *name = (char *)link->base.name, label[SEGMENT_LABEL_SIZE];
 	int error = shm_make_name(config->name, name);
 
 	if (error)
@@ -173,8 +177,8 @@ static int set_up(struct shm_link *link, const struct link_config *config)
 	link->base.name_size = strlen(name) + 1;
 	if (folder && !(link->folder = strdup(folder)))
 		return -FI_ENOMEM;
-	link->segment_fd =
-		shm_make_memory("weft-segment", sizeof(*link->segment), (void **)&link->segment);
+	link->segment_fd = shm_make_memory(shm_segment_label(shm_hash_name(name), label),
+					   sizeof(*link->segment), (void **)&link->segment);
 	if (link->segment_fd < 0)
 		return link->segment_fd;
 	shm_restore_spare(link);

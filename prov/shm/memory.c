@@ -4,6 +4,8 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -101,4 +103,22 @@ void shm_unmap_segment(struct shm_channel *channel)
 {
 	munmap(channel->their_segment, offsetof(struct segment, pool));
 	munmap(channel->their_pool, POOL_SIZE);
+}
+
+const char *shm_segment_label(uint64_t name_hash, char label[SEGMENT_LABEL_SIZE])
+{
+	snprintf(label, SEGMENT_LABEL_SIZE, "weft-segment-%016" PRIx64, name_hash);
+	return label;
+}
+
+struct segment *shm_find_segment(const struct shm_channel *channel)
+{
+	char label[SEGMENT_LABEL_SIZE];
+	int fd = shm_open_memory_of(channel->pid, shm_segment_label(channel->name_hash, label));
+	void *segment = NULL;
+
+	if (fd >= 0 && sealed_size(fd) == sizeof(struct segment))
+		map(fd, offsetof(struct segment, pool), &segment);
+	descriptor_close(fd);
+	return segment;
 }

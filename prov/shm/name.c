@@ -35,7 +35,7 @@ static int locate(const char *folder, const char *stem, uint64_t id, struct unix
 	return (size_t)length < room ? 0 : -ENAMETOOLONG;
 }
 
-static uint64_t hash_name(const char *name)
+uint64_t shm_hash_name(const char *name)
 {
 	return hash_bytes(name, strlen(name));
 }
@@ -47,7 +47,7 @@ static int locate_listener(const struct shm_link *link, const char *name, bool w
 
 	if (with_user)
 		snprintf(stem, sizeof(stem), LISTENER_STEM "%u-", (unsigned int)geteuid());
-	return locate(link->folder, stem, hash_name(name), target);
+	return locate(link->folder, stem, shm_hash_name(name), target);
 }
 
 int shm_locate_wake_socket(const struct shm_link *link, uint64_t id, struct unix_address *target)
@@ -190,7 +190,7 @@ int shm_listen(struct shm_link *link)
 	int error;
 
 	random_fill(&random, sizeof(random));
-	link->wake_id = hash_name((const char *)link->base.name) ^ (random & RANDOM_BITS);
+	link->wake_id = shm_hash_name((const char *)link->base.name) ^ (random & RANDOM_BITS);
 	link->listener.fd = link->folder ? listen_in_folder(link) : listen_abstractly(link);
 	if (link->listener.fd < 0)
 		return link->listener.fd;

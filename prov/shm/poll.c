@@ -316,7 +316,7 @@ static bool arm(struct poller *poller)
 	/* Pairs with the fences in shm_notify_frame() and shm_notify_room(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	for (unsigned int i = 0; i < link->hot_count; i++)
-		quiet = quiet && !shm_has_input(link->hot[i]);
+		quiet = quiet && (!shm_has_input(link->hot[i]) || shm_waits_at_gate(link->hot[i]));
 	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry)
 		quiet = quiet && !shm_has_room(channel);
 	list_for_each(&link->copying, struct shm_channel, channel, copying_entry)

@@ -13,6 +13,7 @@
  */
 #include <errno.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -23,6 +24,8 @@
 
 #define ROUND_SIZE ((size_t)2 << 20)
 #define ROUNDS_PER_REQUEST 8
+/* Waits for an assist between two looks at its thread. They outlast any usual one. */
+#define WAITS_PER_CHECK 1024
 
 static bool has_device_memory(const struct zcopy *zcopy)
 {
@@ -243,6 +246,25 @@ void shm_pull(struct shm_channel *channel)
 		channel->assist = NULL;
 	}
 	end_round(channel);
+}
+
+void shm_finish_pulls(struct shm_channel *channel)
+{
+	struct shm_link *link = shm_link(channel->base.link);
+
+	for (unsigned int waits = 0; !list_empty(&channel->pulls);) {
+		if (shm_can_pull(channel)) {
+			shm_pull(channel);
+			waits = 0;
+		} else if (++waits % WAITS_PER_CHECK) {
+			sched_yield();
+		} else if (shm_thread_is_outside(link, channel->pid,
+						 atomic_load(&channel->ours->assist_thread),
+						 SYS_process_vm_writev) &&
+			   !shm_can_pull(channel)) {
+			return;
+		}
+	}
 }
 
 /*

@@ -14,6 +14,9 @@ _Static_assert(SMALL_RING_LINES - SMALL_RING_LINES / REPORTS_PER_LAP - SPARE_LIN
 /* This many lines of a payload are prefetched, to arrive while the engine matches its message. */
 #define LINES_DURING_MATCH 8
 
+/* In place of an entry's lines: it has to wait. */
+#define HELD_BACK UINT32_MAX
+
 static out_of_line void report(struct shm_channel *channel)
 {
 	struct ring_cursor *in = &channel->in;
@@ -102,11 +105,58 @@ static uint32_t receive_piece(struct shm_channel *channel, const struct line *li
 	return count;
 }
 
+static bool take_offer(struct shm_channel *channel)
+{
+	/* These pair with the exchange and the stores in recall(). */
+	uint64_t gate = atomic_load_explicit(&channel->ours->gate, memory_order_relaxed);
+
+	channel->at_gate = (gate & GATE_HELD) ||
+			   !atomic_compare_exchange_strong(&channel->ours->gate, &gate,
+							   cursor_position(&channel->in) + 1);
+	return !channel->at_gate;
+}
+
+/* The peer cannot recall an offer that we have taken, so we finish it before we return. */
+static uint32_t receive_offer(struct shm_channel *channel, const struct line *line)
+{
+	const struct list *last_pull = channel->pulls.previous;
+	const void *payload = line->payload;
+	uint32_t count = 1;
+	uint64_t control;
+	size_t length;
+
+	if (!take_offer(channel))
+		return HELD_BACK;
+	/* The peer may have marked it since we first looked. */
+	control = atomic_load_explicit(&line->control, memory_order_relaxed);
+	length = frame_length(control);
+	if (control & ENTRY_PIECE) {
+		uint64_t offset = *(const volatile uint32_t *)&line->piece.offset;
+
+		if (offset + length > POOL_SIZE)
+			return 0;
+		payload = channel->their_pool + offset;
+		channel->report_at = 0;
+	} else if (length > LINE_PAYLOAD) {
+		count = lines_in_ring(channel, length);
+		payload = line + 1;
+	}
+	if (!count || channel->sink)
+		return 0;
+	if (!(control & ENTRY_VOID))
+		deliver_whole(channel, line, control, payload);
+	if (channel->pulls.previous != last_pull)
+		shm_finish_pulls(channel);
+	return count;
+}
+
 static out_of_line uint32_t receive_any(struct shm_channel *channel, const struct line *line,
 					uint64_t control)
 {
 	uint32_t count;
 
+	if (control & ENTRY_OFFER)
+		return receive_offer(channel, line);
 	if (control & ENTRY_SKIP)
 		return channel->in.capacity - channel->in.index;
 	if (control & ENTRY_PIECE)
@@ -130,7 +180,7 @@ unsigned int shm_receive(struct shm_channel *channel, unsigned int budget)
 
 		if ((control & ENTRY_LAP) != in->lap)
 			break;
-		if (likely(!(control & (ENTRY_SKIP | ENTRY_PIECE)) &&
+		if (likely(!(control & (ENTRY_SKIP | ENTRY_PIECE | ENTRY_OFFER)) &&
 			   frame_length(control) <= LINE_PAYLOAD && !channel->sink)) {
 			/* In a burst, the sender has usually written that line already. */
 			if (done)
@@ -138,6 +188,8 @@ unsigned int shm_receive(struct shm_channel *channel, unsigned int budget)
 			link_receive(&channel->base, control, line->tag, line->data, line->payload);
 		} else if (!(count = receive_any(channel, line, control))) {
 			shm_channel_fail(channel, -FI_EPROTO);
+			break;
+		} else if (count == HELD_BACK) {
 			break;
 		}
 		in->index += count;

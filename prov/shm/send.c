@@ -242,24 +242,41 @@ static inline bool continues_burst(struct shm_channel *channel)
 	return false;
 }
 
-static bool send_through_pool(struct shm_channel *channel, struct transfer *transfer)
+/* These two claim the lines of the next payload, which will probably be as long as the last. */
+
+static inline void claim_next(struct shm_channel *channel, struct line *last, uint32_t count,
+			      size_t length, bool burst)
+{
+	if (burst && count <= CLAIM_LINES / 2)
+		claim_for_burst(channel);
+	else if (count > 1 && channel->out.index + count <= channel->limit)
+		claim_payload(last + count + 1, length); /* not the header, which the peer polls */
+}
+
+static void claim_next_in_pool(struct shm_channel *channel, size_t length)
 {
 	char *pool = shm_link(channel->base.link)->segment->pool;
+	size_t offset;
+
+	if (shm_find_slots(channel, length, &offset) == length)
+		claim_payload((struct line *)(pool + offset), length);
+}
+
+static bool send_through_pool(struct shm_channel *channel, struct transfer *transfer)
+{
 	size_t length = frame_length(transfer->control), offset;
 
 	if (!shm_find_slots(channel, length, &offset) ||
 	    !send_piece(channel, transfer, offset, length))
 		return false;
-	/* Claim the lines of the next payload, which will probably be as long. */
-	if (shm_find_slots(channel, length, &offset))
-		claim_payload((struct line *)(pool + offset), length);
+	claim_next_in_pool(channel, length);
 	return true;
 }
 
 static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control, uint64_t tag,
 				   uint64_t data, const void *payload, size_t length)
 {
-	uint32_t count = length <= LINE_PAYLOAD ? 1 : entry_lines(length);
+	uint32_t count = frame_lines(length);
 	bool burst = continues_burst(channel);
 	struct line *line;
 
@@ -282,10 +299,7 @@ static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control
 	line = next_line(channel);
 	copy_bytes(count == 1 ? line->payload : (char *)(line + 1), payload, length);
 	publish(channel, control, tag, data, count);
-	if (burst && count <= CLAIM_LINES / 2)
-		claim_for_burst(channel);
-	else if (count > 1 && channel->out.index + count <= channel->limit)
-		claim_payload(line + count + 1, length); /* not the header, which the peer polls */
+	claim_next(channel, line, count, length, burst);
 	return notify(channel);
 }
 
@@ -304,11 +318,104 @@ int shm_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data
 	return notify(channel);
 }
 
+/* The pool's share of an offer, whose data is made to start a cache line. */
+static size_t offer_size(size_t length)
+{
+	return length + CACHE_LINE;
+}
+
+static bool find_offer_slots(struct shm_channel *channel, size_t length, size_t *offset)
+{
+	if (shm_find_slots(channel, offer_size(length), offset) == offer_size(length))
+		return true;
+	shm_reclaim(channel, false);
+	return shm_find_slots(channel, offer_size(length), offset) == offer_size(length);
+}
+
+bool shm_pool_suits_offer(struct shm_channel *channel, size_t length)
+{
+	size_t offset;
+
+	length += IOV_LIMIT * sizeof(struct fi_rma_iov);
+	return length <= channel->base.send_size || channel->slot_count ||
+	       find_offer_slots(channel, length, &offset);
+}
+
+/* iov[0] is the frame's head. */
+static void fill_offer(struct shm_channel *channel, struct line *line, size_t offset,
+		       const struct buffer *iov, size_t count, size_t length)
+{
+	char *pool = shm_link(channel->base.link)->segment->pool;
+	size_t head = iov->length;
+
+	offset += align_up(head, CACHE_LINE) - head;
+	line->piece = (struct piece){ (uint32_t)length, (uint32_t)offset };
+	if (count == 2 && length - head >= NONTEMPORAL_MIN) {
+		copy_bytes(pool + offset, iov->address, head);
+		shm_copy(&channel->copy_method, pool + offset + head, buffer_host_address(iov + 1),
+			 length - head);
+	} else {
+		buffer_gather(pool + offset, iov, count, 0, length);
+	}
+}
+
+/* An offer is one entry, so that the peer takes all of it or nothing. */
+int shm_offer(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
+	      const struct buffer *iov, size_t count, uint64_t *ticket)
+{
+	struct shm_channel *channel = shm_channel(base);
+	size_t length = frame_length(control), offset;
+	bool burst = continues_burst(channel), pooled;
+	struct line *line;
+	uint32_t lines;
+
+	if (!is_open(channel))
+		return block(channel);
+	pooled = length >= POOL_MIN && find_offer_slots(channel, length, &offset);
+	if (!pooled && length > base->send_size) {
+		channel->lines_wanted = 1;
+		channel->slots_refused = (uint8_t)channel->slot_count;
+		return block(channel);
+	}
+	lines = pooled ? 1 : frame_lines(length);
+	if (!reserve(channel, lines))
+		return block(channel);
+	line = next_line(channel);
+	if (pooled)
+		fill_offer(channel, line, offset, iov, count, length);
+	else
+		buffer_gather(lines == 1 ? line->payload : (char *)(line + 1), iov, count, 0,
+			      length);
+	*ticket = cursor_position(&channel->out) + 1;
+	publish(channel, control | ENTRY_OFFER | (pooled ? ENTRY_PIECE : 0), tag, data, lines);
+	if (!pooled) {
+		claim_next(channel, line, lines, length, burst);
+		return notify(channel);
+	}
+	shm_hold_slots(channel, offset, offer_size(length));
+	notify(channel);
+	if (length <= base->send_size)
+		claim_next_in_pool(channel, offer_size(length));
+	return 0;
+}
+
+bool shm_has_room_for_notice(struct shm_channel *channel)
+{
+	if (!is_open(channel) || !list_empty(&channel->blocked_entry))
+		return false;
+	return channel->shared
+		       ? reserve(channel, entry_lines(IOV_LIMIT * sizeof(struct fi_rma_iov)))
+		       : !channel->socket_blocked;
+}
+
 bool shm_has_room(struct shm_channel *channel)
 {
 	if (channel->failed || !channel->shared)
 		return !channel->failed;
 	shm_reclaim(channel, false);
+	if (channel->slots_refused && channel->slot_count >= channel->slots_refused)
+		return false;
+	channel->slots_refused = 0;
 	return free_lines(channel) >= channel->lines_wanted &&
 	       !(channel->pending && shm_holds_too_much(channel));
 }

@@ -211,6 +211,8 @@ static int take_segment(struct shm_channel *channel, int fd)
 
 	if (error)
 		return error;
+	/* Pairs with the load in has_read(). */
+	atomic_store(&channel->ours->cursor, &channel->in);
 	shm_schedule_poll(channel);
 	return 0;
 }

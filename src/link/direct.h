@@ -14,7 +14,7 @@
 
 #include "link/link.h"
 
-/* The longest write that is offered with its data, and the longest read that is offered. */
+/* The longest write that is offered with its data. */
 #define OFFER_DATA_LIMIT ((size_t)32 * 1024)
 
 /* In a frame for a read or write: the initiator has carried it out, so the target only counts it.
@@ -32,6 +32,7 @@ enum route {
 /* It lasts only for the call that it is passed to. */
 struct direct_request {
 	uint64_t flags; /* FI_READ or FI_WRITE, and any of FI_INJECT and FI_REMOTE_CQ_DATA */
+	bool repeats;	/* the target has begun this read as an offer: decline if it counts reads */
 	size_t range_count;
 	/* With the program's addresses and keys. Their lengths add up to the zcopy's, maybe 0. */
 	struct fi_rma_iov ranges[IOV_LIMIT];
@@ -45,8 +46,9 @@ struct direct_ops {
 	 * "not now", or another error, which fails the operation and not the channel. The link must
 	 * not reach a peer that the handshake could still refuse.
 	 *
-	 * With FI_INJECT the memory is the engine's copy, and the program may never poll again. So
-	 * such an access must not be left pending if it needs a notice.
+	 * With FI_INJECT the program may never poll again, and the memory is the engine's copy
+	 * unless the link has `offer`. So such an access must not be left pending if it needs a
+	 * notice.
 	 */
 	int (*access)(struct channel *channel, struct zcopy *zcopy,
 		      const struct direct_request *request);
@@ -68,8 +70,9 @@ struct direct_ops {
 
 	/*
 	 * For a link on which frames are the faster way to a target that is polling. It needs
-	 * has_read. An offer is a frame that its sender can take back until the peer begins on it,
-	 * and that the peer finishes, get included, in the pass in which it begins.
+	 * has_read, and leaves no access pending. An offer is a frame that its sender can take back
+	 * until the peer begins on it, and that the peer carries out, get included, in the pass in
+	 * which it begins.
 	 *
 	 * `offer` is like send, for a list of up to IOV_LIMIT + 1 buffers, and gives a ticket.
 	 */
@@ -78,7 +81,11 @@ struct direct_ops {
 	/*
 	 * Does `access` in an offer's place, and ends it at once; the peer gets no further
 	 * meanwhile. After 0 the frame arrives as a notice that wants no acknowledgement, and after
-	 * an error not at all. After LINK_DECLINED or -FI_EAGAIN it is the peer's to carry out.
+	 * an error not at all. After LINK_DECLINED or -FI_EAGAIN it is as it was, and -FI_EALREADY
+	 * means that the peer has begun on it.
+	 *
+	 * With FI_INJECT the zcopy's memory may be gone: the data is the end of the frame's
+	 * payload.
 	 */
 	int (*recall)(struct channel *channel, uint64_t ticket, struct zcopy *zcopy,
 		      const struct direct_request *request);

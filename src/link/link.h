@@ -261,7 +261,7 @@ struct channel {
 	/* Its last frame comes next. A link with fixed buffers keeps room for that one. */
 	bool closing;
 	/* The engine's state lives here, so that reaching it costs no pointer. */
-	uint64_t private_to_engine[83];
+	uint64_t private_to_engine[84];
 };
 
 struct link_config {

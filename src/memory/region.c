@@ -9,31 +9,20 @@
 #define FIRST_BLOCK_SIZE 8
 /* By now a region's atomic counts have cost about what one membarrier(2) does. */
 #define USES_UNTIL_HOT 256
-
-enum region_state {
-	REGION_FREE,
-	REGION_DISABLED,
-	REGION_ENABLED,
-	REGION_HOT,
-};
-
-/* Each block is twice the size of the one before. The newest one's buckets hash all regions. */
-struct region_block {
-	struct region_block *older;
-	size_t size;
-	size_t used;
-	size_t mask;
-	struct region *_Atomic *buckets;
-	struct region regions[];
-};
+/* Buckets outnumber regions, so a longer chain is one that changed while it was being read. */
+#define CHAIN_LIMIT 64
 
 const char region_unknown_key[] = "no region has that key";
+const char region_hole[] = "part of the range is not mapped, or its pages forbid that access";
+static const char not_enabled[] = "the region has not been enabled";
+static const char out_of_bounds[] = "the range is outside the region";
 
 void region_table_init(struct region_table *table)
 {
 	*table = (struct region_table){ .spare = NULL };
 	lock_init(&table->lock);
 	list_init(&table->readers);
+	list_init(&table->watchers);
 }
 
 void region_table_destroy(struct region_table *table)
@@ -60,6 +49,33 @@ void region_reader_close(struct region_reader *reader)
 	lock_take(&reader->table->lock);
 	list_remove(&reader->entry);
 	lock_release(&reader->table->lock);
+}
+
+void region_watch(struct region_table *table, struct region_watcher *watcher)
+{
+	lock_take(&table->lock);
+	list_append(&table->watchers, &watcher->entry);
+	lock_release(&table->lock);
+}
+
+void region_unwatch(struct region_table *table, struct region_watcher *watcher)
+{
+	lock_take(&table->lock);
+	list_remove(&watcher->entry);
+	lock_release(&table->lock);
+}
+
+bool region_revoke(struct region_table *table, const struct region *region)
+{
+	bool unused = true;
+
+	if (region->key == FI_KEY_NOTAVAIL)
+		return true;
+	lock_take(&table->lock);
+	list_for_each(&table->watchers, struct region_watcher, watcher, entry)
+		unused = watcher->revoke(watcher, region) && unused;
+	lock_release(&table->lock);
+	return unused;
 }
 
 static struct region *_Atomic *bucket_of(const struct region_block *block, uint64_t key)
@@ -99,6 +115,7 @@ static bool grow(struct region_table *table)
 	block->size = size;
 	block->mask = 2 * size - 1;
 	block->buckets = (struct region * _Atomic *)&block->regions[size];
+	table->changes++;
 	for (; older; older = older->older) {
 		for (size_t i = 0; i < older->size; i++) {
 			if (older->regions[i].key != FI_KEY_NOTAVAIL)
@@ -106,6 +123,7 @@ static bool grow(struct region_table *table)
 		}
 	}
 	table->newest = block;
+	table->changes++;
 	return true;
 }
 
@@ -155,8 +173,10 @@ void region_free(struct region_table *table, struct region *region)
 
 		while (*link != region)
 			link = &(*link)->next;
+		table->changes++;
 		*link = region->next;
 		region->key = FI_KEY_NOTAVAIL;
+		table->changes++;
 	}
 	region->state = REGION_FREE;
 	region->next = table->spare;
@@ -171,8 +191,10 @@ bool region_publish(struct region_table *table, struct region *region, uint64_t 
 	lock_take(&table->lock);
 	taken = find(table, key);
 	if (!taken && (region->access & REMOTE_ACCESS)) {
+		table->changes++;
 		region->key = key;
 		insert(table->newest, region);
+		table->changes++;
 	}
 	lock_release(&table->lock);
 	return !taken;
@@ -297,7 +319,7 @@ static out_of_line struct region *pin_slowly(struct region_table *table, struct 
 		return region;
 	lock_take(&table->lock);
 	region = find(table, key);
-	*why = region ? "the region has not been enabled" : region_unknown_key;
+	*why = region ? not_enabled : region_unknown_key;
 	if (region && !pin_by_count(region, key))
 		region = NULL;
 	lock_release(&table->lock);
@@ -311,19 +333,20 @@ static out_of_line const char *probe(const struct region *region, const struct f
 	size_t count;
 
 	if (!is_within(range->addr, range->len, region->base, region->length))
-		return "the range is outside the region";
+		return out_of_bounds;
 	count = buffer_to_iovec(parts, region->iov, region->count, range->addr - region->base,
 				range->len);
 	for (size_t i = 0; i < count; i++) {
 		if (!pages_accessible(parts[i].iov_base, parts[i].iov_len, write))
-			return "part of the range is not mapped, or its pages forbid that access";
+			return region_hole;
 	}
 	return NULL;
 }
 
-/* Returns NULL, or the reason to refuse. */
-static const char *check_access(const struct region *region, const struct endpoint *endpoint,
-				const struct fi_rma_iov *range, uint64_t access)
+/* These return NULL, or the reason to refuse. */
+
+static const char *check_rights(const struct region *region, const struct endpoint *endpoint,
+				uint64_t access)
 {
 	const struct endpoint *bound = region->endpoint;
 
@@ -331,9 +354,30 @@ static const char *check_access(const struct region *region, const struct endpoi
 		return "the region is bound to another endpoint";
 	if ((region->access & access) != access)
 		return "the region was registered without that access right";
+	return NULL;
+}
+
+static const char *check_access(const struct region *region, const struct endpoint *endpoint,
+				const struct fi_rma_iov *range, uint64_t access)
+{
+	const char *why = check_rights(region, endpoint, access);
+
+	if (why)
+		return why;
 	if (likely(is_within(range->addr, range->len, region->base, region->mapped_length)))
 		return NULL;
 	return probe(region, range, access & FI_REMOTE_WRITE);
+}
+
+const char *region_check_remote(const struct region *copy, const struct endpoint *endpoint,
+				const struct fi_rma_iov *range, uint64_t access)
+{
+	const char *why =
+		copy->state < REGION_ENABLED ? not_enabled : check_rights(copy, endpoint, access);
+
+	if (!why && !is_within(range->addr, range->len, copy->base, copy->length))
+		return out_of_bounds;
+	return why;
 }
 
 struct region *region_pin(struct region_reader *reader, const struct fi_rma_iov *range,
@@ -361,4 +405,40 @@ void region_keep_pins(struct region_reader *reader)
 		region->pins++;
 		atomic_store_explicit(&reader->hazard, NULL, memory_order_release);
 	}
+}
+
+/* find(), by fetches. A fetch may fail, or bring nonsense, if the table changes meanwhile. */
+static int follow_chain(const struct remote_table *table, const struct region_block *newest,
+			uint64_t key, struct region *copy, const struct region **address)
+{
+	struct region_block block;
+
+	*address = NULL;
+	if (newest && (!table->fetch(table, &block, newest, sizeof(block)) ||
+		       !table->fetch(table, address, bucket_of(&block, key), sizeof(void *))))
+		return -FI_EIO;
+	for (int steps = 0; *address; *address = copy->next) {
+		if (steps++ == CHAIN_LIMIT || !table->fetch(table, copy, *address, sizeof(*copy)))
+			return -FI_EIO;
+		if (copy->key == key)
+			return copy->count <= IOV_LIMIT ? 0 : -FI_EIO;
+	}
+	return -FI_ENOKEY;
+}
+
+int region_find_remote(const struct remote_table *table, uint64_t key, struct region *copy,
+		       const struct region **address)
+{
+	const size_t size = offsetof(struct region_table, lock);
+	struct region_table before, after;
+	int result;
+
+	if (!table->fetch(table, &before, table->address, size))
+		return -FI_EIO;
+	result = follow_chain(table, before.newest, key, copy, address);
+	if (!table->fetch(table, &after, table->address, size))
+		return -FI_EIO;
+	if (before.changes % 2 || after.changes != before.changes || after.newest != before.newest)
+		return -FI_EAGAIN;
+	return result;
 }

@@ -23,6 +23,13 @@ struct counter;
 struct endpoint;
 struct hmem;
 
+enum region_state {
+	REGION_FREE,
+	REGION_DISABLED,
+	REGION_ENABLED,
+	REGION_HOT,
+};
+
 struct region {
 	/* Private to the table. A late lookup may touch these even while the region is free. */
 	_Atomic uint64_t key; /* FI_KEY_NOTAVAIL unless peers can find it */
@@ -50,12 +57,34 @@ struct region {
 	struct counter *_Atomic counter;
 };
 
+/* Each block is twice the size of the one before. The newest one's buckets hash all regions. */
+struct region_block {
+	struct region_block *older;
+	size_t size;
+	size_t used;
+	size_t mask;
+	struct region *_Atomic *buckets;
+	struct region regions[];
+};
+
 struct region_table {
 	/* Its stores pair with the loads of lookups. */
 	struct region_block *_Atomic newest;
-	struct lock lock; /* held to change the table; it takes no other lock */
+	_Atomic uint64_t changes; /* odd while keys come or go; see region_find_remote() */
+	struct lock lock;	  /* held to change the table; it takes no other lock */
 	struct region *spare;
 	struct list readers;
+	struct list watchers;
+};
+
+/* For a link through which peers reach regions without pinning them. */
+struct region_watcher {
+	struct list entry;
+	/*
+	 * Makes peers look the region up again before they next use it. Returns false while an
+	 * access may still be under way. It runs in any thread, under the table's lock.
+	 */
+	bool (*revoke)(struct region_watcher *watcher, const struct region *region);
 };
 
 /* An endpoint's handle for pinning regions. One thread at a time may use it. */
@@ -73,6 +102,11 @@ void region_reader_open(struct region_reader *reader, struct region_table *table
 			const struct endpoint *endpoint);
 /* Harmless for a reader that is all zeroes. */
 void region_reader_close(struct region_reader *reader);
+
+void region_watch(struct region_table *table, struct region_watcher *watcher);
+void region_unwatch(struct region_table *table, struct region_watcher *watcher);
+/* After a region has been disabled or bound. Returns false while a watcher does. */
+bool region_revoke(struct region_table *table, const struct region *region);
 
 /* A disabled region of host memory with no key, or NULL without memory. */
 struct region *region_new(struct region_table *table, const struct iovec *iov, size_t count,
@@ -129,6 +163,23 @@ extern const char region_unknown_key[];
  */
 struct region *region_pin(struct region_reader *reader, const struct fi_rma_iov *range,
 			  uint64_t access, const char **why);
+
+/* Another process's table, which must be of this build. */
+struct remote_table {
+	const struct region_table *address;
+	bool (*fetch)(const struct remote_table *table, void *to, const void *from, size_t size);
+};
+
+/*
+ * Copies the region that has the key, and gives its address there. Returns 0, -FI_ENOKEY, -FI_EIO
+ * if a fetch failed, or -FI_EAGAIN if the table was changing.
+ */
+int region_find_remote(const struct remote_table *table, uint64_t key, struct region *copy,
+		       const struct region **address);
+/* The checks of region_pin() for such a copy, but for holes. NULL, or the reason to refuse. */
+const char *region_check_remote(const struct region *copy, const struct endpoint *endpoint,
+				const struct fi_rma_iov *range, uint64_t access);
+extern const char region_hole[];
 
 /* For pins that will last: counts them all, which frees the hazard pointer for later accesses. */
 void region_keep_pins(struct region_reader *reader);

@@ -28,6 +28,20 @@ static bool unpinned(void *argument)
 	return !region_is_pinned(&mr->domain->regions, mr->region);
 }
 
+/* Nothing wakes us when a peer's direct access ends, but those are short. */
+static bool await_direct_accesses(struct mr *mr)
+{
+	uint64_t start = 0;
+
+	while (!region_revoke(&mr->domain->regions, mr->region)) {
+		start = start ? start : clock_now();
+		if (clock_now() - start > max_size(mr->domain->fabric->settings.linger, SECOND))
+			return false;
+		nanosleep(&(struct timespec){ 0, 20 * MICROSECOND }, NULL);
+	}
+	return true;
+}
+
 static void mr_free(struct mr *mr)
 {
 	struct domain *domain = mr->domain;
@@ -53,8 +67,9 @@ static int mr_close(struct fid *fid)
 	 * make progress. That enters each worker through its lock, whichever thread usually runs
 	 * it.
 	 */
-	if (!unpinned(mr) &&
-	    waitable_wait_anyhow(&domain->all, unpinned, mr, (int)min_size(linger, INT32_MAX))) {
+	if (!await_direct_accesses(mr) ||
+	    (!unpinned(mr) &&
+	     waitable_wait_anyhow(&domain->all, unpinned, mr, (int)min_size(linger, INT32_MAX)))) {
 		if (enabled)
 			region_enable(mr->region);
 		return refuse(domain->provider, FI_LOG_MR, -FI_EBUSY,
@@ -90,6 +105,7 @@ static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 			      "a region can be bound to one counter, with FI_REMOTE_WRITE, and to "
 			      "one endpoint, with no flags\n");
 	}
+	region_revoke(&domain->regions, mr->region);
 	return 0;
 }
 

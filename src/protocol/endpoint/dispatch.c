@@ -40,6 +40,11 @@ static void on_throttle(struct channel *channel, struct frame *frame)
 	peer_update(state_of(channel)->peer);
 }
 
+static void on_recall(struct channel *channel, struct frame *frame)
+{
+	(frame->data == RECALL_READ ? target_on_recall : message_on_recall)(channel, frame);
+}
+
 static void (*const handlers[FRAME_OPCODE_MASK + 1])(struct channel *, struct frame *) = {
 	[OP_HELLO] = handshake_on_hello,
 	[OP_GOODBYE] = handshake_on_goodbye,
@@ -59,7 +64,7 @@ static void (*const handlers[FRAME_OPCODE_MASK + 1])(struct channel *, struct fr
 	[OP_RESUME] = session_on_resume,
 	[OP_CHALLENGE] = proof_on_challenge,
 	[OP_PROOF] = proof_on_proof,
-	[OP_RECALL] = message_on_recall,
+	[OP_RECALL] = on_recall,
 	[OP_UNLOAD] = message_on_unload,
 	[OP_ABORT] = cancel_on_abort,
 	[OP_LOSS] = loss_on_notice,

@@ -13,6 +13,7 @@
 #include "protocol/session/channel.h"
 #include "protocol/session/observe.h"
 #include "protocol/session/transmit.h"
+#include "protocol/transfer/cancel.h"
 #include "protocol/transfer/rendezvous.h"
 
 /*
@@ -360,6 +361,21 @@ void target_on_read(struct channel *channel, struct frame *frame)
 		drop_access(channel, &access, "a malformed read");
 	} else if ((op = keep_access_open(channel, &access))) {
 		rendezvous_push(op, &rts);
+	}
+}
+
+void target_on_recall(struct channel *channel, struct frame *frame)
+{
+	if (!channel->ops->direct || !channel->ops->direct->offer) {
+		channel_violation(channel, "a recall of a read that was no offer");
+		return;
+	}
+	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
+		if (op->done == long_access_done && op->body_opcode == OP_DATA &&
+		    op->remote_id == frame->tag) {
+			cancel_reply(op);
+			return;
+		}
 	}
 }
 

@@ -6,6 +6,7 @@
 
 void target_on_write(struct channel *channel, struct frame *frame);
 void target_on_read(struct channel *channel, struct frame *frame);
+void target_on_recall(struct channel *channel, struct frame *frame);
 void target_on_atomic(struct channel *channel, struct frame *frame);
 
 #endif

@@ -5,11 +5,8 @@
 #include "protocol/session/observe.h"
 #include "protocol/session/recall.h"
 
-/*
- * The reply_weight of offers to one peer. Replies that find no room in the link wait for the
- * target's next poll, and a read cannot be recalled by then.
- */
-#define OFFER_REPLY_WINDOW ((size_t)256 * 1024)
+/* The reply_weight of offers to one peer, so that their replies usually find room in the link. */
+#define OFFER_REPLY_WINDOW ((size_t)512 * 1024)
 
 struct exposure link_exposure(const struct link *link)
 {
@@ -46,6 +43,7 @@ void direct_describe(struct op *op, struct direct_request *request)
 	struct zcopy *zcopy = &op->zcopy;
 
 	request->flags = link_flags(op);
+	request->repeats = false;
 	request->range_count = op->tag & ACCESS_RANGES_MASK;
 	request->ranges[0] = (struct fi_rma_iov){ 0 };
 	for (size_t i = 0; i < request->range_count; i++)
@@ -64,7 +62,7 @@ static bool is_message(uint64_t control)
 	enum opcode opcode = frame_opcode(control);
 
 	return opcode == OP_MESSAGE || opcode == OP_LONG_MESSAGE || opcode == OP_RTS ||
-	       opcode == OP_MORE;
+	       opcode == OP_EAGER_RTS || opcode == OP_MORE;
 }
 
 bool direct_awaits_message(const struct op *op, struct channel *channel, uint64_t ticket)
@@ -179,8 +177,8 @@ static enum plan start_access(struct op *op, struct channel *channel, enum plan 
 /* A longer write is offered as a request to get it, which takes one buffer. */
 static bool fits_in_offer(const struct op *op, const struct channel *channel)
 {
-	return op->length <= OFFER_DATA_LIMIT ||
-	       ((op->flags & FI_WRITE) && op->count == 1 && op->length >= channel->zcopy_size);
+	return op->length <= OFFER_DATA_LIMIT || (op->flags & FI_READ) ||
+	       (op->count == 1 && op->length >= channel->zcopy_size);
 }
 
 /* An inject is never queued, so its notice must be able to follow at once. */

@@ -202,6 +202,18 @@ void op_discard(struct op *op)
 	dispose(op);
 }
 
+void op_report_early(struct op *op)
+{
+	op_unlist(op);
+	op->cancelled = true;
+	if (op->observed)
+		observe_end(op);
+	if (op->done)
+		op->done(op);
+	op->done = NULL;
+	op->endpoint = NULL;
+}
+
 void op_end(struct op *op, int error)
 {
 	if (!op->error)

@@ -171,6 +171,9 @@ void op_requeue(struct op *op);
 /* Frees it without a completion. The link must have nothing of it. */
 void op_discard(struct op *op);
 
+/* Reports it now. It lives on as a cancelled one, until the peer has ended it. */
+void op_report_early(struct op *op);
+
 /* Ends it now, whatever its holds. The link must have nothing of it. */
 void op_end(struct op *op, int error);
 

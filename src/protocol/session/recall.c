@@ -7,8 +7,12 @@
 
 /* A target that polls answers in a small part of this, and a direct access takes a tenth. */
 #define ANSWER_TIME (20 * MICROSECOND)
+/* The same for the next piece of a reply, where a wrong guess wastes more. */
+#define REPLY_TIME (300 * MICROSECOND)
 /* While nothing moves, the pause between looks grows to this. */
 #define LONGEST_PAUSE (100 * MILLISECOND)
+/* Reading the clock on every pass would delay the answers of a target that polls. */
+#define PASSES_PER_LOOK 8
 
 static void watch(struct channel *channel)
 {
@@ -49,8 +53,52 @@ void recall_retry_later(struct channel *channel)
 	watch(channel);
 }
 
-/* Returns true if the operation has left the channel. */
-static bool recall(struct op *op)
+/* Whether the target cannot have carried out anything of ours that must follow the read. */
+static bool may_repeat(const struct op *op)
+{
+	const unsigned int writes =
+		GATE_BIT(GATE_WRITE) | GATE_BIT(GATE_LONG_WRITE) | GATE_BIT(GATE_ATOMIC);
+
+	return op->gate == GATE_LONG_READ ||
+	       (op->gate == GATE_READ && !(op->peer->gates & writes) &&
+		op->messages == channel_messages_sent(op->channel));
+}
+
+/* Reports a read, which then stays only to drop what is left of its reply, as a cancelled one does.
+ */
+static void end_early(struct op *op)
+{
+	struct channel *channel = op->channel;
+
+	/* The reply pins the target's region until it has ended. */
+	if (op->gate == GATE_LONG_READ)
+		transmit_control(channel, OP_RECALL, op->id, RECALL_READ, NULL, 0);
+	op->count = 0;
+	if (state_of(channel)->sink_op == op)
+		state_of(channel)->sink.count = 0;
+	recall_forget(op);
+	gate_leave(op);
+	op->gate = GATE_NONE;
+	op_report_early(op);
+}
+
+static bool repeat(struct op *op)
+{
+	struct direct_request request;
+	int result;
+
+	direct_describe(op, &request);
+	request.repeats = true;
+	result = op->channel->ops->direct->access(op->channel, &op->zcopy, &request);
+	if (!result)
+		end_early(op);
+	else if (result != -FI_EAGAIN)
+		recall_forget(op);
+	return !result;
+}
+
+/* Returns true if later operations need wait for this one no longer. */
+static bool recall(struct op *op, uint64_t waited)
 {
 	struct channel *channel = op->channel;
 	struct direct_request request;
@@ -67,6 +115,8 @@ static bool recall(struct op *op)
 	result = channel->ops->direct->recall(channel, op->ticket, &op->zcopy, &request);
 	if (result == LINK_DECLINED)
 		recall_forget(op);
+	else if (result == -FI_EALREADY)
+		return waited >= REPLY_TIME && may_repeat(op) && repeat(op);
 	if (result == LINK_DECLINED || result == -FI_EAGAIN)
 		return false;
 	direct_end(op, result);
@@ -74,14 +124,15 @@ static bool recall(struct op *op)
 }
 
 /* Goes through the operations in the order of their starts, and lets none pass one that stays. */
-static void recall_offers(struct channel *channel)
+static void recall_offers(struct channel *channel, uint64_t waited)
 {
 	unsigned int ahead = 0;
 
 	list_for_each_safe(&state_of(channel)->ops, struct op, op, channel_entry) {
 		if (op->offered && op->cancelled)
 			recall_forget(op);
-		if (!op->offered || (ahead & gates_before_direct(op, channel)) || !recall(op))
+		if (!op->offered || (ahead & gates_before_direct(op, channel)) ||
+		    !recall(op, waited))
 			ahead |= GATE_BIT(op->gate);
 	}
 }
@@ -91,8 +142,12 @@ static void look_at(struct channel *channel, uint64_t now)
 	struct stall *stall = &state_of(channel)->stall;
 	uint64_t waited;
 
+	/* A piece of a long payload, which may be a reply, shows that the peer has polled. */
+	if (stall->sink_offset != state_of(channel)->sink.offset)
+		stall->since = 0;
+	stall->sink_offset = state_of(channel)->sink.offset;
 	if (stall->since && now - stall->since >= ANSWER_TIME && stall->offers)
-		recall_offers(channel);
+		recall_offers(channel, now - stall->since);
 	/* Set first, so that recall_retry_later() does not take the retry for a new wait. */
 	if (!stall->since)
 		stall->since = now;
@@ -131,19 +186,26 @@ static struct worker *worker_of(struct poller *poller)
 	return container_of(poller, struct transport, recaller.poller)->worker;
 }
 
-static int poll_stalls(struct poller *poller)
+static int look_if_due(struct recaller *recaller)
 {
-	struct recaller *recaller = container_of(poller, struct recaller, poller);
-	const struct op_table *ops = &container_of(recaller, struct transport, recaller)->ops;
-	uint64_t now = worker_of(poller)->clock();
-	size_t requests = ops->requests;
+	const struct transport *transport = container_of(recaller, struct transport, recaller);
+	uint64_t now = transport->worker->clock();
+	size_t requests = transport->ops.requests;
 
 	if (now < recaller->next_look)
 		return 0;
 	look(recaller, now);
 	if (list_empty(&recaller->channels))
 		recall_stop(recaller);
-	return ops->requests != requests;
+	return transport->ops.requests != requests;
+}
+
+/* The countdown stays at 1 for a program that polls seldom, so that one skips no pass. */
+static int poll_stalls(struct poller *poller)
+{
+	if (worker_of(poller)->countdown % PASSES_PER_LOOK != 1)
+		return 0;
+	return look_if_due(container_of(poller, struct recaller, poller));
 }
 
 static bool arm(struct poller *poller)
@@ -174,7 +236,7 @@ static bool arm(struct poller *poller)
 
 static void wake(struct timer *timer)
 {
-	poll_stalls(&container_of(timer, struct recaller, alarm)->poller);
+	look_if_due(container_of(timer, struct recaller, alarm));
 }
 
 void recall_init(struct recaller *recaller)

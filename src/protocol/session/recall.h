@@ -1,6 +1,7 @@
 /*
  * Watching for targets that have stopped polling. When none of a channel's offers has been answered
- * for a moment, they are recalled and carried out directly. Nothing tells us when a peer reads a
+ * for a moment, they are recalled and carried out directly. A read whose reply has dried up is done
+ * again in that way. Nothing tells us when a peer reads a
  * message, so an access that waits for that is tried again from here too.
  */
 #ifndef WEFT_PROTOCOL_SESSION_RECALL_H

@@ -24,8 +24,9 @@ struct wrong_keys {
 /* A channel's wait for a target that may have stopped polling; see recall.h. */
 struct stall {
 	struct list entry;
-	uint64_t since; /* when it was first seen since an offer last ended, or 0 */
-	uint64_t due;	/* the time of the next look */
+	uint64_t since;	    /* when it was first seen since an offer last ended, or 0 */
+	uint64_t due;	    /* the time of the next look */
+	size_t sink_offset; /* at the last look */
 	uint32_t offers;
 	bool retries;
 };

@@ -237,7 +237,7 @@ static unsigned int reply_weight(const struct op *op)
 	if (!(op->flags & FI_READ) || op->direct == DIRECT_CARRIED_OUT)
 		return 0;
 	if (op->offered)
-		return OFFER_REPLY_OVERHEAD + (unsigned int)op->length;
+		return OFFER_REPLY_OVERHEAD + (unsigned int)min_size(op->length, OFFER_DATA_LIMIT);
 	return REPLY_OVERHEAD + (op->gate == GATE_LONG_READ ? 0 : (unsigned int)op->length);
 }
 
@@ -426,8 +426,6 @@ void transmit_control(struct channel *channel, uint64_t control, uint64_t tag, u
 
 void transmit_stream(struct op *op, uint64_t remote_id)
 {
-	if (op->offered)
-		recall_forget(op);
 	op->stage = STAGE_BODY;
 	op->body_opcode = OP_DATA;
 	op->expects = 0;

@@ -33,7 +33,8 @@
  * RAILS         ticket      size     rails' names, each of that size; a rail's HELLO has the ticket
  * PIECE         id          offset   like DATA, but in any order and on any rail
  * PIECE_RTS     id          offset   wire_rts with a key, in place of a PIECE; then as an RTS
- * RECALL        id          -        the sender has cancelled that RTS; DONE if it is unmatched
+ * RECALL        id          0        the sender has cancelled that RTS; DONE if it is unmatched
+ * RECALL        id          1        the sender has done that READ directly; ABORT if DATA is left
  * UNLOAD        id          -        the payload of that RTS, unasked; DONE if it is unmatched
  * ABORT         id or 0     -        why, or nothing; stands for the rest of DATA, or of MORE
  * LOSS          -           -        an older session of the sender has ended with frames missing
@@ -85,6 +86,8 @@ enum queue_kind {
 #define FRAME_KEYED (UINT64_C(1) << 9) /* its wire_rts or wire_cts has a key */
 #define FRAME_CONTEXT_MASK ((uint64_t)(FRAME_CONTEXTS - 1) << FRAME_CONTEXT_SHIFT)
 #define FRAME_ACKS_MASK ((uint64_t)FRAME_ACKS_MAX << FRAME_ACKS_SHIFT)
+
+#define RECALL_READ 1
 
 enum goodbye {
 	GOODBYE_CLOSED,

@@ -117,17 +117,19 @@ static void cancel(struct op *op)
 		channel_close(channel, -FI_ECANCELED);
 		return;
 	}
-	op_unlist(op);
-	op->cancelled = true;
-	if (op->observed)
-		observe_end(op);
-	if (op->done)
-		op->done(op);
-	op->done = NULL;
-	op->endpoint = NULL;
+	op_report_early(op);
 	if (op->stage == STAGE_SENT && (op->expects & EXPECT_CTS))
 		transmit_control(channel, OP_RECALL, op->id, 0, NULL, 0);
 	channel_schedule(channel);
+}
+
+void cancel_reply(struct op *op)
+{
+	op_note_error(op, -FI_ECANCELED, NULL, 0);
+	if (release_memory(op))
+		op_report_early(op);
+	else
+		link_channel_down(op->channel, -FI_ENOMEM);
 }
 
 /* Operations are indexed only now, so that programs that never cancel pay little. */

@@ -19,6 +19,9 @@ bool cancel_operation(struct transport *transport, const struct endpoint *endpoi
 /* Cancels every operation of one endpoint or context. The others on the transport go on. */
 void cancel_all(struct transport *transport, const struct endpoint *endpoint);
 
+/* Ends the reply to a read early, and gives its memory back now. May be called from an upcall. */
+void cancel_reply(struct op *op);
+
 void cancel_on_abort(struct channel *channel, struct frame *frame);
 
 #endif

@@ -106,7 +106,7 @@ static int compose_read(struct op *op)
 	if (op->length <= READ_COPY_LIMIT)
 		return 0;
 	op->gate = GATE_LONG_READ;
-	if (rendezvous_register(op, true, &key))
+	if (!op->offered && rendezvous_register(op, true, &key))
 		rendezvous_append_rts(op, &key);
 	return 0;
 }

@@ -166,6 +166,8 @@ void rendezvous_on_cts(struct channel *channel, struct frame *frame)
 		channel_violation(channel, "a clear-to-send without a rendezvous request");
 		return;
 	}
+	if (op->offered)
+		recall_forget(op);
 	op->length = le64toh(cts.length);
 	if (!keyed || op->cancelled || !channel->ops->get_at_once) {
 		transmit_stream(op, frame->data);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "link/direct.h"
 #include "object/error_data.h"
 #include "object/offer.h"
 #include "protocol/session/identity.h"
@@ -102,6 +103,12 @@ static int refuse_inject(struct peer *peer)
 	return error ? error : -FI_EAGAIN;
 }
 
+/* A link with offers ends every access at once, and recalls an inject from its own frame. */
+static bool may_keep_access(const struct channel *channel)
+{
+	return channel->ops->direct && !channel->ops->direct->offer;
+}
+
 static int transmit(struct op *op)
 {
 	struct peer *peer = op->peer;
@@ -118,7 +125,7 @@ static int transmit(struct op *op)
 	 */
 	if (!error && peer->channel &&
 	    (!state_of(peer->channel)->hello_received ||
-	     ((op->flags & FI_RMA) && peer->channel->ops->direct) ||
+	     ((op->flags & FI_RMA) && may_keep_access(peer->channel)) ||
 	     compose_uses_rendezvous(op, peer->channel)))
 		error = keep_payload(op);
 	if (!error && transmit_try(op))
