@@ -4,13 +4,19 @@
 #include <stdio.h>
 #include <string.h>
 
+/* A device's own code may be negative, and then has that bit too. */
+static bool has_text(int prov_errno)
+{
+	return prov_errno > 0 && (prov_errno & ERROR_HAS_TEXT);
+}
+
 void error_data_give(void **data, size_t *size, void *ours, size_t our_size, int prov_errno,
 		     const void *lent_before)
 {
 	if (size && *size && *data && *data != lent_before) {
 		*size = min_size(*size, our_size);
 		memcpy(*data, ours, *size);
-		if (*size && (prov_errno & ERROR_HAS_TEXT))
+		if (*size && has_text(prov_errno))
 			((char *)*data)[*size - 1] = '\0';
 		return;
 	}
@@ -21,10 +27,8 @@ void error_data_give(void **data, size_t *size, void *ours, size_t our_size, int
 
 const char *error_describe(int prov_errno, const void *data, char *buffer, size_t size)
 {
-	bool has_text = prov_errno > 0 && (prov_errno & ERROR_HAS_TEXT);
-	const char *text =
-		has_text && data ? data
-				 : fi_strerror(has_text ? prov_errno ^ ERROR_HAS_TEXT : prov_errno);
+	int error = has_text(prov_errno) ? prov_errno ^ ERROR_HAS_TEXT : prov_errno;
+	const char *text = has_text(prov_errno) && data ? data : fi_strerror(error);
 
 	if (!buffer || !size)
 		return text;
