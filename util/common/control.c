@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <endian.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -134,6 +135,12 @@ void control_pair(int sockets[2], bool tcp)
 	sockets[1] = accept_one(listener);
 }
 
+void control_use_standard_streams(struct control *control)
+{
+	*control = (struct control){ .socket = STDIN_FILENO, .standard_streams = true };
+	fcntl(STDIN_FILENO, F_SETFL, O_NONBLOCK);
+}
+
 void control_local_address(const struct control *control, struct sockaddr_storage *address)
 {
 	socklen_t size = sizeof(*address);
@@ -146,8 +153,10 @@ void control_local_address(const struct control *control, struct sockaddr_storag
 static void write_all(struct control *control, const void *bytes, size_t size)
 {
 	for (size_t done = 0; done < size;) {
-		ssize_t sent = send(control->socket, (const char *)bytes + done, size - done,
-				    MSG_NOSIGNAL);
+		const char *rest = (const char *)bytes + done;
+		ssize_t sent = control->standard_streams
+				       ? write(STDOUT_FILENO, rest, size - done)
+				       : send(control->socket, rest, size - done, MSG_NOSIGNAL);
 
 		if (sent < 0 && errno != EINTR)
 			fail(errno, "the other side has gone: %s", strerror(errno));
@@ -160,8 +169,10 @@ static void read_all(struct control *control, void *bytes, size_t size)
 	struct pollfd readable = { .fd = control->socket, .events = POLLIN };
 
 	for (size_t done = 0; done < size;) {
-		ssize_t got =
-			recv(control->socket, (char *)bytes + done, size - done, MSG_DONTWAIT);
+		char *rest = (char *)bytes + done;
+		ssize_t got = control->standard_streams
+				      ? read(STDIN_FILENO, rest, size - done)
+				      : recv(control->socket, rest, size - done, MSG_DONTWAIT);
 
 		if (got > 0)
 			done += got;

@@ -20,6 +20,7 @@ struct control {
 	 */
 	int (*idle)(void *argument);
 	void *idle_argument;
+	bool standard_streams; /* in place of a socket; they may be pipes */
 };
 
 /* Waits for one client. node may be NULL for every address; family may be AF_UNSPEC. */
@@ -29,6 +30,8 @@ void control_connect(struct control *control, const char *node, unsigned port, u
 		     int family);
 /* Two connected sockets for a process about to fork: TCP over loopback, or a local pair. */
 void control_pair(int sockets[2], bool tcp);
+/* For a tool that a remote shell has started. */
+void control_use_standard_streams(struct control *control);
 void control_local_address(const struct control *control, struct sockaddr_storage *address);
 
 void control_send(struct control *control, uint64_t number);

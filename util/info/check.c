@@ -19,7 +19,8 @@
 enum {
 	SMALL = 8,
 	LARGE = 1 << 20,
-	ROUND_TRIPS = 3
+	ROUND_TRIPS = 3,
+	GRACE_MS = 500
 };
 
 static bool same_case(const struct fi_info *one, const struct fi_info *other)
@@ -45,24 +46,34 @@ static _Noreturn void run_side(const struct query *query, const struct fi_info *
 	exit(0);
 }
 
-/* Returns the wait status of the side that failed first, or 0. */
-static int run_pair(const struct query *query, const struct fi_info *info)
+pid_t start_side(int other_socket)
 {
-	int sockets[2], status, failure = 0;
-	pid_t sides[2];
+	pid_t side = fork();
 
-	control_pair(sockets, false);
-	fflush(stdout);
-	for (int side = 0; side < 2; side++) {
-		sides[side] = fork();
-		if (sides[side] < 0)
-			fail(errno, "cannot start a process: %s", strerror(errno));
-		if (!sides[side]) {
-			prctl(PR_SET_PDEATHSIG, SIGKILL);
-			close(sockets[!side]);
-			run_side(query, info, sockets[side], side);
-		}
+	if (side < 0)
+		fail(errno, "cannot start a process: %s", strerror(errno));
+	if (!side) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		close(other_socket);
 	}
+	return side;
+}
+
+static bool ends_soon(pid_t side)
+{
+	siginfo_t state = { 0 };
+
+	for (int i = 0; i < GRACE_MS && !state.si_pid; i++) {
+		usleep(1000);
+		waitid(P_PID, (id_t)side, &state, WEXITED | WNOHANG | WNOWAIT);
+	}
+	return state.si_pid;
+}
+
+int await_sides(const int sockets[2], const pid_t sides[2])
+{
+	int status, failure = 0;
+
 	close(sockets[0]);
 	close(sockets[1]);
 	for (int left = 2; left; left--) {
@@ -70,11 +81,37 @@ static int run_pair(const struct query *query, const struct fi_info *info)
 
 		if (ended < 0)
 			fail(errno, "cannot wait for a process: %s", strerror(errno));
-		if (status && left == 2)
+		/* The other side may have failed first, and still have to say why. */
+		if (status && left == 2 && !ends_soon(sides[ended == sides[0]]))
 			kill(sides[ended == sides[0]], SIGTERM);
 		failure = failure ? failure : status;
 	}
 	return failure;
+}
+
+void put_verdict(int failure)
+{
+	if (!failure)
+		puts("ok");
+	else if (WIFSIGNALED(failure))
+		printf("FAILED: %s\n", strsignal(WTERMSIG(failure)));
+	else
+		printf("FAILED: %s\n", fi_strerror(WEXITSTATUS(failure)));
+}
+
+static int run_pair(const struct query *query, const struct fi_info *info)
+{
+	int sockets[2];
+	pid_t sides[2];
+
+	control_pair(sockets, false);
+	fflush(stdout);
+	for (int side = 0; side < 2; side++) {
+		sides[side] = start_side(sockets[!side]);
+		if (!sides[side])
+			run_side(query, info, sockets[side], side);
+	}
+	return await_sides(sockets, sides);
 }
 
 static bool check_case(const struct query *query, const struct fi_info *info)
@@ -83,12 +120,7 @@ static bool check_case(const struct query *query, const struct fi_info *info)
 
 	printf("%-14s %-11s %-16s ", info->fabric_attr->prov_name,
 	       fi_tostr(&info->ep_attr->type, FI_TYPE_EP_TYPE), info->domain_attr->name);
-	if (!failure)
-		puts("ok");
-	else if (WIFSIGNALED(failure))
-		printf("FAILED: %s\n", strsignal(WTERMSIG(failure)));
-	else
-		printf("FAILED: %s\n", fi_strerror(WEXITSTATUS(failure)));
+	put_verdict(failure);
 	return !failure;
 }
 
@@ -136,8 +168,10 @@ int report_check(struct query *query)
 	struct utsname system;
 	struct fi_info *list;
 
+	if (query->host)
+		return check_with_host(query);
 	if (query->service || (query->node && !query->flags))
-		fail(1, "--check stays on this host; fi_pingpong tests the way to another");
+		fail(1, "--check stays on this host; --host names another");
 	if (!query->node && !query->hints->domain_attr->name && !query->hints->fabric_attr->name)
 		tool_ep_prefer_loopback();
 	query->hints->caps |= FI_MSG;

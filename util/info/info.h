@@ -10,6 +10,8 @@ struct query {
 	uint64_t flags;
 	const char *containing; /* of the interface's full description, or the variable's name */
 	bool verbose, json;
+	char *host, *shell; /* for a check between two hosts */
+	size_t peers;
 };
 
 /* Each returns the exit status. */
@@ -30,6 +32,18 @@ struct fi_info *query_interfaces(const struct query *query);
 bool is_first(const struct fi_info *list, const struct fi_info *info,
 	      bool (*same)(const struct fi_info *, const struct fi_info *));
 bool same_domain(const struct fi_info *one, const struct fi_info *other);
+
+/* check.c: two processes with a socket pair between them. */
+/* Like fork(). The child closes the other side's socket, and does not outlive its parent. */
+pid_t start_side(int other_socket);
+/* Closes the sockets, and returns the wait status of the side that failed first, or 0. */
+int await_sides(const int sockets[2], const pid_t sides[2]);
+void put_verdict(int failure);
+
+/* remote.c */
+report_function check_with_host;
+/* The other host's side of it. Call it before any call of the library. */
+int serve_trial(void);
 
 /* describe.c: one interface, as a JSON object. */
 void describe_interface(const struct fi_info *info);

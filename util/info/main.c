@@ -2,10 +2,15 @@
 #include <errno.h>
 #include <getopt.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../common/reasons.h"
 #include "config.h"
 #include "info.h"
+
+enum {
+	PEERS_MAX = 16384
+};
 
 static const char usage[] =
 	"Usage: fi_info [OPTIONS]\n"
@@ -32,6 +37,9 @@ static const char usage[] =
 	"      --topology          which CPUs are near each device\n"
 	"      --hmem              which runtimes for device memory were found, and why not\n"
 	"      --check             pass checked messages through each provider; 1 if one fails\n"
+	"      --host NAME         with --check: try one provider between this host and that\n"
+	"      --shell PROGRAM     with --host: what logs in there (default: ssh)\n"
+	"      --peers N           with --host: endpoints that connect at once (default: 64)\n"
 	"      --json              JSON, for the interfaces, --list and --env\n"
 	"      --version           the versions, and the library's file\n"
 	"  -h, --help              show this text\n";
@@ -41,6 +49,9 @@ enum {
 	OPTION_TOPOLOGY,
 	OPTION_HMEM,
 	OPTION_CHECK,
+	OPTION_HOST,
+	OPTION_SHELL,
+	OPTION_PEERS,
 	OPTION_JSON,
 	OPTION_VERSION
 };
@@ -65,6 +76,9 @@ static const struct option long_options[] = {
 	{ "topology", no_argument, NULL, OPTION_TOPOLOGY },
 	{ "hmem", no_argument, NULL, OPTION_HMEM },
 	{ "check", no_argument, NULL, OPTION_CHECK },
+	{ "host", required_argument, NULL, OPTION_HOST },
+	{ "shell", required_argument, NULL, OPTION_SHELL },
+	{ "peers", required_argument, NULL, OPTION_PEERS },
 	{ "json", no_argument, NULL, OPTION_JSON },
 	{ "version", no_argument, NULL, OPTION_VERSION },
 	{ "help", no_argument, NULL, 'h' },
@@ -152,6 +166,17 @@ static report_function *parse_option(struct query *query, int option)
 	case OPTION_JSON:
 		query->json = true;
 		return NULL;
+	case OPTION_HOST:
+		if (!*optarg || *optarg == '-')
+			fail(1, "--host takes the name of a host, not \"%s\"", optarg);
+		query->host = optarg;
+		return report_check;
+	case OPTION_SHELL:
+		query->shell = optarg;
+		return NULL;
+	case OPTION_PEERS:
+		query->peers = parse_count("--peers", optarg, 1, PEERS_MAX);
+		return NULL;
 	case 'i':
 		query->containing = optarg;
 		query->verbose = true;
@@ -198,6 +223,8 @@ static report_function *parse_options(struct query *query, int argc, char **argv
 	}
 	if (optind < argc)
 		fail(1, "did not expect \"%s\"; a provider is chosen with -p", argv[optind]);
+	if ((query->shell || query->peers) && !query->host)
+		fail(1, "--shell and --peers go with --host");
 	report = report ? report : report_interfaces;
 	if (query->json && report != report_interfaces && report != report_providers &&
 	    report != report_variables)
@@ -211,6 +238,8 @@ int main(int argc, char **argv)
 	report_function *report;
 	int status;
 
+	if (argc == 2 && !strcmp(argv[1], "--serve"))
+		return serve_trial();
 	reasons_show_warnings();
 	query.hints = fi_allocinfo();
 	if (!query.hints)
@@ -223,7 +252,7 @@ int main(int argc, char **argv)
 	if (report != report_usage && report != report_version)
 		warn_of_unknown_variables();
 	/* These two cover every provider, and lnx is listed only on request. */
-	if (report == report_check || report == report_features)
+	if ((report == report_check && !query.host) || report == report_features)
 		setenv("FI_LNX_PROV_LINKS", "shm", 0);
 	status = report(&query);
 	fi_freeinfo(query.hints);
