@@ -39,8 +39,11 @@ MANUAL_TEST(crowd_connects_to_a_busy_rank_within_memlock, RDM)
 {
 	static struct operation *sends[CROWD], *receives[CROWD];
 	static struct fid_ep *members[CROWD];
-	struct node *crowd = open_crowd(members, CROWD), *hub;
+	struct node *crowd, *hub;
 
+	if (tiny())
+		skip("its few receives would make it slow");
+	crowd = open_crowd(members, CROWD);
 	drop_capabilities();
 	set_process_memlock(MEMLOCK);
 	hub = NODE(.caps = FI_DIRECTED_RECV);

@@ -119,13 +119,25 @@ size_t purge(struct ibv_cq *cq, uint32_t queue_pair)
 	return receives;
 }
 
+/* Requests that wait are not tried again by every poll, which thousands of endpoints would feel. */
+static void run_wire_after_changes(void)
+{
+	static uint64_t last_poll, polls_in_a_row;
+
+	polls_in_a_row = model_calls == last_poll + 1 ? polls_in_a_row + 1 : 0;
+	last_poll = model_calls;
+	/* One queue pair's failure can end the wait of another, which the second run sees. */
+	if (polls_in_a_row < 2 || device.slow)
+		run_wire();
+}
+
 int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *completions)
 {
 	struct queue *queue = (struct queue *)cq;
 	int taken = 0;
 	LOCKED;
 
-	run_wire();
+	run_wire_after_changes();
 	for (; taken < count && queue->count; queue->first++, queue->count--) {
 		const struct entry *entry = entry_at(queue, 0);
 

@@ -28,6 +28,7 @@ struct region {
 };
 
 struct double_counts counts;
+uint64_t model_calls;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct ibv_device the_device = { .name = "double0" };
@@ -38,7 +39,10 @@ static size_t process_memlock = SIZE_MAX;
 
 int lock_model(void)
 {
-	return pthread_mutex_lock(&mutex);
+	int result = pthread_mutex_lock(&mutex);
+
+	model_calls++;
+	return result;
 }
 
 void unlock_model(int *unused)

@@ -19,6 +19,8 @@
 /* Holds the lock until the end of the block. */
 #define LOCKED __attribute__((cleanup(unlock_model), unused)) int locked = lock_model()
 int lock_model(void);
+/* How often the lock has been taken. */
+extern uint64_t model_calls;
 void unlock_model(int *unused);
 
 #define PORT 1
