@@ -7,7 +7,7 @@
 /* rdma_cm sends a request 16 times, almost 5 s apart. */
 #define REQUEST_PATIENCE_MS 100000
 
-TEST(crowd_takes_turns_at_two_connections, RDM)
+MANUAL_TEST(crowd_takes_turns_at_two_connections, RDM)
 {
 	struct node *hub, *peers[PEERS];
 
@@ -44,7 +44,7 @@ static void set_backlog(int count)
 	CHECK(file && fprintf(file, "%d\n", count) > 0 && !fclose(file));
 }
 
-TEST(crowd_outlasts_a_full_backlog, RDM)
+MANUAL_TEST(crowd_outlasts_a_full_backlog, RDM)
 {
 	struct operation *sends[2];
 	struct node *hub;

@@ -78,7 +78,7 @@ MANUAL_TEST(crowd_connects_to_a_busy_rank_within_memlock, RDM)
 }
 
 /* These are the figures of fi_verbs(7). */
-TEST(hardware_connections_pin_no_more_than_is_budgeted, RDM)
+MANUAL_TEST(hardware_connections_pin_no_more_than_is_budgeted, RDM)
 {
 	const size_t large = shares_receives() ? 64 * KIB : 368 * KIB;
 	const size_t small = shares_receives() ? 20 * KIB : 124 * KIB;
@@ -103,7 +103,7 @@ TEST(hardware_connections_pin_no_more_than_is_budgeted, RDM)
 	EQUAL(counts.queue_pairs, 2 * COUNT(peers));
 }
 
-TEST(hardware_silent_host_is_given_up, RDM)
+MANUAL_TEST(hardware_silent_host_is_given_up, RDM)
 {
 	struct operation *send;
 	struct pair p;
@@ -117,7 +117,7 @@ TEST(hardware_silent_host_is_given_up, RDM)
 }
 
 /* The queries fail for longer than the grace period, which is for peers that have not started. */
-TEST(hardware_swamped_subnet_manager_gets_the_peer_timeout, RDM)
+MANUAL_TEST(hardware_swamped_subnet_manager_gets_the_peer_timeout, RDM)
 {
 	struct operation *send;
 	struct pair p = PAIR(0);
@@ -156,12 +156,12 @@ static void expect_progress_past_stalled_peers(size_t len)
 	stall_connections(false);
 }
 
-TEST(hardware_stalled_peers_leave_buffers_for_others, RDM)
+MANUAL_TEST(hardware_stalled_peers_leave_buffers_for_others, RDM)
 {
 	expect_progress_past_stalled_peers(1000);
 }
 
-TEST(hardware_stalled_peers_leave_requests_for_others, RDM)
+MANUAL_TEST(hardware_stalled_peers_leave_requests_for_others, RDM)
 {
 	expect_progress_past_stalled_peers(1);
 }

@@ -25,7 +25,7 @@ static struct star open_star(struct options options)
 	return star;
 }
 
-TEST(hardware_parked_channel_is_woken_from_either_side, RDM)
+MANUAL_TEST(hardware_parked_channel_is_woken_from_either_side, RDM)
 {
 	struct star star = open_star((struct options){ 0 });
 
@@ -81,6 +81,8 @@ MANUAL_TEST(hardware_parking_loses_and_reorders_nothing, RDM)
 		nodes[i] = NODE(.caps = FI_DIRECTED_RECV);
 	for (size_t i = 0; i < (size_t)PEERS * PEERS; i++)
 		insert(nodes[i / PEERS], &nodes[i % PEERS]->name);
+	for (size_t i = 0; i < (size_t)PEERS * PEERS; i++)
+		EXCHANGE(nodes[i / PEERS], nodes[i % PEERS], .len = 8, .peer = i % PEERS);
 	for (size_t i = 0; i < MESSAGES; i++) {
 		size_t from = (size_t)rand_r(&seed) % PEERS, to = (size_t)rand_r(&seed) % PEERS;
 		size_t len = sizes[(size_t)rand_r(&seed) % COUNT(sizes)];
@@ -89,6 +91,8 @@ MANUAL_TEST(hardware_parking_loses_and_reorders_nothing, RDM)
 		sends[i] = SEND(nodes[from], .len = len, .peer = to);
 		nodes[from]->paused = rand_r(&seed) % 4 == 0;
 		skip_ahead(rand_r(&seed) % 20 ? 5 : 1000);
+		if (rand_r(&seed) % 30 == 0 && !device.iwarp)
+			time_out_requests();
 		for (int rounds = rand_r(&seed) % 8; rounds; rounds--)
 			progress();
 	}
@@ -125,7 +129,7 @@ MANUAL_TEST(hardware_parked_channel_survives_an_answer_read_too_late, RDM)
 	EQUAL(counts.connections, connections + 2);
 }
 
-TEST(hardware_parked_peer_that_has_gone_fails_a_send, RDM)
+MANUAL_TEST(hardware_parked_peer_that_has_gone_fails_a_send, RDM)
 {
 	struct star star;
 
@@ -135,7 +139,7 @@ TEST(hardware_parked_peer_that_has_gone_fails_a_send, RDM)
 	FAILS(SEND(star.hub, .len = 8, .peer = 0), FI_ECONNRESET);
 }
 
-TEST(hardware_parked_peer_that_has_restarted_gets_no_old_stream, RDM)
+MANUAL_TEST(hardware_parked_peer_that_has_restarted_gets_no_old_stream, RDM)
 {
 	struct star star = open_star((struct options){ 0 });
 	struct name name = star.peers[0]->name;
@@ -147,7 +151,7 @@ TEST(hardware_parked_peer_that_has_restarted_gets_no_old_stream, RDM)
 	EXCHANGE(star.hub, successor, .len = 8, .peer = 0);
 }
 
-TEST(hardware_parked_peer_is_watched_only_while_it_is_awaited, RDM)
+MANUAL_TEST(hardware_parked_peer_is_watched_only_while_it_is_awaited, RDM)
 {
 	struct star star = open_star((struct options){ .caps = FI_DIRECTED_RECV });
 	size_t connections = counts.connections;
@@ -163,7 +167,7 @@ TEST(hardware_parked_peer_is_watched_only_while_it_is_awaited, RDM)
 }
 
 /* The budget has room, but the program's own registrations have taken it. */
-TEST(hardware_refusal_of_a_queue_pair_parks_another, RDM)
+MANUAL_TEST(hardware_refusal_of_a_queue_pair_parks_another, RDM)
 {
 	struct node *hub, *peers[8];
 

@@ -497,6 +497,12 @@ static void take_event(struct verbs_channel *channel, const struct verbs_event *
 
 	channel->established |= event->type == RDMA_CM_EVENT_CONNECT_RESPONSE ||
 				event->type == RDMA_CM_EVENT_ESTABLISHED;
+	/* rdma_cm has stopped waiting for the confirmation, but data may have come since. */
+	if (event->type == RDMA_CM_EVENT_UNREACHABLE && channel->connected) {
+		verbs_queue_drain(&channel->link->queue);
+		if (channel->phase >= VERBS_OPEN)
+			return;
+	}
 	if (error)
 		end_connection(channel, error);
 }

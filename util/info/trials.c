@@ -46,6 +46,8 @@ static struct fi_info *find_entry(const struct side *side, enum fi_ep_type type,
 		tool_ep_hints(side->provider, side->domain, type, caps | FI_REMOTE_COMM);
 	struct fi_info *info;
 
+	/* A progress thread would hide what the adapter does alone, and leave no peer busy. */
+	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	if (type == FI_EP_DGRAM)
 		hints->mode |= FI_MSG_PREFIX;
 	info = tool_ep_find(hints, NULL, NULL);
