@@ -41,13 +41,33 @@ struct route {
 	uint64_t index;
 };
 
+/* A copy of one object, so that each of its fields does not cost a system call. */
+struct window {
+	uintptr_t from;
+	size_t size; /* 0 while it is closed */
+	char bytes[sizeof(struct channel_state)];
+};
+
+_Static_assert(sizeof(struct peer) <= sizeof(struct channel_state), "a window holds either");
+
 struct walk {
 	struct snapshot_reader *reader;
 	struct snapshot *snapshot;
 	struct route *routes; /* sorted by peer */
 	size_t route_count;
 	bool partial;
+	struct window peer, channel;
 };
+
+static bool peek_window(const struct window *window, void *to, const void *from, size_t size)
+{
+	size_t offset = (uintptr_t)from - window->from;
+
+	if (offset >= window->size || size > window->size - offset)
+		return false;
+	memcpy(to, window->bytes + offset, size);
+	return true;
+}
 
 /* What cannot be read is zero, so a walk carries on through NULL to its end. */
 static bool peek(struct walk *walk, void *to, const void *from, size_t size)
@@ -56,11 +76,21 @@ static bool peek(struct walk *walk, void *to, const void *from, size_t size)
 		memcpy(to, from, size);
 		return true;
 	}
-	if (walk->reader->read(walk->reader, to, from, size))
+	if (peek_window(&walk->peer, to, from, size) ||
+	    peek_window(&walk->channel, to, from, size) ||
+	    walk->reader->read(walk->reader, to, from, size))
 		return true;
 	memset(to, 0, size);
 	walk->partial = true;
 	return false;
+}
+
+static void open_window(struct walk *walk, struct window *window, const void *from, size_t size)
+{
+	bool copied = walk->reader && walk->reader->read(walk->reader, window->bytes, from, size);
+
+	window->from = (uintptr_t)from;
+	window->size = copied ? size : 0;
 }
 
 /* A pointer from a freed object may be anything, and then even `&pointer->member` is undefined. */
@@ -319,6 +349,7 @@ static void add_peer(struct walk *walk, const struct peer *peer)
 		peek_text(walk, found->path, PEEK(link, kind), sizeof(found->path));
 	walk_list(FIELD(peer, channels), CHANNELS_PER_PEER, struct channel_state, channel,
 		  peer_entry) {
+		open_window(walk, &walk->channel, channel, sizeof(*channel));
 		answered |= PEEK_FLAG(channel, hello_received);
 		add_traffic(found->traffic, PEEK(channel, traffic));
 		walk_list(FIELD(channel, ops), SNAPSHOT_OLDEST, struct op, op, channel_entry)
@@ -466,8 +497,12 @@ bool snapshot_take(struct snapshot_reader *reader, const struct inventory_entry 
 	collect_routes(walk, transport);
 	for (size_t i = 0; (queue = queue_at(walk, transport, i)); i++)
 		add_queue(walk, queue);
-	walk_list(FIELD(transport, directory.peers), SNAPSHOT_PEER_LIMIT, struct peer, peer, entry)
+	walk_list(FIELD(transport, directory.peers), SNAPSHOT_PEER_LIMIT, struct peer, peer,
+		  entry) {
+		open_window(walk, &walk->peer, peer, sizeof(*peer));
 		add_peer(walk, peer);
+	}
+	walk->peer.size = walk->channel.size = 0;
 	free(walk->routes);
 	snapshot->partial = walk->partial;
 	/* If it has closed meanwhile, what was read may have been anything. */
