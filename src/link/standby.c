@@ -130,7 +130,6 @@ static void serve(struct worker *worker, uint64_t start)
 	set_duty(worker, STANDBY_SERVING);
 	state->thread = this_thread();
 	do {
-		state->own_passes++;
 		if (!worker_progress_fully(worker))
 			break;
 		now = clock_now();

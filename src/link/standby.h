@@ -37,9 +37,8 @@ struct standby_state {
 	enum standby_duty duty;
 	unsigned int stride; /* passes between two looks at the clock, while aside */
 	uint64_t next_look;  /* the pass that takes the next, or NEVER */
-	uint64_t looked_at;
+	uint64_t looked_at;  /* by the program; fi_top tells from it whether that polls */
 	uint64_t passes;     /* the worker's, when the thread last left it */
-	uint64_t own_passes; /* of those, the thread's */
 	unsigned int calls;  /* by the program, since the thread left */
 	uintptr_t thread;    /* this_thread() of the standby thread */
 

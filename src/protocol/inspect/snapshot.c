@@ -469,7 +469,10 @@ static bool identify(struct walk *walk, const struct transport *transport,
 	found->sleepers = PEEK(worker, sleepers);
 	if (found->sleepers && PEEK(worker, standby.duty) == STANDBY_SERVING)
 		found->sleepers--;
-	found->attendance = PEEK(worker, passes) - PEEK(worker, standby.own_passes);
+	/* The standby thread makes passes too, but only the program's calls move `looked_at`. */
+	found->attendance = PEEK(worker, standby.duty) == STANDBY_NONE
+				    ? PEEK(worker, passes)
+				    : PEEK(worker, standby.looked_at);
 	found->caps = PEEK(info, caps);
 	found->tag_format = attributes ? PEEK(attributes, mem_tag_format) : 0;
 	found->address.identity = PEEK(transport, incarnation);
