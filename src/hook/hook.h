@@ -47,7 +47,8 @@ enum slow_path {
 	SLOW_PATHS
 };
 
-/* One transfer has taken a slow path. `link` is the link's kind, or the provider's name. */
+/* A transfer, or a piece of one, has taken a slow path. `link` is the link's kind, or the
+ * provider's name. */
 void hook_slow_path(enum slow_path path, const char *link);
 
 /* What an operation with these flags is called, such as "tagged send". */
