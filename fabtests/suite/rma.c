@@ -180,9 +180,10 @@ static uint64_t key_of_new_region(struct node *node, struct fid_domain *domain)
 	return fi_mr_key(mr);
 }
 
+/* With FI_MR_ALLOCATED as well, a device may choose a part of each key. */
 TEST(mr_keys_are_random, FRAMED)
 {
-	struct node *node = DOMAIN(.caps = FI_RMA);
+	struct node *node = DOMAIN(.caps = FI_RMA, .mr_mode = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR);
 	uint64_t ones = 0, zeros = 0;
 
 	for (int i = 0; i < 64; i++) {

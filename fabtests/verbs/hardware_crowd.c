@@ -78,20 +78,18 @@ MANUAL_TEST(crowd_connects_to_a_busy_rank_within_memlock, RDM)
 }
 
 /* These are the figures of fi_verbs(7). */
-MANUAL_TEST(hardware_connections_pin_no_more_than_is_budgeted, RDM)
+static void expect_connections_within(uint64_t caps, size_t large, size_t small)
 {
-	const size_t large = shares_receives() ? 64 * KIB : 368 * KIB;
-	const size_t small = shares_receives() ? 20 * KIB : 124 * KIB;
 	struct node *hub, *peers[24];
 
 	if (tiny())
 		skip("its queues are shorter");
 	drop_capabilities();
 	for (size_t i = 0; i < COUNT(peers); i++)
-		peers[i] = NODE(0);
+		peers[i] = NODE(.caps = caps);
 	/* The large connections get a quarter of the room, and the shared receives stop early. */
-	set_process_memlock(shares_receives() ? 4 * MIB : 8 * MIB);
-	hub = NODE(0);
+	set_process_memlock(shares_receives() ? 4 * MIB : (caps ? 10 : 8) * MIB);
+	hub = NODE(.caps = caps);
 	for (size_t i = 0; i < COUNT(peers); i++) {
 		size_t before = counts.most_pinned;
 
@@ -100,7 +98,25 @@ MANUAL_TEST(hardware_connections_pin_no_more_than_is_budgeted, RDM)
 		if (i >= 2)
 			CHECK(counts.most_pinned - before <= (i < 8 ? large : small));
 	}
-	EQUAL(counts.queue_pairs, 2 * COUNT(peers));
+	EQUAL(counts.queue_pairs, (caps ? 4 : 2) * COUNT(peers));
+}
+
+MANUAL_TEST(hardware_connections_pin_no_more_than_is_budgeted, RDM)
+{
+	if (shares_receives())
+		expect_connections_within(0, 64 * KIB, 20 * KIB);
+	else
+		expect_connections_within(0, 368 * KIB, 124 * KIB);
+}
+
+MANUAL_TEST(hardware_connections_with_rma_pin_no_more_than_is_budgeted, RDM)
+{
+	if (device.iwarp)
+		skip("there is no second queue pair");
+	if (shares_receives())
+		expect_connections_within(FI_RMA, 84 * KIB, 40 * KIB);
+	else
+		expect_connections_within(FI_RMA, 408 * KIB, 164 * KIB);
 }
 
 MANUAL_TEST(hardware_silent_host_is_given_up, RDM)

@@ -162,7 +162,7 @@ TEST(hardware_uncached_memory_is_registered_while_it_moves, RDM)
 
 TEST(hardware_more_rings_the_doorbell_once, ALL)
 {
-	struct pair p = PAIR(0);
+	struct pair p = PAIR(.progress = FI_PROGRESS_MANUAL);
 	struct operation *sends[6], *receives[COUNT(sends)];
 	size_t before;
 

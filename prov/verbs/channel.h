@@ -27,6 +27,9 @@
 #define FRAGMENT_CONTINUES (UINT64_C(1) << 63)
 /* In a continuation word with nothing after it: the sender's last fragment on this connection. */
 #define FRAGMENT_PARKS (UINT64_C(1) << 1)
+/* Likewise, but for a credit: the word has the state of the sender's second queue pair (direct.h).
+ */
+#define FRAGMENT_DIRECT UINT64_C(1)
 #define FRAGMENT_CREDITS_MASK 0x7f
 
 #define CHANNEL_WINDOW 64
@@ -104,6 +107,7 @@ struct verbs_link {
 
 	struct verbs_room room;
 	struct hash by_queue_pair;
+	struct hash by_direct_pair;
 	struct hash by_token;
 	struct hash by_opener; /* the channels that peers have opened, by their addresses */
 	struct list channels;
@@ -138,6 +142,12 @@ struct verbs_slot {
 	struct zcopy *zcopy;
 };
 
+enum verbs_zcopy_kind {
+	VERBS_READ,
+	VERBS_WRITE,
+	VERBS_CONFIRMED_WRITE, /* it ends when its data is known to be in place */
+};
+
 /* A request of a get or a put, ready to be posted. */
 struct verbs_request {
 	struct ibv_send_wr request;
@@ -153,6 +163,12 @@ struct verbs_zcopies {
 		VERBS_IN_PIECES,
 		VERBS_COPIED
 	} method;
+};
+
+/* What each end tells the other of its queue pair for direct access, when they connect. */
+struct verbs_direct_terms {
+	uint32_t queue_pair; /* 0 for none */
+	uint8_t flags;
 };
 
 struct verbs_channel {
@@ -173,6 +189,13 @@ struct verbs_channel {
 	struct sink *sink;	    /* partly received */
 	struct verbs_zcopies zcopies;
 
+	struct verbs_direct *direct; /* or NULL; it comes and goes with the connection */
+	struct verbs_direct_terms peer_direct;
+	uint32_t accesses;
+	bool unplaced; /* a direct write has ended, and a frame might still overtake its data */
+	/* Until the auth key has been proved, a side's queue pairs refuse RDMA, even a probe. */
+	bool guarded, peer_guarded;
+
 	struct verbs_block *receives; /* its own, where they are not shared */
 
 	/* The connection, or the attempt at one. */
@@ -184,7 +207,7 @@ struct verbs_channel {
 	bool tests_host;  /* this attempt only asks whether the peer's host is up */
 	bool retries;	  /* another attempt follows the release */
 	uint8_t tries;
-	uint8_t responder_resources, initiator_depth; /* of the request that waits */
+	uint8_t responder_resources, initiator_depth; /* the peer's */
 	size_t cost;
 	uint64_t since; /* when it got its queue pair, or began to give it up */
 	uint64_t swept_traffic;
@@ -275,6 +298,8 @@ bool verbs_channel_drained(struct channel *channel);
 bool verbs_channel_delivered(struct channel *channel);
 /* False if a request cannot be posted now; verbs_channel_resume() then follows when it can. */
 bool verbs_channel_has_room(struct verbs_channel *channel);
+/* The same for either of its queue pairs, in any phase that can post. */
+bool verbs_channel_has_slot(struct verbs_channel *channel, const struct verbs_sends *sends);
 /* NULL if none is to be had now; verbs_channel_resume() then follows when there is. */
 struct verbs_buffer *verbs_channel_take_buffer(struct verbs_channel *channel);
 void verbs_channel_return_buffer(struct verbs_channel *channel, struct verbs_buffer *buffer);
@@ -301,7 +326,8 @@ void verbs_deregister_buffer(struct link *link, void *handle);
 int verbs_channel_get(struct channel *channel, struct zcopy *zcopy);
 int verbs_channel_put(struct channel *channel, struct zcopy *zcopy);
 void verbs_zcopies_resume(struct verbs_channel *channel);
-void verbs_zcopies_add(struct verbs_zcopies *zcopies, struct zcopy *zcopy, bool reads);
+void verbs_zcopies_add(struct verbs_zcopies *zcopies, struct zcopy *zcopy,
+		       enum verbs_zcopy_kind kind);
 /*
  * Makes the next request of the first one that waits, which must then be posted. Returns false if
  * that has to wait for a completion or a buffer.
@@ -311,9 +337,15 @@ bool verbs_zcopies_next(struct verbs_channel *channel, struct verbs_zcopies *zco
 /* Once the NIC has finished with a request; `done` if it has carried it out. */
 void verbs_slot_release(struct verbs_channel *channel, const struct verbs_slot *slot, bool done);
 
-static inline bool verbs_zcopy_reads(const struct zcopy *zcopy)
+static inline void verbs_zcopies_init(struct verbs_zcopies *zcopies)
 {
-	return zcopy->link_state;
+	list_init(&zcopies->waiting);
+	zcopies->method = VERBS_WHOLE;
+}
+
+static inline enum verbs_zcopy_kind verbs_zcopy_kind(const struct zcopy *zcopy)
+{
+	return (enum verbs_zcopy_kind)(uintptr_t)zcopy->link_state;
 }
 
 #endif

@@ -6,7 +6,7 @@
  * A request, ours or a peer's, waits until there is room for its queue pair.
  */
 #include "base/random.h"
-#include "verbs/channel.h"
+#include "verbs/direct.h"
 
 /* The private data of a request, of its answer, and of a rejection. */
 struct greeting {
@@ -17,7 +17,8 @@ struct greeting {
 	uint64_t token;
 	uint16_t port; /* on which the sender listens */
 	uint8_t kind;
-	uint8_t padding[5];
+	uint8_t direct_flags; /* these two are a struct verbs_direct_terms */
+	uint32_t direct_pair;
 };
 
 enum greeting_kind {
@@ -44,14 +45,27 @@ static struct greeting make_greeting(const struct verbs_link *link, enum greetin
 				  .kind = (uint8_t)kind };
 }
 
-static struct greeting greet(const struct verbs_channel *channel)
+static struct greeting greet(struct verbs_channel *channel, bool peer_may_be_direct)
 {
+	struct verbs_direct_terms direct = verbs_direct_open(channel, peer_may_be_direct);
 	struct greeting greeting =
 		make_greeting(channel->link, channel->resumable ? GREETING_RESUME : GREETING_NEW);
 
 	greeting.window = htole16((uint16_t)channel->window);
 	greeting.token = htole64(channel->token);
+	greeting.direct_flags = direct.flags;
+	greeting.direct_pair = htole32(direct.queue_pair);
 	return greeting;
+}
+
+static void note_terms(struct verbs_channel *channel, const struct verbs_event *event,
+		       const struct greeting *greeting)
+{
+	channel->credits = le16toh(greeting->window);
+	channel->responder_resources = event->responder_resources;
+	channel->initiator_depth = event->initiator_depth;
+	channel->peer_direct = (struct verbs_direct_terms){ le32toh(greeting->direct_pair),
+							    greeting->direct_flags };
 }
 
 static bool read_greeting(const struct verbs_event *event, struct greeting *greeting)
@@ -114,7 +128,7 @@ int verbs_link_connect(struct link *base, const void *address, struct channel **
 
 static int send_request(struct verbs_channel *channel)
 {
-	struct greeting greeting = greet(channel);
+	struct greeting greeting = greet(channel, true);
 	struct verbs_link *link = channel->link;
 
 	if (channel->tests_host)
@@ -131,11 +145,13 @@ static int take_answer(struct verbs_channel *channel, const struct verbs_event *
 	int error = check_greeting(channel->link, answer, &greeting);
 
 	if (!error && answer->type == RDMA_CM_EVENT_CONNECT_RESPONSE)
-		error = verbs_establish(channel->link->device, channel->sends.qp, answer);
+		error = verbs_establish(channel->link->device, channel->sends.qp, answer,
+					channel->guarded);
 	if (error)
 		return error;
 	verbs_connection_answered(channel);
-	channel->credits = le16toh(greeting.window);
+	note_terms(channel, answer, &greeting);
+	verbs_direct_join(channel);
 	channel->phase = channel->resumable ? VERBS_CONFIRMING : VERBS_OPEN;
 	channel->connected = true;
 	channel->refused = true;
@@ -433,9 +449,7 @@ static void take_request(struct verbs_link *link, const struct verbs_event *requ
 	channel->phase = VERBS_REQUESTED;
 	channel->id = request->id;
 	channel->id->context = channel;
-	channel->credits = le16toh(greeting.window);
-	channel->responder_resources = request->responder_resources;
-	channel->initiator_depth = request->initiator_depth;
+	note_terms(channel, request, &greeting);
 	list_append(&link->room.accepting, &channel->room_entry);
 }
 
@@ -444,10 +458,12 @@ static int send_answer(struct verbs_channel *channel)
 	const struct verbs_event request = { .id = channel->id,
 					     .responder_resources = channel->responder_resources,
 					     .initiator_depth = channel->initiator_depth };
-	struct greeting greeting = greet(channel);
-	int error = verbs_accept(channel->link->device, channel->sends.qp, &request, &greeting,
-				 sizeof(greeting));
+	struct greeting greeting = greet(channel, channel->peer_direct.queue_pair);
+	int error;
 
+	verbs_direct_join(channel);
+	error = verbs_accept(channel->link->device, channel->sends.qp, &request, &greeting,
+			     sizeof(greeting), channel->guarded);
 	if (error)
 		return error;
 	channel->phase = VERBS_ACCEPTED;

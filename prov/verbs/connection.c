@@ -280,8 +280,15 @@ static int step_error(void)
 	return errno == EINVAL ? -FI_ECONNRESET : verbs_errno();
 }
 
+/* Where a queue pair is to differ from what rdma_cm says. */
+struct deviation {
+	bool guarded;  /* the peer gets no access to memory yet */
+	uint32_t peer; /* the number of its queue pair, or 0 */
+};
+
 static int move_to(const struct verbs_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
-		   enum ibv_qp_state state, const struct rdma_conn_param *agreed)
+		   enum ibv_qp_state state, const struct rdma_conn_param *agreed,
+		   struct deviation deviation)
 {
 	struct ibv_qp_attr attributes = { .qp_state = state };
 	int mask;
@@ -294,18 +301,39 @@ static int move_to(const struct verbs_device *device, struct rdma_cm_id *id, str
 	attributes.min_rnr_timer = device->tuning.rnr_timer;
 	attributes.timeout = device->tuning.ack_timeout;
 	attributes.retry_cnt = device->tuning.retry_count;
+	if (deviation.guarded)
+		attributes.qp_access_flags = 0;
+	if (deviation.peer)
+		attributes.dest_qp_num = deviation.peer;
 	return -ibv_modify_qp(qp, &attributes, mask);
 }
 
 /* The first step is repeated, because the access rights are known only now. */
 static int make_ready(const struct verbs_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
-		      const struct rdma_conn_param *agreed)
+		      const struct rdma_conn_param *agreed, struct deviation deviation)
 {
-	int error = move_to(device, id, qp, IBV_QPS_INIT, agreed);
+	int error = move_to(device, id, qp, IBV_QPS_INIT, agreed, deviation);
 
 	if (!error)
-		error = move_to(device, id, qp, IBV_QPS_RTR, agreed);
-	return error ? error : move_to(device, id, qp, IBV_QPS_RTS, agreed);
+		error = move_to(device, id, qp, IBV_QPS_RTR, agreed, deviation);
+	return error ? error : move_to(device, id, qp, IBV_QPS_RTS, agreed, deviation);
+}
+
+int verbs_share_path(const struct verbs_device *device, struct ibv_qp *qp,
+		     const struct verbs_event *event, uint32_t peer, bool guarded)
+{
+	struct rdma_conn_param agreed = terms(device, qp, event);
+
+	return make_ready(device, event->id, qp, &agreed, (struct deviation){ guarded, peer });
+}
+
+int verbs_allow_access(struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attributes = { .qp_state = IBV_QPS_RTS,
+					  .qp_access_flags = IBV_ACCESS_REMOTE_READ |
+							     IBV_ACCESS_REMOTE_WRITE };
+
+	return -ibv_modify_qp(qp, &attributes, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS);
 }
 
 int verbs_connect(const struct verbs_device *device, struct rdma_cm_id *id, struct ibv_qp *qp,
@@ -315,7 +343,7 @@ int verbs_connect(const struct verbs_device *device, struct rdma_cm_id *id, stru
 	const struct verbs_event any_peer = { .responder_resources = RDMA_MAX_RESP_RES - 1,
 					      .initiator_depth = RDMA_MAX_INIT_DEPTH - 1 };
 	struct rdma_conn_param proposal = terms(device, qp, &any_peer);
-	int error = move_to(device, id, qp, IBV_QPS_INIT, &proposal);
+	int error = move_to(device, id, qp, IBV_QPS_INIT, &proposal, (struct deviation){ 0 });
 	uint8_t request[IP_HEADER_SIZE + VERBS_PRIVATE_SIZE] = { 0 };
 
 	if (request_offset(id))
@@ -330,10 +358,10 @@ int verbs_connect(const struct verbs_device *device, struct rdma_cm_id *id, stru
 }
 
 int verbs_establish(const struct verbs_device *device, struct ibv_qp *qp,
-		    const struct verbs_event *response)
+		    const struct verbs_event *response, bool guarded)
 {
 	struct rdma_conn_param agreed = terms(device, qp, response);
-	int error = make_ready(device, response->id, qp, &agreed);
+	int error = make_ready(device, response->id, qp, &agreed, (struct deviation){ guarded, 0 });
 
 	if (!error && rdma_establish(response->id))
 		error = step_error();
@@ -341,10 +369,10 @@ int verbs_establish(const struct verbs_device *device, struct ibv_qp *qp,
 }
 
 int verbs_accept(const struct verbs_device *device, struct ibv_qp *qp,
-		 const struct verbs_event *request, const void *data, size_t size)
+		 const struct verbs_event *request, const void *data, size_t size, bool guarded)
 {
 	struct rdma_conn_param agreed = terms(device, qp, request);
-	int error = make_ready(device, request->id, qp, &agreed);
+	int error = make_ready(device, request->id, qp, &agreed, (struct deviation){ guarded, 0 });
 
 	agreed.private_data = data;
 	agreed.private_data_len = (uint8_t)size;

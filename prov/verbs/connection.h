@@ -69,11 +69,18 @@ int verbs_connect(const struct verbs_device *device, struct rdma_cm_id *id, stru
 
 /* After RDMA_CM_EVENT_CONNECT_RESPONSE, which iWARP skips. The queue pair can then send. */
 int verbs_establish(const struct verbs_device *device, struct ibv_qp *qp,
-		    const struct verbs_event *response);
+		    const struct verbs_event *response, bool guarded);
 
 /* Answers RDMA_CM_EVENT_CONNECT_REQUEST. Receives must have been posted. */
 int verbs_accept(const struct verbs_device *device, struct ibv_qp *qp,
-		 const struct verbs_event *request, const void *data, size_t size);
+		 const struct verbs_event *request, const void *data, size_t size, bool guarded);
+
+/* Connects one more queue pair to that of the number `peer`, on the path of the event's id. */
+int verbs_share_path(const struct verbs_device *device, struct ibv_qp *qp,
+		     const struct verbs_event *event, uint32_t peer, bool guarded);
+
+/* A queue pair that was connected `guarded` refuses RDMA reads and writes until this. */
+int verbs_allow_access(struct ibv_qp *qp);
 
 /* The canonical form of an address from rdma_cm. */
 union inet_address verbs_address(const struct sockaddr *address);

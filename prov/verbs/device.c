@@ -223,9 +223,12 @@ int verbs_open_domain(struct domain *domain)
 	struct verbs_device *device = NULL;
 	int error = verbs_device_open(domain, name ? name : "", &device);
 
+	if (error)
+		return error;
 	domain->device = device;
 	domain->uses_descriptors = verbs_uses_descriptors(domain);
-	return error;
+	device->exposes = verbs_exposes_regions(domain, device);
+	return 0;
 }
 
 static bool port_suits(const struct verbs_port *port, const union inet_address *address,
@@ -288,9 +291,11 @@ static void handle_event(struct verbs_device *device, const struct ibv_async_eve
 		consequence = "connections that used an old address or partition fail; if this "
 			      "host's have changed, open the domain again";
 		break;
+	case IBV_EVENT_QP_ACCESS_ERR:
+		consequence = "a peer has used a wrong key or address";
+		break;
 	case IBV_EVENT_QP_FATAL:
 	case IBV_EVENT_QP_REQ_ERR:
-	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_SRQ_ERR:
 		consequence = "a connection fails";
 		break;

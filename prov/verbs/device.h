@@ -31,10 +31,12 @@ struct verbs_device {
 	struct verbs_tuning tuning;
 	struct rcache *cache;
 	int node;
+	bool exposes;	     /* see verbs_exposes_regions() */
 	size_t region_limit; /* what the regions of FI_EP_RDM may pin */
 	/* Each stands alone, and pairs with nothing. */
 	atomic_size_t region_bytes;
-	atomic_uint inline_size; /* the most that a queue pair has been found to take */
+	atomic_uint inline_size;   /* the most that a queue pair has been found to take */
+	atomic_bool has_withdrawn; /* the rkey of a region that is still open */
 	atomic_bool failed;
 	atomic_bool warned_of_memlock;
 	atomic_bool warned_of_copying;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "verbs/channel.h"
+#include "verbs/direct.h"
 #include "verbs/verbs.h"
 
 #define SHARED_RECEIVE_LIMIT 4096
@@ -42,10 +42,11 @@ static void flush_before_close(struct verbs_channel *channel)
 	struct verbs_link *link = channel->link;
 	uint64_t start = clock_now();
 
-	if (!verbs_sends_outstanding(&channel->sends) || !verbs_channel_probe(channel))
-		return;
-	verbs_queue_await(&link->queue, verbs_send_id(channel, channel->sends.posted - 1),
-			  start + link->close_timeout);
+	if (channel->phase != VERBS_DOWN)
+		verbs_direct_await(channel, start + link->close_timeout);
+	if (verbs_sends_outstanding(&channel->sends) && verbs_channel_probe(channel))
+		verbs_queue_await(&link->queue, verbs_send_id(channel, channel->sends.posted - 1),
+				  start + link->close_timeout);
 	link->close_timeout -= min_size(link->close_timeout, clock_now() - start);
 }
 
@@ -85,6 +86,8 @@ static const struct channel_ops channel_ops = {
 	.deregister_buffer = verbs_deregister_buffer,
 	.get = verbs_channel_get,
 	.put = verbs_channel_put,
+	.direct = &verbs_direct_ops,
+	.trust = verbs_channel_trust,
 };
 
 struct verbs_channel *verbs_channel_new(struct verbs_link *link)
@@ -103,7 +106,8 @@ struct verbs_channel *verbs_channel_new(struct verbs_link *link)
 	channel->channel.safety = SAFE_WHEN_DONE;
 	channel->link = link;
 	verbs_connect_init(channel);
-	list_init(&channel->zcopies.waiting);
+	verbs_zcopies_init(&channel->zcopies);
+	channel->guarded = link_exposure(&link->link).has_key && !link->port->iwarp;
 	list_init(&channel->stalled_entry);
 	list_append(&link->channels, &channel->entry);
 	return channel;
@@ -194,6 +198,7 @@ static void close_link(struct link *base)
 	verbs_blocks_free(link->receives.blocks);
 	verbs_blocks_free(link->bounces.blocks);
 	hash_destroy(&link->by_queue_pair);
+	hash_destroy(&link->by_direct_pair);
 	hash_destroy(&link->by_token);
 	hash_destroy(&link->by_opener);
 	if (link->is_rail)
@@ -271,6 +276,7 @@ static int open_on(struct verbs_device *device, const struct link_config *config
 	list_init(&link->stalled);
 	list_init(&link->channels);
 	hash_init(&link->by_queue_pair);
+	hash_init(&link->by_direct_pair);
 	hash_init(&link->by_token);
 	hash_init(&link->by_opener);
 	timer_init(&link->tick, tick);

@@ -97,7 +97,7 @@ static int advance(struct verbs_endpoint *endpoint, const struct verbs_event *ev
 		return verbs_connect(endpoint->device, endpoint->id, endpoint->sends.qp,
 				     endpoint->private_data.bytes, endpoint->private_data.size);
 	case RDMA_CM_EVENT_CONNECT_RESPONSE:
-		error = verbs_establish(endpoint->device, endpoint->sends.qp, event);
+		error = verbs_establish(endpoint->device, endpoint->sends.qp, event, false);
 		if (!error)
 			verbs_message_connected(endpoint, event);
 		return error;
@@ -253,7 +253,7 @@ static int take_request(struct verbs_endpoint *endpoint, struct private_data ans
 	error = worker_watch(worker, &endpoint->events.watch, EPOLLIN);
 	if (!error)
 		error = verbs_accept(endpoint->device, endpoint->sends.qp, &request->event,
-				     answer.bytes, answer.size);
+				     answer.bytes, answer.size, false);
 	if (error) {
 		worker_watch(worker, &endpoint->events.watch, 0);
 		return error;

@@ -6,7 +6,7 @@
  * side has all that the other posted, so nothing has to be kept or sent again, and a frame that is
  * half sent goes on over the next connection. The price is that the peer's program must poll.
  */
-#include "verbs/channel.h"
+#include "verbs/direct.h"
 
 /* A connection is idle if it has carried nothing from one sweep to the next. */
 #define SWEEP_PERIOD (2 * MILLISECOND)
@@ -20,8 +20,10 @@
 
 static bool is_quiet(struct verbs_channel *channel)
 {
+	if (channel->unplaced)
+		verbs_direct_confirm(channel);
 	if (!verbs_sends_outstanding(&channel->sends))
-		return true;
+		return verbs_direct_is_idle(channel) && !channel->unplaced;
 	verbs_channel_probe(channel);
 	return false;
 }
@@ -80,7 +82,8 @@ static bool was_idle(struct verbs_channel *channel)
 {
 	uint64_t before = channel->swept_traffic;
 
-	channel->swept_traffic = (uint64_t)channel->sends.posted << 32 | channel->owed;
+	channel->swept_traffic =
+		(uint64_t)(channel->sends.posted + channel->accesses) << 32 | channel->owed;
 	return before == channel->swept_traffic;
 }
 

@@ -34,6 +34,7 @@ static const struct transport_class verbs_transport = {
 	.open_domain = verbs_open_domain,
 	.close_domain = verbs_close_domain,
 	.open_mr = verbs_open_mr,
+	.bind_mr = verbs_bind_mr,
 	.close_mr = verbs_close_mr,
 };
 

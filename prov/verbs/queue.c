@@ -276,9 +276,11 @@ uint32_t verbs_queue_depth(size_t wanted, size_t limit)
 static int create_pair(struct verbs_sends *sends, struct verbs_device *device,
 		       const struct ibv_qp_init_attr *attributes)
 {
-	uint32_t size = device->inline_size;
-	bool starved = false;
+	uint32_t wanted = attributes->cap.max_inline_data, size = device->inline_size;
+	bool tells_limit = !wanted || wanted >= size;
 
+	if (!tells_limit)
+		size = wanted;
 	for (;;) {
 		struct ibv_qp_init_attr request = *attributes;
 
@@ -294,12 +296,12 @@ static int create_pair(struct verbs_sends *sends, struct verbs_device *device,
 		if (!size)
 			return verbs_refuse_resource(device, "a queue pair", sends->depth,
 						     verbs_errno());
-		starved |= errno == ENOMEM;
+		tells_limit &= errno != ENOMEM;
 		size = size > INLINE_LEAST ? size * 2 / 3 : 0;
 	}
 	sends->inline_size = size;
 	/* Remember the size that worked, unless a larger one only lacked memory. */
-	if (!starved)
+	if (tells_limit)
 		device->inline_size = size;
 	return 0;
 }

@@ -104,7 +104,8 @@ uint32_t verbs_queue_depth(size_t wanted, size_t limit);
 
 /*
  * Makes a queue pair in its initial state, in which receives can be posted, with the most inline
- * data that the device grants. `attributes` has the type, the receive side and the vector limits.
+ * data that the device grants. `attributes` has the type, the receive side, the vector limits, and
+ * a limit on inline data or 0.
  */
 int verbs_sends_open(struct verbs_sends *sends, struct verbs_queue *queue,
 		     const struct verbs_port *port, struct ibv_qp_init_attr *attributes);

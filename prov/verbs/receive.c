@@ -3,7 +3,7 @@
  * fragment has been handed up, and only then is its credit owed. A shared one is posted again
  * whatever became of the channel.
  */
-#include "verbs/channel.h"
+#include "verbs/direct.h"
 
 #define BLOCK_BUFFERS 32
 
@@ -150,6 +150,8 @@ static inline uint32_t take_fragment(struct verbs_channel *channel, const uint8_
 	channel->credits += (word >> FRAME_LINK_SHIFT) & FRAGMENT_CREDITS_MASK;
 	if (likely(!(word & FRAGMENT_CONTINUES))) {
 		valid = valid && begin_frame(channel, bytes, size);
+	} else if (size == sizeof(word) && (word & FRAGMENT_DIRECT)) {
+		verbs_direct_take_state(channel, word);
 	} else if (size == sizeof(word)) {
 		channel->peer_parks |= !!(word & FRAGMENT_PARKS);
 		return 0;
@@ -209,6 +211,8 @@ void verbs_link_complete(struct verbs_queue *queue, const struct ibv_wc *complet
 	uint32_t number = (uint32_t)(id >> 32);
 	bool shared = !(id & 1) && link->srq;
 
+	if (!channel && (id & 1))
+		verbs_direct_complete(link, completion);
 	if (channel && (channel->phase >= VERBS_RELEASING ||
 			(!shared && (id | 1) != verbs_send_id(channel, number))))
 		channel = NULL;

@@ -6,7 +6,45 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
+#include "base/random.h"
+
 #define WRITABLE (FI_RECV | FI_READ | FI_REMOTE_WRITE)
+#define BASIC_MODES (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+
+/*
+ * The key of an exposed region, above its rkey. The random bits keep it apart from a key that had
+ * the same rkey before, and the check spares the NIC keys that are mistaken or for the peer's CPU.
+ */
+#define KEY_READS (UINT64_C(1) << 32)
+#define KEY_WRITES (UINT64_C(1) << 33)
+#define KEY_COUNTS (UINT64_C(1) << 34)
+#define KEY_RANDOM (UINT64_C(0x1fff) << 35)
+#define KEY_CHECK (UINT64_C(0xffff) << 48)
+
+static uint64_t add_check(uint64_t key)
+{
+	key &= ~KEY_CHECK;
+	return key | (hash_word(key) & KEY_CHECK);
+}
+
+static uint64_t make_key(const struct mr *mr, uint32_t rkey)
+{
+	uint64_t random, access = mr->region->access;
+
+	random_fill(&random, sizeof(random));
+	return add_check(rkey | (random & KEY_RANDOM) | (access & FI_REMOTE_READ ? KEY_READS : 0) |
+			 (access & FI_REMOTE_WRITE ? KEY_WRITES : 0) |
+			 (mr->flags & FI_RMA_EVENT ? KEY_COUNTS : 0));
+}
+
+uint64_t verbs_key_allows(uint64_t key)
+{
+	if (add_check(key) != key)
+		return 0;
+	return (key & KEY_READS ? FI_READ : 0) | (key & KEY_WRITES ? FI_WRITE : 0) |
+	       (key & KEY_COUNTS ? FI_RMA_EVENT : 0);
+}
 
 static bool is_for_queue_pairs(const struct domain *domain)
 {
@@ -27,6 +65,26 @@ bool verbs_uses_descriptors(const struct domain *domain)
 	return is_for_queue_pairs(domain) ||
 	       (pins_regions(domain) && ((domain->mr_mode & FI_MR_LOCAL) ||
 					 (fabric && fabric->api_version >= FI_VERSION(1, 22))));
+}
+
+/* iWARP ties a queue pair to a TCP connection of its own, so it can have no second one. */
+bool verbs_exposes_regions(const struct domain *domain, const struct verbs_device *device)
+{
+	size_t key_size = domain->info->domain_attr->mr_key_size;
+
+	return pins_regions(domain) && (domain->mr_mode & BASIC_MODES) == BASIC_MODES &&
+	       (domain->info->caps & FI_RMA) && (!key_size || key_size >= sizeof(uint64_t)) &&
+	       !device->ports.items->iwarp;
+}
+
+/* The NIC serves a region from the start, so not one that has to be enabled first. */
+static bool is_to_be_exposed(const struct verbs_device *device, const struct mr *mr)
+{
+	int mode = mr->domain->mr_mode;
+
+	return device->exposes && (mr->region->access & REMOTE_ACCESS) &&
+	       !(mode & FI_MR_ENDPOINT) &&
+	       !((mode & FI_MR_RMA_EVENT) && (mr->flags & FI_RMA_EVENT));
 }
 
 /* The rights of a registration whose key the program hands out. */
@@ -52,7 +110,7 @@ static int rendezvous_access(const struct region *region)
 
 static int register_region(struct verbs_device *device, struct region *region, int access)
 {
-	struct verbs_region *own = malloc(sizeof(*own));
+	struct verbs_region *own = calloc(1, sizeof(*own));
 	int error;
 
 	if (!own)
@@ -92,21 +150,54 @@ int verbs_open_mr(struct mr *mr)
 {
 	struct verbs_device *device = mr->domain->device;
 	struct region *region = mr->region;
+	bool exposed = is_to_be_exposed(device, mr);
 	int error = -FI_ENOMEM;
 
 	if (is_for_queue_pairs(mr->domain))
 		return open_for_queue_pairs(device, mr);
-	if (!verbs_uses_descriptors(mr->domain) || region->count != 1 || !region->mapped_length ||
-	    region->kind != FI_HMEM_SYSTEM)
+	if (!(exposed || verbs_uses_descriptors(mr->domain)) || region->count != 1 ||
+	    !region->mapped_length || region->kind != FI_HMEM_SYSTEM)
 		return 0;
 	/* Regions cannot be evicted, so they leave half of the memlock limit to connections. */
 	if (region->length <= device->region_limit &&
 	    device->region_bytes <= device->region_limit - region->length)
-		error = register_region(device, region, rendezvous_access(region));
+		error = register_region(device, region,
+					exposed ? exact_access(device, region)
+						: rendezvous_access(region));
+	if (!error && exposed) {
+		struct verbs_region *own = region->registration;
+
+		own->exposed = own->mr;
+		mr->fid.key = make_key(mr, own->exposed->rkey);
+	}
 	if (error && !atomic_exchange(&device->warned_of_regions, true))
 		verbs_refuse_memory(device,
 				    "to register, so that its transfers are slower, a region",
 				    region->length, error);
+	return 0;
+}
+
+/*
+ * The NIC can neither count nor tell endpoints apart, and peers may have the key already. So the
+ * region gets another registration and the first one goes, which sends them to our CPU.
+ */
+int verbs_bind_mr(struct mr *mr, bool counter)
+{
+	struct verbs_device *device = mr->domain->device;
+	struct region *region = mr->region;
+	struct verbs_region *own = region->registration;
+
+	if (!own || !own->exposed || (counter && (mr->fid.key & KEY_COUNTS)))
+		return 0;
+	if (own->mr == own->exposed)
+		own->mr = verbs_register(device, region->iov->address, region->length, own->access);
+	/* Whoever pins the region after this finds the new registration, or none. */
+	if (region->pins)
+		return refuse(device->provider, FI_LOG_MR, -FI_EBUSY,
+			      "a transfer is using the region; bind it before its first use\n");
+	device->has_withdrawn = true;
+	ibv_dereg_mr(own->exposed);
+	own->exposed = NULL;
 	return 0;
 }
 
@@ -117,7 +208,10 @@ void verbs_close_mr(struct mr *mr)
 
 	if (!own)
 		return;
-	ibv_dereg_mr(own->mr);
+	if (own->exposed && own->exposed != own->mr)
+		ibv_dereg_mr(own->exposed);
+	if (own->mr)
+		ibv_dereg_mr(own->mr);
 	device->region_bytes -= mr->region->length;
 	free(own);
 }
@@ -128,16 +222,18 @@ const struct ibv_mr *verbs_hold_region(struct verbs_device *device, const struct
 				       int access, struct verbs_hold **hold)
 {
 	const struct verbs_region *own;
+	const struct ibv_mr *mr;
 
 	if (!region_hold(buffer))
 		return NULL;
 	own = buffer->region->registration;
-	if (!own || own->mr->pd != device->pd || (access & ~own->access)) {
+	mr = own ? own->mr : NULL;
+	if (!mr || mr->pd != device->pd || (access & ~own->access)) {
 		region_release(buffer->region);
 		return NULL;
 	}
 	*hold = (struct verbs_hold *)((char *)buffer->region + 1);
-	return own->mr;
+	return mr;
 }
 
 const struct ibv_mr *verbs_hold_cached(struct verbs_device *device, const struct buffer *buffer,

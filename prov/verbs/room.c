@@ -8,7 +8,7 @@
  */
 #include <unistd.h>
 
-#include "verbs/channel.h"
+#include "verbs/direct.h"
 
 #define SMALL_DEPTH 32
 /* The windows where receives are not shared, and each credit pins a buffer. */
@@ -23,6 +23,9 @@
 #define SEND_RING_LEAST ((size_t)20 * 1024)
 #define RECEIVE_RING_BYTES 4096
 
+/* The queue pair for direct access. irdma, which has no shared receives, takes twice as much. */
+#define DIRECT_RING_BYTES ((size_t)20 * 1024)
+
 #define FLUSH_TIMEOUT (500 * MILLISECOND)
 
 static size_t whole_pages(size_t size)
@@ -36,10 +39,11 @@ static size_t connection_cost(const struct verbs_link *link,
 			      const struct verbs_connection_size *size)
 {
 	size_t ring = max_size((size_t)size->depth * REQUEST_BYTES, SEND_RING_LEAST);
+	size_t direct = link->device->exposes ? whole_pages(DIRECT_RING_BYTES) : 0;
 
 	if (link->receives.limit)
-		return whole_pages(ring);
-	return whole_pages(ring + 2 * RECEIVE_RING_BYTES) +
+		return direct + whole_pages(ring);
+	return 2 * direct + whole_pages(ring + 2 * RECEIVE_RING_BYTES) +
 	       whole_pages((size->window + CHANNEL_RESERVE) * sizeof(struct verbs_buffer));
 }
 
@@ -232,6 +236,7 @@ static void destroy_queue_pair(struct verbs_channel *channel)
 
 void verbs_connection_close(struct verbs_channel *channel)
 {
+	verbs_direct_close(channel);
 	if (channel->connected)
 		rdma_disconnect(channel->id);
 	if (channel->sends.qp)

@@ -9,7 +9,7 @@
  * what it holds. So the last quarter of each goes only to channels that hold little, and a channel
  * that holds nothing gets one more even after that.
  */
-#include "verbs/channel.h"
+#include "verbs/direct.h"
 
 #define SMALL_SHARE 4
 
@@ -26,9 +26,8 @@ static void stall(struct verbs_channel *channel)
 }
 
 /* The last slot is kept for closing. A channel with a completion coming resumes at that one. */
-static inline bool has_slot(struct verbs_channel *channel)
+bool verbs_channel_has_slot(struct verbs_channel *channel, const struct verbs_sends *sends)
 {
-	const struct verbs_sends *sends = &channel->sends;
 	const struct verbs_link *link = channel->link;
 
 	if (unlikely(verbs_sends_outstanding(sends) >= sends->depth - 1) ||
@@ -43,7 +42,7 @@ static inline bool has_slot(struct verbs_channel *channel)
 bool verbs_channel_has_room(struct verbs_channel *channel)
 {
 	if (likely(channel->phase == VERBS_OPEN))
-		return has_slot(channel);
+		return verbs_channel_has_slot(channel, &channel->sends);
 	verbs_channel_wake(channel);
 	return false;
 }
@@ -89,6 +88,13 @@ void verbs_channel_return_buffer(struct verbs_channel *channel, struct verbs_buf
 	channel->bounces_used--;
 }
 
+static inline bool peer_is_guarded(struct verbs_channel *channel)
+{
+	if (unlikely(channel->peer_guarded))
+		channel->peer_guarded = !link_channel_is_open(&channel->channel);
+	return channel->peer_guarded;
+}
+
 int verbs_channel_submit(struct verbs_channel *channel, struct ibv_send_wr *request,
 			 struct verbs_slot slot)
 {
@@ -96,8 +102,9 @@ int verbs_channel_submit(struct verbs_channel *channel, struct ibv_send_wr *requ
 	uint32_t number = channel->sends.posted;
 	int error;
 
-	/* Requests that no completion will retire thus never hold more than half of the budget. */
-	if (unlikely(link->outstanding >= link->budget / 2))
+	/* Requests that no completion will retire thus never hold more than half of the budget, and
+	 * none needs a probe that the peer would refuse. */
+	if (unlikely(link->outstanding >= link->budget / 2) || peer_is_guarded(channel))
 		request->send_flags |= IBV_SEND_SIGNALED;
 	request->wr_id = verbs_send_id(channel, number);
 	error = verbs_sends_post(&channel->sends, request);
@@ -178,7 +185,14 @@ static inline bool end_first_fragment(struct verbs_channel *channel, struct frag
 static int refuse_frame(struct verbs_channel *channel)
 {
 	channel->refused = true;
+	if (channel->unplaced)
+		verbs_direct_confirm(channel);
 	return -FI_EAGAIN;
+}
+
+static inline bool holds_frames_back(const struct verbs_channel *channel)
+{
+	return channel->transfer || (channel->unplaced && !channel->channel.closing);
 }
 
 int verbs_channel_send(struct channel *base, uint64_t control, uint64_t tag, uint64_t data,
@@ -187,7 +201,7 @@ int verbs_channel_send(struct channel *base, uint64_t control, uint64_t tag, uin
 	struct verbs_channel *channel = verbs_channel_of(base);
 	struct fragment fragment;
 
-	if (unlikely(!channel->credits || channel->transfer) ||
+	if (unlikely(!channel->credits || holds_frames_back(channel)) ||
 	    !begin_fragment(channel, &fragment, FRAGMENT_HEADER_SIZE + length))
 		return refuse_frame(channel);
 	copy_bytes(fragment.bytes + FRAGMENT_HEADER_SIZE, payload, length);
@@ -234,7 +248,7 @@ int verbs_channel_post(struct channel *base, struct transfer *transfer)
 	struct verbs_channel *channel = verbs_channel_of(base);
 
 	transfer->link_offset = 0;
-	if (channel->transfer || !send_next_fragment(channel, transfer))
+	if (holds_frames_back(channel) || !send_next_fragment(channel, transfer))
 		return refuse_frame(channel);
 	if (!send_rest(channel, transfer))
 		channel->transfer = transfer;
@@ -247,7 +261,8 @@ bool verbs_channel_send_word(struct verbs_channel *channel, uint64_t flags)
 {
 	struct fragment fragment;
 
-	return has_slot(channel) && place_fragment(channel, &fragment, sizeof(uint64_t)) &&
+	return verbs_channel_has_slot(channel, &channel->sends) &&
+	       place_fragment(channel, &fragment, sizeof(uint64_t)) &&
 	       end_fragment(channel, &fragment, FRAGMENT_CONTINUES | flags);
 }
 
@@ -260,8 +275,11 @@ bool verbs_channel_probe(struct verbs_channel *channel)
 	/* On iWARP only a read shows that earlier requests have arrived. */
 	if (channel->link->port->iwarp && channel->phase != VERBS_OPEN)
 		probe.opcode = IBV_WR_RDMA_READ;
-	return !verbs_sends_need_probe(&channel->sends) ||
-	       (has_slot(channel) &&
+	if (!verbs_sends_need_probe(&channel->sends))
+		return true;
+	if (peer_is_guarded(channel))
+		return verbs_direct_send_state(channel);
+	return (verbs_channel_has_slot(channel, &channel->sends) &&
 		!verbs_channel_submit(channel, &probe, (struct verbs_slot){ 0 }));
 }
 
@@ -270,7 +288,7 @@ bool verbs_channel_drained(struct channel *base)
 	struct verbs_channel *channel = verbs_channel_of(base);
 
 	if (!verbs_sends_outstanding(&channel->sends))
-		return !channel->transfer;
+		return !channel->transfer && verbs_direct_is_idle(channel);
 	verbs_channel_probe(channel);
 	return false;
 }
@@ -281,7 +299,7 @@ bool verbs_channel_delivered(struct channel *base)
 
 	if (channel->until_injects_end)
 		verbs_channel_probe(channel);
-	return !channel->until_injects_end;
+	return !channel->until_injects_end && verbs_direct_is_idle(channel);
 }
 
 void verbs_channel_resume(struct verbs_channel *channel)
@@ -292,6 +310,8 @@ void verbs_channel_resume(struct verbs_channel *channel)
 		channel->transfer = NULL;
 	if (unlikely(!list_empty(&channel->zcopies.waiting)))
 		verbs_zcopies_resume(channel);
+	if (channel->direct)
+		verbs_direct_resume(channel);
 	if (unlikely(channel->refused) && channel->credits && !channel->transfer &&
 	    verbs_channel_has_room(channel)) {
 		channel->refused = false;

@@ -35,9 +35,10 @@ void verbs_deregister_buffer(struct link *link, void *handle)
 	verbs_release(container_of(link, struct verbs_link, link)->device, handle);
 }
 
-void verbs_zcopies_add(struct verbs_zcopies *zcopies, struct zcopy *zcopy, bool reads)
+void verbs_zcopies_add(struct verbs_zcopies *zcopies, struct zcopy *zcopy,
+		       enum verbs_zcopy_kind kind)
 {
-	zcopy->link_state = reads ? zcopy : NULL;
+	zcopy->link_state = (void *)(uintptr_t)kind; /* NOLINT(performance-no-int-to-ptr) */
 	zcopy->link_offset = 0;
 	list_append(&zcopies->waiting, &zcopy->link_entry);
 }
@@ -76,7 +77,7 @@ static bool use_own_buffer(struct verbs_channel *channel, struct zcopy *zcopy,
 
 	if (!buffer)
 		return false;
-	if (verbs_zcopy_reads(zcopy))
+	if (verbs_zcopy_kind(zcopy) == VERBS_READ)
 		buffer->read = (struct verbs_read){ zcopy, zcopy->link_offset, length };
 	else
 		buffer_gather(buffer->bytes, zcopy->iov, zcopy->count, zcopy->link_offset, length);
@@ -90,7 +91,7 @@ static bool choose_memory(struct verbs_channel *channel, struct verbs_zcopies *z
 			  struct verbs_request *next)
 {
 	size_t left = zcopy->length - zcopy->link_offset;
-	bool reads = verbs_zcopy_reads(zcopy);
+	bool reads = verbs_zcopy_kind(zcopy) == VERBS_READ;
 	struct buffer rest[IOV_LIMIT];
 	const struct ibv_mr *mr;
 
@@ -120,12 +121,14 @@ bool verbs_zcopies_next(struct verbs_channel *channel, struct verbs_zcopies *zco
 	next->slot = (struct verbs_slot){ 0 };
 	next->request = (struct ibv_send_wr){
 		.sg_list = &next->piece,
-		.num_sge = 1,
-		.opcode = verbs_zcopy_reads(zcopy) ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+		.num_sge = zcopy->length != 0,
+		.opcode = verbs_zcopy_kind(zcopy) == VERBS_READ ? IBV_WR_RDMA_READ
+								: IBV_WR_RDMA_WRITE,
 		.wr.rdma = { zcopy->remote.address + zcopy->link_offset,
 			     (uint32_t)zcopy->remote.key },
 	};
-	if (!choose_memory(channel, zcopies, sends, zcopy, next))
+	next->piece.length = 0;
+	if (zcopy->length && !choose_memory(channel, zcopies, sends, zcopy, next))
 		return false;
 	next->request.send_flags |= IBV_SEND_SIGNALED;
 	zcopy->link_offset += next->piece.length;
@@ -161,21 +164,21 @@ void verbs_zcopies_resume(struct verbs_channel *channel)
 		verbs_channel_submit(channel, &next.request, next.slot);
 }
 
-static int start(struct verbs_channel *channel, struct zcopy *zcopy, bool reads)
+static int start(struct verbs_channel *channel, struct zcopy *zcopy, enum verbs_zcopy_kind kind)
 {
 	if (!zcopy->length)
 		return 0;
-	verbs_zcopies_add(&channel->zcopies, zcopy, reads);
+	verbs_zcopies_add(&channel->zcopies, zcopy, kind);
 	verbs_zcopies_resume(channel);
 	return LINK_PENDING;
 }
 
 int verbs_channel_get(struct channel *channel, struct zcopy *zcopy)
 {
-	return start(verbs_channel_of(channel), zcopy, true);
+	return start(verbs_channel_of(channel), zcopy, VERBS_READ);
 }
 
 int verbs_channel_put(struct channel *channel, struct zcopy *zcopy)
 {
-	return start(verbs_channel_of(channel), zcopy, false);
+	return start(verbs_channel_of(channel), zcopy, VERBS_WRITE);
 }

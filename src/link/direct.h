@@ -31,8 +31,9 @@ enum route {
 
 /* It lasts only for the call that it is passed to. */
 struct direct_request {
-	uint64_t flags; /* FI_READ or FI_WRITE, and any of FI_INJECT and FI_REMOTE_CQ_DATA */
-	bool repeats;	/* the target has begun this read as an offer: decline if it counts reads */
+	/* FI_READ or FI_WRITE, and any of FI_INJECT, FI_REMOTE_CQ_DATA and FI_DELIVERY_COMPLETE. */
+	uint64_t flags;
+	bool repeats; /* the target has begun this read as an offer: decline if it counts reads */
 	size_t range_count;
 	/* With the program's addresses and keys. Their lengths add up to the zcopy's, maybe 0. */
 	struct fi_rma_iov ranges[IOV_LIMIT];
@@ -44,7 +45,8 @@ struct direct_ops {
 	/*
 	 * Returns 0 when done, LINK_PENDING until link_zcopy_done(), LINK_DECLINED, -FI_EAGAIN for
 	 * "not now", or another error, which fails the operation and not the channel. The link must
-	 * not reach a peer that the handshake could still refuse.
+	 * not reach a peer that the handshake could still refuse. After -FI_EAGAIN, a link without
+	 * `offer` owes link_channel_writable().
 	 *
 	 * With FI_INJECT the program may never poll again, and the memory is the engine's copy
 	 * unless the link has `offer`. So such an access must not be left pending if it needs a

@@ -170,6 +170,12 @@ struct channel_ops {
 	 * help from the peer's program. Returns false if it cannot just now.
 	 */
 	bool (*park)(struct channel *channel);
+	/*
+	 * For a link that gives peers access to memory, on an endpoint with an auth key: the peer
+	 * has proved the key. This comes before any frame of ours that could make it use that
+	 * access.
+	 */
+	void (*trust)(struct channel *channel);
 	const struct resume_ops *resume;
 
 	/*

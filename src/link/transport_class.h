@@ -88,6 +88,8 @@ struct transport_class {
 	void (*close_domain)(struct domain *domain);
 	int (*open_mr)(struct mr *mr);
 	void (*close_mr)(struct mr *mr);
+	/* Before a region is bound to a counter, or else to an endpoint. May refuse. */
+	int (*bind_mr)(struct mr *mr, bool counter);
 
 	/* Replaces the clock of timers, for simulation. */
 	uint64_t (*clock)(void);

@@ -83,6 +83,13 @@ static int mr_close(struct fid *fid)
 	return 0;
 }
 
+static int tell_provider_of_binding(struct mr *mr, bool counter)
+{
+	const struct transport_class *class = mr->domain->transport_class;
+
+	return class->bind_mr ? class->bind_mr(mr, counter) : 0;
+}
+
 static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
 	struct mr *mr = mr_of(fid);
@@ -93,12 +100,18 @@ static int mr_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 		struct counter *counter = container_of(bound, struct counter, fid.fid);
 		int error = counter_drive_domain(counter);
 
+		if (!error)
+			error = tell_provider_of_binding(mr, true);
 		if (error)
 			return error;
 		counter->references++;
 		mr->region->counter = counter;
 	} else if ((class == FI_CLASS_EP || class == FI_CLASS_SEP) && !flags &&
 		   !mr->region->endpoint) {
+		int error = tell_provider_of_binding(mr, false);
+
+		if (error)
+			return error;
 		mr->region->endpoint = endpoint_of(bound);
 	} else {
 		return refuse(domain->provider, FI_LOG_MR, -FI_EINVAL,
@@ -236,6 +249,7 @@ static int open_region(struct domain *domain, const struct fi_mr_attr *attr, uin
 	*mr = (struct mr){ { { FI_CLASS_MR, attr->context, &fid_ops }, region, FI_KEY_NOTAVAIL },
 			   domain,
 			   region,
+			   flags,
 			   dmabuf };
 	region->base = domain->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)region->iov[0].address : 0;
 	if (domain->hmem.wanted)

@@ -9,6 +9,7 @@ struct mr {
 	struct fid_mr fid; /* its mem_desc is the region */
 	struct domain *domain;
 	struct region *region;
+	uint64_t flags; /* of its registration */
 	/* During the provider's open_mr, what came with FI_MR_DMABUF; otherwise NULL. */
 	const struct fi_mr_dmabuf *dmabuf;
 };

@@ -31,7 +31,7 @@ struct double_counts counts;
 uint64_t model_calls;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct ibv_device the_device = { .name = "double0" };
+static struct ibv_device adapters[] = { { .name = "double0" }, { .name = "double1" } };
 static struct list contexts = { &contexts, &contexts };
 static struct region *regions[MAX_REGIONS]; /* by the low bits of their keys */
 static bool fork_safe;
@@ -112,13 +112,16 @@ void unpin(struct ibv_context *context, size_t size)
 
 struct ibv_device **ibv_get_device_list(int *count)
 {
-	struct ibv_device **list = zeroed(2 * sizeof(void *));
+	struct ibv_device **list = zeroed(3 * sizeof(void *));
+	int present = device.absent ? 0 : 1 + device.has_second;
 	LOCKED;
 
-	the_device.transport_type = device.iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
-	list[0] = device.absent ? NULL : &the_device;
+	for (int i = 0; i < present; i++) {
+		list[i] = &adapters[i];
+		list[i]->transport_type = device.iwarp ? IBV_TRANSPORT_IWARP : IBV_TRANSPORT_IB;
+	}
 	if (count)
-		*count = !device.absent;
+		*count = present;
 	return list;
 }
 
@@ -127,11 +130,12 @@ void ibv_free_device_list(struct ibv_device **list)
 	free((void *)list);
 }
 
-struct ibv_context *manager_context(void)
+struct ibv_context *manager_context(size_t adapter)
 {
-	static struct ibv_context context = { .device = &the_device };
+	static struct ibv_context own[] = { { .device = &adapters[0] },
+					    { .device = &adapters[1] } };
 
-	return &context;
+	return &own[adapter];
 }
 
 struct ibv_context *ibv_open_device(struct ibv_device *chosen)

@@ -32,12 +32,14 @@ extern struct double_device {
 	bool answers_no_request; /* the peer's host is down */
 	size_t memlock;		 /* covers the rings of queue pairs too */
 	bool iwarp;
-	bool infiniband;  /* with LIDs, and as a limited member of its partition */
-	bool huge_pages;  /* the program's memory is in them */
-	bool places_late; /* a write is acknowledged, and placed when the next request comes */
-	bool slow;	  /* a poll carries out one request of each queue pair */
-	bool removed;	  /* asynchronous events cannot be read */
+	bool infiniband;     /* with LIDs, and as a limited member of its partition */
+	bool huge_pages;     /* the program's memory is in them */
+	bool places_late;    /* a write is acknowledged, and placed when the next request comes */
+	bool demands_fences; /* a write has one if a read is outstanding */
+	bool slow;	     /* a poll carries out one request of each queue pair */
+	bool removed;	     /* asynchronous events cannot be read */
 	bool absent;
+	bool has_second; /* a like adapter, "double1", at 127.0.0.2 */
 	bool port_down;
 	unsigned failing_routes;    /* so many route queries time out */
 	unsigned failing_addresses; /* and so many address queries */
@@ -48,10 +50,15 @@ extern struct double_counts {
 	size_t sends, reads, writes; /* work requests with a payload */
 	size_t empty;		     /* and those without */
 	size_t inlined, signalled;
-	size_t doorbells;  /* calls that post them */
-	size_t bytes_sent; /* by sends, so through a receive buffer */
-	size_t not_ready;  /* sends that had to wait for a receive */
+	size_t doorbells;	      /* calls that post them */
+	size_t bytes_sent;	      /* by sends, so through a receive buffer */
+	const void *last_rdma_buffer; /* the local one of the last read or write with a payload */
+	size_t reads_by_second;	      /* of the two adapters */
+	size_t not_ready;	      /* sends that had to wait for a receive */
 	size_t registrations, refused_registrations;
+	size_t refused_accesses; /* by the target's NIC */
+	size_t too_early; /* accesses that found the peer unready, which costs an ACK timeout */
+	size_t pairs_opened_to_peers; /* connected ones that came to allow RDMA */
 	size_t connections;
 	size_t dropped_requests; /* by a full backlog */
 	size_t most_pinned;	 /* by a context that has a memlock limit of its own */

@@ -285,10 +285,18 @@ int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *base)
 	return 0;
 }
 
+static bool is_second(const struct sockaddr *address)
+{
+	return device.has_second && address->sa_family == AF_INET &&
+	       ((const struct sockaddr_in *)address)->sin_addr.s_addr == htonl(INADDR_LOOPBACK + 1);
+}
+
 static bool is_the_port(const struct id *id, const struct sockaddr *address)
 {
 	const struct sockaddr_ib *ib = (const struct sockaddr_ib *)address;
 
+	if (is_second(address))
+		return true;
 	if (address->sa_family != AF_IB)
 		return !device.has_no_ip && address->sa_family == AF_INET &&
 		       ((const struct sockaddr_in *)address)->sin_addr.s_addr ==
@@ -301,7 +309,7 @@ static bool is_the_port(const struct id *id, const struct sockaddr *address)
 
 static void place_on_device(struct id *id)
 {
-	id->base.verbs = manager_context();
+	id->base.verbs = manager_context(is_second(&id->base.route.addr.src_addr));
 	id->base.port_num = PORT;
 	id->base.route.addr.addr.ibaddr.sgid = port_gid;
 	id->base.route.addr.addr.ibaddr.pkey = htobe16(PARTITION);
@@ -421,8 +429,8 @@ static void deliver_request(struct id *id, struct id *listener)
 
 	list_remove(&id->dropped_entry);
 	listener->backlog--;
-	place_on_device(request);
 	copy_address(&ends->src_addr, &id->base.route.addr.dst_addr);
+	place_on_device(request);
 	copy_address(&ends->dst_addr, &id->base.route.addr.src_addr);
 	/* A request between GIDs does not tell from which port it comes. */
 	if (ends->dst_addr.sa_family == AF_IB)

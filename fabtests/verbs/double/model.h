@@ -37,7 +37,7 @@ void unlock_model(int *unused);
 
 extern union ibv_gid port_gid;
 /* The context that librdmacm opens for itself. */
-struct ibv_context *manager_context(void);
+struct ibv_context *manager_context(size_t adapter);
 
 static inline int failing(int error)
 {

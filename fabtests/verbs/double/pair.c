@@ -145,7 +145,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)
 	LOCKED;
 
 	DEMAND(next == IBV_QPS_ERR || next == qp->state + 1 ||
-		       (next == IBV_QPS_INIT && qp->state == IBV_QPS_INIT),
+		       (next == qp->state && (next == IBV_QPS_INIT || next == IBV_QPS_RTS)),
 	       "a queue pair goes through its states in order");
 	DEMAND(attributes->max_dest_rd_atomic <= device.limits.max_qp_rd_atom &&
 		       attributes->max_rd_atomic <= device.limits.max_qp_init_rd_atom,
@@ -159,6 +159,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)
 		pair->reads_served = attributes->max_dest_rd_atomic;
 	if (mask & IBV_QP_ACCESS_FLAGS)
 		pair->access = attributes->qp_access_flags;
+	counts.pairs_opened_to_peers += next == IBV_QPS_RTS && pair->access;
 	if (mask & IBV_QP_DEST_QPN)
 		pair->peer = attributes->dest_qp_num;
 	if (mask & IBV_QP_MIN_RNR_TIMER)
@@ -275,7 +276,7 @@ static void take_inline(struct send *send)
 	counts.inlined++;
 }
 
-static void count_request(const struct send *send)
+static void count_request(const struct ibv_qp *qp, const struct send *send)
 {
 	enum ibv_wr_opcode opcode = send->request.opcode;
 
@@ -287,7 +288,23 @@ static void count_request(const struct send *send)
 		counts.bytes_sent += send->length;
 	} else {
 		*(opcode == IBV_WR_RDMA_READ ? &counts.reads : &counts.writes) += 1;
+		counts.last_rdma_buffer = memory_at(send->buffers.pieces->addr);
+		counts.reads_by_second += opcode == IBV_WR_RDMA_READ &&
+					  qp->context->device == manager_context(1)->device;
 	}
+}
+
+static bool follows_unfenced_read(const struct queue_pair *pair)
+{
+	for (uint64_t i = pair->posted; i > pair->done; i--) {
+		const struct send *send = &pair->sends[(i - 1) % pair->limits.max_send_wr];
+
+		if (send->request.send_flags & IBV_SEND_FENCE)
+			break;
+		if (send->request.opcode == IBV_WR_RDMA_READ && send->length)
+			return true;
+	}
+	return false;
 }
 
 static void add_send(struct ibv_qp *qp, const struct ibv_send_wr *request)
@@ -315,7 +332,10 @@ static void add_send(struct ibv_qp *qp, const struct ibv_send_wr *request)
 		       "inline data is within what was granted");
 		take_inline(send);
 	}
-	count_request(send);
+	DEMAND(!device.demands_fences || request->opcode != IBV_WR_RDMA_WRITE || !send->length ||
+		       !follows_unfenced_read(pair),
+	       "only a fence keeps a write from changing what an earlier read returns");
+	count_request(qp, send);
 	if (list_empty(&pair->entry))
 		list_append(&busy_pairs, &pair->entry);
 	if (qp->state == IBV_QPS_ERR)

@@ -151,15 +151,20 @@ static int carry_out(struct queue_pair *pair, struct send *send)
 	}
 	if (wire == WIRE_CUT || !peer || peer->base.state == IBV_QPS_ERR)
 		return IBV_WC_RETRY_EXC_ERR;
-	if (peer->base.state < IBV_QPS_RTR)
+	if (peer->base.state < IBV_QPS_RTR) {
+		counts.too_early += send->length && send->request.opcode != IBV_WR_SEND;
 		return WAITS;
+	}
 	if (peer->peer != pair->base.qp_num)
 		return IBV_WC_RETRY_EXC_ERR;
 	DEMAND(device.iwarp || pair->reads_made <= peer->reads_served,
 	       "a queue pair makes no more reads at once than its peer serves");
+	DEMAND(peer->base.context->device == pair->base.context->device,
+	       "each adapter has a network of its own");
 	peer->must_listen = false;
 	place(peer);
 	status = deliver(peer, send);
+	counts.refused_accesses += status == IBV_WC_REM_ACCESS_ERR;
 	if (status > 0)
 		break_pair(peer);
 	return status;

@@ -34,7 +34,8 @@ bool link_channel_is_open(const struct channel *channel)
 
 static uint64_t link_flags(const struct op *op)
 {
-	return op->flags & (FI_READ | FI_WRITE | FI_INJECT | FI_REMOTE_CQ_DATA);
+	return op->flags &
+	       (FI_READ | FI_WRITE | FI_INJECT | FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE);
 }
 
 void direct_describe(struct op *op, struct direct_request *request)
@@ -160,7 +161,7 @@ static enum plan start_access(struct op *op, struct channel *channel, enum plan 
 	direct_describe(op, &request);
 	result = channel->ops->direct->access(channel, &op->zcopy, &request);
 	if (result == -FI_EAGAIN)
-		return otherwise;
+		return channel->ops->direct->offer ? otherwise : PLAN_WAIT;
 	if (result != LINK_PENDING)
 		return settle(op, channel, result) ? PLAN_FRAMES : PLAN_TAKEN;
 	list_remove(&op->entry);

@@ -33,8 +33,11 @@ static bool check(struct channel *channel, enum role prover, struct frame *frame
 
 	compute(channel, prover, right);
 	if (frame_take(frame, theirs, sizeof(theirs)) && !frame->length &&
-	    secrets_equal(theirs, right, sizeof(right)))
+	    secrets_equal(theirs, right, sizeof(right))) {
+		if (channel->ops->trust)
+			channel->ops->trust(channel);
 		return true;
+	}
 	handshake_turn_away(channel, GOODBYE_WRONG_KEY);
 	return false;
 }
