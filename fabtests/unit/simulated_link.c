@@ -733,7 +733,7 @@ static const struct direct_ops direct_ops[SIM_DIRECT_KINDS] = {
 	[SIM_DIRECT_ORDERED] = { .route = route,
 				 .access = start_access,
 				 .order = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAW },
-	[SIM_DIRECT_OFFERS] = { route, start_access, 0, has_read, offer, recall },
+	[SIM_DIRECT_OFFERS] = { route, start_access, 0, has_read, offer, .recall = recall },
 };
 
 static struct sim_end *new_end(struct sim_link *link, uint32_t remote)

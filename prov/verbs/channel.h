@@ -323,6 +323,7 @@ void verbs_channel_retire(struct verbs_channel *channel, uint32_t count);
 int verbs_register_buffer(struct channel *channel, const struct buffer *buffer, enum buffer_use use,
 			  struct remote_buffer *key, void **handle);
 void verbs_deregister_buffer(struct link *link, void *handle);
+bool verbs_takes_device(struct channel *channel, const struct buffer *buffer);
 int verbs_channel_get(struct channel *channel, struct zcopy *zcopy);
 int verbs_channel_put(struct channel *channel, struct zcopy *zcopy);
 void verbs_zcopies_resume(struct verbs_channel *channel);

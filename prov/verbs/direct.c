@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "object/endpoint.h"
+
 /* The flags of the terms. */
 #define COUNTS_READS 1
 #define COUNTS_WRITES 2
@@ -140,9 +142,14 @@ static void connect_to(struct verbs_direct *direct, uint32_t peer)
 struct verbs_direct_terms verbs_direct_open(struct verbs_channel *channel, bool peer_may)
 {
 	struct verbs_link *link = channel->link;
-	uint64_t counted = link_exposure(&link->link).counted;
+	const struct exposure exposure = link_exposure(&link->link);
+	/* Keys are the domain's, so only this keeps peers' NICs from an endpoint's device memory.
+	 */
+	bool forbids = exposure.endpoint->domain->hmem.active &&
+		       exposure.endpoint->p2p == FI_HMEM_P2P_DISABLED;
+	uint64_t counted = exposure.counted;
 	struct verbs_direct *direct =
-		peer_may && link->device->exposes ? calloc(1, sizeof(*direct)) : NULL;
+		peer_may && link->device->exposes && !forbids ? calloc(1, sizeof(*direct)) : NULL;
 
 	channel->direct = direct;
 	if (direct) {
@@ -342,7 +349,7 @@ static void retire(struct verbs_direct *direct)
 	direct->reads -= read;
 	direct->needs_fence &= direct->reads != 0;
 	verbs_slot_release(channel, &slot, true);
-	if (slot.zcopy)
+	if (slot.zcopy && channel->phase != VERBS_DOWN)
 		link_zcopy_done(&channel->channel, slot.zcopy, 0);
 }
 
@@ -406,6 +413,17 @@ static enum verbs_zcopy_kind choose_kind(struct verbs_direct *direct, uint64_t f
 	return VERBS_CONFIRMED_WRITE;
 }
 
+static bool reaches_local_memory(struct channel *channel, const struct zcopy *zcopy)
+{
+	for (const struct buffer *buffer = zcopy->iov; buffer < zcopy->iov + zcopy->count;
+	     buffer++) {
+		if (!buffer_is_host(buffer) &&
+		    !(link_may_use_device(channel) && verbs_takes_device(channel, buffer)))
+			return false;
+	}
+	return true;
+}
+
 static int start_access(struct channel *base, struct zcopy *zcopy,
 			const struct direct_request *request)
 {
@@ -414,7 +432,8 @@ static int start_access(struct channel *base, struct zcopy *zcopy,
 	uint64_t flags = request->flags, allowed = verbs_key_allows(zcopy->remote.key);
 	bool noticed;
 
-	if (request->range_count != 1 || !(allowed & flags & (FI_READ | FI_WRITE)))
+	if (request->range_count != 1 || !(allowed & flags & (FI_READ | FI_WRITE)) ||
+	    !reaches_local_memory(base, zcopy))
 		return LINK_DECLINED;
 	zcopy->counted =
 		(direct->counted & flags) || ((allowed & FI_RMA_EVENT) && (flags & FI_WRITE));
@@ -450,4 +469,5 @@ const struct direct_ops verbs_direct_ops = {
 	.access = start_access,
 	.order = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW,
 	.has_read = has_read,
+	.takes_device = true,
 };

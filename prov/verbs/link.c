@@ -86,6 +86,7 @@ static const struct channel_ops channel_ops = {
 	.deregister_buffer = verbs_deregister_buffer,
 	.get = verbs_channel_get,
 	.put = verbs_channel_put,
+	.takes_device = verbs_takes_device,
 	.direct = &verbs_direct_ops,
 	.trust = verbs_channel_trust,
 };

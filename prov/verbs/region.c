@@ -5,6 +5,7 @@
 #include "verbs/region.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/hash.h"
 #include "base/random.h"
@@ -108,7 +109,59 @@ static int rendezvous_access(const struct region *region)
 	       (region->access & WRITABLE ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
 }
 
-static int register_region(struct verbs_device *device, struct region *region, int access)
+static struct ibv_mr *register_dmabuf(struct verbs_device *device, const struct region *region,
+				      int descriptor, uint64_t offset, int access)
+{
+	return ibv_reg_dmabuf_mr(device->pd, offset, region->length,
+				 (uintptr_t)region->iov->address, descriptor, access);
+}
+
+/* By a dmabuf from the runtime, or else by address, which needs a module such as nvidia-peermem. */
+static struct ibv_mr *register_device(struct verbs_device *device, const struct region *region,
+				      int access)
+{
+	void *address = region->iov->address;
+	struct device_memory memory;
+	struct device_error error;
+	struct ibv_mr *mr = NULL;
+	uint64_t offset;
+	int descriptor;
+
+	/* The pages of managed memory move. */
+	if (device_locate(address, &memory, &error) <= 0 || memory.managed) {
+		errno = EOPNOTSUPP;
+		return NULL;
+	}
+	if (memory.runtime->dmabuf_export &&
+	    !memory.runtime->dmabuf_export(&memory, address, region->length, &descriptor, &offset,
+					   &error)) {
+		mr = register_dmabuf(device, region, descriptor, offset, access);
+		close(descriptor);
+	}
+	return mr ? mr : ibv_reg_mr(device->pd, address, region->length, access);
+}
+
+static struct ibv_mr *register_memory(struct verbs_device *device, const struct mr *mr, int access)
+{
+	const struct region *region = mr->region;
+	const struct fi_mr_dmabuf *dmabuf = mr->dmabuf;
+	struct ibv_mr *result =
+		dmabuf ? register_dmabuf(device, region, dmabuf->fd, dmabuf->offset, access) : NULL;
+
+	if (result)
+		return result;
+	if (region->kind != FI_HMEM_SYSTEM)
+		return register_device(device, region, access);
+	return verbs_register(device, region->iov->address, region->length, access);
+}
+
+/* The bytes of the host's memory that its registration pins. */
+static size_t host_bytes(const struct region *region)
+{
+	return region->kind == FI_HMEM_SYSTEM ? region->length : 0;
+}
+
+static int register_region(struct verbs_device *device, struct mr *mr, int access)
 {
 	struct verbs_region *own = calloc(1, sizeof(*own));
 	int error;
@@ -116,14 +169,14 @@ static int register_region(struct verbs_device *device, struct region *region, i
 	if (!own)
 		return -FI_ENOMEM;
 	own->access = access;
-	own->mr = verbs_register(device, region->iov->address, region->length, access);
+	own->mr = register_memory(device, mr, access);
 	if (!own->mr) {
 		error = verbs_errno();
 		free(own);
 		return error;
 	}
-	region->registration = own;
-	device->region_bytes += region->length;
+	mr->region->registration = own;
+	device->region_bytes += host_bytes(mr->region);
 	return 0;
 }
 
@@ -139,11 +192,39 @@ static int open_for_queue_pairs(struct verbs_device *device, struct mr *mr)
 	mr->fid.key = UINT64_C(1) << 62 | (uintptr_t)mr;
 	if (!region->length)
 		return 0;
-	error = register_region(device, region, exact_access(device, region));
+	error = register_region(device, mr, exact_access(device, region));
 	if (error)
 		return verbs_refuse_memory(device, "a region", region->length, error);
 	mr->fid.key = ((struct verbs_region *)region->registration)->mr->rkey;
 	return 0;
+}
+
+static bool suits_the_nic(const struct mr *mr)
+{
+	const struct domain *domain = mr->domain;
+	const struct region *region = mr->region;
+
+	if (region->count != 1 || !region->mapped_length)
+		return false;
+	return region->kind == FI_HMEM_SYSTEM ||
+	       !(domain->hmem.has_override || domain->fabric->settings.no_p2p);
+}
+
+static void warn_of_refusal(struct verbs_device *device, const struct region *region, int error)
+{
+	if (atomic_exchange(&device->warned_of_regions, true))
+		return;
+	if (region->kind == FI_HMEM_SYSTEM)
+		verbs_refuse_memory(device,
+				    "to register, so that its transfers are slower, a region",
+				    region->length, error);
+	else
+		log_warn(device->provider, FI_LOG_MR,
+			 "%s cannot register device memory, which goes through host buffers "
+			 "instead: "
+			 "%s; it takes memory that is not managed, and drivers with dmabuf or "
+			 "nvidia-peermem\n",
+			 device->name, fi_strerror(-error));
 }
 
 int verbs_open_mr(struct mr *mr)
@@ -155,13 +236,13 @@ int verbs_open_mr(struct mr *mr)
 
 	if (is_for_queue_pairs(mr->domain))
 		return open_for_queue_pairs(device, mr);
-	if (!(exposed || verbs_uses_descriptors(mr->domain)) || region->count != 1 ||
-	    !region->mapped_length || region->kind != FI_HMEM_SYSTEM)
+	if (!pins_regions(mr->domain) || !(exposed || mr->domain->uses_descriptors) ||
+	    !suits_the_nic(mr))
 		return 0;
 	/* Regions cannot be evicted, so they leave half of the memlock limit to connections. */
-	if (region->length <= device->region_limit &&
-	    device->region_bytes <= device->region_limit - region->length)
-		error = register_region(device, region,
+	if (host_bytes(region) <= device->region_limit &&
+	    device->region_bytes <= device->region_limit - host_bytes(region))
+		error = register_region(device, mr,
 					exposed ? exact_access(device, region)
 						: rendezvous_access(region));
 	if (!error && exposed) {
@@ -170,10 +251,8 @@ int verbs_open_mr(struct mr *mr)
 		own->exposed = own->mr;
 		mr->fid.key = make_key(mr, own->exposed->rkey);
 	}
-	if (error && !atomic_exchange(&device->warned_of_regions, true))
-		verbs_refuse_memory(device,
-				    "to register, so that its transfers are slower, a region",
-				    region->length, error);
+	if (error)
+		warn_of_refusal(device, region, error);
 	return 0;
 }
 
@@ -190,7 +269,7 @@ int verbs_bind_mr(struct mr *mr, bool counter)
 	if (!own || !own->exposed || (counter && (mr->fid.key & KEY_COUNTS)))
 		return 0;
 	if (own->mr == own->exposed)
-		own->mr = verbs_register(device, region->iov->address, region->length, own->access);
+		own->mr = register_memory(device, mr, own->access);
 	/* Whoever pins the region after this finds the new registration, or none. */
 	if (region->pins)
 		return refuse(device->provider, FI_LOG_MR, -FI_EBUSY,
@@ -212,7 +291,7 @@ void verbs_close_mr(struct mr *mr)
 		ibv_dereg_mr(own->exposed);
 	if (own->mr)
 		ibv_dereg_mr(own->mr);
-	device->region_bytes -= mr->region->length;
+	device->region_bytes -= host_bytes(mr->region);
 	free(own);
 }
 
@@ -240,9 +319,13 @@ const struct ibv_mr *verbs_hold_cached(struct verbs_device *device, const struct
 				       int access, struct verbs_hold **hold)
 {
 	struct rcache_entry *entry;
-	int error = rcache_get(device->cache, buffer_host_address(buffer), buffer->length,
-			       access & IBV_ACCESS_LOCAL_WRITE, &entry);
+	int error;
 
+	/* Nothing would tell the cache that device memory has been freed. */
+	if (!buffer_is_host(buffer))
+		return NULL;
+	error = rcache_get(device->cache, buffer->address, buffer->length,
+			   access & IBV_ACCESS_LOCAL_WRITE, &entry);
 	*hold = (struct verbs_hold *)entry;
 	if (!error)
 		return entry->registration;

@@ -7,6 +7,7 @@
  * registered whole is registered in pieces, and what cannot be registered at all passes through our
  * buffers. Either way the NIC moves one piece while the CPU prepares the next.
  */
+#include "memory/hmem.h"
 #include "verbs/channel.h"
 
 /* So many requests ahead of a piece keep the NIC busy, and more would only pin more. */
@@ -33,6 +34,17 @@ int verbs_register_buffer(struct channel *channel, const struct buffer *buffer, 
 void verbs_deregister_buffer(struct link *link, void *handle)
 {
 	verbs_release(container_of(link, struct verbs_link, link)->device, handle);
+}
+
+bool verbs_takes_device(struct channel *channel, const struct buffer *buffer)
+{
+	struct verbs_device *device = verbs_channel_of(channel)->link->device;
+	struct verbs_hold *hold;
+
+	if (!verbs_hold_region(device, buffer, 0, &hold))
+		return false;
+	verbs_release(device, hold);
+	return true;
 }
 
 void verbs_zcopies_add(struct verbs_zcopies *zcopies, struct zcopy *zcopy,
@@ -69,18 +81,24 @@ static const struct ibv_mr *hold_in_place(struct verbs_link *link, struct verbs_
 	return mr;
 }
 
+/* Device memory comes this way only if its region lacks the right, or has been closed meanwhile. */
 static bool use_own_buffer(struct verbs_channel *channel, struct zcopy *zcopy,
 			   struct verbs_request *next)
 {
 	size_t length = min_size(zcopy->length - zcopy->link_offset, FRAGMENT_SIZE);
 	struct verbs_buffer *buffer = verbs_channel_take_buffer(channel);
+	struct device_error error;
 
 	if (!buffer)
 		return false;
-	if (verbs_zcopy_kind(zcopy) == VERBS_READ)
+	if (verbs_zcopy_kind(zcopy) == VERBS_READ) {
 		buffer->read = (struct verbs_read){ zcopy, zcopy->link_offset, length };
-	else
-		buffer_gather(buffer->bytes, zcopy->iov, zcopy->count, zcopy->link_offset, length);
+	} else if (hmem_gather(buffer->bytes, zcopy->iov, zcopy->count, zcopy->link_offset, length,
+			       &error)) {
+		verbs_channel_return_buffer(channel, buffer);
+		verbs_channel_fail(channel, -FI_EIO);
+		return false;
+	}
 	next->piece = (struct ibv_sge){ (uintptr_t)buffer->bytes, (uint32_t)length, buffer->key };
 	next->slot.buffer = buffer;
 	return true;
@@ -98,7 +116,7 @@ static bool choose_memory(struct verbs_channel *channel, struct verbs_zcopies *z
 	buffer_slice(rest, zcopy->iov, zcopy->count, zcopy->link_offset,
 		     min_size(left, channel->link->port->attributes.max_msg_sz));
 	next->piece = (struct ibv_sge){ (uintptr_t)rest->address, (uint32_t)rest->length, 0 };
-	if (!reads && rest->length == left && left <= sends->inline_size) {
+	if (!reads && rest->length == left && left <= sends->inline_size && buffer_is_host(rest)) {
 		next->request.send_flags = IBV_SEND_INLINE;
 		return true;
 	}
@@ -143,14 +161,16 @@ bool verbs_zcopies_next(struct verbs_channel *channel, struct verbs_zcopies *zco
 void verbs_slot_release(struct verbs_channel *channel, const struct verbs_slot *slot, bool done)
 {
 	struct verbs_buffer *buffer = slot->buffer;
+	struct device_error error;
 
 	if (slot->hold)
 		verbs_release(channel->link->device, slot->hold);
 	if (!buffer)
 		return;
-	if (buffer->read.zcopy && done)
-		buffer_scatter(buffer->read.zcopy->iov, buffer->read.zcopy->count,
-			       buffer->read.offset, buffer->bytes, buffer->read.length);
+	if (buffer->read.zcopy && done &&
+	    hmem_scatter(buffer->read.zcopy->iov, buffer->read.zcopy->count, buffer->read.offset,
+			 buffer->bytes, buffer->read.length, &error))
+		verbs_channel_fail(channel, -FI_EIO);
 	buffer->read.zcopy = NULL;
 	verbs_channel_return_buffer(channel, buffer);
 }

@@ -91,6 +91,10 @@ struct direct_ops {
 	 */
 	int (*recall)(struct channel *channel, uint64_t ticket, struct zcopy *zcopy,
 		      const struct direct_request *request);
+
+	/* `access` is given local buffers in device memory too, and declines what it cannot reach.
+	 */
+	bool takes_device;
 };
 
 /* What an initiator has to know of a target, beside its regions. */

@@ -1,8 +1,11 @@
 /* The double's device: its limits, contexts, asynchronous events and registered memory. */
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
+#include "../../cuda/gpu.h"
 #include "model.h"
 
 #undef ibv_query_port
@@ -25,6 +28,8 @@ struct domain {
 struct region {
 	struct ibv_mr base;
 	unsigned access;
+	char *bytes;
+	size_t mapped; /* of a dmabuf, from the page that `bytes` is in */
 };
 
 struct double_counts counts;
@@ -306,7 +311,8 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 	return 0;
 }
 
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
+static struct ibv_mr *add_region(struct ibv_pd *pd, void *address, size_t length, int access,
+				 char *bytes, size_t mapped)
 {
 	static uint32_t key;
 	struct region *region;
@@ -329,12 +335,49 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int a
 	while (regions[++key % MAX_REGIONS])
 		continue;
 	region = regions[key % MAX_REGIONS] = zeroed(sizeof(*region));
-	*region = (struct region){ { pd->context, pd, address, length, 0, key, key },
-				   (unsigned)access };
+	*region = (struct region){
+		{ pd->context, pd, address, length, 0, key, key }, (unsigned)access, bytes, mapped
+	};
 	count_user(pd, 1);
 	counts.registrations++;
 	counts.regions++;
 	return &region->base;
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
+{
+	bool on_device = gpu_owns(address);
+
+	if (on_device && !device.peer_memory) {
+		errno = EFAULT;
+		return NULL;
+	}
+	return add_region(pd, address, length, access,
+			  on_device ? device.peer_memory(address) : address, 0);
+}
+
+/* A file stands for the dmabuf, from its position on, as the double of the CUDA driver makes it. */
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t base,
+				 int fd, int access)
+{
+	size_t start = (size_t)lseek(fd, 0, SEEK_CUR) + offset, skipped = start % PAGE_BYTES;
+	void *address = (void *)(uintptr_t)base; /* NOLINT(performance-no-int-to-ptr) */
+	struct ibv_mr *mr;
+	struct stat file;
+	char *pages;
+
+	if (!device.has_dmabuf || fstat(fd, &file) || start + length > (size_t)file.st_size) {
+		errno = device.has_dmabuf ? EINVAL : EOPNOTSUPP;
+		return NULL;
+	}
+	DEMAND((offset ^ base) % PAGE_BYTES == 0, "a dmabuf's offset and address agree in a page");
+	pages = mmap(NULL, skipped + length, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
+		     (off_t)(start - skipped));
+	CHECK(pages != MAP_FAILED);
+	mr = add_region(pd, address, length, access, pages + skipped, skipped + length);
+	CHECK(mr);
+	counts.dmabufs++;
+	return mr;
 }
 
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t base,
@@ -346,8 +389,11 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
+	const struct region *region = (struct region *)mr;
 	LOCKED;
 
+	if (region->mapped)
+		munmap(region->bytes - (region->mapped - mr->length), region->mapped);
 	regions[mr->lkey % MAX_REGIONS] = NULL;
 	count_user(mr->pd, -1);
 	counts.regions--;
@@ -363,4 +409,11 @@ bool permits(struct ibv_pd *pd, uint32_t key, uint64_t address, size_t length, u
 	return region && region->base.lkey == key && region->base.pd == pd &&
 	       (region->access & access) == access && length <= region->base.length &&
 	       address - (uintptr_t)region->base.addr <= region->base.length - length;
+}
+
+uint64_t translate(uint32_t key, uint64_t address)
+{
+	const struct region *region = regions[key % MAX_REGIONS];
+
+	return (uintptr_t)region->bytes + (address - (uintptr_t)region->base.addr);
 }

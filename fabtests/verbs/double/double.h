@@ -36,8 +36,11 @@ extern struct double_device {
 	bool huge_pages;     /* the program's memory is in them */
 	bool places_late;    /* a write is acknowledged, and placed when the next request comes */
 	bool demands_fences; /* a write has one if a read is outstanding */
-	bool slow;	     /* a poll carries out one request of each queue pair */
-	bool removed;	     /* asynchronous events cannot be read */
+	bool has_dmabuf;
+	/* If set, device memory can be registered by address, and this says where its bytes are. */
+	void *(*peer_memory)(const void *address);
+	bool slow;    /* a poll carries out one request of each queue pair */
+	bool removed; /* asynchronous events cannot be read */
 	bool absent;
 	bool has_second; /* a like adapter, "double1", at 127.0.0.2 */
 	bool port_down;
@@ -59,6 +62,7 @@ extern struct double_counts {
 	size_t refused_accesses; /* by the target's NIC */
 	size_t too_early; /* accesses that found the peer unready, which costs an ACK timeout */
 	size_t pairs_opened_to_peers; /* connected ones that came to allow RDMA */
+	size_t dmabufs;		      /* of the registrations */
 	size_t connections;
 	size_t dropped_requests; /* by a full backlog */
 	size_t most_pinned;	 /* by a context that has a memlock limit of its own */

@@ -60,6 +60,9 @@ size_t queue_bytes(size_t entries);
 /* Whether a key gives those rights to those bytes. */
 bool permits(struct ibv_pd *pd, uint32_t key, uint64_t address, size_t length, unsigned access);
 
+/* Where the bytes are that a key which permits it has at an address. */
+uint64_t translate(uint32_t key, uint64_t address);
+
 /* Polling the completion of a send sets *freed to `count`. */
 struct entry {
 	struct ibv_wc completion;

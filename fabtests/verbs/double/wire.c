@@ -87,17 +87,22 @@ static int access_memory(struct queue_pair *peer, const struct send *send)
 	unsigned access = reads ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
 	struct ibv_sge range = { send->request.wr.rdma.remote_addr, (uint32_t)send->length,
 				 send->request.wr.rdma.rkey };
-	struct buffers remote = { .count = 1, .pieces = { range } };
+	struct buffers local = send->buffers, remote = { .count = 1 };
 
 	if (!(peer->access & access) || (range.length && wire >= WIRE_DYING) ||
 	    (range.length && !permits(peer->base.pd, range.lkey, range.addr, range.length, access)))
 		return IBV_WC_REM_ACCESS_ERR;
+	if (range.length)
+		range.addr = translate(range.lkey, range.addr);
+	remote.pieces[0] = range;
+	for (int i = 0; i < local.count && !(send->request.send_flags & IBV_SEND_INLINE); i++)
+		local.pieces[i].addr = translate(local.pieces[i].lkey, local.pieces[i].addr);
 	if (device.places_late && !reads && range.length) {
 		peer->unplaced.range = range;
 		peer->unplaced.bytes = zeroed(range.length);
 		remote.pieces->addr = (uintptr_t)peer->unplaced.bytes;
 	}
-	copy(reads ? &send->buffers : &remote, 0, reads ? &remote : &send->buffers);
+	copy(reads ? &local : &remote, 0, reads ? &remote : &local);
 	return IBV_WC_SUCCESS;
 }
 

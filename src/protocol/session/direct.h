@@ -18,8 +18,8 @@ enum plan direct_plan_access(struct op *op, struct channel *channel);
 /* For the request that is next to start on the channel. Starts its direct access, if it can. */
 static inline enum plan direct_plan(struct op *op, struct channel *channel)
 {
-	if (!channel->ops->direct || (op->flags & (FI_RMA | FI_HMEM)) != FI_RMA ||
-	    op->direct != DIRECT_UNTRIED)
+	if (!channel->ops->direct || !(op->flags & FI_RMA) || op->direct != DIRECT_UNTRIED ||
+	    ((op->flags & FI_HMEM) && !channel->ops->direct->takes_device))
 		return PLAN_FRAMES;
 	return direct_plan_access(op, channel);
 }

@@ -19,8 +19,9 @@ bool rendezvous_register(struct op *op, bool writable, struct remote_buffer *key
 	    (op->length < channel->zcopy_size && !zcopy_is_preferred(op)) || op->count != 1 ||
 	    !op->length || (op->flags & FI_INJECT) || !zcopy_takes(op))
 		return false;
-	/* A key is good for one rail only. */
-	if (channel->link->rail_count && stripe_suits(channel, op->length))
+	/* A key is good for one rail only, but device memory is not striped. */
+	if (channel->link->rail_count && stripe_suits(channel, op->length) &&
+	    !(op->flags & FI_HMEM))
 		return false;
 	buffer = (struct buffer){ op->iov->address, op->length, op->iov->region };
 	op->registered = ops->register_buffer(channel, &buffer, writable ? PEER_PUTS_READ : use,
