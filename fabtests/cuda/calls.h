@@ -49,11 +49,9 @@ enum {
 };
 
 #define CUDA_TEST_CALLS(X)                                                                         \
-	X(cuCtxSynchronize, , void)                                                                \
 	X(cuDevicePrimaryCtxReset, _v2, CUdevice)                                                  \
 	X(cuMemAddressFree, , CUdeviceptr, size_t)                                                 \
 	X(cuMemAddressReserve, , CUdeviceptr *, size_t, size_t, CUdeviceptr, unsigned long long)   \
-	X(cuMemAllocHost, _v2, void **, size_t)                                                    \
 	X(cuMemAllocManaged, , CUdeviceptr *, size_t, unsigned)                                    \
 	X(cuMemCreate, , CUmemGenericAllocationHandle *, size_t, const CUmemAllocationProp *,      \
 	  unsigned long long)                                                                      \
@@ -66,8 +64,6 @@ enum {
 	X(cuMemSetAccess, , CUdeviceptr, size_t, const CUmemAccessDesc *, size_t)                  \
 	X(cuMemUnmap, , CUdeviceptr, size_t)                                                       \
 	X(cuMemcpy, , CUdeviceptr, CUdeviceptr, size_t)                                            \
-	X(cuMemcpyDtoH, _v2, void *, CUdeviceptr, size_t)                                          \
-	X(cuMemcpyHtoD, _v2, CUdeviceptr, const void *, size_t)                                    \
 	X(cuStreamBeginCapture, _v2, CUstream, CUstreamCaptureMode)                                \
 	X(cuStreamEndCapture, , CUstream, CUgraph *)                                               \
 	X(cuStreamWaitValue32, _v2, CUstream, CUdeviceptr, unsigned, unsigned)

@@ -290,12 +290,6 @@ CUresult cuMemHostRegister_v2(void *address, size_t size, unsigned flags)
 	return CUDA_SUCCESS;
 }
 
-CUresult cuMemAllocHost_v2(void **address, size_t size)
-{
-	*address = map(size, PROT_READ | PROT_WRITE, -1, 0);
-	return cuMemHostRegister_v2(*address, size, 0);
-}
-
 CUresult cuMemHostUnregister(void *address)
 {
 	struct range *range;

@@ -207,24 +207,6 @@ CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t length)
 	return result;
 }
 
-CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t length)
-{
-	return cuMemcpy(to, (uintptr_t)from, length);
-}
-
-CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t length)
-{
-	return cuMemcpy((uintptr_t)to, from, length);
-}
-
-/* Leaves the other streams alone, so that it hides no copy that the library has not waited for. */
-CUresult cuCtxSynchronize(void)
-{
-	ENTER(IN_CONTEXT | UNSAFE_IN_CAPTURE);
-	wait_for_default_stream();
-	return CUDA_SUCCESS;
-}
-
 CUresult cuStreamWaitValue32_v2(CUstream stream, CUdeviceptr address, unsigned value,
 				unsigned flags)
 {
