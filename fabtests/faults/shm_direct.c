@@ -160,10 +160,13 @@ MANUAL_TEST(direct_access_goes_on_where_the_target_left_off, RDM)
 /* The reply outgrows shared memory, and a short one is stuck behind it. */
 MANUAL_TEST(direct_access_repeats_reads_whose_replies_dry_up, RDM)
 {
-	struct pair p = paused_pair((struct options){ 0 });
-	struct region *region = expose(p.b, 3 * MIB, FI_REMOTE_READ);
 	struct operation *reads[3];
+	struct region *region;
+	struct pair p;
 
+	set_number("FI_WEFT_LINGER_MS", scaled(PATIENCE_MS));
+	p = paused_pair((struct options){ 0 });
+	region = expose(p.b, 3 * MIB, FI_REMOTE_READ);
 	fill(region->buf, region->len, 1);
 	for (size_t i = 0; i < COUNT(reads); i++)
 		reads[i] = READ(p.a, .len = i == 1 ? 8 : region->len, .region = region);

@@ -349,7 +349,6 @@ static void fill_offer(struct shm_channel *channel, struct line *line, size_t of
 	size_t head = iov->length;
 
 	offset += align_up(head, CACHE_LINE) - head;
-	line->piece = (struct piece){ (uint32_t)length, (uint32_t)offset };
 	if (count == 2 && length - head >= NONTEMPORAL_MIN) {
 		copy_bytes(pool + offset, iov->address, head);
 		shm_copy(&channel->copy_method, pool + offset + head, buffer_host_address(iov + 1),
@@ -357,6 +356,18 @@ static void fill_offer(struct shm_channel *channel, struct line *line, size_t of
 	} else {
 		buffer_gather(pool + offset, iov, count, 0, length);
 	}
+	line->piece = (struct piece){ (uint32_t)length, (uint32_t)offset };
+}
+
+/* The peer polls the header's line, and would take it back between two slow stores. */
+static inline void fill_lines(struct line *line, const struct buffer *iov, size_t count,
+			      size_t length)
+{
+	char payload[LINE_PAYLOAD] = { 0 };
+
+	buffer_gather(length <= LINE_PAYLOAD ? payload : (char *)(line + 1), iov, count, 0, length);
+	if (length <= LINE_PAYLOAD)
+		memcpy(line->payload, payload, LINE_PAYLOAD);
 }
 
 /* An offer is one entry, so that the peer takes all of it or nothing. */
@@ -384,8 +395,7 @@ int shm_offer(struct channel *base, uint64_t control, uint64_t tag, uint64_t dat
 	if (pooled)
 		fill_offer(channel, line, offset, iov, count, length);
 	else
-		buffer_gather(lines == 1 ? line->payload : (char *)(line + 1), iov, count, 0,
-			      length);
+		fill_lines(line, iov, count, length);
 	*ticket = cursor_position(&channel->out) + 1;
 	publish(channel, control | ENTRY_OFFER | (pooled ? ENTRY_PIECE : 0), tag, data, lines);
 	if (!pooled) {
