@@ -357,7 +357,8 @@ static void replay(struct sim_end *end)
 	size_t length = end->output.total - end->replay_from;
 
 	require(input->total == end->replay_from);
-	copy_bytes(extend(input, length), end->output.bytes + end->replay_from, length);
+	if (length)
+		copy_bytes(extend(input, length), end->output.bytes + end->replay_from, length);
 	input->visible = input->end;
 	end->awaits_resumption = false;
 }
