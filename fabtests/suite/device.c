@@ -166,16 +166,17 @@ TEST(device_copy_that_fails_ends_a_receive, FRAMED)
 {
 	struct sides s = open_sides();
 
-	for (size_t i = 0; i < 2 * COUNT(failures); i++) {
-		const struct failure *f = &failures[i / 2];
-		struct operation *send = SEND(s.host, .len = f->len, .tag = 1);
+	for (const struct failure *f = failures; f < failures + COUNT(failures); f++) {
+		struct operation *receive = RECV(s.device, .len = f->len, .tag = 1), *send;
 		const char *reason = arrange(f);
 
-		if (i % 2)
-			let_arrive(s.host, s.device);
-		/* A whole message that has been waiting takes only one copy. */
-		if (i % 2 && f->after)
-			fail_a_copy(0, f->late);
+		DONE(SEND(s.host, .len = f->len, .tag = 1));
+		expect_reason(receive, reason);
+
+		/* A message that has been waiting whole takes only one copy. */
+		send = SEND(s.host, .len = f->len, .tag = 1);
+		let_arrive(s.host, s.device);
+		fail_a_copy(0, f->late);
 		expect_reason(RECV(s.device, .len = f->len, .tag = 1), reason);
 		DONE(send);
 		EXCHANGE(s.host, s.device, .len = f->len);
@@ -558,26 +559,36 @@ TEST(device_cuda_regions_are_checked, FRAMED)
 	expect_reason(WRITE(p.a, .len = 8, .region = &region), "no longer in device memory");
 }
 
-TEST(device_pipeline_overlaps_copies, FRAMED)
+static void expect_overlap(bool device_sends)
 {
 	struct sides s;
 
 	need_cuda();
 	OK(setenv("FI_HMEM_DISABLE_P2P", "1", 1));
 	s = open_sides();
-	EXCHANGE(s.host, s.device, .len = 4 * MIB);
+	EXCHANGE(device_sends ? s.device : s.host, device_sends ? s.host : s.device,
+		 .len = 4 * MIB);
 	EQUAL(gpu_counts().most_pending, 2);
-	CHECK(gpu_counts().pinned_bytes <= (int64_t)(2 * CHUNK));
-	EXCHANGE(s.device, s.host, .len = 4 * MIB);
 	EQUAL(gpu_counts().copies_pending, 0);
+	CHECK(device_sends || gpu_counts().pinned_bytes <= (int64_t)(2 * CHUNK));
+}
+
+TEST(device_pipeline_overlaps_at_the_sender, FRAMED)
+{
+	expect_overlap(true);
+}
+
+TEST(device_pipeline_overlaps_at_the_receiver, FRAMED)
+{
+	expect_overlap(false);
 }
 
 /* Peers that have stopped hold as many chunks as they can, and one that has not is still served. */
 MANUAL_TEST(device_pipeline_has_bounded_memory, RDM)
 {
-	struct operation *sends[6], *receives[COUNT(sends)];
+	struct operation *sends[20], *receives[COUNT(sends)];
 	struct node *sender, *peers[COUNT(sends)];
-	const size_t len = 6 * MIB;
+	const size_t len = 3 * MIB;
 	uint8_t *buf;
 
 	need_cuda();
@@ -597,6 +608,9 @@ MANUAL_TEST(device_pipeline_has_bounded_memory, RDM)
 		peers[i]->paused = false;
 		DELIVERED(sends[i], receives[i]);
 	}
+	/* These two links are known to hold up enough for the limit to be reached. */
+	if (provider_is("shm") || provider_is("tcp"))
+		EQUAL(gpu_counts().pinned_bytes, POOL);
 	CHECK(gpu_counts().pinned_bytes > 0 && gpu_counts().pinned_bytes <= (int64_t)POOL);
 	close_node(sender);
 	EQUAL(gpu_counts().pinned_bytes, 0);
