@@ -3,10 +3,13 @@
 
 #include <sched.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #define SHORTEST_SLICE_NANOSECONDS 100000
+/* Nine tenths of a shared core, so that a flood of work cannot stop the program. */
+#define NICE_STEPS 10
 
 /* The first version of the kernel's struct sched_attr, which the C library lacks. */
 struct scheduling {
@@ -111,16 +114,19 @@ void thread_join(struct thread *thread)
 }
 
 /*
- * Since Linux 6.12, a thread that wakes preempts one with a longer time slice. That needs no
- * privilege, and gives it no larger share of the core. Older kernels ignore the slice.
+ * Since Linux 6.12, a thread that wakes preempts one with a longer time slice, unless it has just
+ * had more than its share. Older kernels ignore the slice. A lower nice value works on both, but
+ * needs CAP_SYS_NICE or RLIMIT_NICE.
  */
-void thread_ask_to_preempt(void)
+bool thread_ask_to_preempt(void)
 {
 	struct scheduling scheduling = { 0 };
 
 	if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0) ||
 	    scheduling.policy != SCHED_OTHER)
-		return;
+		return false;
 	scheduling.runtime = SHORTEST_SLICE_NANOSECONDS;
 	syscall(SYS_sched_setattr, 0, &scheduling, 0);
+	/* On Linux this changes only the calling thread. */
+	return !setpriority(PRIO_PROCESS, 0, scheduling.nice - NICE_STEPS);
 }

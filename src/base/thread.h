@@ -34,7 +34,10 @@ int thread_start(struct thread *thread);
 /* Waits for `run` to return. Not for a thread that was started before a fork, in the child. */
 void thread_join(struct thread *thread);
 
-/* Has the calling thread run as soon as it wakes, even on a core where another is computing. */
-void thread_ask_to_preempt(void);
+/*
+ * Has the calling thread run as soon as it wakes, even on a core where another is computing.
+ * Returns true if it also gets most of such a core, which takes a privilege.
+ */
+bool thread_ask_to_preempt(void);
 
 #endif

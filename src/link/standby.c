@@ -22,6 +22,11 @@
 #define CALLS_BEFORE_DISMISSAL 4
 /* After this long in one worker, the thread lets in the program's calls and its other workers. */
 #define TURN (200 * MICROSECOND)
+/*
+ * More work often follows at once, and polling for it spares a wake-up. A thread without priority
+ * does not: it would use up its share of the core, and then wait for a scheduler tick.
+ */
+#define SPIN (30 * MICROSECOND)
 #define EVENT_BATCH 16
 
 static uint64_t away_until(const struct standby_state *state)
@@ -122,24 +127,26 @@ void standby_make_way(struct worker *worker)
 
 /* ---- The thread's side ---- */
 
-static void serve(struct worker *worker, uint64_t start)
+static void serve(struct worker *worker, uint64_t start, uint64_t spin)
 {
 	struct standby_state *state = &worker->standby;
-	uint64_t now;
+	uint64_t now, idle_at = 0;
 
 	set_duty(worker, STANDBY_SERVING);
 	state->thread = this_thread();
 	do {
-		if (!worker_progress_fully(worker))
-			break;
+		bool work = worker_progress_fully(worker);
+
 		now = clock_now();
-	} while (now < start + TURN && now >= away_until(state));
+		if (work)
+			idle_at = now + spin + 1;
+	} while (now < idle_at && now < start + TURN && now >= away_until(state));
 	state->passes = worker->passes;
 	state->calls = 0;
 	watch_worker(worker, EPOLL_CTL_MOD, EPOLLIN);
 }
 
-static void visit(struct worker *worker)
+static void visit(struct worker *worker, uint64_t spin)
 {
 	struct standby_state *state = &worker->standby;
 	uint64_t now = clock_now(), until = away_until(state);
@@ -157,7 +164,7 @@ static void visit(struct worker *worker)
 	if (worker->blocked)
 		set_duty(worker, STANDBY_RESTING);
 	else
-		serve(worker, now);
+		serve(worker, now, spin);
 	worker_leave(worker);
 	atomic_store_explicit(&state->inside, false, memory_order_relaxed);
 }
@@ -167,9 +174,9 @@ static void run(void *argument)
 {
 	struct standby *standby = argument;
 	struct epoll_event events[EVENT_BATCH];
+	uint64_t spin = thread_ask_to_preempt() ? SPIN : 0;
 	bool stopping = false;
 
-	thread_ask_to_preempt();
 	while (!stopping) {
 		int count;
 
@@ -178,7 +185,7 @@ static void run(void *argument)
 		stopping = standby->stopping;
 		count = stopping ? 0 : epoll_wait(standby->epoll_fd, events, EVENT_BATCH, 0);
 		for (int i = 0; i < count; i++)
-			visit(events[i].data.ptr);
+			visit(events[i].data.ptr, spin);
 		lock_release(&standby->lock);
 	}
 }

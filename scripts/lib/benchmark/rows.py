@@ -180,8 +180,8 @@ class Table:
             rivals = [Rival("both polling", polling, 2)]
             rivals += beside_libfabric(test, f"{busy} --delivery")
             yield row(f"computing-{who}", f"message, {who} computing", 16 * MIB, ours, rivals)
-        ours = rig.fabric(self.ours, "idle", TIME, plain, share=5)
-        title = "thread's processor time in a second without traffic"
+        ours = rig.fabric(self.ours, "idle", TIME, plain, share=20)
+        title = "thread's processor time for each second without traffic"
         yield row("computing-idle", title, 8, ours, [Rival("limit", limit(1e-3), 1)])
 
     def standby_rows(self, provider: str) -> Iterator[Row]:
