@@ -348,9 +348,9 @@ static int64_t now_us(void)
  */
 TEST(thread_standby_sleeps_while_the_program_polls, ALL)
 {
-	const int64_t gap = 300, polling = 60000;
+	const int64_t gap = 100, polling = 60000;
 	struct pair p = PAIR(AUTO);
-	int64_t allowed = 24, before;
+	int64_t allowed = 40, before;
 
 	EXCHANGE(p.a, p.b, .len = 8);
 	before = wake_ups_of_a_pair();
@@ -362,10 +362,9 @@ TEST(thread_standby_sleeps_while_the_program_polls, ALL)
 			drain_cq(p.a, p.a->tx_cq);
 			drain_cq(p.b, p.b->rx_cq);
 			now = now_us();
-			if (now - last < gap)
-				polled += now - last;
-			else
-				allowed += 12 + 4 * (now - last) / gap;
+			polled += now - last < gap ? now - last : gap;
+			if (now - last >= gap)
+				allowed += 12 + (now - last) / gap;
 			last = now;
 		} while (!send->done || !receive->done);
 	}

@@ -16,8 +16,9 @@
 #define SHORTEST_STREAK 16
 #define LONGEST_STREAK 65536
 /*
- * A bias that lasts this long has paid for its revocation many times over. The standby thread waits
- * longer than this before it takes one, so the program soon has it back.
+ * A bias that lasts this long has paid for its revocation many times over. A program that has
+ * dismissed the standby thread keeps its next bias longer than this, so taking turns never raises
+ * the streak.
  */
 #define LONG_LIVED (400 * MICROSECOND)
 

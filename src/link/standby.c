@@ -10,8 +10,12 @@
 #include "base/descriptor.h"
 #include "link/worker.h"
 
-/* The timer is set this far ahead, and pushed back once half of that has gone. */
-#define ABSENCE MILLISECOND
+/*
+ * The timer is set this far ahead, and pushed back only just before it fires: in a virtual machine
+ * each push can take 20 us.
+ */
+#define ABSENCE (1250 * MICROSECOND)
+#define LEAST_MARGIN (150 * MICROSECOND)
 /* The program reads the clock about this often, and never skips more passes than the stride. */
 #define LOOK_INTERVAL (50 * MICROSECOND)
 #define LONGEST_STRIDE 256
@@ -88,17 +92,18 @@ static void set_duty(struct worker *worker, enum standby_duty duty)
 void standby_note_poll(struct worker *worker)
 {
 	struct standby_state *state = &worker->standby;
-	uint64_t now = clock_now();
+	uint64_t now = clock_now(), interval = now - state->looked_at;
 
-	if (now - state->looked_at > LOOK_INTERVAL)
+	if (interval > LOOK_INTERVAL)
 		state->stride = 1;
-	else if (now - state->looked_at < LOOK_INTERVAL / 2 && state->stride < LONGEST_STRIDE)
+	else if (interval < LOOK_INTERVAL / 2 && state->stride < LONGEST_STRIDE)
 		state->stride *= 2;
 	state->looked_at = now;
 	state->next_look = worker->passes + state->stride;
 	if (worker->countdown > state->stride)
 		worker->countdown = state->stride;
-	if (now + ABSENCE / 2 >= away_until(state))
+	/* The next look may be as far off as the last one was. */
+	if (now + interval + LEAST_MARGIN >= away_until(state))
 		push_timer(state, now);
 }
 

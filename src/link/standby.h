@@ -3,7 +3,7 @@
  *
  * It never asks a program that is polling whether it still is. Each worker has a timer, which the
  * program's own passes keep pushing back. So the thread sleeps, and leaves the worker's lock alone,
- * until the program has been away for half a millisecond to one. Then it takes over: it sleeps on
+ * until the program has been away for up to about a millisecond. Then it takes over: it sleeps on
  * the worker as a blocking read would, and makes passes when there is work. The program's next poll
  * dismisses it without waking it.
  */
