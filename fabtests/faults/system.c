@@ -13,6 +13,7 @@
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define NEW_FILTER                                                                                 \
@@ -303,9 +304,12 @@ int reset_connections(void)
 		struct tcp_info info;
 		socklen_t size = sizeof(info);
 
+		/* ThreadSanitizer would take connect() for a race with the standby thread's reads.
+		 */
 		if (fd > STDERR_FILENO && !getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) &&
 		    info.tcpi_state == TCP_ESTABLISHED)
-			count += !connect(fd, &(struct sockaddr){ .sa_family = AF_UNSPEC },
+			count += !syscall(SYS_connect, fd,
+					  &(struct sockaddr){ .sa_family = AF_UNSPEC },
 					  sizeof(struct sockaddr));
 	}
 	closedir(descriptors);

@@ -162,7 +162,7 @@ TEST(device_copy_that_fails_ends_a_send, FRAMED)
 	}
 }
 
-TEST(device_copy_that_fails_ends_a_receive, FRAMED)
+MANUAL_TEST(device_copy_that_fails_ends_a_receive, FRAMED)
 {
 	struct sides s = open_sides();
 

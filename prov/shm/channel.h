@@ -198,6 +198,20 @@ static inline void claim_line(struct line *line)
 	*(volatile uint64_t *)&line->tag = 0;
 }
 
+/*
+ * Within one process, the two ends of a ring map it at different addresses. So ThreadSanitizer must
+ * be told, by an address that both know, that writing an entry comes before reading it.
+ */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#include <unistd.h>
+#define annotate_ring_write() __tsan_release(&environ)
+#define annotate_ring_read() __tsan_acquire(&environ)
+#else
+#define annotate_ring_write() ((void)0)
+#define annotate_ring_read() ((void)0)
+#endif
+
 static inline uint64_t cursor_position(const struct ring_cursor *cursor)
 {
 	return cursor->base + cursor->index;

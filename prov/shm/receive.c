@@ -180,6 +180,7 @@ unsigned int shm_receive(struct shm_channel *channel, unsigned int budget)
 
 		if ((control & ENTRY_LAP) != in->lap)
 			break;
+		annotate_ring_read();
 		if (likely(!(control & (ENTRY_SKIP | ENTRY_PIECE | ENTRY_OFFER)) &&
 			   frame_length(control) <= LINE_PAYLOAD && !channel->sink)) {
 			/* In a burst, the sender has usually written that line already. */

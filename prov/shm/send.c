@@ -43,6 +43,7 @@ static inline void publish(struct shm_channel *channel, uint64_t control, uint64
 	}
 	line->tag = tag;
 	line->data = data;
+	annotate_ring_write();
 	/* Pairs with the acquires in shm_has_input() and shm_receive(). */
 	atomic_store_explicit(&line->control, control | lap, memory_order_release);
 	channel->out.index = next;
