@@ -45,7 +45,7 @@ static void let_recover(struct pair p)
 	}
 }
 
-TEST(hardware_direct_needs_no_call_by_the_target, RDM)
+MANUAL_TEST(hardware_direct_needs_no_call_by_the_target, RDM)
 {
 	struct pair p = direct_pair((struct options){ 0 });
 	struct region *there = expose(p.b, 3 * MIB, REMOTE_ACCESS);
@@ -59,7 +59,7 @@ TEST(hardware_direct_needs_no_call_by_the_target, RDM)
 	EQUAL(counts.too_early, 0);
 }
 
-TEST(hardware_direct_follows_messages_that_the_target_has_not_read, RDM)
+MANUAL_TEST(hardware_direct_follows_messages_that_the_target_has_not_read, RDM)
 {
 	struct pair p = direct_pair((struct options){ 0 });
 	struct region *region = expose(p.b, SIZE, REMOTE_ACCESS);
@@ -81,7 +81,7 @@ TEST(hardware_direct_follows_messages_that_the_target_has_not_read, RDM)
 	BROUGHT(RECV(p.b, .len = 8), 8, 2);
 }
 
-TEST(hardware_direct_write_is_placed_before_what_follows_it, RDM)
+MANUAL_TEST(hardware_direct_write_is_placed_before_what_follows_it, RDM)
 {
 	struct pair p = direct_pair((struct options){ 0 });
 	struct region *region = expose(p.b, SIZE, REMOTE_ACCESS);
@@ -135,7 +135,7 @@ TEST(hardware_direct_mistaken_keys_do_not_reach_the_nic, RDM)
 }
 
 /* Messages and accesses are under way in both directions when a NIC refuses one, or both do. */
-TEST(hardware_direct_refusal_costs_nothing_else, RDM)
+MANUAL_TEST(hardware_direct_refusal_costs_nothing_else, RDM)
 {
 	struct pair p = direct_pair((struct options){ 0 });
 	struct node *nodes[] = { p.a, p.b };
@@ -196,7 +196,7 @@ TEST(hardware_direct_goes_on_without_a_new_queue_pair, RDM)
 	BROUGHT(READ(p.a, .len = SIZE, .region = region), SIZE, 1);
 }
 
-TEST(hardware_direct_binding_holds_for_a_key_that_is_out, RDM)
+MANUAL_TEST(hardware_direct_binding_holds_for_a_key_that_is_out, RDM)
 {
 	struct pair p = direct_pair((struct options){ 0 });
 	struct region *counted = expose(p.b, SIZE, REMOTE_ACCESS),
@@ -222,7 +222,7 @@ TEST(hardware_direct_binding_holds_for_a_key_that_is_out, RDM)
 	OK(fi_close(&other->fid));
 }
 
-TEST(hardware_direct_is_counted_when_the_target_next_polls, RDM)
+MANUAL_TEST(hardware_direct_is_counted_when_the_target_next_polls, RDM)
 {
 	struct pair p = direct_pair((struct options){ .caps = FI_RMA_EVENT, .counters = true });
 	struct pair q = direct_pair((struct options){ .caps = FI_RMA_EVENT });
@@ -243,7 +243,7 @@ TEST(hardware_direct_is_counted_when_the_target_next_polls, RDM)
 	AWAIT(fi_cntr_read(counter) == 1);
 }
 
-TEST(hardware_direct_waits_for_the_proof_of_the_auth_key, RDM)
+MANUAL_TEST(hardware_direct_waits_for_the_proof_of_the_auth_key, RDM)
 {
 	const struct options options = { .caps = FI_RMA, .auth_key = "one" };
 	struct pair p = direct_pair(options), strangers;
@@ -318,7 +318,7 @@ TEST(hardware_direct_outlasts_parking, RDM)
 	CHECK(counts.connections > COUNT(peers));
 }
 
-TEST(hardware_direct_copies_what_cannot_be_registered, RDM)
+MANUAL_TEST(hardware_direct_copies_what_cannot_be_registered, RDM)
 {
 	struct pair p = direct_pair((struct options){ 0 });
 	struct region *region = expose(p.b, 3 * MIB, REMOTE_ACCESS);

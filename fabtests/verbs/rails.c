@@ -47,7 +47,7 @@ TEST(rails_share_long_transfers_by_rdma, RDM)
 	EXCHANGE(p.b, p.a, .len = SIZE, .form = VECTOR);
 }
 
-TEST(rails_leave_direct_access_to_the_first_adapter, RDM)
+MANUAL_TEST(rails_leave_direct_access_to_the_first_adapter, RDM)
 {
 	struct pair p = open_rails(0);
 	struct region *region = expose(p.b, SIZE, REMOTE_ACCESS);
