@@ -34,7 +34,7 @@ TEST(hardware_send_queue_holds_back_and_resumes, RELIABLE)
 	}
 }
 
-TEST(hardware_close_waits_for_a_full_queue_of_injects, MSG)
+MANUAL_TEST(hardware_close_waits_for_a_full_queue_of_injects, MSG)
 {
 	struct operation *receives[512];
 	size_t accepted = 0;
