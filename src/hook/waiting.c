@@ -55,11 +55,12 @@ static struct thread_record *own_record(void)
 	return record;
 }
 
+/* Only a thread that polls gets a record, since the library's own threads may outlive the key. */
 struct moment hook_now(void)
 {
-	const struct thread_record *record = own_record();
+	const struct thread_record *record = existing_record();
 
-	return (struct moment){ clock_now(), record ? record->id : 0 };
+	return (struct moment){ clock_now(), record ? record->id : (int)syscall(SYS_gettid) };
 }
 
 static void draw(enum event_phase phase, const char *name, struct moment at)
