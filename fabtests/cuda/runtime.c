@@ -167,6 +167,30 @@ TEST(runtime_serves_a_second_device_and_keeps_the_callers_context, RDM)
 	gpu_leave();
 }
 
+/* The double has only primary contexts, so another device's stands in for one from cuCtxCreate. */
+TEST(runtime_keeps_a_borrowed_context_for_threads_that_have_none, RDM)
+{
+	char *device = gpu_alloc_on(1, GPU_VIRTUAL, SIZE), bytes[8];
+	struct device_memory memory;
+
+	if (!gpu_is_double())
+		skip("one GPU's context may not reach another's memory");
+	load();
+	OK(cuda.cuDevicePrimaryCtxReset(1));
+	locate(gpu_alloc(GPU_DEVICE, SIZE));
+	EQUAL(runtime->locate(device, &memory, &error), -FI_EINVAL);
+	gpu_enter(0);
+	locate(device);
+	gpu_leave();
+
+	memory = locate(device);
+	OK(runtime->copy(&memory, HOST_TO_DEVICE, device, "1234567", 8, &error));
+	OK(runtime->copy(&memory, DEVICE_TO_HOST, bytes, device, 8, &error));
+	CHECK(!strcmp(bytes, "1234567"));
+	gpu_reset();
+	EQUAL(runtime->locate(device, &memory, &error), -FI_EINVAL);
+}
+
 TEST(runtime_leaves_nothing_behind, RDM)
 {
 	struct gpu_counts counts;
@@ -253,6 +277,40 @@ TEST(runtime_outlives_a_reset_of_the_device, RDM)
 	copy_by_polling(&memory, HOST_TO_DEVICE, memory.base, pinned);
 	CHECK(has(memory.base, SIZE, 1));
 	runtime->host_free(pinned, SIZE);
+}
+
+/* A program may destroy its context before it closes an endpoint, and the handle then dangles. */
+TEST(runtime_names_no_context_that_has_gone, RDM)
+{
+	struct device_memory memory, mapped;
+	struct device_handle handle;
+	struct process other;
+	bool child = in_child(&other);
+	void *pinned;
+
+	load();
+	memory = locate(gpu_alloc(GPU_DEVICE, SIZE));
+	if (child) {
+		OK(runtime->handle_export(&memory, &handle, &error));
+		tell(&other, &handle, sizeof(handle));
+		synchronize(&other);
+		leave();
+	}
+	hear(&other, &handle, sizeof(handle));
+	OK(runtime->handle_open(&handle, &memory, &mapped, &error));
+	OK(runtime->host_alloc(&memory, SIZE, &pinned, &error));
+	gpu_reset();
+	synchronize(&other);
+	reap(&other);
+	/* On the double, one of these has the address that the mapping had. */
+	gpu_alloc(GPU_DEVICE, SIZE);
+	gpu_alloc(GPU_DEVICE, SIZE);
+
+	/* The failure is still there afterwards, if neither call has asked about the context. */
+	gpu_fail("cuCtxGetId", 0, 1, CUDA_ERROR_OUT_OF_MEMORY);
+	runtime->handle_close(&mapped);
+	runtime->host_free(pinned, SIZE);
+	EQUAL(runtime->locate(gpu_alloc(GPU_DEVICE, SIZE), &memory, &error), -FI_ENOMEM);
 }
 
 TEST(runtime_serves_threads_at_once, RDM)

@@ -37,6 +37,7 @@ struct context {
 	unsigned long long id;
 	CUstream streams[STREAMS];
 	struct device_copy *idle_copies;
+	_Atomic uint64_t borrowed_for; /* the device_bit() of each device; see borrow_context() */
 };
 
 struct device_copy {
@@ -177,9 +178,28 @@ static int add_context(CUcontext handle, unsigned long long id, struct device_er
 	return status;
 }
 
+static uint64_t device_bit(int ordinal)
+{
+	return UINT64_C(1) << (unsigned)ordinal % 64;
+}
+
+/* The newest context that has served the device's memory, or NULL if that has gone. */
+static CUcontext borrowed_before(int ordinal)
+{
+	struct context *context = atomic_load_explicit(&contexts, memory_order_acquire);
+	unsigned long long id;
+
+	while (context && !(context->borrowed_for & device_bit(ordinal)))
+		context = context->next;
+	if (!context || cuda.cuCtxGetId(context->handle, &id) || id != context->id)
+		return NULL;
+	return context->handle;
+}
+
 /*
  * Memory from the virtual-memory calls or from a pool belongs to no context. The device's primary
- * one serves if the program has started it, and otherwise the caller's.
+ * one serves if the program has started it, and otherwise the caller's. The standby thread has
+ * none, and goes on with the one in which the program posted or registered the buffer.
  */
 static int borrow_context(int ordinal, CUcontext *handle, struct device_error *error)
 {
@@ -198,6 +218,8 @@ static int borrow_context(int ordinal, CUcontext *handle, struct device_error *e
 	}
 	status = CALL(cuCtxGetCurrent, handle);
 	if (!status && !*handle)
+		*handle = borrowed_before(ordinal);
+	if (!status && !*handle)
 		return device_fail(error, -FI_EINVAL, 0,
 				   "no CUDA context for the memory of device %d: retain the "
 				   "device's primary context",
@@ -208,8 +230,10 @@ static int borrow_context(int ordinal, CUcontext *handle, struct device_error *e
 static int attach_context(struct device_memory *memory, CUcontext handle,
 			  struct device_error *error)
 {
-	unsigned long long id;
+	uint64_t borrowed_for = handle ? 0 : device_bit(memory->device);
 	int status = handle ? 0 : borrow_context(memory->device, &handle, error);
+	struct context *context;
+	unsigned long long id;
 
 	if (!status)
 		status = CALL(cuCtxGetId, handle, &id);
@@ -220,7 +244,9 @@ static int attach_context(struct device_memory *memory, CUcontext handle,
 		status = find_context(id) ? 0 : add_context(handle, id, error);
 		pthread_mutex_unlock(&mutex);
 	}
-	memory->context = find_context(id);
+	memory->context = context = find_context(id);
+	if (context && (borrowed_for & ~context->borrowed_for))
+		context->borrowed_for |= borrowed_for;
 	return status;
 }
 
@@ -436,12 +462,18 @@ static int cuda_host_alloc(const struct device_memory *memory, size_t size, void
 	return 0;
 }
 
+/*
+ * No call may name a destroyed context. So this and cuda_handle_close() first ask about the memory,
+ * which the driver forgets along with its context.
+ */
 static void cuda_host_free(void *address, size_t size)
 {
 	struct device_error ignored;
+	struct attributes found;
 	CUstreamCaptureMode mode;
 
-	if (!enter(*pinning_context(address, size), &mode, &ignored)) {
+	if (!get_attributes(address, &found) && found.type &&
+	    !enter(*pinning_context(address, size), &mode, &ignored)) {
 		cuda.cuMemHostUnregister(address);
 		leave(mode, 0);
 	}
@@ -517,9 +549,11 @@ static int cuda_any_context(struct device_memory *local, struct device_error *er
 static void cuda_handle_close(const struct device_memory *mapped)
 {
 	struct device_error ignored;
+	struct attributes found;
 	CUstreamCaptureMode mode;
 
-	if (enter(mapped->context, &mode, &ignored))
+	if (get_attributes(mapped->base, &found) || !found.type || found.id != mapped->id ||
+	    enter(mapped->context, &mode, &ignored))
 		return;
 	cuda.cuIpcCloseMemHandle(device_pointer(mapped->base));
 	leave(mode, 0);
