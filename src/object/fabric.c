@@ -1,6 +1,7 @@
 /* The fabric and the domain, and which workers each waitable of a domain drives. */
 #include "object/fabric.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #include "base/descriptor.h"
@@ -84,8 +85,19 @@ static int mr_mode_bits(int mode)
 	return mode & FI_MR_SCALABLE ? 0 : mode;
 }
 
+/* A program may call dlclose with a domain still open. NULL if we are part of the program. */
+static void *hold_library(void)
+{
+	Dl_info self;
+
+	return dladdr((void *)hold_library, &self) ? dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
+						   : NULL;
+}
+
 static void domain_free(struct domain *domain)
 {
+	if (domain->library)
+		dlclose(domain->library);
 	waitable_destroy(&domain->all);
 	worker_release(domain->worker);
 	region_table_destroy(&domain->regions);
@@ -106,6 +118,8 @@ static int domain_start(struct domain *domain, const struct fi_info *info)
 	    !domain_has_link_for(domain, info->ep_attr->type))
 		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_ENOSYS,
 			      "FI_HMEM is not offered with this type of endpoint\n");
+	if (domain->automatic)
+		domain->library = hold_library();
 	hmem_init(&domain->hmem, domain->provider, info->caps & FI_HMEM);
 	error = transport_class->open_domain ? transport_class->open_domain(domain) : 0;
 	domain->uses_descriptors |= domain->hmem.active;

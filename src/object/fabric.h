@@ -55,6 +55,7 @@ struct domain {
 	struct list av_watchers;    /* under the same lock */
 	struct lock followers_lock; /* comes before every other lock */
 	struct standby standby;
+	void *library; /* from dlopen, or NULL: keeps the code of that thread loaded */
 
 	struct lock lock;     /* guards what follows, and takes no other lock but a counter's */
 	struct list triggers; /* operations that wait on counters */
