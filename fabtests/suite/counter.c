@@ -209,6 +209,30 @@ TEST(deferred_counter_work, FRAMED)
 	EQUAL(fi_cntr_read(target), 15);
 }
 
+/* The first piece of work tells the peer that the standby thread has begun on all the others. */
+TEST(deferred_work_in_the_thread_does_not_fail_a_close, FRAMED)
+{
+	for (int receives = 0; receives < 2; receives++) {
+		struct pair p =
+			PAIR(.caps = FI_TRIGGER, .counters = true, .progress = FI_PROGRESS_AUTO);
+		struct fid_cntr *arrivals = p.b->counters[RECEIVES], *sum = open_counter(p.b);
+		struct fi_op_msg empty = { .ep = p.b->ep };
+		struct fi_op_cntr add = { sum, 1 };
+
+		trying("closing the %s", receives ? "endpoint" : "counter");
+		EXCHANGE(p.a, p.b, .len = 8);
+		RECV(p.b, 0);
+		queue(p.b, arrivals, 2, NULL, FI_OP_SEND, &empty);
+		for (int i = 0; i < 20000; i++)
+			queue(p.b, arrivals, 2, NULL, receives ? FI_OP_RECV : FI_OP_CNTR_ADD,
+			      receives ? (void *)&empty : &add);
+		p.b->paused = true;
+		SEND(p.a, 0);
+		DONE(RECV(p.a, 0));
+		close_owned(p.b, receives ? &p.b->ep->fid : &sum->fid);
+	}
+}
+
 /* Each step's completion triggers the next, and none of them shows at the endpoint. */
 TEST(deferred_chain_of_transfers, FRAMED)
 {

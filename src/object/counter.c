@@ -213,7 +213,10 @@ static int counter_close(struct fid *fid)
 
 	if (fabric_inherited(counter->domain->fabric))
 		return 0;
+	/* Deferred work keeps its reference for a moment after the program can see its count. */
+	lock_take(&counter->domain->standby.lock);
 	error = refuse_if_used(counter->domain->provider, "counter", &counter->references);
+	lock_release(&counter->domain->standby.lock);
 	if (error)
 		return error;
 	if (counter->drives_domain)

@@ -272,7 +272,12 @@ static int endpoint_close(struct fid *fid)
 
 	if (fabric_inherited(domain->fabric))
 		return 0;
+	/* The standby thread holds a reference while it starts a triggered operation. */
+	lock_take(&domain->standby.lock);
 	error = refuse_if_used(endpoint->provider, "endpoint", &endpoint->references);
+	if (!error && endpoint->forget_triggers)
+		endpoint->forget_triggers(endpoint);
+	lock_release(&domain->standby.lock);
 	if (error)
 		return error;
 	if (endpoint->enabled) {

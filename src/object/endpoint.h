@@ -122,6 +122,8 @@ struct endpoint {
 	/* Optional: fi_open_ops. */
 	int (*open_ops)(struct endpoint *endpoint, const char *name, uint64_t flags, void **ops,
 			void *context);
+	/* Optional: drops the operations that wait on counters. Called outside any worker. */
+	void (*forget_triggers)(struct endpoint *endpoint);
 	size_t min_multi_recv;
 	bool shared_memory;
 	bool no_device_calls;	/* FI_OPT_CUDA_API_PERMITTED is false */

@@ -35,6 +35,7 @@ void *context_new(size_t size, const struct endpoint_class *class, struct domain
 	if (!endpoint)
 		return NULL;
 	endpoint->open_ops = open_ops;
+	endpoint->forget_triggers = trigger_forget;
 	/*
 	 * Programs use kinds of call that they did not ask for, and other implementations let them.
 	 * So only an endpoint that was opened as send-only or receive-only is held to its caps.
@@ -235,7 +236,6 @@ void protocol_endpoint_disable(struct endpoint *endpoint)
 	struct protocol_endpoint *ep = protocol_endpoint_of(endpoint);
 	struct transport *transport = &ep->transport;
 
-	trigger_forget(&ep->context);
 	list_remove(&ep->shared_entry);
 	/* A shared context's receive outlives this endpoint, so its failure must be reported. */
 	transport->stopping = !ep->shared;

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "protocol/endpoint/context.h"
-#include "protocol/endpoint/trigger.h"
 #include "protocol/session/handshake.h"
 #include "protocol/transfer/cancel.h"
 
@@ -37,7 +36,6 @@ static void member_disable(struct endpoint *endpoint)
 {
 	struct scalable_context *member = member_of(endpoint);
 
-	trigger_forget(&member->context);
 	if (member->receiver) {
 		queue_drop_receives(member->context.queue);
 		member->receiver->endpoint = NULL;

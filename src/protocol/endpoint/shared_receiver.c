@@ -4,7 +4,6 @@
  * address.
  */
 #include "protocol/endpoint/context.h"
-#include "protocol/endpoint/trigger.h"
 
 static struct shared_receiver *shared_of(struct endpoint *endpoint)
 {
@@ -49,9 +48,9 @@ static int shared_enable(struct endpoint *endpoint)
 	return 0;
 }
 
+/* Its endpoints have all closed, so nothing in the worker uses it. */
 static void shared_disable(struct endpoint *endpoint)
 {
-	trigger_forget(&shared_of(endpoint)->context);
 }
 
 static void shared_destroy(struct endpoint *endpoint)

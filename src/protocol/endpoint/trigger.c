@@ -176,9 +176,9 @@ static bool is_for_context(const struct trigger *trigger, const void *context)
 	return trigger->context == context;
 }
 
-void trigger_forget(struct context *context)
+void trigger_forget(struct endpoint *endpoint)
 {
-	trigger_drop_where(context->endpoint.domain, is_for_context, context);
+	trigger_drop_where(endpoint->domain, is_for_context, context_at(endpoint));
 }
 
 void trigger_copy_request(struct whole_request *copy, const struct request *request)

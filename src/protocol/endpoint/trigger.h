@@ -47,8 +47,10 @@ void trigger_start_request(struct context *context, const struct request *reques
 /* For FI_TRIGGER. */
 int trigger_hold_request(struct context *context, const struct request *request);
 
-/* These are called inside the context's worker. */
+/* Called inside the context's worker. */
 bool trigger_cancel(struct context *context, void *user_context);
-void trigger_forget(struct context *context);
+
+/* Drops the triggers of a context that is being closed. */
+void trigger_forget(struct endpoint *endpoint);
 
 #endif
