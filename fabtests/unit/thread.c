@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -82,6 +83,36 @@ static void only_the_thread_blocks_signals(void **state)
 	assert_false(sigismember(&ours, SIGUSR1));
 }
 
+static volatile sig_atomic_t faults;
+static char *page;
+
+static void allow_writing(int signal)
+{
+	faults++;
+	mprotect(page, 1, PROT_READ | PROT_WRITE);
+}
+
+static void write_to_page(void *argument)
+{
+	*(volatile char *)page = 1;
+}
+
+static void a_fault_in_the_thread_reaches_the_handler(void **state)
+{
+	struct thread thread = { .run = write_to_page };
+	struct sigaction handler = { .sa_handler = allow_writing }, before;
+
+	page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_true(page != MAP_FAILED);
+	assert_int_equal(sigaction(SIGSEGV, &handler, &before), 0);
+	assert_int_equal(thread_start(&thread), 0);
+	thread_join(&thread);
+	sigaction(SIGSEGV, &before, NULL);
+	assert_int_equal(faults, 1);
+	assert_int_equal(*page, 1);
+	munmap(page, 1);
+}
+
 static void do_nothing(void *argument)
 {
 }
@@ -101,6 +132,7 @@ int main(void)
 		cmocka_unit_test(fork_does_not_wait_for_ever),
 		cmocka_unit_test(start_returns_once_the_thread_runs),
 		cmocka_unit_test(only_the_thread_blocks_signals),
+		cmocka_unit_test(a_fault_in_the_thread_reaches_the_handler),
 	};
 
 	alarm(12 * FORK_TIMEOUT_SECONDS);

@@ -2,10 +2,11 @@
 #include "base/thread.h"
 
 #include <sched.h>
-#include <signal.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "base/signals.h"
 
 #define SHORTEST_SLICE_NANOSECONDS 100000
 /* Nine tenths of a shared core, so that a flood of work cannot stop the program. */
@@ -82,12 +83,12 @@ static void *enter(void *argument)
 
 int thread_start(struct thread *thread)
 {
-	sigset_t all, old;
+	sigset_t blocked, old;
 	int error;
 
 	sem_init(&thread->started, 0, 0);
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &old);
+	signals_fill_but_faults(&blocked);
+	pthread_sigmask(SIG_SETMASK, &blocked, &old);
 	error = -pthread_create(&thread->id, NULL, enter, thread);
 	/* Wait for enter(): thread start-up may allocate, which must not overlap a fork. */
 	while (!error && sem_wait(&thread->started))

@@ -7,11 +7,11 @@
 
 #include <poll.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "base/descriptor.h"
+#include "base/signals.h"
 #include "hook/hook.h"
 #include "object/fabric.h"
 
@@ -298,16 +298,12 @@ static int poll_with_signals(const struct signal_gate *gate, int fd, uint64_t du
 
 static int check_signals(struct signal_gate *gate, uint64_t now)
 {
-	/* A fault that is blocked kills the process, without the program's handler. */
-	static const int faults[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS };
 	sigset_t mask;
 
 	gate->check_at = now + SIGNAL_CHECK_INTERVAL;
 	if (gate->blocked)
 		return poll_with_signals(gate, -1, 0);
-	sigfillset(&mask);
-	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
-		sigdelset(&mask, faults[i]);
+	signals_fill_but_faults(&mask);
 	gate->blocked = !pthread_sigmask(SIG_BLOCK, &mask, &gate->caller_mask);
 	return 0;
 }
