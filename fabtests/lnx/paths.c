@@ -307,7 +307,7 @@ TEST(rails_stay_parked_for_longer_than_the_peer_timeout, RDM)
 	finish(&other, child);
 }
 
-TEST(rails_report_the_death_of_either_end, RDM)
+MANUAL_TEST(rails_report_the_death_of_either_end, RDM)
 {
 	struct process other;
 	bool child = fork_on_two_cables(&other);

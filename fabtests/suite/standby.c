@@ -283,6 +283,7 @@ TEST(thread_standby_follows_hints_and_settings, ALL)
 		{ "0", FI_PROGRESS_MANUAL, FI_PROGRESS_MANUAL, false },
 	};
 
+	OK(unsetenv("FI_UDP_PROGRESS_THREAD"));
 	for (size_t i = 0; i < COUNT(rows); i++) {
 		struct node *node;
 		bool repeats_packets;

@@ -368,7 +368,8 @@ static void refusals_name_the_hint(void **state)
 	hints->rx_attr->comp_order = FI_ORDER_DATA;
 	refused(rdm(), "comp_order FI_ORDER_DATA, but test offers none;");
 	hints->caps = FI_MSG | FI_MULTICAST | FI_REMOTE_COMM | 1ULL << 63;
-	refused(rdm(), "caps FI_MULTICAST|FI_REMOTE_COMM|0x8000000000000000, but test offers FI_MSG|");
+	refused(rdm(),
+		"caps FI_MULTICAST|FI_REMOTE_COMM|0x8000000000000000, but test offers FI_MSG|");
 	hints->addr_format = FI_ADDR_STR;
 	refused(rdm(), "addr_format FI_ADDR_STR, but test offers FI_SOCKADDR_IN;");
 	hints->domain_attr->name = strdup("ib\n7%s");

@@ -93,7 +93,7 @@ struct fi_info *host_info(int host, enum fi_ep_type type)
 		info->ep_attr->auth_key = (uint8_t *)strdup(cluster.keys[host]);
 		info->ep_attr->auth_key_size = strlen(cluster.keys[host]);
 	}
-	info->caps &= ~FI_SOURCE_ERR;
+	info->caps &= ~(FI_SOURCE_ERR | FI_HMEM);
 	info->domain_attr->threading = FI_THREAD_DOMAIN;
 	info->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	return info;

@@ -216,7 +216,7 @@ class Rig:
         return run
 
     def passive(self, library: Path, mpi: str, mode: str) -> Contender:
-        """passive.c under the weft-run that is installed with a library, with a rank on each CPU."""
+        """passive.c under a library's own weft-run, with a rank on each CPU."""
 
         def run(sizes: Sequence[int]) -> Figures:
             cpus = "{},{}".format(*self.cpus)
