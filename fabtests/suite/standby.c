@@ -6,6 +6,7 @@
 #include "fixture.h"
 
 #include <dirent.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -224,6 +225,126 @@ TEST(thread_standby_takes_over_after_any_wait, RELIABLE)
 		}
 	}
 	finish(&other);
+}
+
+#define CQ_LIMIT MIB
+
+/* Reads the entries of the writes from `next` to `end`, whose data is their number. */
+static void read_numbered(struct node *node, uint64_t next, uint64_t end)
+{
+	struct fi_cq_tagged_entry entry;
+
+	for (; next < end; next++) {
+		int64_t until = deadline_in(PATIENCE_MS);
+
+		while (fi_cq_read(node->rx_cq, &entry, 1) != 1)
+			CHECK(now_ms() < until);
+		EQUAL(entry.data, next);
+	}
+}
+
+/* Writes until `most` are sent, or `least` are and the target takes no more. Returns the total. */
+static uint64_t write_numbered(struct node *node, const struct region *region, uint64_t sent,
+			       uint64_t least, uint64_t most)
+{
+	for (int64_t until = 0; sent < most;) {
+		ssize_t result =
+			fi_inject_writedata(node->ep, &sent, 8, sent, 0, region->addr, region->key);
+
+		if (!result) {
+			sent++;
+			until = 0;
+			continue;
+		}
+		EQUAL(result, -FI_EAGAIN);
+		progress();
+		sched_yield();
+		if (!until)
+			until = deadline_in(sent < least ? PATIENCE_MS : 100);
+		if (now_ms() > until)
+			break;
+	}
+	CHECK(sent >= least);
+	return sent;
+}
+
+TEST(standby_pauses_while_a_cq_is_full, RDM)
+{
+	struct process other;
+	struct region region;
+	struct node *node;
+	uint64_t sent = 0, taken = 0;
+	bool absent;
+
+	if (!provider_is("shm"))
+		skip("the limit is the engine's, and shm reaches it soonest");
+	if (config.scale > 1)
+		skip("a million writes take too long in a slow build");
+	absent = in_child(&other);
+	node = TOWARD(&other, .caps = FI_RMA, AUTO);
+	if (absent) {
+		tell(&other, expose(node, 8, REMOTE_ACCESS), sizeof(region));
+		EQUAL(recv(other.stream, &sent, sizeof(sent), MSG_WAITALL), sizeof(sent));
+		read_numbered(node, 0, taken = CQ_LIMIT / 2);
+		tell(&other, &(char){ 0 }, 1);
+		EQUAL(recv(other.stream, &sent, sizeof(sent), MSG_WAITALL), sizeof(sent));
+		read_numbered(node, taken, sent);
+	} else {
+		hear(&other, &region, sizeof(region));
+		sent = write_numbered(node, &region, 0, CQ_LIMIT, CQ_LIMIT * 5 / 4);
+		CHECK(sent < CQ_LIMIT * 5 / 4);
+		tell(&other, &sent, sizeof(sent));
+		await_absence(&other);
+		/* The thread is back, and stops at the same limit though the ring has grown. */
+		sent = write_numbered(node, &region, sent, CQ_LIMIT * 3 / 2, CQ_LIMIT * 7 / 4);
+		CHECK(sent < CQ_LIMIT * 7 / 4);
+		tell(&other, &sent, sizeof(sent));
+	}
+	finish(&other);
+}
+
+static struct {
+	struct process other;
+	struct operation *receives[2];
+} exiting;
+
+static void finalize_at_exit(void)
+{
+	stay_away(&exiting.other);
+	CHECK(untouched(exiting.receives[0]->buf, 8));
+	BROUGHT(exiting.receives[0], 8, 1);
+	stay_away(&exiting.other);
+	BROUGHT(exiting.receives[1], 8, 2);
+	finish(&exiting.other);
+}
+
+/* The handler is registered before the library's, and so runs after it. */
+TEST(thread_standby_pauses_at_exit_until_the_next_call, FRAMED)
+{
+	struct process *other = &exiting.other;
+	bool exits = in_child(other);
+	struct operation *send;
+	struct node *node;
+
+	if (exits)
+		OK(atexit(finalize_at_exit));
+	node = TOWARD(other, .host_only = true, AUTO);
+	DONE(exits ? RECV(node, .len = 8) : SEND(node, .len = 8));
+	synchronize(other);
+	if (exits) {
+		exiting.receives[0] = RECV(node, .len = 8);
+		exiting.receives[1] = RECV(node, .len = 8);
+		exit(EXIT_FAILURE);
+	}
+	await_absence(other);
+	send = SEND(node, .len = 8, .seed = 1);
+	idle(30);
+	release(other);
+	DONE(send);
+	await_absence(other);
+	DONE(SEND(node, .len = 8, .seed = 2, .flags = FI_DELIVERY_COMPLETE));
+	release(other);
+	finish(other);
 }
 
 /* The number of standby threads. Adds the times that they have gone to sleep to *sleeps. */

@@ -115,8 +115,8 @@ void standby_note_call(struct worker *worker)
 		if (!worker->blocked)
 			set_duty(worker, STANDBY_ASIDE);
 	} else if (state->thread != this_thread() &&
-		   (worker->passes != state->passes || worker->blocked ||
-		    ++state->calls > CALLS_BEFORE_DISMISSAL)) {
+		   (state->duty == STANDBY_PAUSED || worker->passes != state->passes ||
+		    worker->blocked || ++state->calls > CALLS_BEFORE_DISMISSAL)) {
 		set_duty(worker, STANDBY_ASIDE);
 	}
 }
@@ -130,7 +130,25 @@ void standby_make_way(struct worker *worker)
 	sched_yield();
 }
 
+void standby_pause(struct worker *worker)
+{
+	if (worker->standby.duty == STANDBY_NONE)
+		return;
+	set_duty(worker, STANDBY_PAUSED);
+	/* So that even a call that enters by the bias is noted. */
+	worker->deferred_work = true;
+}
+
 /* ---- The thread's side ---- */
+
+static bool has_full_queue(const struct standby_state *state)
+{
+	list_for_each(&state->queues, struct standby_queue, queue, entry) {
+		if (queue->is_full(queue))
+			return true;
+	}
+	return state->overfilled;
+}
 
 static void serve(struct worker *worker, uint64_t start, uint64_t spin)
 {
@@ -138,10 +156,14 @@ static void serve(struct worker *worker, uint64_t start, uint64_t spin)
 	uint64_t now, idle_at = 0;
 
 	set_duty(worker, STANDBY_SERVING);
-	state->thread = this_thread();
+	state->overfilled = false;
 	do {
 		bool work = worker_progress_fully(worker);
 
+		if (has_full_queue(state)) {
+			set_duty(worker, STANDBY_PAUSED);
+			return;
+		}
 		now = clock_now();
 		if (work)
 			idle_at = now + spin + 1;
@@ -166,9 +188,10 @@ static void visit(struct worker *worker, uint64_t spin)
 		return;
 	}
 	atomic_store_explicit(&state->inside, true, memory_order_relaxed);
+	state->thread = this_thread();
 	if (worker->blocked)
 		set_duty(worker, STANDBY_RESTING);
-	else
+	else if (state->duty != STANDBY_PAUSED)
 		serve(worker, now, spin);
 	worker_leave(worker);
 	atomic_store_explicit(&state->inside, false, memory_order_relaxed);

@@ -30,6 +30,13 @@ enum standby_duty {
 	STANDBY_ASIDE,	 /* the program is polling, and the timer runs */
 	STANDBY_SERVING, /* the thread is one of the worker's sleepers */
 	STANDBY_RESTING, /* the program is blocked on the worker, and the timer is off */
+	STANDBY_PAUSED,	 /* the thread makes no pass until the program's next call */
+};
+
+/* A queue that passes fill and only the program empties. The thread pauses while it is full. */
+struct standby_queue {
+	struct list entry;
+	bool (*is_full)(const struct standby_queue *queue);
 };
 
 /* A worker's part, under the worker's lock. */
@@ -41,6 +48,8 @@ struct standby_state {
 	uint64_t passes;     /* the worker's, when the thread last left it */
 	unsigned int calls;  /* by the program, since the thread left */
 	uintptr_t thread;    /* this_thread() of the standby thread */
+	struct list queues;
+	bool overfilled; /* a pass has added to a full queue that is not among them */
 
 	/* Hints, which are also used outside the lock and order nothing. */
 	_Atomic uint64_t away_until; /* the thread keeps out until this time */
@@ -64,11 +73,17 @@ void standby_stop(struct standby *standby);
 int standby_add(struct standby *standby, struct worker *worker);
 void standby_remove(struct standby *standby, struct worker *worker);
 
+/*
+ * Keeps the thread from making passes until the program next calls. The caller holds the worker's
+ * lock, and ends with lock_release(), since worker_leave() would count as that call.
+ */
+void standby_pause(struct worker *worker);
+
 /* ---- For worker.c ---- */
 
 /* A pass has reached `next_look` while the thread is aside. */
 void standby_note_poll(struct worker *worker);
-/* Some thread is leaving a worker that the standby thread serves or rests from. */
+/* Some thread is leaving a worker that the standby thread serves, rests from or has paused in. */
 void standby_note_call(struct worker *worker);
 /* A poll has found the worker taken. Called outside it. */
 void standby_make_way(struct worker *worker);

@@ -60,6 +60,7 @@ int worker_create(uint64_t (*clock)(void), struct worker **result)
 	list_init(&worker->pollers);
 	list_init(&worker->tasks);
 	list_init(&worker->async_tasks);
+	list_init(&worker->standby.queues);
 	*result = worker;
 	return 0;
 }

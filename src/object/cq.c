@@ -9,6 +9,7 @@
 #include "object/unsupported.h"
 
 #define INITIAL_ENTRIES 64
+#define LEAST_STANDBY_LIMIT ((size_t)1 << 20)
 /* A read that finds enough entries skips progress, but only this many times in a row. */
 #define READS_WITHOUT_PROGRESS 64
 
@@ -50,6 +51,13 @@ static void add_overflow(struct cq *cq, const struct fi_cq_err_entry *result)
 	lock_release(&cq->overflow_lock);
 }
 
+static bool is_full(const struct standby_queue *queue)
+{
+	const struct cq *cq = container_of(queue, struct cq, standby);
+
+	return load(&cq->tail) - load(&cq->head) + load(&cq->overflow_count) >= cq->standby_limit;
+}
+
 static bool grow(struct cq *cq)
 {
 	size_t mask = 2 * cq->mask + 1;
@@ -62,6 +70,10 @@ static bool grow(struct cq *cq)
 	free(cq->ring);
 	cq->ring = ring;
 	cq->mask = mask;
+	if (mask + 1 >= cq->standby_limit && !cq->standby.is_full) {
+		cq->standby.is_full = is_full;
+		list_append(&cq->owner->standby.queues, &cq->standby.entry);
+	}
 	return true;
 }
 
@@ -92,6 +104,8 @@ void cq_write_slowly(struct cq *cq, struct worker *worker, const struct completi
 
 		memcpy(&result, &completion->entry, sizeof(completion->entry));
 		add_overflow(cq, &result);
+		if (load(&cq->overflow_count) >= cq->standby_limit)
+			worker->standby.overfilled = true;
 	}
 	waitable_notify(&cq->wait);
 }
@@ -394,6 +408,11 @@ static int cq_close(struct fid *fid)
 		return error;
 	list_for_each_safe(&cq->overflow, struct overflow_entry, overflow, entry)
 		free(overflow);
+	if (cq->standby.is_full) {
+		worker_enter(cq->owner);
+		list_remove(&cq->standby.entry);
+		worker_leave(cq->owner);
+	}
 	waitable_destroy(&cq->wait);
 	worker_release(cq->owner);
 	cq->domain->references--;
@@ -471,6 +490,7 @@ int cq_open(struct fid_domain *domain_fid, struct fi_cq_attr *attr, struct fid_c
 	cq->mask = INITIAL_ENTRIES - 1;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->writes_slowly = cq->wait.can_sleep;
+	cq->standby_limit = max_size(attr->size, LEAST_STANDBY_LIMIT);
 	cq->domain = domain;
 	lock_init(&cq->overflow_lock);
 	list_init(&cq->overflow);

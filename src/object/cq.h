@@ -38,6 +38,8 @@ struct cq {
 	atomic_bool signalled;
 	atomic_bool lost; /* memory ran out, and a completion with it */
 	atomic_uint references;
+	size_t standby_limit;	      /* the standby thread pauses at this many unread entries */
+	struct standby_queue standby; /* among the owner's, once the ring can hold that many */
 };
 
 int cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,

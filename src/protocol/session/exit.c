@@ -1,9 +1,11 @@
 /*
  * The list of started transports, and the destructor that serves them. By then main() may have
  * returned and the program's buffers may be gone, so nothing is received and no new operation is
- * sent.
+ * sent. For the same reason, an exit handler pauses the standby thread well before that.
  */
 #include "protocol/session/exit.h"
+
+#include <stdlib.h>
 
 #include "protocol/session/channel.h"
 #include "protocol/session/transmit.h"
@@ -24,14 +26,39 @@ static void forget_transports(void)
 	list_init(&process.transports);
 }
 
-static void watch_forks(void)
+/* Fails at once if exit() was called from inside the worker, by a signal handler or a callback. */
+static bool try_to_enter(struct worker *worker)
 {
+	struct timespec deadline;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec++;
+	return lock_take_by(&worker->lock, &deadline);
+}
+
+/* Only a pause, since a later handler of the program's may still communicate. */
+static void pause_standby_threads(void)
+{
+	if (pthread_mutex_trylock(&process.mutex))
+		return;
+	list_for_each(&process.transports, struct transport, transport, process_entry) {
+		if (transport->worker->clock != clock_now || !try_to_enter(transport->worker))
+			continue;
+		standby_pause(transport->worker);
+		lock_release(&transport->worker->lock);
+	}
+	pthread_mutex_unlock(&process.mutex);
+}
+
+static void install_handlers(void)
+{
+	atexit(pause_standby_threads);
 	pthread_atfork(NULL, NULL, forget_transports);
 }
 
 void exit_register(struct transport *transport)
 {
-	pthread_once(&process.once, watch_forks);
+	pthread_once(&process.once, install_handlers);
 	pthread_mutex_lock(&process.mutex);
 	list_append(&process.transports, &transport->process_entry);
 	pthread_mutex_unlock(&process.mutex);
@@ -118,16 +145,6 @@ static void deliver(struct transport *transport)
 		if (!worker_progress_fully(worker))
 			nanosleep(&(struct timespec){ 0, PAUSE }, NULL);
 	}
-}
-
-/* Fails at once if exit() was called from inside the worker, by a signal handler or a callback. */
-static bool try_to_enter(struct worker *worker)
-{
-	struct timespec deadline;
-
-	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec++;
-	return lock_take_by(&worker->lock, &deadline);
 }
 
 __attribute__((destructor)) static void deliver_at_exit(void)
