@@ -62,7 +62,7 @@ void link_channel_down(struct channel *channel, int error)
 		else if (state->hello_received)
 			log_end(channel,
 				"lost; the peer died, or exited without closing its endpoint");
-		else
+		else if (state->outbound) /* A peer gives up its own attempt when ours wins. */
 			log_end(channel, "dropped: it ended without a Weft handshake");
 	}
 	mark_down(channel, error);
