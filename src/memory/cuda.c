@@ -19,6 +19,7 @@
 
 #include <rdma/fi_errno.h>
 
+#include "base/library.h"
 #include "memory/cuda_driver.h"
 
 /* The first with cuCtxGetId, which tells a context from an earlier one at the same address. */
@@ -169,6 +170,9 @@ static int add_context(CUcontext handle, unsigned long long id, struct device_er
 
 	if (!context)
 		return device_fail(error, -FI_ENOMEM, 0, "out of memory");
+	/* The list and its streams last as long as the process, so we must not be unloaded. */
+	if (!contexts)
+		library_hold();
 	*context = (struct context){ .next = contexts, .handle = handle, .id = id };
 	status = create_streams(context, error);
 	if (status)

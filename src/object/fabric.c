@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/descriptor.h"
+#include "base/library.h"
 #include "hook/hook.h"
 #include "object/default_key.h"
 #include "object/eq.h"
@@ -85,15 +86,6 @@ static int mr_mode_bits(int mode)
 	return mode & FI_MR_SCALABLE ? 0 : mode;
 }
 
-/* A program may call dlclose with a domain still open. NULL if we are part of the program. */
-static void *hold_library(void)
-{
-	Dl_info self;
-
-	return dladdr((void *)hold_library, &self) ? dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD)
-						   : NULL;
-}
-
 static void domain_free(struct domain *domain)
 {
 	if (domain->library)
@@ -119,7 +111,7 @@ static int domain_start(struct domain *domain, const struct fi_info *info)
 		return refuse(domain->provider, FI_LOG_DOMAIN, -FI_ENOSYS,
 			      "FI_HMEM is not offered with this type of endpoint\n");
 	if (domain->automatic)
-		domain->library = hold_library();
+		domain->library = library_hold();
 	hmem_init(&domain->hmem, domain->provider, info->caps & FI_HMEM);
 	error = transport_class->open_domain ? transport_class->open_domain(domain) : 0;
 	domain->uses_descriptors |= domain->hmem.active;
