@@ -67,7 +67,9 @@ noinst_PROGRAMS =
 provider_archives =
 CLEANFILES =
 EXTRA_DIST = LICENSE autogen.sh
-TESTS =
+# The long tests start first, so that none is left running alone at the end.
+long_tests =
+TESTS = $(long_tests)
 
 include include/Makefile.include
 include src/Makefile.include
