@@ -15,6 +15,7 @@
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
@@ -73,12 +74,7 @@ static void start_child(void)
 	unlock();
 }
 
-__attribute__((constructor)) static void start(void)
-{
-	pthread_atfork(prepare_fork, unlock, start_child);
-}
-
-__attribute__((destructor)) static void finish(void)
+static void finish(int status, void *unused)
 {
 	lock();
 	host_abandon();
@@ -87,6 +83,13 @@ __attribute__((destructor)) static void finish(void)
 		wire_leave();
 	}
 	unlock();
+}
+
+__attribute__((constructor)) static void start(void)
+{
+	pthread_atfork(prepare_fork, unlock, start_child);
+	/* Registered this early, it runs after all destructors, which may still use the device. */
+	on_exit(finish, NULL);
 }
 
 uint64_t clock_read(clockid_t clock)
