@@ -385,7 +385,6 @@ void shm_make_cold(struct shm_channel *channel);
 /* Called after sending a frame, and after freeing room, if shm_wants_notification(). */
 void shm_notify_frame(struct shm_channel *channel);
 void shm_notify_room(struct shm_channel *channel);
-void shm_wake_if_asleep(struct shm_channel *channel);
 
 /* pull.c */
 int shm_get(struct channel *channel, struct zcopy *zcopy);

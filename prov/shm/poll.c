@@ -14,7 +14,7 @@
 #define SECOND_LOOK_DELAY MILLISECOND
 #define BUDGET 64
 
-void shm_wake_if_asleep(struct shm_channel *channel)
+static void wake(struct shm_channel *channel)
 {
 	_Atomic uint32_t *asleep = &channel->their_segment->asleep;
 
@@ -51,7 +51,7 @@ void shm_notify_frame(struct shm_channel *channel)
 	}
 	if (atomic_load(&channel->theirs->notify_mode) != NOTIFY_WAKE)
 		ring_doorbell(channel->their_segment, channel->their_preamble.doorbell_bit);
-	shm_wake_if_asleep(channel);
+	wake(channel);
 }
 
 void shm_notify_room(struct shm_channel *channel)
@@ -60,7 +60,7 @@ void shm_notify_room(struct shm_channel *channel)
 	atomic_thread_fence(memory_order_seq_cst);
 	if (atomic_load(&channel->theirs->wants_room) &&
 	    atomic_exchange(&channel->theirs->wants_room, false))
-		shm_wake_if_asleep(channel);
+		wake(channel);
 }
 
 void shm_schedule_poll(struct shm_channel *channel)

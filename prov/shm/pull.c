@@ -171,9 +171,6 @@ static void request_assist(struct shm_channel *channel, struct copy_list *round)
 	channel->ours->assist = *assist;
 	/* Pairs with the exchange in shm_assist(). */
 	atomic_store_explicit(&channel->ours->assist_state, ASSIST_REQUESTED, memory_order_release);
-	/* Half of a full round lasts far longer than a wake-up. If this one is missed, we copy. */
-	if (2 * iov_length(assist->to, assist->count) >= ROUND_SIZE)
-		shm_wake_if_asleep(channel);
 }
 
 /* Withdraws the request, unless the sender has taken it. Returns the resulting state. */
