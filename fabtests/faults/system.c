@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -13,6 +14,7 @@
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -180,6 +182,17 @@ static int new_network(void)
 	return current_network();
 }
 
+static bool port_is_running(int host)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+	struct ifreq request = { 0 };
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "port%d", host);
+	OK(ioctl(fd, SIOCGIFFLAGS, &request));
+	OK(close(fd));
+	return request.ifr_flags & IFF_RUNNING;
+}
+
 void make_hosts(int count)
 {
 	hub = new_network();
@@ -194,6 +207,9 @@ void make_hosts(int count)
 		OK(setns(hub, CLONE_NEWNET));
 		ip("link set port%d master hub up", host);
 	}
+	/* Until then the bridge drops ARP's request, which is repeated only after a second. */
+	for (int host = 0; host < count; host++)
+		AWAIT(port_is_running(host));
 }
 
 static void use_address(const char *address)
