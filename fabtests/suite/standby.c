@@ -280,6 +280,7 @@ TEST(standby_pauses_while_a_cq_is_full, RDM)
 		skip("the limit is the engine's, and shm reaches it soonest");
 	if (config.scale > 1)
 		skip("a million writes take too long in a slow build");
+	allow_seconds(120);
 	absent = in_child(&other);
 	node = TOWARD(&other, .caps = FI_RMA, AUTO);
 	if (absent) {
