@@ -37,11 +37,14 @@ static int refuse_type(const struct fi_provider *provider, const struct fi_info 
 		      provider->name, (int)info->ep_attr->type);
 }
 
-static int check_hmem(const struct domain *domain, const struct fi_info *info)
+static int check_for_domain(const struct domain *domain, const struct fi_info *info,
+			    const void *result)
 {
-	if (!(info->caps & FI_HMEM) ||
+	int error = check_endpoint_info(domain->provider, info, result);
+
+	if (error || !(info->caps & FI_HMEM) ||
 	    (domain->hmem.wanted && domain_has_link_for(domain, info->ep_attr->type)))
-		return 0;
+		return error;
 	return refuse(domain->provider, FI_LOG_EP_CTRL, -FI_EINVAL,
 		      "FI_HMEM needs a domain that was opened with it, and a type of endpoint for "
 		      "which fi_getinfo offers it\n");
@@ -51,10 +54,8 @@ static int open_endpoint(struct fid_domain *fid, struct fi_info *info, struct fi
 			 void *context)
 {
 	struct domain *domain = domain_of(fid);
-	int error = check_endpoint_info(domain->provider, info, result);
+	int error = check_for_domain(domain, info, result);
 
-	if (!error)
-		error = check_hmem(domain, info);
 	if (error)
 		return error;
 	if ((info->caps & FI_COLLECTIVE) && info->ep_attr->type == FI_EP_RDM &&
@@ -86,10 +87,8 @@ static int open_scalable(struct fid_domain *fid, struct fi_info *info, struct fi
 			 void *context)
 {
 	struct domain *domain = domain_of(fid);
-	int error = check_endpoint_info(domain->provider, info, result);
+	int error = check_for_domain(domain, info, result);
 
-	if (!error)
-		error = check_hmem(domain, info);
 	if (error)
 		return error;
 	if (info->ep_attr->type != FI_EP_RDM || !domain_has_link_for(domain, FI_EP_RDM))
