@@ -37,7 +37,7 @@ static void threads_race_for_the_first_call(void **state)
 	assert_string_equal(fixture_initialised, "shm udp tcp ");
 }
 
-static atomic_bool in_logger, about_to_fork;
+static atomic_bool in_logger, about_to_fork, forked;
 
 static int log_all(const struct fi_provider *provider, enum fi_log_level level,
 		   enum fi_log_subsys subsystem, uint64_t flags)
@@ -59,6 +59,15 @@ static void dawdle(const struct fi_provider *provider, enum fi_log_level level,
 	in_logger = false;
 }
 
+/* A thread that had ended before the fork would be one that the child never joins: a leak. */
+static void *count_and_outlive_the_fork(void *count)
+{
+	count_entries(count);
+	while (!forked)
+		usleep(1000);
+	return NULL;
+}
+
 static void fork_waits_for_another_threads_call(void **state)
 {
 	static struct fi_ops_log ops = { .size = sizeof(ops), .enabled = log_all, .log = dawdle };
@@ -69,7 +78,7 @@ static void fork_waits_for_another_threads_call(void **state)
 
 	harness_install("librxm-fi.so", "ofi_rxm 1 206");
 	assert_int_equal(fi_import_log(fi_version(), 0, &logger), 0);
-	assert_int_equal(pthread_create(&thread, NULL, count_entries, &count), 0);
+	assert_int_equal(pthread_create(&thread, NULL, count_and_outlive_the_fork, &count), 0);
 	while (!in_logger)
 		usleep(1000);
 	about_to_fork = true;
@@ -81,6 +90,7 @@ static void fork_waits_for_another_threads_call(void **state)
 		count_entries(&own_count);
 		_exit(in_logger ? 0 : own_count);
 	}
+	forked = true;
 	pthread_join(thread, NULL);
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_true(WIFEXITED(status));
