@@ -3,11 +3,11 @@ to back, in alternating order, and the figure that counts is the median of the p
 """
 
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import median, quantiles
 from typing import Any, Callable, Optional
 
 from .contenders import Quantity, RunFailed
-from .rows import Rival, Row
+from .rows import ITSELF, Rival, Row
 
 
 @dataclass
@@ -19,6 +19,14 @@ class Point:
     theirs: float
     ratio: float
     samples: list[tuple[float, float]] = field(default_factory=list)
+
+    def spread(self) -> tuple[float, float]:
+        """The quartiles of the pairs' ratios: half of the pairs lie between them."""
+        ratios = [ours / theirs for ours, theirs in self.samples]
+        if len(ratios) < 2:
+            return self.ratio, self.ratio
+        low, _, high = quantiles(ratios, method="inclusive")
+        return low, high
 
 
 @dataclass
@@ -38,6 +46,8 @@ class Comparison:
         return Comparison(**fields | {"quantity": Quantity(fields["quantity"]), "points": points})
 
     def badness(self, ratio: float) -> float:
+        if self.rival == ITSELF:
+            return abs(ratio - 1)
         return ratio if self.quantity is Quantity.TIME else -ratio
 
     def worst(self) -> Point:

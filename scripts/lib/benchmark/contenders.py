@@ -35,6 +35,11 @@ class Quantity(str, Enum):
     RATE = "per_second"
     BANDWIDTH = "bytes_per_second"
 
+    def of(self, size: int, seconds_each: float) -> float:
+        if self is Quantity.TIME:
+            return seconds_each
+        return (size if self is Quantity.BANDWIDTH else 1) / seconds_each
+
 
 class RunFailed(Exception):
     """A contender gave no figure; the text says why."""
@@ -88,12 +93,12 @@ def peer(name: str) -> Path:
 
 
 @functools.cache
-def passive_program(mpi: str) -> Path:
-    """passive.c, built for one MPI in the way that the MPI tests are."""
+def mpi_program(name: str, mpi: str) -> Path:
+    """A C file of this folder, built for one MPI in the way that the MPI tests are."""
     flags = runpy.run_path(str(SCRIPTS.parent / "fabtests/mpi/run"))["compile_flags"](mpi)
-    program = SCRIPTS.parent / f"build/mpi/passive-{mpi}"
+    program = SCRIPTS.parent / f"build/mpi/{name}-{mpi}"
     program.parent.mkdir(parents=True, exist_ok=True)
-    output_of(["gcc", "-O2", "-o", program, Path(__file__).with_name("passive.c"), *flags])
+    output_of(["gcc", "-O2", "-o", program, Path(__file__).with_name(f"{name}.c"), *flags])
     return program
 
 
@@ -179,10 +184,8 @@ class Rig:
         def run_size(size: int) -> float:
             count = max(100, int(self.seconds / trips / last.get(size, guess(provider, size))))
             options = ["-t", test, "-s", size, "-n", count, "-w", count // 5]
-            each = last[size] = self.ucx_once(transports, options)
-            if quantity is Quantity.TIME:
-                return each
-            return (size if quantity is Quantity.BANDWIDTH else 1) / each
+            last[size] = self.ucx_once(transports, options)
+            return quantity.of(size, last[size])
 
         return lambda sizes: {size: run_size(size) for size in sizes}
 
@@ -192,7 +195,7 @@ class Rig:
 
         def run(sizes: Sequence[int]) -> Figures:
             each = sum(MPI_OVERHEAD + guess(provider, size) for size in sizes)
-            count = max(1, int(self.seconds / 2 / messages / each))
+            count = max(1, int(self.seconds / messages / each))
             with tempfile.TemporaryDirectory() as folder:
                 # In place, its run path would load Intel's MPI library instead of MPICH.
                 program = shutil.copy(peer("intelmpi") / "bin/IMB-MPI1", folder)
@@ -229,7 +232,7 @@ class Rig:
                 command += ["-bootstrap" if mpi == "intelmpi" else "-launcher", "fork"]
                 command += ["-hosts", "127.0.0.1", "-localhost", "127.0.0.1"]
             output = output_of(
-                [*command, passive_program(mpi), mode],
+                [*command, mpi_program("passive", mpi), mode],
                 HYDRA_BINDING=f"user:{cpus}",
                 I_MPI_PIN_PROCESSOR_LIST=cpus,
             )

@@ -8,14 +8,15 @@ from typing import Sequence
 
 from .compare import Comparison
 from .contenders import Quantity
+from .rows import ITSELF
 
 UNITS = {
     Quantity.TIME: [(1e-9, "ns"), (1e-6, "µs"), (1e-3, "ms")],
     Quantity.RATE: [(1, "/s"), (1e3, "k/s"), (1e6, "M/s")],
     Quantity.BANDWIDTH: [(1e3, "kB/s"), (1e6, "MB/s"), (1e9, "GB/s")],
 }
-HEADINGS = ["Size", "Weft", "Against", "Its figure", "Ratio", "Target", "Result"]
-LINE = "{:<31}{:>8}{:>11}  {:<12}{:>11}{:>7}{:>8}  {}"
+HEADINGS = ["Size", "Weft", "Against", "Its figure", "Ratio", "Spread", "Target", "Result"]
+LINE = "{:<31}{:>8}{:>11}  {:<14}{:>11}{:>7}{:>13}{:>11}  {}"
 
 
 def size_text(size: int) -> str:
@@ -40,12 +41,19 @@ def verdict(comparison: Comparison) -> str:
     return "MISSED at " + ", ".join(size_text(point.size) for point in misses)
 
 
+def target_text(comparison: Comparison) -> str:
+    if comparison.target is None:
+        return ""
+    if comparison.rival == ITSELF:
+        return f"1 ± {comparison.target - 1:.2f}"
+    return f"{'≤' if comparison.quantity is Quantity.TIME else '≥'} {comparison.target:g}"
+
+
 def cells(comparison: Comparison) -> list[str]:
     """A comparison at several sizes shows the one where we do worst."""
-    sign = "≤" if comparison.quantity is Quantity.TIME else "≥"
-    target = "" if comparison.target is None else f"{sign} {comparison.target:g}"
+    target = target_text(comparison)
     if comparison.failure:
-        return ["", "", comparison.rival, "", "", target, f"FAILED: {comparison.failure}"]
+        return ["", "", comparison.rival, "", "", "", target, f"FAILED: {comparison.failure}"]
     point = comparison.worst()
     return [
         "" if comparison.row.endswith("startup") else size_text(point.size),
@@ -53,6 +61,7 @@ def cells(comparison: Comparison) -> list[str]:
         comparison.rival,
         figure_text(point.theirs, comparison.quantity),
         f"{point.ratio:.2f}",
+        "{:.2f}–{:.2f}".format(*point.spread()),
         target,
         verdict(comparison),
     ]
@@ -73,7 +82,7 @@ def hardware() -> str:
 
 
 def markdown(comparisons: Sequence[Comparison]) -> str:
-    rows = [["Case", *HEADINGS, "Pairs"], "--- --: --: --- --: --: --: --- --:".split()]
+    rows = [["Case", *HEADINGS, "Pairs"], "--- --: --: --- --: --: --: --: --- --:".split()]
     for comparison in comparisons:
         title, points = comparison.title, comparison.points
         if len(points) > 1:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Iterator, Optional, Sequence
 
 from .contenders import Contender, Quantity, Rig, limit
+from .jobs import Jobs, Route
 
 KIB, MIB = 1 << 10, 1 << 20
 TIME, RATE, BANDWIDTH = Quantity.TIME, Quantity.RATE, Quantity.BANDWIDTH
@@ -18,6 +19,13 @@ LAYERED_NAMES = {"udp": "udp;ofi_rxd"}
 
 MPIS = {"mpich": "MPICH", "mvapich": "MVAPICH", "intelmpi": "Intel MPI", "openmpi": "Open MPI 5"}
 
+# The rival of a control row, which shows what the method makes of two equal contenders.
+ITSELF = "itself"
+CONTROL: dict[str, Optional[float]] = {ITSELF: 1.05}
+
+# The share of --time that covers two of a computing peer's stretches of 50 ms.
+LONG = 2.5
+
 # No size may be more than 5% behind libfabric.
 NO_CLIFF = {TIME: 1.05, RATE: 0.95, BANDWIDTH: 0.95}
 
@@ -29,6 +37,11 @@ CONDITIONS = {
     "peers": ("64 idle peers", "--peers 64"),
     "one-core": ("one core, blocking waits", "--one-core"),
 }
+
+
+def headers_and(mpi: str) -> list[str]:
+    """Intel's package has no headers, and programs for it are built with MPICH's."""
+    return [mpi, "mpich"] if mpi == "intelmpi" else [mpi]
 
 
 @dataclass
@@ -48,17 +61,15 @@ class Row:
     runs: Sequence[Sequence[int]]
     ours: Contender
     rivals: list[Rival]
-
-    def default_pairs(self) -> int:
-        """Starting 64 of libfabric's endpoints takes far longer than the measurement."""
-        if "-passive-" in self.name:
-            return 3
-        return 5 if "-peers-" in self.name else 9
+    pairs: int = 25
+    # What scripts/peer must install, beside the reference.
+    needs: Sequence[str] = ()
 
 
 @dataclass
 class Table:
     rig: Rig
+    jobs: Jobs
     ours: Path
     reference: Path
 
@@ -72,6 +83,7 @@ class Table:
         test: str = "",
         options: str = "",
         share: float = 1,
+        pairs: int = Row.pairs,
     ) -> Row:
         """A row of fi_bench, whose name starts with the provider's."""
         rig, provider = self.rig, name.split("-")[0]
@@ -85,6 +97,8 @@ class Table:
             "no peers": rig.fabric(self.ours, test, quantity, plain, share),
             "shm": rig.fabric(self.ours, test, quantity, "--provider shm", share),
             "no thread": rig.fabric(self.ours, test, quantity, plain, share),
+            "tcp fi_tsend": rig.fabric(self.ours, test, quantity, "-p tcp --completions", share),
+            ITSELF: rig.fabric(self.ours, test, quantity, f"{plain} {options}", share),
         }
         return Row(
             name,
@@ -93,15 +107,81 @@ class Table:
             [sizes[at : at + 4] for at in range(0, len(sizes), 4)],
             rig.fabric(self.ours, test, quantity, f"{plain} {options}", share),
             [Rival(label, rivals[label], target) for label, target in targets.items()],
+            pairs,
         )
+
+    def mpi_row(
+        self,
+        name: str,
+        title: str,
+        test: str,
+        sizes: Sequence[int],
+        targets: dict[str, Optional[float]],
+    ) -> Row:
+        """A row of traffic.c, whose name starts with the MPI's and the provider's."""
+        mpi, provider = name.split("-")[:2]
+        quantity = TIME if test != "stream" else RATE if sizes == [8] else BANDWIDTH
+        ours = Route(mpi, f"weft:{provider}", self.ours)
+        bare = {"put": "write", "get": "read"}.get(test, test)
+
+        def traffic(route: Route, twin: bool = False) -> Contender:
+            return self.jobs.traffic(route, test, quantity, twin)
+
+        rivals = {
+            "libfabric": traffic(Route(mpi, f"libfabric:{provider}")),
+            "its own shm": traffic(Route(mpi, "shm")),
+            "its UCX path": traffic(Route(mpi, "ucx")),
+            "our bare calls": self.rig.fabric(self.ours, bare, TIME, f"-p {provider}", 0.5),
+            ITSELF: traffic(ours, twin=True),
+        }
+        return Row(
+            name,
+            f"{MPIS[mpi]} on {provider}, {title}",
+            quantity,
+            [[size] for size in sizes],
+            traffic(ours),
+            [Rival(label, rivals[label], target) for label, target in targets.items()],
+            pairs=30,
+            needs=headers_and(mpi),
+        )
+
+    def open_mpi_rows(self) -> Iterator[Row]:
+        def row(name: str, title: str, test: str, sizes: list[int], *most: Optional[float]) -> Row:
+            targets = dict(zip(("its own shm", "its UCX path", ITSELF), most))
+            return self.mpi_row(f"openmpi-lnx-{name}", title, test, sizes, targets)
+
+        yield row("latency-8", "latency", "latency", [8], 0.85, 1.15, CONTROL[ITSELF])
+        yield row("allreduce-8", "allreduce", "allreduce", [8], None, 1.15)
+        yield row("rate-8", "rate", "stream", [8], None, 0.8, CONTROL[ITSELF])
+        yield row("latency-mid", "latency", "latency", [256, KIB, 4 * KIB], None, 0.9)
+        yield row("exchange-64k", "exchange", "exchange", [64 * KIB], None, None)
+        yield row("bandwidth-1m", "bandwidth", "stream", [MIB], None, None)
+        for name, title, test, size, target in (
+            ("latency-8", "latency", "latency", 8, 1),
+            ("rate-8", "rate", "stream", 8, 4),
+            ("bandwidth-1m", "bandwidth", "stream", MIB, 1),
+        ):
+            yield self.mpi_row(f"openmpi-tcp-{name}", title, test, [size], {"libfabric": target})
+
+    def intel_mpi_rows(self) -> Iterator[Row]:
+        for name, title, test, size, target in (
+            ("latency-8", "latency", "latency", 8, None),
+            ("rate-8", "rate", "stream", 8, None),
+            ("exchange-64k", "exchange", "exchange", 64 * KIB, 1),
+        ):
+            yield self.mpi_row(f"intelmpi-lnx-{name}", title, test, [size], {"its own shm": target})
+        for test, title in ("put", "put"), ("get", "get"), ("fetch-add", "fetch-and-add"):
+            targets = dict.fromkeys(("our bare calls", "its own shm"))
+            yield self.mpi_row(f"intelmpi-lnx-{test}", f"{title} and flush", test, [8], targets)
 
     def shm_rows(self) -> Iterator[Row]:
         row = self.row
-        yield row(
-            "shm-latency-8", "latency", TIME, [8], {"no library": 1.25, "libfabric": 0.75, "UCX": 1}
-        )
+        targets: dict[str, Optional[float]] = {"no library": 1.25, "libfabric": 0.75, "UCX": 1}
+        yield row("shm-latency-8", "latency", TIME, [8], targets | CONTROL)
         yield row("shm-latency-4k", "latency", TIME, [4 * KIB], {"libfabric": 0.9})
-        yield row("shm-rate-8", "rate", RATE, [8], {"libfabric": 3, "UCX": 1.25})
+        yield row("shm-rate-8", "rate", RATE, [8], CONTROL | {"libfabric": 3.5, "UCX": 1.25})
+        sizes = [1536, 2 * KIB, 3 * KIB, 4 * KIB]
+        yield row("shm-bandwidth-mid", "bandwidth", BANDWIDTH, sizes, {"libfabric": 1.1}, share=0.5)
         for name, size in ("64k", 64 * KIB), ("1m", MIB):
             targets = {"libfabric": 1.7, "UCX": 1.7, "no library": None}
             yield row(f"shm-bandwidth-{name}", "bandwidth", BANDWIDTH, [size], targets)
@@ -130,7 +210,7 @@ class Table:
             "latency",
             TIME,
             [8],
-            {"no library": 1.1, "libfabric": 0.9, "UCX": 0.95},
+            {"no library": 1.1, "libfabric": 0.9, "UCX": 0.95, **CONTROL},
         )
         title = "rate, with completions"
         yield row("tcp-rate-8", title, RATE, [8], {"libfabric": 5}, options="--completions")
@@ -139,9 +219,12 @@ class Table:
 
     def udp_rows(self) -> Iterator[Row]:
         ahead: dict[str, Optional[float]] = {"libfabric": 1}
+        beside_tcp: dict[str, Optional[float]] = {"tcp fi_tsend": 0.5}
         for name, size in ("8", 8), ("4k", 4 * KIB):
             yield self.row(f"udp-latency-{name}", "reliable latency", TIME, [size], ahead)
-        yield self.row("udp-rate-8", "reliable rate", RATE, [8], ahead)
+        yield self.row("udp-rate-8", "reliable rate", RATE, [8], ahead | beside_tcp)
+        title, options = "reliable rate, with completions", "--completions"
+        yield self.row("udp-rate-completions", title, RATE, [8], beside_tcp, options=options)
         for name, size in ("64k", 64 * KIB), ("1m", MIB):
             yield self.row(f"udp-bandwidth-{name}", "reliable bandwidth", BANDWIDTH, [size], ahead)
 
@@ -159,28 +242,28 @@ class Table:
         busy = f"{plain} --computing"
 
         def row(name: str, title: str, size: int, ours: Contender, rivals: list[Rival]) -> Row:
-            return Row(f"{provider}-{name}", f"{provider} {title}", TIME, [[size]], ours, rivals)
+            return Row(f"{provider}-{name}", f"{provider} {title}", TIME, [[size]], ours, rivals, 5)
 
         def beside_libfabric(test: str, options: str, field: str = "") -> list[Rival]:
-            theirs = rig.fabric(self.reference, test, TIME, options, field=field)
+            theirs = rig.fabric(self.reference, test, TIME, options, LONG, field)
             return [Rival("libfabric", theirs, None)] if provider in FLOORS else []
 
         for test in "read", "write", "fetch-add":
             for suffix, field, most in ("", "", 2e-4), ("-worst", "seconds_worst", 2e-3):
                 title = f"{test}, target computing" + suffix.replace("-", ", ")
-                ours = rig.fabric(self.ours, test, TIME, busy, field=field)
+                ours = rig.fabric(self.ours, test, TIME, busy, LONG, field)
                 rivals = [Rival("limit", limit(most), 1)]
                 # libfabric's tcp has atomics only under a second provider.
                 layered = busy.replace("tcp", "tcp;ofi_rxm") if test == "fetch-add" else busy
                 rivals += [] if suffix else beside_libfabric(test, layered)
                 yield row(f"computing-{test}{suffix}", title, 8, ours, rivals)
         for test, who in ("send", "receiver"), ("receive", "sender"):
-            ours = rig.fabric(self.ours, test, TIME, f"{busy} --delivery", share=2)
+            ours = rig.fabric(self.ours, test, TIME, f"{busy} --delivery", 2 * LONG)
             polling = rig.fabric(self.ours, test, TIME, f"{plain} --delivery")
             rivals = [Rival("both polling", polling, 2)]
             rivals += beside_libfabric(test, f"{busy} --delivery")
             yield row(f"computing-{who}", f"message, {who} computing", 16 * MIB, ours, rivals)
-        ours = rig.fabric(self.ours, "idle", TIME, plain, share=20)
+        ours = rig.fabric(self.ours, "idle", TIME, plain, share=25)
         title = "thread's processor time for each second without traffic"
         yield row("computing-idle", title, 8, ours, [Rival("limit", limit(1e-3), 1)])
 
@@ -206,20 +289,26 @@ class Table:
                     [[8]],
                     self.rig.passive(self.ours, mpi, mode),
                     [Rival("limit", limit(2e-3), 1 if judged else None)],
+                    pairs=3,
+                    needs=headers_and(mpi),
                 )
 
     def cliff_rows(self, provider: str) -> Iterator[Row]:
         few = [8, 4 * KIB, 64 * KIB, MIB]
         for word, quantity in ("latency", TIME), ("bandwidth", BANDWIDTH):
             targets: dict[str, Optional[float]] = {"libfabric": NO_CLIFF[quantity]}
-            yield self.row(f"{provider}-sweep-{word}", word, quantity, SWEEP, targets, share=0.1)
+            yield self.row(
+                f"{provider}-sweep-{word}", word, quantity, SWEEP, targets, share=0.25, pairs=13
+            )
             name, title = f"{provider}-between-{word}", f"{word}, sizes between powers of two"
-            yield self.row(name, title, quantity, BETWEEN, targets, share=0.1)
+            yield self.row(name, title, quantity, BETWEEN, targets, share=0.25, pairs=13)
             for name, (title, options) in CONDITIONS.items():
+                # Starting 64 of libfabric's endpoints takes far longer than the measurement.
+                pairs = 5 if name == "peers" else 13
                 name, title = f"{provider}-{name}-{word}", f"{word}, {title}"
-                yield self.row(name, title, quantity, few, targets, options=options, share=0.1)
+                yield self.row(name, title, quantity, few, targets, "", options, 0.25, pairs)
         title = "bandwidth, both directions"
-        yield self.row(f"{provider}-duplex", title, BANDWIDTH, few, targets, "duplex", share=0.2)
+        yield self.row(f"{provider}-duplex", title, BANDWIDTH, few, targets, "duplex", "", 0.5, 13)
 
     def imb_rows(self, provider: str) -> Iterator[Row]:
         for benchmark, quantity in ("PingPong", TIME), ("Uniband", RATE):
@@ -230,10 +319,13 @@ class Table:
                 [IMB_SIZES[:12], IMB_SIZES[12:19], IMB_SIZES[19:]],
                 self.rig.imb(self.ours, provider, benchmark),
                 [Rival("libfabric", self.rig.imb(self.reference, provider, benchmark), 1)],
+                pairs=7,
+                needs=headers_and("intelmpi"),
             )
 
     def rows(self) -> list[Row]:
-        rows = [*self.shm_rows(), *self.queue_rows(), *self.tcp_rows(), *self.udp_rows()]
+        rows = [*self.open_mpi_rows(), *self.intel_mpi_rows()]
+        rows += [*self.shm_rows(), *self.queue_rows(), *self.tcp_rows(), *self.udp_rows()]
         rows += self.cluster_rows()
         rows += [row for provider in (*FLOORS, "lnx") for row in self.computing_rows(provider)]
         rows += [row for provider in FLOORS for row in self.standby_rows(provider)]
