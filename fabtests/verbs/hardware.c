@@ -83,10 +83,65 @@ MANUAL_TEST(hardware_simultaneous_connect_keeps_order, RDM)
 	}
 }
 
-TEST(hardware_data_overtakes_the_confirmation, RDM)
+/* Data has passed from a to b, whose rdma_cm still waits for the confirmation. */
+static struct pair unconfirmed_pair(void)
 {
+	struct pair p;
+	struct event request;
+
+	if (device.iwarp)
+		skip("iWARP has no confirmation");
 	device.loses_confirmation = true;
-	connected_pair((struct options){ 0 });
+	if (config.type == FI_EP_RDM)
+		return connected_pair((struct options){ 0 });
+	p = (struct pair){ NODE(0), DOMAIN(0) };
+	start_listening(p.b);
+	OK(fi_connect(p.a->ep, p.b->name.bytes, NULL, 0));
+	request = next_event(p.b);
+	create_for_request(p.b, &request);
+	OK(fi_accept(p.b->ep, NULL, 0));
+	EQUAL(next_event(p.a).type, FI_CONNECTED);
+	EXCHANGE(p.a, p.b, .len = 8);
+	EQUAL(next_event(p.b).type, FI_CONNECTED);
+	return p;
+}
+
+TEST(hardware_unconfirmed_connection_outlasts_the_wait_for_it, RELIABLE)
+{
+	struct pair p = unconfirmed_pair();
+
+	time_out_requests();
+	idle(1);
+	EXCHANGE(p.b, p.a, .len = 8);
+	EXCHANGE(p.a, p.b, .len = 8);
+	EQUAL(counts.connections, 1);
+}
+
+/* On FI_EP_RDM the wire keeps the goodbye back, so only rdma_cm tells of the end. */
+TEST(hardware_unconfirmed_connection_ends_as_any_other, RELIABLE)
+{
+	struct operation *send;
+	struct pair p;
+
+	capture_log();
+	p = unconfirmed_pair();
+	set_wire(WIRE_HELD);
+	send = SEND(p.a, .len = 8, .flags = FI_DELIVERY_COMPLETE);
+	close_node(p.b);
+	FAILS(send, config.type == FI_EP_RDM ? FI_ECONNRESET : FI_ECANCELED);
+	if (config.type == FI_EP_MSG)
+		EQUAL(next_event(p.a).type, FI_SHUTDOWN);
+	CHECK(!strstr(warnings, "refused"));
+}
+
+TEST(hardware_unconfirmed_shutdown_reaches_the_peer, MSG)
+{
+	struct pair p = unconfirmed_pair();
+
+	OK(fi_shutdown(p.b->ep, 0));
+	EQUAL(next_event(p.b).type, FI_SHUTDOWN);
+	repeat_confirmations();
+	EQUAL(next_event(p.a).type, FI_SHUTDOWN);
 }
 
 /* More peers than the shared receives cover, all sending at a receiver that is not looking. */

@@ -201,7 +201,6 @@ struct verbs_channel {
 	/* The connection, or the attempt at one. */
 	struct rdma_cm_id *id;
 	bool connected;	  /* the queue pair may have taken receives */
-	bool established; /* rdma_cm knows that the connection is up */
 	bool flushed;	  /* the queue pair has been stopped */
 	bool attempting;  /* it counts among the room's attempts */
 	bool tests_host;  /* this attempt only asks whether the peer's host is up */

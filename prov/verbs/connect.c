@@ -279,8 +279,8 @@ static void end_connection(struct verbs_channel *channel, int error)
 			verbs_connection_flush(channel);
 		/* Deliver the frames that the peer sent before it disconnected. */
 		verbs_queue_drain(&channel->link->queue);
-		/* A rejection of a request that it had accepted does not mean that it is gone. */
-		if (error == -FI_ECONNREFUSED && channel->resumable)
+		/* A connection that rdma_cm has not confirmed at both ends ends in a rejection. */
+		if (error == -FI_ECONNREFUSED)
 			error = -FI_ECONNRESET;
 	}
 	verbs_channel_lose(channel, error);
@@ -511,8 +511,6 @@ static void take_event(struct verbs_channel *channel, const struct verbs_event *
 	int error = channel->phase == VERBS_CONNECTING ? advance_attempt(channel, event, opened)
 						       : verbs_event_error(event);
 
-	channel->established |= event->type == RDMA_CM_EVENT_CONNECT_RESPONSE ||
-				event->type == RDMA_CM_EVENT_ESTABLISHED;
 	/* rdma_cm has stopped waiting for the confirmation, but data may have come since. */
 	if (event->type == RDMA_CM_EVENT_UNREACHABLE && channel->connected) {
 		verbs_queue_drain(&channel->link->queue);

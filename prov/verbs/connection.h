@@ -71,7 +71,14 @@ int verbs_connect(const struct verbs_device *device, struct rdma_cm_id *id, stru
 int verbs_establish(const struct verbs_device *device, struct ibv_qp *qp,
 		    const struct verbs_event *response, bool guarded);
 
-/* Answers RDMA_CM_EVENT_CONNECT_REQUEST. Receives must have been posted. */
+/*
+ * Answers RDMA_CM_EVENT_CONNECT_REQUEST. Receives must have been posted.
+ *
+ * Data may come before RDMA_CM_EVENT_ESTABLISHED, but do not call rdma_notify() for it. If either
+ * side then disconnects before a kernel thread has run, Linux forgets to stop repeating the answer,
+ * and rdma_destroy_id() blocks for a minute. A lost confirmation is repeated anyway. Until it has
+ * come, rdma_disconnect() does nothing, and destroying the id sends the peer a rejection.
+ */
 int verbs_accept(const struct verbs_device *device, struct ibv_qp *qp,
 		 const struct verbs_event *request, const void *data, size_t size, bool guarded);
 

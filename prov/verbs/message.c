@@ -106,6 +106,12 @@ static int advance(struct verbs_endpoint *endpoint, const struct verbs_event *ev
 			verbs_message_connected(
 				endpoint, endpoint->phase == MESSAGE_CONNECTING ? event : NULL);
 		return 0;
+	/* Once data has overtaken the confirmation, these two mean something else. */
+	case RDMA_CM_EVENT_UNREACHABLE:
+		return endpoint->phase == MESSAGE_CONNECTED ? 0 : verbs_event_error(event);
+	case RDMA_CM_EVENT_REJECTED:
+		return endpoint->phase == MESSAGE_CONNECTED ? -FI_ECONNRESET
+							    : verbs_event_error(event);
 	default:
 		return verbs_event_error(event);
 	}
@@ -130,6 +136,9 @@ static void read_events(struct watch *watch, uint32_t events)
 	while (verbs_events_next(&endpoint->events, &event)) {
 		int error = endpoint->phase == MESSAGE_ENDED ? 0 : advance(endpoint, &event);
 
+		/* The peer could not be told of an end that came before this. */
+		if (endpoint->phase == MESSAGE_ENDED && event.type == RDMA_CM_EVENT_ESTABLISHED)
+			rdma_disconnect(endpoint->id);
 		if (error && !ask_again(endpoint, &event)) {
 			verbs_queue_drain(&endpoint->queue);
 			verbs_message_ended(endpoint, error, &event);

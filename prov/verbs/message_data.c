@@ -79,10 +79,8 @@ void verbs_message_complete(struct verbs_queue *queue, const struct ibv_wc *comp
 	endpoint->heard = true;
 	endpoint->must_listen = false;
 	/* Data may overtake the message that confirms the connection. */
-	if (unlikely(endpoint->phase == MESSAGE_ACCEPTING) && !error) {
-		rdma_notify(endpoint->id, IBV_EVENT_COMM_EST);
+	if (unlikely(endpoint->phase == MESSAGE_ACCEPTING) && !error)
 		verbs_message_connected(endpoint, NULL);
-	}
 	if (completion->wr_id & 1) {
 		while (verbs_message_id(endpoint->sends.retired) != completion->wr_id)
 			retire_transmit(endpoint, 0, 0);

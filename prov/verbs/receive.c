@@ -130,14 +130,6 @@ static inline bool begin_frame(struct verbs_channel *channel, const uint8_t *byt
 	return continue_frame(channel, bytes + FRAGMENT_HEADER_SIZE, length);
 }
 
-/* Data may overtake rdma_cm's confirmation, and also shows that the connection is up. */
-static void open_on_arrival(struct verbs_channel *channel)
-{
-	if (!channel->established)
-		rdma_notify(channel->id, IBV_EVENT_COMM_EST);
-	channel->phase = VERBS_OPEN;
-}
-
 /* Returns the credits that the fragment cost its sender. */
 static inline uint32_t take_fragment(struct verbs_channel *channel, const uint8_t *bytes,
 				     size_t size)
@@ -145,8 +137,9 @@ static inline uint32_t take_fragment(struct verbs_channel *channel, const uint8_
 	uint64_t word = read_word(bytes, 0);
 	bool valid = size >= sizeof(word);
 
+	/* Data may overtake rdma_cm's confirmation, and also shows that the connection is up. */
 	if (unlikely(channel->phase < VERBS_OPEN))
-		open_on_arrival(channel);
+		channel->phase = VERBS_OPEN;
 	channel->credits += (word >> FRAME_LINK_SHIFT) & FRAGMENT_CREDITS_MASK;
 	if (likely(!(word & FRAGMENT_CONTINUES))) {
 		valid = valid && begin_frame(channel, bytes, size);

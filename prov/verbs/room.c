@@ -249,6 +249,6 @@ void verbs_connection_close(struct verbs_channel *channel)
 	channel->id = NULL;
 	channel->sends = (struct verbs_sends){ 0 };
 	channel->receives = NULL;
-	channel->connected = channel->established = channel->flushed = channel->peer_parks = false;
+	channel->connected = channel->flushed = channel->peer_parks = false;
 	channel->owed = 0;
 }

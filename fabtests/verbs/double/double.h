@@ -93,6 +93,8 @@ void raise_event(enum ibv_event_type type);
 void announce_removal(void);
 /* rdma_cm's patience ends, as it does after 70 s: whatever has had no answer is unreachable. */
 void time_out_requests(void);
+/* The confirmations that `loses_confirmation` has dropped are sent again, and arrive. */
+void repeat_confirmations(void);
 /*
  * A context that is opened from now on stands for a process with this memlock limit, which
  * getrlimit reports as well. SIZE_MAX ends that.

@@ -200,7 +200,7 @@ static struct event *part(struct id *id)
 		return NULL;
 	id->peer = peer->peer = NULL;
 	id->awaits_answer = peer->awaits_answer = false;
-	if (id->established || peer->established)
+	if (id->established)
 		return announce(peer, RDMA_CM_EVENT_DISCONNECTED, 0);
 	return announce_rejection(peer, REJECTED_BY_PROGRAM);
 }
@@ -517,11 +517,20 @@ int rdma_establish(struct rdma_cm_id *base)
 	return 0;
 }
 
-int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type type)
+void repeat_confirmations(void)
 {
 	LOCKED;
 
-	confirm((struct id *)id);
+	list_for_each(&ids, struct id, id, entry) {
+		if (id->established && id->peer)
+			confirm(id->peer);
+	}
+}
+
+/* The caller cannot keep its peer from disconnecting right after this call. */
+int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type type)
+{
+	DEMAND(false, "rdma_notify is not called, since rdma_destroy_id may then take a minute");
 	return 0;
 }
 
@@ -540,7 +549,7 @@ int rdma_disconnect(struct rdma_cm_id *id)
 {
 	LOCKED;
 
-	if (part((struct id *)id))
+	if (((struct id *)id)->established && part((struct id *)id))
 		announce((struct id *)id, RDMA_CM_EVENT_DISCONNECTED, 0);
 	return 0;
 }
