@@ -84,6 +84,65 @@ TEST(wire_that_is_cut_fails_a_waiting_receive, RELIABLE)
 	need_wire();
 }
 
+/*
+ * The writer has sent nothing else, and the wire loses its first try. With `refused`, the NIC
+ * hands the writes back, and the messages before them have used up most of the credits.
+ */
+static void expect_injects_to_outlive_an_exit(bool refused)
+{
+	const size_t messages = refused ? 50 : 0, count = 40;
+	struct region *region, regions[2];
+	struct process writer;
+	struct node *node;
+
+	need_wire();
+	set_number("FI_WEFT_LINGER_MS", scaled(PATIENCE_MS));
+	if (in_child(&writer)) {
+		node = TOWARD(&writer, .node = FIRST, .caps = FI_RMA,
+			      .progress = FI_PROGRESS_MANUAL);
+		DONE(RECV(node, .len = 8));
+		hear(&writer, regions, sizeof(regions));
+		for (size_t i = 0; i < messages; i++)
+			DONE(SEND(node, .len = 8));
+		if (refused)
+			DONE(WRITE(node, .len = 8, .region = &regions[0]));
+		run("tc qdisc replace dev wire1 root netem loss 100%");
+		if (refused)
+			WRITE(node, .len = 8, .region = &regions[1], .form = INJECT);
+		for (size_t i = 0; i < count; i++)
+			WRITE(node, .len = 8, .seed = i + 1, .offset = 8 * i, .region = &regions[0],
+			      .form = INJECT);
+		need_wire();
+		tell(&writer, "", 1);
+		exit(EXIT_SUCCESS);
+	}
+	node = TOWARD(&writer, .node = SECOND, .caps = FI_RMA, .progress = FI_PROGRESS_MANUAL);
+	regions[0] = *expose(node, 8 * count, REMOTE_ACCESS);
+	region = expose(node, 8, REMOTE_ACCESS);
+	regions[1] = *region;
+	close_owned(node, &region->mr->fid);
+	DONE(SEND(node, .len = 8, .flags = FI_DELIVERY_COMPLETE));
+	node->paused = true;
+	tell(&writer, regions, sizeof(regions));
+	hear(&writer, &(char){ 0 }, 1);
+	/* Long enough for a writer that does not wait to be gone. */
+	sleep(refused ? 4 : 0);
+	node->paused = false;
+	reap(&writer);
+	for (size_t i = 0; i < count; i++)
+		AWAIT(holds(regions[0].buf + 8 * i, 8, i + 1));
+}
+
+TEST(wire_injected_writes_outlive_an_exit, RDM)
+{
+	expect_injects_to_outlive_an_exit(false);
+}
+
+TEST(wire_injected_writes_behind_a_wrong_key_outlive_an_exit, RDM)
+{
+	expect_injects_to_outlive_an_exit(true);
+}
+
 /* A soft device accepts no connection once its port has been down, so this case has its own. */
 TEST(wire_whose_port_is_down_is_not_offered, RDM)
 {

@@ -195,8 +195,9 @@ int channel_connect(struct peer *peer, struct channel **channel)
 
 bool channel_owes_delivery(struct channel *channel)
 {
-	return state_of(channel)->phase != PHASE_DOWN && state_of(channel)->traffic.sent &&
-	       (transmit_holds_injects(channel) || !channel_has_delivered(channel));
+	return state_of(channel)->phase != PHASE_DOWN &&
+	       (transmit_holds_injects(channel) ||
+		(state_of(channel)->traffic.sent && !channel_has_delivered(channel)));
 }
 
 void channel_note_answer(struct channel *channel)

@@ -468,8 +468,16 @@ void transmit_held_injects(struct channel *channel)
 
 bool transmit_holds_injects(const struct channel *channel)
 {
+	const struct peer *peer = state_of(channel)->peer;
+
 	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
-		if (is_held_inject(op))
+		if (is_held_inject(op) || ((op->flags & REQUEST_SILENT) && op->zcopy_done))
+			return true;
+	}
+	if (!peer || peer->channel != channel)
+		return false;
+	list_for_each(&peer->backlog, struct op, op, entry) {
+		if (op->flags & REQUEST_SILENT)
 			return true;
 	}
 	return false;

@@ -29,10 +29,11 @@ void transmit_acknowledged(struct channel *channel, size_t count);
 void transmit_await_ack(struct op *op, struct channel *channel);
 
 /*
- * An inject toward a peer that throttles us is copied, and only its RTS is sent. These are for a
- * transport that is closing: they send such payloads unasked, and tell if the peer still needs one.
+ * An inject toward a peer that throttles us is copied, and only its RTS is sent. A transport
+ * that is closing sends such payloads unasked.
  */
 void transmit_held_injects(struct channel *channel);
+/* Whether an inject is held like that, is a pending direct access, or has come back from one. */
 bool transmit_holds_injects(const struct channel *channel);
 
 #endif
