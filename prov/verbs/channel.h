@@ -104,6 +104,9 @@ struct verbs_link {
 	size_t outstanding_limit;
 	struct list stalled; /* channels that wait for the budget or for a buffer */
 	struct task resumption;
+	struct {
+		uint64_t accesses, bytes;
+	} carried_out; /* by the NIC alone, for the log */
 
 	struct verbs_room room;
 	struct hash by_queue_pair;
@@ -200,11 +203,11 @@ struct verbs_channel {
 
 	/* The connection, or the attempt at one. */
 	struct rdma_cm_id *id;
-	bool connected;	  /* the queue pair may have taken receives */
-	bool flushed;	  /* the queue pair has been stopped */
-	bool attempting;  /* it counts among the room's attempts */
-	bool tests_host;  /* this attempt only asks whether the peer's host is up */
-	bool retries;	  /* another attempt follows the release */
+	bool connected;	 /* the queue pair may have taken receives */
+	bool flushed;	 /* the queue pair has been stopped */
+	bool attempting; /* it counts among the room's attempts */
+	bool tests_host; /* this attempt only asks whether the peer's host is up */
+	bool retries;	 /* another attempt follows the release */
 	uint8_t tries;
 	uint8_t responder_resources, initiator_depth; /* the peer's */
 	size_t cost;

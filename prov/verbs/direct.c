@@ -349,8 +349,11 @@ static void retire(struct verbs_direct *direct)
 	direct->reads -= read;
 	direct->needs_fence &= direct->reads != 0;
 	verbs_slot_release(channel, &slot, true);
-	if (slot.zcopy && channel->phase != VERBS_DOWN)
-		link_zcopy_done(&channel->channel, slot.zcopy, 0);
+	if (!slot.zcopy || channel->phase == VERBS_DOWN)
+		return;
+	channel->link->carried_out.accesses++;
+	channel->link->carried_out.bytes += slot.zcopy->length;
+	link_zcopy_done(&channel->channel, slot.zcopy, 0);
 }
 
 void verbs_direct_complete(struct verbs_link *link, const struct ibv_wc *completion)

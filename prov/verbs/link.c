@@ -1,4 +1,5 @@
 /* Opening and closing the verbs link and its channels. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -184,6 +185,10 @@ static void close_link(struct link *base)
 	list_for_each_safe(&link->channels, struct verbs_channel, channel, entry)
 		verbs_channel_close(&channel->channel);
 	assert(!link->outstanding);
+	if (link->device->exposes)
+		log_info(link->device->provider, FI_LOG_EP_CTRL,
+			 "RMA by the NIC: device=%s operations=%" PRIu64 " bytes=%" PRIu64 "\n",
+			 link->device->name, link->carried_out.accesses, link->carried_out.bytes);
 	timer_stop(&link->room.sweep);
 	timer_stop(&link->tick);
 	task_cancel(&link->resumption);
