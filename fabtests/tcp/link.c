@@ -296,6 +296,36 @@ static void a_long_burst_of_injects_is_left_to_the_kernel(void **state)
 	close(fd);
 }
 
+static void inject_empty(int count)
+{
+	struct channel *channel = world.accepted->channel;
+
+	while (count--)
+		assert_int_equal(channel->ops->send(channel, 0, 0, 0, NULL, 0), 0);
+}
+
+static void a_stream_of_injects_shares_writes(void **state)
+{
+	int fd = client_with_the_clock_stopped();
+	struct tcp_header headers[INJECT_BURST_FEW + 1];
+
+	world.worker->standby.duty = STANDBY_ASIDE;
+	for (int burst = 0; burst < INJECT_STREAK_TO_HOLD_MORE; burst++) {
+		inject_empty(ARRAY_SIZE(headers));
+		world_pass();
+		assert_int_equal(recv(fd, headers, sizeof(headers), MSG_WAITALL), sizeof(headers));
+	}
+	inject_empty(5);
+	expect_frames(fd, 1);
+	world_pass();
+	expect_frames(fd, 4);
+	inject_empty(5);
+	expect_frames(fd, 1);
+	world.accepted->channel->ops->flush(world.accepted->channel);
+	expect_frames(fd, 4);
+	close(fd);
+}
+
 static void a_frame_that_asks_is_acknowledged_at_once(void **state)
 {
 	int fd = plain_client(world_link(LOOPBACK, true));
@@ -673,6 +703,7 @@ int main(void)
 		link_test(after_large_messages_only_a_long_burst_waits),
 		link_test(a_pause_ends_a_burst),
 		link_test(a_long_burst_of_injects_is_left_to_the_kernel),
+		link_test(a_stream_of_injects_shares_writes),
 		link_test(a_frame_that_asks_is_acknowledged_at_once),
 		link_test(busy_channels_starve_no_other),
 		link_test(a_hot_channel_wakes_a_sleeper),

@@ -25,6 +25,7 @@ struct side {
 static struct fi_info *info;
 static struct fid_fabric *fabric;
 static char source[65536], target[65536];
+static bool says_more;
 
 static void check(ssize_t result, const char *call)
 {
@@ -98,8 +99,12 @@ static void transfer(const struct side *from, const struct side *to, size_t size
 		CHECK(fi_trecv(to->endpoint, target, size, NULL, FI_ADDR_UNSPEC, 0, 0, NULL));
 	if (!count)
 		CHECK(fi_tinject(from->endpoint, source, size, 0, 0));
-	for (size_t i = 0; i < count; i++)
-		CHECK(fi_tsend(from->endpoint, source, size, NULL, 0, 0, NULL));
+	for (size_t i = 0; i < count; i++) {
+		struct fi_msg_tagged message = { &(struct iovec){ source, size }, .iov_count = 1 };
+
+		CHECK(fi_tsendmsg(from->endpoint, &message,
+				  says_more && i + 1 < count ? FI_MORE : 0));
+	}
 	for (int polls = 0; sends || receives; polls++) {
 		/* Only a connection that is being made needs a sender with nothing due. */
 		if (sends || polls)
@@ -147,6 +152,9 @@ int main(void)
 	run("inject", pair, 8, 0, 500);
 	run("send", pair, 8, 1, 500);
 	run("burst", pair, 8, WINDOW, 100);
+	says_more = true;
+	run("batch", pair, 8, WINDOW, 100);
+	says_more = false;
 	run("large", pair, 48 * 1024UL, 1, 200);
 	for (int i = 0; i < IDLE_PEERS; i++) {
 		struct side idle;

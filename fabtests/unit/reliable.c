@@ -10,6 +10,7 @@
 #include <cmocka.h>
 #include <rdma/fi_errno.h>
 
+#include "link/inject_burst.h"
 #include "packet_network.h"
 
 static struct flow *accepted(int host, size_t index)
@@ -135,6 +136,55 @@ static void small_frames_share_packets_only_when_they_may_wait(void **state)
 	assert_int_equal(network.packets[PACKET_DATA], 21);
 	assert_delivered(flow, accepted(1, 0));
 	assert_int_equal(network.packets[PACKET_DATA], 22);
+}
+
+static void the_first_message_after_a_poll_never_waits(void **state)
+{
+	struct flow *flow;
+
+	network.longest_frame = 8;
+	flow = start_pair();
+	network.hint = FRAME_MAY_WAIT;
+	send_more(flow, 20);
+	assert_int_equal(network.packets[PACKET_DATA], 2);
+	assert_delivered(flow, accepted(1, 0));
+	assert_int_equal(network.packets[PACKET_DATA], 3);
+}
+
+static void a_stream_of_injects_shares_packets(void **state)
+{
+	struct flow *flow;
+	uint64_t before = 0;
+
+	network.longest_frame = 8;
+	flow = start_pair();
+	network.hosts[0].worker->standby.duty = STANDBY_ASIDE;
+	for (int burst = 0; burst <= INJECT_STREAK_TO_HOLD_MORE; burst++) {
+		before = network.packets[PACKET_DATA];
+		send_more(flow, 20);
+		assert_delivered(flow, accepted(1, 0));
+	}
+	assert_int_equal(network.packets[PACKET_DATA], before + 2);
+	send_more(flow, 20);
+	assert_int_equal(network.packets[PACKET_DATA], before + 3);
+	flow->channel->ops->flush(flow->channel);
+	assert_int_equal(network.packets[PACKET_DATA], before + 4);
+	assert_delivered(flow, accepted(1, 0));
+}
+
+static void a_batch_shares_a_packet(void **state)
+{
+	struct flow *flow;
+
+	network.longest_frame = 8;
+	flow = start_pair();
+	network.hosts[0].worker->more = true;
+	send_more(flow, 19);
+	assert_int_equal(network.packets[PACKET_DATA], 1);
+	network.hosts[0].worker->more = false;
+	send_more(flow, 1);
+	assert_int_equal(network.packets[PACKET_DATA], 2);
+	assert_delivered(flow, accepted(1, 0));
 }
 
 static void replies_carry_the_acknowledgements(void **state)
@@ -813,6 +863,9 @@ int main(void)
 		TEST(only_what_is_lost_is_sent_again),
 		TEST(senders_to_one_host_slow_down),
 		TEST(small_frames_share_packets_only_when_they_may_wait),
+		TEST(the_first_message_after_a_poll_never_waits),
+		TEST(a_stream_of_injects_shares_packets),
+		TEST(a_batch_shares_a_packet),
 		TEST(replies_carry_the_acknowledgements),
 		TEST(unequal_peers_and_self_and_crossing_connections),
 		TEST(a_short_partition_costs_only_time),

@@ -100,6 +100,7 @@ void shm_channel_free(struct shm_channel *channel)
 	shm_end_setup(channel);
 	shm_forget_parked(channel);
 	shm_forget_target(channel);
+	task_cancel(&channel->wake_up);
 	worker_watch(link->base.worker, &channel->socket, 0);
 	descriptor_close(channel->socket.fd);
 	if (channel->rings)
@@ -224,6 +225,7 @@ int shm_channel_open(struct shm_link *link, int fd, pid_t pid, bool connector,
 	list_init(&channel->blocked_entry);
 	list_init(&channel->setup_entry);
 	list_init(&channel->parked_entry);
+	task_init(&channel->wake_up, shm_wake_after_batch);
 	error = shm_begin_setup(channel);
 	if (error)
 		shm_channel_free(channel);

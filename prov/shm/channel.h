@@ -116,6 +116,7 @@ struct shm_channel {
 	size_t number;		  /* its index in link->channels */
 	struct list setup_entry;  /* in link->setup */
 	struct list parked_entry; /* in link->parked */
+	struct task wake_up;	  /* wakes the peer once, for a batch of calls with FI_MORE */
 };
 
 struct slot {
@@ -385,6 +386,7 @@ void shm_make_cold(struct shm_channel *channel);
 /* Called after sending a frame, and after freeing room, if shm_wants_notification(). */
 void shm_notify_frame(struct shm_channel *channel);
 void shm_notify_room(struct shm_channel *channel);
+void shm_wake_after_batch(struct task *task);
 
 /* pull.c */
 int shm_get(struct channel *channel, struct zcopy *zcopy);

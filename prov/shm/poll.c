@@ -51,7 +51,15 @@ void shm_notify_frame(struct shm_channel *channel)
 	}
 	if (atomic_load(&channel->theirs->notify_mode) != NOTIFY_WAKE)
 		ring_doorbell(channel->their_segment, channel->their_preamble.doorbell_bit);
-	wake(channel);
+	if (unlikely(channel->base.link->worker->more))
+		task_schedule_after_batch(channel->base.link->worker, &channel->wake_up);
+	else
+		wake(channel);
+}
+
+void shm_wake_after_batch(struct task *task)
+{
+	wake(container_of(task, struct shm_channel, wake_up));
 }
 
 void shm_notify_room(struct shm_channel *channel)

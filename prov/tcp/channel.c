@@ -128,6 +128,11 @@ static void close_channel(struct channel *base)
 	free(channel);
 }
 
+static void flush_channel(struct channel *base)
+{
+	tcp_flush(tcp_channel(base));
+}
+
 static int describe(struct channel *base, char *text, size_t size)
 {
 	struct tcp_channel *channel = tcp_channel(base);
@@ -152,6 +157,7 @@ static const struct channel_ops channel_ops = {
 	.post = tcp_post,
 	.drained = tcp_drained,
 	.delivered = tcp_drained,
+	.flush = flush_channel,
 	.close = close_channel,
 	.describe = describe,
 	.remote_address = remote_address,

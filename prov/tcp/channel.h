@@ -10,6 +10,7 @@
 #define WEFT_TCP_CHANNEL_H
 
 #include "inet/address.h"
+#include "link/inject_burst.h"
 #include "tcp/output.h"
 
 #define TCP_STAGING_SIZE ((size_t)64 * 1024)
@@ -62,7 +63,7 @@ struct tcp_burst {
 	uint64_t poll; /* the number of that poll */
 	size_t messages;
 	size_t bytes;
-	unsigned int immediate; /* frames without FRAME_MAY_WAIT */
+	unsigned int immediate; /* small frames that had to be written at once */
 };
 
 struct tcp_channel {
@@ -82,6 +83,7 @@ struct tcp_channel {
 	bool must_ask;
 	size_t last_write; /* sizes new chunks; a smaller write only halves it */
 	struct tcp_burst burst;
+	struct inject_burst injects;
 	uint64_t sent_at;   /* coarse: when a message last began a burst or could not wait */
 	uint64_t busy_at;   /* when a transfer was last queued or written */
 	struct timer timer; /* the connect timeout, and later tcp_recheck() */

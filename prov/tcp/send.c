@@ -9,9 +9,10 @@
  * that a send does not wait for a peer that is computing, a lone transfer of moderate size is
  * copied once it is written, and so is any other whose report is late.
  *
- * An inject cannot be held here, since the program need never call again. A long burst of them is
- * left to Nagle's algorithm until our next pass: the kernel gathers what is written while a packet
- * lacks its ACK. Those frames ask for a quick ACK, so none waits out a delayed one.
+ * After an inject the program need never call again, so one is held here only if
+ * link/inject_burst.h allows. Otherwise a long burst of them is left to Nagle's algorithm until our
+ * next pass: the kernel gathers what is written while a packet lacks its ACK. Those frames ask for
+ * a quick ACK, so none waits out a delayed one.
  */
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -113,22 +114,40 @@ static uint64_t current_poll(const struct tcp_channel *channel)
 }
 
 /* The first message of a burst leaves at once, because it may be the only one. */
-static bool may_hold(struct tcp_channel *channel, uint64_t control)
+static bool follows_in_burst(struct tcp_channel *channel, uint64_t control)
 {
 	uint64_t poll = current_poll(channel);
 	struct tcp_burst *burst = &channel->burst;
 	bool may_wait = control & FRAME_MAY_WAIT;
 
-	if (channel->corked)
-		return true;
 	if (burst->poll != poll)
 		*burst = (struct tcp_burst){ .poll = poll };
 	burst->bytes += frame_length(control);
 	if (control & FRAME_CONTINUES)
 		return may_wait;
-	burst->immediate += !may_wait;
 	return ++burst->messages > 1 && may_wait &&
 	       (burst->messages > FEW_MESSAGES || burst->bytes < FEW_MESSAGES_HOLD_LIMIT);
+}
+
+static bool may_hold(struct tcp_channel *channel, uint64_t control)
+{
+	struct worker *worker = channel->poller->worker;
+
+	if (channel->corked || follows_in_burst(channel, control))
+		return true;
+	if (unlikely(worker->more))
+		task_schedule_after_batch(worker, &channel->task);
+	return worker->more;
+}
+
+static bool may_hold_inject(struct tcp_channel *channel)
+{
+	bool held = inject_burst_holds(&channel->injects, channel->poller->worker);
+
+	if (channel->injects.watched)
+		schedule_turn(channel);
+	channel->burst.immediate += !held;
+	return held;
 }
 
 static void notice_pause(struct tcp_channel *channel)
@@ -226,7 +245,8 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	}
 	if (!(control & FRAME_CONTINUES))
 		channel->completed = start + size;
-	held = may_hold(channel, control);
+	held = may_hold(channel, control) ||
+	       (!(control & FRAME_MAY_WAIT) && may_hold_inject(channel));
 	/* If a thread sleeps on the worker, our task ends Nagle's algorithm at once anyway. */
 	long_burst = channel->nagle || (!held && channel->burst.immediate >= BURST_BEFORE_NAGLE &&
 					!channel->poller->worker->sleepers);
@@ -341,6 +361,7 @@ void tcp_end_turn(struct tcp_channel *channel)
 
 	if (unlikely(channel->nagle))
 		set_nagle(channel, false);
+	inject_burst_end(&channel->injects, channel->poller->worker);
 	for (;;) {
 		if (tcp_has_output(channel)) {
 			if (!channel->output.borrowed)

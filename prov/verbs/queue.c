@@ -80,7 +80,7 @@ void verbs_queue_batch(struct verbs_queue *queue, struct ibv_qp *qp,
 		item->pieces->addr = (uintptr_t)item->inlined;
 	}
 	if (queue->worker->more && batch->count < VERBS_BATCH_LIMIT)
-		task_schedule(queue->worker, &batch->task);
+		task_schedule_after_batch(queue->worker, &batch->task);
 	else
 		verbs_queue_flush(queue);
 }

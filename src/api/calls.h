@@ -32,7 +32,7 @@ int atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_o
 /* The flags of the calls that take none. */
 static inline uint64_t default_tx_flags(const struct handle *handle)
 {
-	return handle->tx_flags & TX_FLAGS & ~FI_REMOTE_CQ_DATA;
+	return handle->tx_flags & TX_FLAGS & ~(FI_REMOTE_CQ_DATA | FI_MORE);
 }
 
 /* Adds the flags that the program passed to those that say what the request is. */

@@ -114,6 +114,8 @@ fast_path bool try_shortcut(struct endpoint *endpoint, const struct request *req
 	if (unlikely(!(receives ? endpoint->fast_receive : endpoint->fast_send)))
 		return false;
 	worker_enter(endpoint->worker);
+	if (unlikely(request->flags & FI_MORE))
+		worker_expect_more(endpoint->worker);
 	done = receives ? receive_fast(context_at(endpoint), request, false)
 			: send_fast(context_at(endpoint), request);
 	worker_leave(endpoint->worker);
@@ -129,6 +131,8 @@ static out_of_line bool try_host_shortcut(struct endpoint *endpoint, const struc
 	if (request->count != 1 || !request->iov || request_buffers(endpoint, request, buffer))
 		return false;
 	worker_enter(endpoint->worker);
+	if (request->flags & FI_MORE)
+		worker_expect_more(endpoint->worker);
 	done = request->flags & FI_RECV ? receive_fast(context_at(endpoint), request, false)
 					: send_fast(context_at(endpoint), request);
 	worker_leave(endpoint->worker);

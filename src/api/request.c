@@ -172,9 +172,10 @@ static out_of_line int submit_with_more(struct endpoint *endpoint, struct reques
 	int error;
 
 	worker_enter(endpoint->worker);
-	endpoint->worker->more = !(request->flags & FI_RECV);
+	worker_expect_more(endpoint->worker);
 	error = endpoint_submit(endpoint, request);
-	endpoint->worker->more = false;
+	/* A call that fails ends the batch. */
+	endpoint->worker->more = !error;
 	worker_leave(endpoint->worker);
 	return error;
 }

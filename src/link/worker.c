@@ -256,6 +256,11 @@ void worker_do_deferred_work(struct worker *worker)
 	void (*after)(void *);
 	void *argument;
 
+	if (worker->batched && !worker->more) {
+		worker->batched = false;
+		worker_run_tasks(worker);
+	}
+	worker->more = false;
 	if (worker->standby.duty > STANDBY_ASIDE)
 		standby_note_call(worker);
 	if (worker->sleepers)
@@ -263,7 +268,7 @@ void worker_do_deferred_work(struct worker *worker)
 	after = worker->after;
 	argument = worker->after_argument;
 	worker->after = NULL;
-	worker->deferred_work = worker->sleepers;
+	worker->deferred_work = worker->sleepers || worker->batched;
 	lock_release(&worker->lock);
 	if (after)
 		after(argument);

@@ -73,6 +73,7 @@ struct worker {
 	uint64_t own_passes;	 /* of `passes`, those that a long run of sends made unasked */
 	uint64_t passes_at_peek; /* `passes` at the last FI_PEEK */
 	bool more;		 /* the call in hand has FI_MORE, so another follows at once */
+	bool batched;		 /* a task waits for the end of a batch of such calls */
 	unsigned int idle_passes;
 	unsigned int sleepers;
 	unsigned int blocked; /* waitables on which a thread is inside a blocking call */
@@ -146,6 +147,16 @@ static inline void task_schedule(struct worker *worker, struct task *task)
 		list_append(&worker->tasks, &task->entry);
 }
 
+/*
+ * For what a link holds back while `more` is set. The task runs at the end of the first call
+ * without FI_MORE, whichever peer that is for, or in the next pass if that comes sooner.
+ */
+static inline void task_schedule_after_batch(struct worker *worker, struct task *task)
+{
+	task_schedule(worker, task);
+	worker->batched = true;
+}
+
 static inline void task_cancel(struct task *task)
 {
 	list_remove(&task->entry);
@@ -212,6 +223,12 @@ static inline void worker_leave(struct worker *worker)
 		worker_do_deferred_work(worker);
 	else
 		lock_release_by_bias(&worker->lock);
+}
+
+/* Sets `more` until the worker is left. */
+static inline void worker_expect_more(struct worker *worker)
+{
+	worker->more = worker->deferred_work = true;
 }
 
 void worker_run_tasks(struct worker *worker);

@@ -77,10 +77,11 @@ static void timer_expired(struct timer *timer)
 		set_timer(link, first > now + scan_time ? first : now + scan_time, now);
 }
 
-static bool flush_channel(struct reliable_channel *channel)
+static bool end_turn(struct reliable_channel *channel)
 {
 	if (channel->phase == RELIABLE_DOWN)
 		return true;
+	inject_burst_end(&channel->sender.injects, channel->base.link->worker);
 	sender_notify_writable(channel);
 	if (channel->phase == RELIABLE_OPEN && !sender_transmit(channel))
 		return false;
@@ -106,7 +107,7 @@ static void flush(struct task *task)
 		struct reliable_channel *channel =
 			list_first(&link->ready, struct reliable_channel, ready_entry);
 
-		link->stalled = !flush_channel(channel);
+		link->stalled = !end_turn(channel);
 		list_remove(&channel->ready_entry);
 		if (link->stalled)
 			list_append(&link->ready, &channel->ready_entry);
@@ -207,11 +208,20 @@ static bool channel_delivered(struct channel *base)
 	return !reliable_channel(base)->sender.injected || channel_drained(base);
 }
 
+static void flush_channel(struct channel *base)
+{
+	struct reliable_channel *channel = reliable_channel(base);
+
+	if (channel->phase == RELIABLE_OPEN)
+		sender_transmit(channel);
+}
+
 const struct channel_ops reliable_channel_ops = {
 	.send = sender_send,
 	.post = sender_post,
 	.drained = channel_drained,
 	.delivered = channel_delivered,
+	.flush = flush_channel,
 	.close = reliable_close_channel,
 	.describe = describe_channel,
 	.remote_address = remote_address,

@@ -1,6 +1,9 @@
 /*
  * Cuts frames into packets, and transmits them as the windows allow. Each packet stays in a slot
  * until recovery.c sees it acknowledged.
+ *
+ * A frame that is held for the link's flush task shares a packet with those that follow it. The
+ * first message of a burst leaves at once, because it may be the only one.
  */
 #include <rdma/fi_errno.h>
 
@@ -254,12 +257,32 @@ static int out_of_memory(struct reliable_channel *channel)
 	return -FI_EAGAIN;
 }
 
+static bool may_hold(struct reliable_channel *channel, uint64_t control)
+{
+	struct reliable_link *link = reliable_link(channel);
+	struct reliable_sender *sender = &channel->sender;
+	struct worker *worker = link->link.worker;
+	bool first = sender->burst != worker_burst(worker);
+
+	if (link->in_turn || ((control & FRAME_MAY_WAIT) && (control & FRAME_CONTINUES)))
+		return true;
+	sender->burst = worker_burst(worker);
+	if ((control & FRAME_MAY_WAIT) && !first)
+		return true;
+	if (unlikely(worker->more)) {
+		task_schedule_after_batch(worker, &link->flush);
+		return true;
+	}
+	return !(control & FRAME_MAY_WAIT) && frame_length(control) <= CHANNEL_SEND_MIN &&
+	       inject_burst_holds(&sender->injects, worker);
+}
+
 static void transmit_or_schedule(struct reliable_channel *channel, uint64_t control)
 {
 	if (!(control & FRAME_CONTINUES) || frame_length(control))
 		channel->sender.payload_end = channel->sender.next;
-	if ((control & FRAME_MAY_WAIT) || reliable_link(channel)->in_turn ||
-	    !sender_transmit(channel))
+	if (may_hold(channel, control) || !sender_transmit(channel) ||
+	    channel->sender.injects.watched)
 		reliable_schedule(channel);
 }
 

@@ -36,6 +36,15 @@ static bool try_to_enter(struct worker *worker)
 	return lock_take_by(&worker->lock, &deadline);
 }
 
+/* Links hold injects back only because the standby thread would send them. */
+static void flush_injects(struct transport *transport)
+{
+	for_each_channel(&transport->channels, channel, transport_entry) {
+		if (channel->ops->flush && channel_owes_delivery(channel))
+			channel->ops->flush(channel);
+	}
+}
+
 /* Only a pause, since a later handler of the program's may still communicate. */
 static void pause_standby_threads(void)
 {
@@ -45,6 +54,7 @@ static void pause_standby_threads(void)
 		if (transport->worker->clock != clock_now || !try_to_enter(transport->worker))
 			continue;
 		standby_pause(transport->worker);
+		flush_injects(transport);
 		lock_release(&transport->worker->lock);
 	}
 	pthread_mutex_unlock(&process.mutex);
