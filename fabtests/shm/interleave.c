@@ -248,7 +248,7 @@ static void plan_frames(struct plan *plan)
 	plan->park = !below(50);
 }
 
-/* Host 0 has up to 12 channels: more than can be hot, and than can have large rings. */
+/* Host 0 has up to 12 channels: more than become hot at once, and than can have large rings. */
 static void frames_arrive_in_order_and_wake_their_receiver(uint64_t seed)
 {
 	begin(seed);

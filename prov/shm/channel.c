@@ -177,7 +177,7 @@ static const struct channel_ops channel_ops = {
 
 static int find_number(struct shm_link *link, size_t *number)
 {
-	size_t old = link->channel_capacity, capacity = max_size(2 * old, HOT_LIMIT);
+	size_t old = link->channel_capacity, capacity = max_size(2 * old, 8);
 	struct shm_channel **channels;
 
 	while (link->first_gap < old && link->channels[link->first_gap])

@@ -11,7 +11,7 @@
 #include "shm/shm.h"
 
 /* The most rings that are polled on every pass. A sender to any other rings the doorbell. */
-#define HOT_LIMIT 8
+#define HOT_LIMIT 64
 /*
  * A sender leaves two lines of its ring free: the one after the last entry, which publish() may
  * have to clear, and one for the frame that announces a close.
@@ -69,6 +69,8 @@ struct shm_channel {
 	struct list blocked_entry; /* in link->blocked */
 
 	uint64_t aged_position; /* the position of `in` at the last age_hot_rings() */
+	uint32_t visit_period;	/* the link's `periods` when `visits` began to count */
+	uint8_t visits;		/* polls that found frames while the ring was cold */
 	bool hot;		/* in link->hot */
 	bool connector;		/* we connected, and the peer accepted */
 	bool announced;		/* the engine knows of the channel */
@@ -136,6 +138,7 @@ struct shm_link {
 	bool slept;	 /* since the last ageing */
 	bool unattended; /* only the standby thread has slept since may_sleep was set */
 	struct shm_channel *hot[HOT_LIMIT];
+	uint32_t periods; /* of ageing, so far */
 	struct timer ageing;
 	struct timer second_look;
 

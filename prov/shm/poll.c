@@ -1,7 +1,7 @@
 /*
- * Which rings are polled, and how a link sleeps. A few hot rings are read on every pass. The sender
- * to any other, cold, ring sets a bit in our doorbell, so idle peers cost nothing. A sender that
- * finds us asleep wakes us through a socket.
+ * Which rings are polled, and how a link sleeps. The hot rings, those of busy peers, are read on
+ * every pass. The sender to any other, cold, ring sets a bit in our doorbell, so idle peers cost
+ * nothing. A sender that finds us asleep wakes us through a socket.
  *
  * A sender reads our `notify_mode` after each frame without a fence, which would cost more than the
  * send. So when we change the mode from NOTIFY_NONE, the sender may miss the new mode while we miss
@@ -13,6 +13,13 @@
 #define AGEING_PERIOD (10 * MILLISECOND)
 #define SECOND_LOOK_DELAY MILLISECOND
 #define BUDGET 64
+/*
+ * A hot ring adds a dozen instructions to each pass, and the doorbell adds a fence and two cache
+ * misses to each message. So the first few rings become hot at their first frame, and any further
+ * one only once the doorbell has led to it several times in one period.
+ */
+#define HOT_AT_ONCE 8
+#define VISITS_TO_BE_HOT 8
 
 static void wake(struct shm_channel *channel)
 {
@@ -131,6 +138,7 @@ static void age_hot_rings(struct timer *timer)
 
 	link->may_sleep = link->slept || link->armed;
 	link->slept = false;
+	link->periods++;
 	for (unsigned int i = link->hot_count; i--;) {
 		struct shm_channel *channel = link->hot[i];
 		uint64_t position = cursor_position(&channel->in);
@@ -146,6 +154,16 @@ static void age_hot_rings(struct timer *timer)
 	}
 	if (link->hot_count > 1)
 		schedule_ageing(link);
+}
+
+/* Counts a poll that found frames in a cold ring. Returns true if the ring is to become hot. */
+static bool is_busy(const struct shm_link *link, struct shm_channel *channel)
+{
+	if (channel->visit_period != link->periods)
+		channel->visits = 0;
+	channel->visit_period = link->periods;
+	channel->visits += channel->visits < VISITS_TO_BE_HOT;
+	return link->hot_count < (channel->visits < VISITS_TO_BE_HOT ? HOT_AT_ONCE : HOT_LIMIT);
 }
 
 static int poll_cold(struct shm_link *link, struct shm_channel *channel)
@@ -167,7 +185,7 @@ static int poll_cold(struct shm_link *link, struct shm_channel *channel)
 	if (!channel->announced)
 		return 0;
 	done = shm_receive(channel, BUDGET);
-	if (done && link->hot_count < HOT_LIMIT)
+	if (done && is_busy(link, channel))
 		make_hot(link, channel);
 	else if (done == BUDGET)
 		shm_schedule_poll(channel);
