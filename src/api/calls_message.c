@@ -13,6 +13,7 @@
 #define TAGGED_RECV (FI_TAGGED | FI_RECV)
 #define INJECT (FI_INJECT | REQUEST_SILENT)
 #define DEFAULT_RX_FLAGS (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER)
+#define GATHER_LIMIT 256
 
 fast_path bool send_fast(struct context *context, const struct request *request)
 {
@@ -148,11 +149,32 @@ static out_of_line ssize_t submit_slowly(struct endpoint *endpoint, struct reque
 }
 
 /* The vector and message forms of the calls share this one copy of the shortcuts. */
-static out_of_line ssize_t submit(struct fid_ep *ep, struct request *request)
+static out_of_line bool try_list_shortcut(struct endpoint *endpoint, const struct request *request)
+{
+	return try_shortcut(endpoint, request);
+}
+
+/* A short list, such as a header and a value, is sent as one buffer. */
+static out_of_line bool try_gathered(struct endpoint *endpoint, const struct request *request)
+{
+	struct request whole = *request;
+	char bytes[GATHER_LIMIT];
+
+	if (!(request->flags & FI_SEND) || !endpoint->fast_send || request->count > IOV_LIMIT ||
+	    iov_length(request->iov, request->count) > sizeof(bytes) ||
+	    iov_has_null(request->iov, request->count))
+		return false;
+	whole.iov = &(struct iovec){ bytes, iov_gather(bytes, request->iov, request->count) };
+	whole.count = 1;
+	return try_list_shortcut(endpoint, &whole);
+}
+
+static ssize_t submit(struct fid_ep *ep, struct request *request)
 {
 	struct endpoint *endpoint = handle_of(ep)->endpoint;
 
-	if (request->count == 1 && request->iov && try_shortcut(endpoint, request))
+	if (request->iov && (request->count == 1 ? try_list_shortcut(endpoint, request)
+						 : try_gathered(endpoint, request)))
 		return 0;
 	return submit_slowly(endpoint, request);
 }

@@ -5,9 +5,6 @@
 #include "protocol/session/observe.h"
 #include "protocol/session/recall.h"
 
-/* The reply_weight of offers to one peer, so that their replies usually find room in the link. */
-#define OFFER_REPLY_WINDOW ((size_t)512 * 1024)
-
 struct exposure link_exposure(const struct link *link)
 {
 	const struct transport *transport = link->transport;
@@ -32,18 +29,12 @@ bool link_channel_is_open(const struct channel *channel)
 	return state_of(channel)->phase == PHASE_OPEN;
 }
 
-static uint64_t link_flags(const struct op *op)
-{
-	return op->flags &
-	       (FI_READ | FI_WRITE | FI_INJECT | FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE);
-}
-
 void direct_describe(struct op *op, struct direct_request *request)
 {
 	const struct wire_range *ranges = op->head;
 	struct zcopy *zcopy = &op->zcopy;
 
-	request->flags = link_flags(op);
+	request->flags = op->flags & DIRECT_FLAGS;
 	request->repeats = false;
 	request->range_count = op->tag & ACCESS_RANGES_MASK;
 	request->ranges[0] = (struct fi_rma_iov){ 0 };
@@ -201,7 +192,7 @@ enum plan direct_plan_access(struct op *op, struct channel *channel)
 
 	if (state_of(channel)->phase == PHASE_DOWN || op->transport->exiting)
 		return PLAN_FRAMES;
-	route = direct->route(channel, link_flags(op), op->length);
+	route = direct->route(channel, op->flags & DIRECT_FLAGS, op->length);
 	if (route == ROUTE_FRAMES)
 		return PLAN_FRAMES;
 	if ((op->flags & FI_FENCE) && peer->started)

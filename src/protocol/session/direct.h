@@ -5,6 +5,12 @@
 #include "link/direct.h"
 #include "protocol/session/op.h"
 
+/* The flags of a request that the link is told of. */
+#define DIRECT_FLAGS (FI_READ | FI_WRITE | FI_INJECT | FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE)
+
+/* The reply_weight of offers to one peer, so that their replies usually find room in the link. */
+#define OFFER_REPLY_WINDOW ((size_t)512 * 1024)
+
 /* What is to become of a request. */
 enum plan {
 	PLAN_FRAMES,

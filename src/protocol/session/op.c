@@ -9,9 +9,7 @@
 #include "protocol/session/transmit.h"
 #include "protocol/session/transport.h"
 
-#define INDEX_BITS 24
-#define INDEX_MASK ((UINT32_C(1) << INDEX_BITS) - 1)
-#define GENERATION_MASK 0xffff
+#define INDEX_MASK ((UINT32_C(1) << OP_INDEX_BITS) - 1)
 
 void op_table_init(struct op_table *table)
 {
@@ -116,11 +114,11 @@ int op_assign_id(struct op *op)
 		return 0;
 	if (index == table->slot_count && add_slots(table))
 		return -FI_ENOMEM;
+	op->id = op_next_id(table);
 	slot = &table->slots[index];
 	table->first_free = slot->next_free;
 	slot->op = op;
-	slot->generation = slot->generation % GENERATION_MASK + 1;
-	op->id = (uint64_t)slot->generation << INDEX_BITS | index;
+	slot->generation = (uint32_t)(op->id >> OP_INDEX_BITS);
 	return 0;
 }
 

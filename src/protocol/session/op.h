@@ -16,6 +16,10 @@
 
 #define OP_HEAD_SIZE (IOV_LIMIT * sizeof(struct wire_range) + sizeof(struct wire_rts))
 
+/* An id is the index of a slot, and above it a generation from 1 to this. */
+#define OP_INDEX_BITS 24
+#define OP_GENERATION_MAX 0xffff
+
 /* The longest explanation of an error. */
 #define WHY_LIMIT 208
 
@@ -157,6 +161,18 @@ void op_unlist(struct op *op);
 
 /* Copies a list of at most IOV_LIMIT elements. */
 void op_set_payload(struct op *op, const struct buffer *iov, size_t count, size_t length);
+
+/* What op_assign_id() will give next, or 0 if it must first make room. */
+static inline uint64_t op_next_id(const struct op_table *table)
+{
+	uint64_t generation;
+
+	if (table->first_free == table->slot_count)
+		return 0;
+	generation = table->slots[table->first_free].generation;
+	generation = generation == OP_GENERATION_MAX ? 1 : generation + 1;
+	return generation << OP_INDEX_BITS | table->first_free;
+}
 
 /* Returns 0 or -FI_ENOMEM. */
 int op_assign_id(struct op *op);

@@ -41,15 +41,19 @@ static bool may_be_completed(uint64_t control)
 	return opcode == OP_MESSAGE || opcode == OP_DATA;
 }
 
-static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+static inline int try_copy(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
 		     const void *payload, size_t length)
 {
 	if (channel_needs_sender(channel) && may_be_completed(control))
 		control |= FRAME_COMPLETED;
-	if (!channel->ops->send(channel, frame_with_length(control, length), tag, data, payload,
-				length))
-		return 0;
-	return block(channel);
+	return channel->ops->send(channel, frame_with_length(control, length), tag, data, payload,
+				length);
+}
+
+static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
+		     const void *payload, size_t length)
+{
+	return try_copy(channel, control, tag, data, payload, length) ? block(channel) : 0;
 }
 
 /* True for a message or a notice that completes when the link gives its last transfer back. */
@@ -144,6 +148,20 @@ static uint64_t frame_flags(const struct op *op, bool last)
 	       (op->flags & FI_COMPLETION ? FRAME_MAY_WAIT : 0);
 }
 
+static inline void note_first_sent(struct op *op)
+{
+	if (unlikely(op->observed))
+		observe_send(op, op->channel);
+	state_of(op->channel)->traffic.sent += op->endpoint != NULL;
+	state_of(op->channel)->accesses_sent += op->endpoint && (op->flags & (FI_RMA | FI_ATOMIC));
+	state_of(op->channel)->traffic.bytes_sent += op->size;
+	op->messages = channel_messages_sent(op->channel);
+	if (op->body_opcode)
+		op->stage = STAGE_BODY;
+	else
+		all_sent(op);
+}
+
 static int send_first(struct op *op)
 {
 	struct buffer iov[1 + IOV_LIMIT];
@@ -163,16 +181,7 @@ static int send_first(struct op *op)
 	}
 	if (send_list(op, op->control | flags, op->tag, op->data, iov, count, length))
 		return BLOCKED;
-	if (unlikely(op->observed))
-		observe_send(op, op->channel);
-	state_of(op->channel)->traffic.sent += op->endpoint != NULL;
-	state_of(op->channel)->accesses_sent += op->endpoint && (op->flags & (FI_RMA | FI_ATOMIC));
-	state_of(op->channel)->traffic.bytes_sent += op->size;
-	op->messages = channel_messages_sent(op->channel);
-	if (op->body_opcode)
-		op->stage = STAGE_BODY;
-	else
-		all_sent(op);
+	note_first_sent(op);
 	return 0;
 }
 
@@ -259,6 +268,24 @@ static void start(struct op *op, struct channel *channel, enum plan plan)
 	gate_enter(op);
 	if (error)
 		link_channel_down(channel, error);
+}
+
+bool transmit_early(struct channel *channel, uint64_t control, uint64_t flags, uint64_t tag,
+		    struct buffer payload, uint64_t *ticket)
+{
+	/* As frame_flags() has it: what gets no reply wants an acknowledgement. */
+	if (!(flags & FI_READ))
+		control |= FRAME_WANTS_ACK | (flags & FI_COMPLETION ? FRAME_MAY_WAIT : 0);
+	if (!ticket)
+		return !try_copy(channel, control, tag, 0, payload.address, payload.length);
+	return !channel->ops->direct->offer(channel, frame_with_length(control, payload.length), tag,
+					    0, &payload, 1, ticket);
+}
+
+void transmit_catch_up(struct op *op, struct channel *channel, enum plan plan)
+{
+	start(op, channel, plan);
+	note_first_sent(op);
 }
 
 void transmit_await_ack(struct op *op, struct channel *channel)

@@ -2,7 +2,7 @@
 #ifndef WEFT_PROTOCOL_SESSION_TRANSMIT_H
 #define WEFT_PROTOCOL_SESSION_TRANSMIT_H
 
-#include "protocol/session/op.h"
+#include "protocol/session/direct.h"
 
 /*
  * Sends a request at once, if nothing is ahead of it and the link takes its first frame; it then
@@ -24,6 +24,15 @@ void transmit_pump(struct channel *channel);
 
 /* The peer has carried out that many more of the frames that wanted an acknowledgement. */
 void transmit_acknowledged(struct channel *channel, size_t count);
+
+/*
+ * Sends the only frame of a read, write or atomic that has no operation yet, as an offer if there
+ * is a place for a `ticket`. Returns false, with nothing changed, if the link refuses it.
+ */
+bool transmit_early(struct channel *channel, uint64_t control, uint64_t flags, uint64_t tag,
+		    struct buffer payload, uint64_t *ticket);
+/* Starts that frame's operation, as one that has been sent. */
+void transmit_catch_up(struct op *op, struct channel *channel, enum plan plan);
 
 /* For a request whose only frame the caller has sent itself. */
 void transmit_await_ack(struct op *op, struct channel *channel);

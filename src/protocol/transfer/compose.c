@@ -182,9 +182,7 @@ static int prepare_atomic(struct op *op, const struct request *request)
 		return op->error;
 	}
 	op->head_size = size;
-	op->tag |= (uint64_t)remote->datatype << ACCESS_DATATYPE_SHIFT |
-		   (uint64_t)remote->op << ACCESS_OP_SHIFT |
-		   (uint64_t)remote->form << ACCESS_FORM_SHIFT;
+	op->tag |= compose_atomic_bits(remote);
 	if (remote->form != ARITHMETIC_BASE)
 		op_set_payload(op, remote->result, remote->result_count, request->length);
 	op->compose = compose_atomic;

@@ -12,6 +12,7 @@
 #include "protocol/session/session.h"
 #include "protocol/session/transmit.h"
 #include "protocol/transfer/compose.h"
+#include "protocol/transfer/early.h"
 
 static void count_error(struct endpoint *endpoint, int error)
 {
@@ -186,7 +187,25 @@ static bool exhausts_poll_budget(const struct op *op)
 	return true;
 }
 
-int request_transmit(struct context *context, const struct request *request)
+static bool transmit_small_access(struct context *context, const struct request *request)
+{
+	struct early_frame frame;
+	struct op *op;
+
+	if (!early_send(context, request, &frame))
+		return false;
+	op = new_request(context, state_of(frame.channel)->peer, request->flags, request->context,
+			 request->length);
+	assert(op);
+	compose_prepare(op, request);
+	op->ticket = frame.ticket;
+	context->wants_pass = exhausts_poll_budget(op);
+	transmit_catch_up(op, frame.channel, frame.plan);
+	assert(op->control == frame.control && op->tag == frame.tag);
+	return true;
+}
+
+static out_of_line int transmit_request(struct context *context, const struct request *request)
 {
 	struct transport *transport = context->transport;
 	size_t receive_context;
@@ -221,4 +240,11 @@ int request_transmit(struct context *context, const struct request *request)
 	HOOKED(observe_post(op));
 	context->wants_pass = exhausts_poll_budget(op);
 	return transmit(op);
+}
+
+int request_transmit(struct context *context, const struct request *request)
+{
+	if ((request->flags & (FI_RMA | FI_ATOMIC)) && transmit_small_access(context, request))
+		return 0;
+	return transmit_request(context, request);
 }
