@@ -79,7 +79,7 @@ def output_of(command: Sequence[object], **environment: object) -> str:
     finally:
         stop(process)
     # The loader carries on after a failed LD_PRELOAD, which would measure another library.
-    if process.returncode or "cannot be preloaded" in errors:
+    if process.returncode or re.search("cannot be preloaded|Weft carried no traffic", errors):
         lines = (errors or output).strip().splitlines()
         raise RunFailed(lines[0] if lines else f"{command[0]} exited with {process.returncode}")
     return output
@@ -90,6 +90,14 @@ def peer(name: str) -> Path:
     """The prefix of a peer's packages, which the first call installs."""
     found = subprocess.run([SCRIPTS / "peer", name], stdout=subprocess.PIPE, text=True, check=True)
     return Path(found.stdout.strip())
+
+
+def install(packages: Sequence[str]) -> None:
+    """Those of Debian's packages that are missing."""
+    script = '. "$1"; shift; need_packages "$@"'
+    subprocess.run(
+        ["bash", "-c", script, "bench", SCRIPTS / "lib/common.sh", *packages], check=True
+    )
 
 
 @functools.cache

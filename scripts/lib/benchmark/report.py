@@ -56,7 +56,7 @@ def cells(comparison: Comparison) -> list[str]:
         return ["", "", comparison.rival, "", "", "", target, f"FAILED: {comparison.failure}"]
     point = comparison.worst()
     return [
-        "" if comparison.row.endswith("startup") else size_text(point.size),
+        "" if re.search("startup$|^lammps|^hpcc", comparison.row) else size_text(point.size),
         figure_text(point.ours, comparison.quantity),
         comparison.rival,
         figure_text(point.theirs, comparison.quantity),
@@ -76,9 +76,19 @@ def result_line(comparison: Comparison) -> str:
 
 
 def hardware() -> str:
-    model = re.search(r"(?m)^model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    name = model[1] if model else platform.machine()
-    return f"{name}, {os.cpu_count()} CPUs, Linux {platform.release()}"
+    """A virtual machine may give only the brand as the name, so the family and model follow it."""
+    cpu = dict(re.findall(r"(?m)^(.*?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    name = cpu.get("model name", platform.machine())
+    if "cpu family" in cpu:
+        name += f" (family {cpu['cpu family']}, model {cpu['model']})"
+    kind = "virtual CPUs" if "hypervisor" in cpu.get("flags", "") else "CPUs"
+    return f"{name}, {os.cpu_count()} {kind}, Linux {'.'.join(platform.release().split('.')[:2])}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    return "".join(
+        "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |\n" for row in rows
+    )
 
 
 def markdown(comparisons: Sequence[Comparison]) -> str:
@@ -89,6 +99,4 @@ def markdown(comparisons: Sequence[Comparison]) -> str:
             span = f"{size_text(points[0].size)} to {size_text(points[-1].size)}"
             title += f" (worst of {len(points)} sizes, {span})"
         rows.append([title, *cells(comparison), str(comparison.pairs)])
-    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in rows]
-    method = "Each ratio is Weft's figure over the other's, as the median of back-to-back pairs."
-    return "\n".join([*lines, "", method, f"Hardware: {hardware()}.", ""])
+    return table(rows)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Iterator, Optional, Sequence
 
-from .contenders import Contender, Quantity, Rig, limit
+from .applications import Application, hpcc, lammps
+from .contenders import Contender, Figures, Quantity, Rig, limit
 from .jobs import Jobs, Route
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -64,6 +65,7 @@ class Row:
     pairs: int = 25
     # What scripts/peer must install, beside the reference.
     needs: Sequence[str] = ()
+    packages: Sequence[str] = ()  # Debian's
 
 
 @dataclass
@@ -127,11 +129,17 @@ class Table:
         def traffic(route: Route, twin: bool = False) -> Contender:
             return self.jobs.traffic(route, test, quantity, twin)
 
+        def there_and_back(sizes: Sequence[int]) -> Figures:
+            """What Intel MPI makes a fetch-and-add of: a request of 104 B and a reply of 40."""
+            one_way = self.rig.fabric(self.ours, "latency", TIME, f"-p {provider} --delivery", 0.25)
+            return dict.fromkeys(sizes, sum(one_way([40, 104]).values()))
+
         rivals = {
             "libfabric": traffic(Route(mpi, f"libfabric:{provider}")),
             "its own shm": traffic(Route(mpi, "shm")),
             "its UCX path": traffic(Route(mpi, "ucx")),
             "our bare calls": self.rig.fabric(self.ours, bare, TIME, f"-p {provider}", 0.5),
+            "bare messages": there_and_back,
             ITSELF: traffic(ours, twin=True),
         }
         return Row(
@@ -171,8 +179,33 @@ class Table:
         ):
             yield self.mpi_row(f"intelmpi-lnx-{name}", title, test, [size], {"its own shm": target})
         for test, title in ("put", "put"), ("get", "get"), ("fetch-add", "fetch-and-add"):
-            targets = dict.fromkeys(("our bare calls", "its own shm"))
+            labels = ["our bare calls", *["bare messages"] * (test == "fetch-add"), "its own shm"]
+            targets = dict.fromkeys(labels)
             yield self.mpi_row(f"intelmpi-lnx-{test}", f"{title} and flush", test, [8], targets)
+
+    def application_rows(self) -> Iterator[Row]:
+        """Open MPI refuses libfabric's shm, so the two libraries meet on tcp."""
+        programs = {"lammps": Application(self.rig, lammps), "hpcc": Application(self.rig, hpcc)}
+        rivals = {"lnx": ("its default", "default"), "tcp": ("libfabric", "libfabric:tcp")}
+        for package, figure, title in (
+            ("lammps", "step", "LAMMPS on {}, a step of 144 atoms"),
+            ("hpcc", "random-access", "HPC Challenge on {}, RandomAccess, an update"),
+            ("hpcc", "ptrans", "HPC Challenge on {}, PTRANS"),
+            ("hpcc", "fft", "HPC Challenge on {}, FFT"),
+        ):
+            contender = programs[package].contender
+            for provider, (label, route) in rivals.items():
+                yield Row(
+                    f"{package}-{provider}-{figure}",
+                    title.format(provider),
+                    TIME,
+                    [[0]],
+                    contender(Route("openmpi", f"weft:{provider}", self.ours), figure),
+                    [Rival(label, contender(Route("openmpi", route), figure), None)],
+                    pairs=5,
+                    needs=["openmpi"],
+                    packages=[package],
+                )
 
     def shm_rows(self) -> Iterator[Row]:
         row = self.row
@@ -324,7 +357,7 @@ class Table:
             )
 
     def rows(self) -> list[Row]:
-        rows = [*self.open_mpi_rows(), *self.intel_mpi_rows()]
+        rows = [*self.open_mpi_rows(), *self.intel_mpi_rows(), *self.application_rows()]
         rows += [*self.shm_rows(), *self.queue_rows(), *self.tcp_rows(), *self.udp_rows()]
         rows += self.cluster_rows()
         rows += [row for provider in (*FLOORS, "lnx") for row in self.computing_rows(provider)]

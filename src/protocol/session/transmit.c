@@ -42,12 +42,12 @@ static bool may_be_completed(uint64_t control)
 }
 
 static inline int try_copy(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
-		     const void *payload, size_t length)
+			   const void *payload, size_t length)
 {
 	if (channel_needs_sender(channel) && may_be_completed(control))
 		control |= FRAME_COMPLETED;
 	return channel->ops->send(channel, frame_with_length(control, length), tag, data, payload,
-				length);
+				  length);
 }
 
 static int send_copy(struct channel *channel, uint64_t control, uint64_t tag, uint64_t data,
@@ -278,8 +278,8 @@ bool transmit_early(struct channel *channel, uint64_t control, uint64_t flags, u
 		control |= FRAME_WANTS_ACK | (flags & FI_COMPLETION ? FRAME_MAY_WAIT : 0);
 	if (!ticket)
 		return !try_copy(channel, control, tag, 0, payload.address, payload.length);
-	return !channel->ops->direct->offer(channel, frame_with_length(control, payload.length), tag,
-					    0, &payload, 1, ticket);
+	return !channel->ops->direct->offer(channel, frame_with_length(control, payload.length),
+					    tag, 0, &payload, 1, ticket);
 }
 
 void transmit_catch_up(struct op *op, struct channel *channel, enum plan plan)

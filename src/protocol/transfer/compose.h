@@ -14,7 +14,8 @@ bool compose_uses_rendezvous(const struct op *op, const struct channel *channel)
 static inline uint64_t compose_atomic_bits(const struct remote *remote)
 {
 	return (uint64_t)remote->datatype << ACCESS_DATATYPE_SHIFT |
-	       (uint64_t)remote->op << ACCESS_OP_SHIFT | (uint64_t)remote->form << ACCESS_FORM_SHIFT;
+	       (uint64_t)remote->op << ACCESS_OP_SHIFT |
+	       (uint64_t)remote->form << ACCESS_FORM_SHIFT;
 }
 
 /* Whether a message with these flags is complete only when the peer has acknowledged it. */

@@ -30,7 +30,8 @@ static size_t compose_atomic(const struct request *request, struct early_frame *
 	frame->control = OP_ATOMIC;
 	frame->tag |= compose_atomic_bits(remote);
 	if (remote->form == ARITHMETIC_COMPARE)
-		size += buffer_gather(values + size, remote->compare, remote->compare_count, 0, size);
+		size += buffer_gather(values + size, remote->compare, remote->compare_count, 0,
+				      size);
 	return size;
 }
 
