@@ -167,6 +167,7 @@ static size_t port_send(struct packet_port *port, const struct outgoing_packet *
 	size_t taken = chance(network.stalls) ? network_random(count) : count;
 
 	require(count && count <= PACKET_BURST);
+	network.send_calls++;
 	for (const struct outgoing_packet *packet = packets; packet < packets + taken; packet++) {
 		struct parcel *parcel = new_parcel(host - network.hosts + host->mapping * MAPPING,
 						   *(const uint32_t *)packet->address,

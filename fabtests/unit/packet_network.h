@@ -67,6 +67,7 @@ struct network {
 
 	/* Observations. */
 	uint64_t packets[PACKET_TYPES];
+	uint64_t send_calls;
 	uint64_t pings_sent;
 	uint64_t overflows;
 	uint64_t warnings;

@@ -187,6 +187,26 @@ static void a_batch_shares_a_packet(void **state)
 	assert_delivered(flow, accepted(1, 0));
 }
 
+static void the_acks_of_many_channels_share_a_call(void **state)
+{
+	struct flow *flows[26];
+	uint64_t calls, acks;
+
+	network.longest_frame = 8;
+	host_start(0);
+	host_start(1);
+	for (size_t i = 0; i < ARRAY_SIZE(flows); i++)
+		flows[i] = host_connect(0, 1, 1);
+	assert_true(network_settle(10 * SECOND));
+	for (size_t i = 0; i < ARRAY_SIZE(flows); i++)
+		send_more(flows[i], 1);
+	calls = network.send_calls;
+	acks = network.packets[PACKET_ACK];
+	network_run(2 * network.delay);
+	assert_int_equal(network.packets[PACKET_ACK], acks + ARRAY_SIZE(flows));
+	assert_int_equal(network.send_calls, calls + 1);
+}
+
 static void replies_carry_the_acknowledgements(void **state)
 {
 	struct flow *ends[2];
@@ -866,6 +886,7 @@ int main(void)
 		TEST(the_first_message_after_a_poll_never_waits),
 		TEST(a_stream_of_injects_shares_packets),
 		TEST(a_batch_shares_a_packet),
+		TEST(the_acks_of_many_channels_share_a_call),
 		TEST(replies_carry_the_acknowledgements),
 		TEST(unequal_peers_and_self_and_crossing_connections),
 		TEST(a_short_partition_costs_only_time),

@@ -15,6 +15,8 @@
 /* The kernel charges a datagram up to twice its length, and this much besides. */
 #define DATAGRAM_CHARGE 768
 #define FALLBACK_MTU 1500
+/* As on tcp: above this, the round trip of a rendezvous is a small part of the transfer. */
+#define EAGER_SIZE ((size_t)4 << 20)
 
 static_assert(sizeof(union inet_address) <= PACKET_ADDRESS_MAX, "addresses fit");
 
@@ -180,6 +182,7 @@ int udp_open_link(const struct link_config *config, struct link **link)
 	}
 	udp->port.ops = &port_ops;
 	udp->port.kind = "udp";
+	udp->port.eager_size = EAGER_SIZE;
 	udp->port.address_size = inet_size(&udp->socket.name);
 	memcpy(udp->port.address, &udp->socket.name, udp->port.address_size);
 	udp->watch = (struct watch){ .fd = udp->socket.fd, .ready = socket_ready };

@@ -25,12 +25,13 @@ static struct reliable_channel *new_channel(struct reliable_link *link, const vo
 
 	if (!channel)
 		return NULL;
-	channel->base = (struct channel){ .ops = &reliable_channel_ops,
-					  .link = &link->link,
-					  .send_size = CHANNEL_SEND_MIN,
-					  .frame_size = FRAME_SIZE,
-					  .eager_size = EAGER_SIZE,
-					  .safety = SAFE_WHEN_ACKED };
+	channel->base =
+		(struct channel){ .ops = &reliable_channel_ops,
+				  .link = &link->link,
+				  .send_size = CHANNEL_SEND_MIN,
+				  .frame_size = FRAME_SIZE,
+				  .eager_size = max_size(link->port->eager_size, EAGER_SIZE),
+				  .safety = SAFE_WHEN_ACKED };
 	channel->opener = opener;
 	channel->is_opener = is_opener;
 	channel->created_at = reliable_now(channel);

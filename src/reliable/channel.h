@@ -186,6 +186,13 @@ struct reliable_link {
 	uint64_t dropped;
 };
 
+/* The ACKs of many channels, which go to the port in one call. */
+struct ack_batch {
+	size_t count;
+	struct reliable_channel *channels[PACKET_BURST];
+	struct outgoing_packet packets[PACKET_BURST];
+};
+
 static inline uint32_t slot_cost(const struct send_slot *slot)
 {
 	return slot->copied + slot->borrowed + PACKET_OVERHEAD;
@@ -324,6 +331,10 @@ void receiver_take_data(struct reliable_channel *channel, const struct packet_he
 			const struct incoming_packet *packet, uint64_t now);
 void receiver_take_probe(struct reliable_channel *channel, const struct packet_header *header);
 bool receiver_send_ack(struct reliable_channel *channel);
+/* Adds the channel's ACK to a batch that has room, unless it has more to tell than `ack`. */
+bool receiver_gather_ack(struct reliable_channel *channel, struct ack_batch *batch);
+/* Empties the batch. The ACKs that the port does not take are queued again. */
+bool receiver_send_gathered(struct reliable_link *link, struct ack_batch *batch);
 /* A DATA packet has left with the current `ack`. */
 void receiver_ack_carried(struct reliable_channel *channel);
 

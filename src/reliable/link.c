@@ -77,7 +77,7 @@ static void timer_expired(struct timer *timer)
 		set_timer(link, first > now + scan_time ? first : now + scan_time, now);
 }
 
-static bool end_turn(struct reliable_channel *channel)
+static bool end_turn(struct reliable_channel *channel, struct ack_batch *acks)
 {
 	if (channel->phase == RELIABLE_DOWN)
 		return true;
@@ -85,6 +85,8 @@ static bool end_turn(struct reliable_channel *channel)
 	sender_notify_writable(channel);
 	if (channel->phase == RELIABLE_OPEN && !sender_transmit(channel))
 		return false;
+	if (channel->pending_control == 1U << PACKET_ACK && receiver_gather_ack(channel, acks))
+		return true;
 	while (channel->pending_control) {
 		enum packet_type type = __builtin_ctz(channel->pending_control);
 
@@ -98,7 +100,9 @@ static bool end_turn(struct reliable_channel *channel)
 static void flush(struct task *task)
 {
 	struct reliable_link *link = container_of(task, struct reliable_link, flush);
+	struct ack_batch acks;
 
+	acks.count = 0;
 	/* The link is still open, so it can answer those peers with a RESET. */
 	reliable_free_all(&link->closing);
 	link->in_turn = true;
@@ -107,10 +111,12 @@ static void flush(struct task *task)
 		struct reliable_channel *channel =
 			list_first(&link->ready, struct reliable_channel, ready_entry);
 
-		link->stalled = !end_turn(channel);
+		link->stalled = !end_turn(channel, &acks);
 		list_remove(&channel->ready_entry);
 		if (link->stalled)
 			list_append(&link->ready, &channel->ready_entry);
+		if (acks.count == PACKET_BURST || link->stalled || list_empty(&link->ready))
+			link->stalled |= !receiver_send_gathered(link, &acks);
 	}
 	link->in_turn = false;
 	task_cancel(task);

@@ -21,7 +21,7 @@
 #define FIRST_NUMBER UINT32_C(0xffffff00)
 
 /* The most packets beyond the first unacknowledged one, and so the bits in an ACK. */
-#define WINDOW_MAX 1024
+#define WINDOW_MAX 2048
 
 #define FRAME_WORDS_SIZE (3 * sizeof(uint64_t))
 
@@ -77,6 +77,7 @@ struct packet_challenge {
 static_assert(sizeof(struct packet_header) == PACKET_HEADER_SIZE, "wire layout");
 static_assert(sizeof(struct packet_parameters) == 32, "wire layout");
 static_assert(sizeof(struct packet_challenge) == 16, "wire layout");
+static_assert(WINDOW_MAX / 8 <= PACKET_PAYLOAD_MIN, "an ACK fits in any packet");
 
 /* Between host and wire order, in either direction. */
 static inline struct packet_header packet_convert(struct packet_header header)

@@ -98,6 +98,8 @@ struct packet_port {
 	size_t mtu;
 	/* How many full packets can wait to be received. It limits the window of each peer. */
 	size_t capacity;
+	/* Optional: a larger eager size, for a network on which a round trip can take long. */
+	size_t eager_size;
 	/* The longest time between two calls of receive, in nanoseconds; 0 for no limit. */
 	uint64_t longest_sleep;
 	/*

@@ -180,12 +180,42 @@ static void acknowledged(struct reliable_channel *channel)
 	channel->receiver.ack_at = NEVER;
 }
 
+static bool ack_is_plain(const struct reliable_receiver *receiver)
+{
+	return list_empty(&receiver->early) && !receiver->must_answer && !receiver->saw_duplicate;
+}
+
 void receiver_ack_carried(struct reliable_channel *channel)
 {
-	const struct reliable_receiver *receiver = &channel->receiver;
-
-	if (list_empty(&receiver->early) && !receiver->must_answer && !receiver->saw_duplicate)
+	if (ack_is_plain(&channel->receiver))
 		acknowledged(channel);
+}
+
+bool receiver_gather_ack(struct reliable_channel *channel, struct ack_batch *batch)
+{
+	struct outgoing_packet *packet = &batch->packets[batch->count];
+	struct packet_header header = reliable_header(channel, PACKET_ACK);
+
+	if (!ack_is_plain(&channel->receiver))
+		return false;
+	header.serial = channel->receiver.serial;
+	*packet = (struct outgoing_packet){ .address = channel->address,
+					    .local = reliable_local(channel) };
+	packet_write(packet->header, header);
+	batch->channels[batch->count++] = channel;
+	acknowledged(channel);
+	return true;
+}
+
+bool receiver_send_gathered(struct reliable_link *link, struct ack_batch *batch)
+{
+	size_t count = batch->count;
+	size_t taken = count ? link->port->ops->send(link->port, batch->packets, count) : 0;
+
+	for (size_t i = taken; i < count; i++)
+		reliable_queue_control(batch->channels[i], PACKET_ACK);
+	batch->count = 0;
+	return taken == count;
 }
 
 bool receiver_send_ack(struct reliable_channel *channel)

@@ -5,8 +5,8 @@
  * busy peer. A timeout sends a probe. Every transmission has a serial number and every ACK names
  * the newest one seen, so a packet is lost exactly when later serials have arrived and it has not.
  *
- * The congestion window doubles with each round trip until the first loss, then grows by a packet,
- * and shrinks to 70% once for each round trip with losses.
+ * The congestion window doubles with each round trip until the first loss, then grows by a packet
+ * or by 1%, whichever is more, and shrinks to 70% once for each round trip with losses.
  */
 #include "reliable/channel.h"
 
@@ -155,7 +155,8 @@ static void grow_window(struct reliable_sender *sender, uint32_t arrived)
 	uint64_t step = arrived;
 
 	if (sender->congestion_window >= sender->slow_start_threshold)
-		step = step * packets_cost(sender, 1) / sender->congestion_window + 1;
+		step = max_size(step * packets_cost(sender, 1) / sender->congestion_window + 1,
+				step / 100);
 	sender->congestion_window =
 		min_size(sender->congestion_window + step, packets_cost(sender, WINDOW_MAX));
 }

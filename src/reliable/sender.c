@@ -247,6 +247,9 @@ static bool add_borrowed(struct reliable_channel *channel, struct transfer *tran
 static int refuse_frame(struct reliable_channel *channel)
 {
 	channel->sender.blocked = true;
+	/* The start of a long message may be waiting for a rest that cannot follow yet. */
+	if (channel->phase == RELIABLE_OPEN && !reliable_link(channel)->in_turn)
+		sender_transmit(channel);
 	return -FI_EAGAIN;
 }
 
