@@ -7,7 +7,8 @@ from statistics import median, quantiles
 from typing import Any, Callable, Optional
 
 from .contenders import Quantity, RunFailed
-from .rows import ITSELF, Rival, Row
+from .row import Rival, Row
+from .rows import ITSELF
 
 
 @dataclass

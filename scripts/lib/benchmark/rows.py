@@ -6,7 +6,9 @@ from typing import Iterator, Optional, Sequence
 
 from .applications import Application, hpcc, lammps
 from .contenders import Contender, Figures, Quantity, Rig, limit
+from .distance import distance_rows
 from .jobs import Jobs, Route
+from .row import Rival, Row
 
 KIB, MIB = 1 << 10, 1 << 20
 TIME, RATE, BANDWIDTH = Quantity.TIME, Quantity.RATE, Quantity.BANDWIDTH
@@ -43,29 +45,6 @@ CONDITIONS = {
 def headers_and(mpi: str) -> list[str]:
     """Intel's package has no headers, and programs for it are built with MPICH's."""
     return [mpi, "mpich"] if mpi == "intelmpi" else [mpi]
-
-
-@dataclass
-class Rival:
-    label: str
-    run: Contender
-    # Ours divided by the rival's: at most this for a time, at least this otherwise.
-    target: Optional[float]
-
-
-@dataclass
-class Row:
-    name: str
-    title: str
-    quantity: Quantity
-    # The sizes of each run. Short runs keep the two halves of a pair close in time.
-    runs: Sequence[Sequence[int]]
-    ours: Contender
-    rivals: list[Rival]
-    pairs: int = 25
-    # What scripts/peer must install, beside the reference.
-    needs: Sequence[str] = ()
-    packages: Sequence[str] = ()  # Debian's
 
 
 @dataclass
@@ -359,6 +338,7 @@ class Table:
     def rows(self) -> list[Row]:
         rows = [*self.open_mpi_rows(), *self.intel_mpi_rows(), *self.application_rows()]
         rows += [*self.shm_rows(), *self.queue_rows(), *self.tcp_rows(), *self.udp_rows()]
+        rows += distance_rows(self.rig, self.ours, self.reference)
         rows += self.cluster_rows()
         rows += [row for provider in (*FLOORS, "lnx") for row in self.computing_rows(provider)]
         rows += [row for provider in FLOORS for row in self.standby_rows(provider)]

@@ -1,0 +1,29 @@
+"""One row of the table, and what it is compared with."""
+
+from dataclasses import dataclass
+from typing import Optional, Sequence
+
+from .contenders import Contender, Quantity
+
+
+@dataclass
+class Rival:
+    label: str
+    run: Contender
+    # Ours divided by the rival's: at most this for a time, at least this otherwise.
+    target: Optional[float]
+
+
+@dataclass
+class Row:
+    name: str
+    title: str
+    quantity: Quantity
+    # The sizes of each run. Short runs keep the two halves of a pair close in time.
+    runs: Sequence[Sequence[int]]
+    ours: Contender
+    rivals: list[Rival]
+    pairs: int = 25
+    # What scripts/peer must install, beside the reference.
+    needs: Sequence[str] = ()
+    packages: Sequence[str] = ()  # Debian's
