@@ -42,7 +42,10 @@ MANUAL_TEST(batch_wakes_its_receiver_only_at_its_end, RELIABLE)
 	CHECK(silent);
 }
 
-/* The sender does not poll, so only the call that ends the batch can have sent it. */
+/*
+ * The sender does not poll, so only the call that ends the batch can have sent it. FI_INJECT rules
+ * out a rendezvous.
+ */
 MANUAL_TEST(batch_ends_with_a_call_for_another_peer, RDM)
 {
 	struct pair p = PAIR(.host_only = true);
@@ -55,8 +58,8 @@ MANUAL_TEST(batch_ends_with_a_call_for_another_peer, RDM)
 		 .flags = FI_COMPLETION | FI_DELIVERY_COMPLETE);
 	receive = RECV(p.b, .len = 8);
 	last_receive = RECV(other, .len = 8);
-	send = SEND(p.a, .len = 8, .flags = FI_COMPLETION | FI_MORE);
-	last_send = SEND(p.a, .len = 8, .peer = address);
+	send = SEND(p.a, .len = 8, .flags = FI_COMPLETION | FI_INJECT | FI_MORE);
+	last_send = SEND(p.a, .len = 8, .peer = address, .flags = FI_COMPLETION | FI_INJECT);
 	p.a->paused = true;
 	AWAIT(receive->done && last_receive->done);
 	p.a->paused = false;

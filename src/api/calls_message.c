@@ -107,6 +107,15 @@ fast_path bool receive_fast(struct context *context, const struct request *reque
 	return true;
 }
 
+/* A call that goes on as a request has not ended, and neither has a batch that it is part of. */
+fast_path bool leave_shortcut(struct worker *worker, bool done)
+{
+	if (unlikely(worker->deferred_work) && !done)
+		worker->more = worker->batched;
+	worker_leave(worker);
+	return done;
+}
+
 /* Returns true if the request, which has one buffer, is done with. */
 fast_path bool try_shortcut(struct endpoint *endpoint, const struct request *request)
 {
@@ -119,8 +128,7 @@ fast_path bool try_shortcut(struct endpoint *endpoint, const struct request *req
 		worker_expect_more(endpoint->worker);
 	done = receives ? receive_fast(context_at(endpoint), request, false)
 			: send_fast(context_at(endpoint), request);
-	worker_leave(endpoint->worker);
-	return done;
+	return leave_shortcut(endpoint->worker, done);
 }
 
 /* The shortcuts for an endpoint whose buffers may be on a device, if this one is not. */
@@ -136,8 +144,7 @@ static out_of_line bool try_host_shortcut(struct endpoint *endpoint, const struc
 		worker_expect_more(endpoint->worker);
 	done = request->flags & FI_RECV ? receive_fast(context_at(endpoint), request, false)
 					: send_fast(context_at(endpoint), request);
-	worker_leave(endpoint->worker);
-	return done;
+	return leave_shortcut(endpoint->worker, done);
 }
 
 static out_of_line ssize_t submit_slowly(struct endpoint *endpoint, struct request *request)
