@@ -10,9 +10,10 @@
 #include "shm/channel.h"
 
 #define PAGE ((size_t)4096)
-#define ROOM (4 * PAGE)
+#define ROOM (8 * PAGE)
 
-static const size_t long_lengths[] = { 2047, 2048, 2049, 4095, 4096, 4097, 6145, 10001 };
+static const size_t long_lengths[] = { 2047, 2048,  2049,  4095,  4096, 4097,
+				       6145, 10001, 16383, 16384, 20001 };
 static _Alignas(PAGE) uint8_t source[ROOM], target[ROOM], expected[ROOM];
 
 static void expect_exact_copy(size_t to, size_t from, size_t length)
@@ -37,12 +38,14 @@ static void copies_its_bytes_and_no_others(void **state)
 	}
 }
 
-/* By either method, with and without a timed sample. */
+/* By either method, with no sample and with each half of one. */
 static void so_does_the_copy_into_the_pool(void **state)
 {
-	for (size_t i = 0; i < 4 * ARRAY_SIZE(long_lengths); i++) {
-		struct copy_method method = { .nontemporal = i & 1, .countdown = i & 2 };
-		size_t length = long_lengths[i / 4];
+	for (size_t i = 0; i < 8 * ARRAY_SIZE(long_lengths); i++) {
+		struct copy_method method = { .nontemporal = i & 1,
+					      .countdown = i & 2,
+					      .sampled = i & 4 ? PAGE : 0 };
+		size_t length = long_lengths[i / 8];
 
 		memset(target, 0, ROOM);
 		memset(expected, 0, ROOM);

@@ -67,7 +67,7 @@ void shm_forget_target(struct shm_channel *channel)
 	if (!target)
 		return;
 	if (target->found_segment)
-		munmap(target->found_segment, offsetof(struct segment, pool));
+		munmap(target->found_segment, SEGMENT_HEAD);
 	explicit_bzero(target, sizeof(*target));
 	free(target);
 	channel->target = NULL;

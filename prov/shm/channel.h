@@ -28,11 +28,13 @@ struct ring_cursor {
 	uint64_t base; /* lines in all the earlier laps */
 };
 
-/* How long payloads are copied for one peer; see copy.c. */
+/* How payloads are copied into the pool for one peer; see copy.c. */
 struct copy_method {
 	bool nontemporal;
-	uint8_t votes;	   /* samples in a row that the other method has won */
-	uint8_t countdown; /* copies until the next sample */
+	uint8_t votes;	      /* samples in a row that the other method has won */
+	uint8_t countdown;    /* copies until the next sample */
+	uint16_t sampled;     /* the bytes that the first half of a sample has timed, or 0 */
+	uint32_t cached_time; /* which they took */
 };
 
 /* In a link's private memory, which only a peer that may make cross-memory calls can read. */

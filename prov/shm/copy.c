@@ -1,6 +1,6 @@
 /*
- * Copying long payloads into the pool. An ordinary store must first take its line out of the
- * receiver's cache. Between cores that share a last-level cache, that is twice as fast as a
+ * Copying bursts and long payloads into the pool. An ordinary store must first take its line out of
+ * the receiver's cache. Between cores that share a last-level cache, that is twice as fast as a
  * non-temporal store, and between others several times slower. Processes move, and a virtual
  * machine hides its topology, so each channel now and then times both.
  */
@@ -10,7 +10,7 @@
 #include <emmintrin.h>
 
 #define SAMPLE_SIZE ((size_t)4096)
-#define SAMPLE_PERIOD 128
+#define SAMPLE_PERIOD 255
 /* An interrupt can spoil one sample, so it takes this many to change the method. */
 #define VOTES 4
 
@@ -28,34 +28,54 @@ static void copy_nontemporal(char *to, const char *from, size_t length)
 	_mm_sfence();
 }
 
-static uint64_t time_copy(bool nontemporal, char *to, const char *from)
+static void copy(bool nontemporal, char *to, const char *from, size_t length)
 {
-	uint64_t start = clock_now();
-
 	if (nontemporal)
-		copy_nontemporal(to, from, SAMPLE_SIZE);
+		copy_nontemporal(to, from, length);
 	else
-		copy_long(to, from, SAMPLE_SIZE);
+		copy_long(to, from, length);
+}
+
+static void vote(struct copy_method *method, bool nontemporal)
+{
+	method->votes = nontemporal == method->nontemporal ? 0 : (method->votes + 1) % VOTES;
+	method->nontemporal = method->votes ? method->nontemporal : nontemporal;
+	method->countdown = method->votes ? 0 : SAMPLE_PERIOD;
+}
+
+/*
+ * Times the start of one payload by ordinary stores, and as much of the next by the others. On the
+ * halves of one short payload, the fence would decide every time. Returns the bytes copied.
+ */
+static size_t sample(struct copy_method *method, char *to, const char *from, size_t length)
+{
+	bool second = method->sampled && method->sampled <= length;
+	size_t size = second ? method->sampled
+			     : min_size(length, SAMPLE_SIZE) & ~(size_t)(CACHE_LINE - 1);
+	uint64_t time;
+
 	_mm_mfence();
-	return clock_now() - start;
+	time = clock_now();
+	copy(second, to, from, size);
+	_mm_mfence();
+	time = min_size(clock_now() - time, UINT32_MAX);
+	/* A change to non-temporal stores needs a margin, since the receiver then reads memory. */
+	if (second)
+		vote(method, time + (method->nontemporal ? 0 : time / 4) < method->cached_time);
+	method->cached_time = (uint32_t)time;
+	method->sampled = second ? 0 : (uint16_t)size;
+	return size;
 }
 
 void shm_copy(struct copy_method *method, char *to, const char *from, size_t length)
 {
-	if (length >= 2 * SAMPLE_SIZE && !method->countdown--) {
-		uint64_t cached = time_copy(false, to, from);
-		/* The margin is for the receiver, who must fetch non-temporal data from memory. */
-		bool wins = 3 * time_copy(true, to + SAMPLE_SIZE, from + SAMPLE_SIZE) < 2 * cached;
+	size_t done = 0;
 
-		method->votes = wins == method->nontemporal ? 0 : (method->votes + 1) % VOTES;
-		method->nontemporal = method->votes ? method->nontemporal : wins;
-		method->countdown = method->votes ? 0 : SAMPLE_PERIOD;
-		to += 2 * SAMPLE_SIZE, from += 2 * SAMPLE_SIZE, length -= 2 * SAMPLE_SIZE;
-	}
-	if (method->nontemporal)
-		copy_nontemporal(to, from, length);
+	if (method->countdown)
+		method->countdown--;
 	else
-		copy_long(to, from, length);
+		done = sample(method, to, from, length);
+	copy(method->nontemporal, to + done, from + done, length - done);
 }
 #else
 void shm_copy(struct copy_method *method, char *to, const char *from, size_t length)

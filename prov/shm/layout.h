@@ -122,6 +122,11 @@ struct rings {
 #define SLOT_SIZE ((size_t)16 * 1024)
 #define SLOT_COUNT 64
 #define POOL_SIZE (SLOT_COUNT * SLOT_SIZE)
+/*
+ * The slots start this far into a page. A large buffer from malloc starts 16 bytes into its own,
+ * and a copy to a target that is just ahead of its source is slow; see memory/copy.c.
+ */
+#define POOL_SHIFT CACHE_LINE
 
 /* Kernels for other processors may have pages of 4, 16 or 64 KiB. */
 #ifdef __x86_64__
@@ -182,7 +187,7 @@ static inline pid_t owner_thread(uint64_t owner)
 	return (pid_t)((uint32_t)owner >> 1);
 }
 
-/* Peers map the pool read-only, so it starts a page. The padding is never touched. */
+/* The padding, which is never touched, makes each part start a page. */
 struct segment {
 	union {
 		struct {
@@ -199,8 +204,13 @@ struct segment {
 		struct shared_export exports[EXPORT_LIMIT];
 		char export_padding[EXPORT_SPACE];
 	};
+	char before_pool[POOL_SHIFT];
 	char pool[POOL_SIZE];
 };
+
+/* Peers map a segment in two parts, and the second read-only. */
+#define SEGMENT_HEAD offsetof(struct segment, before_pool)
+#define SEGMENT_TAIL (POOL_SHIFT + POOL_SIZE)
 
 /*
  * In each side's private memory. The peer reads it at the end of every cross-memory copy, to check

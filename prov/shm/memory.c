@@ -80,29 +80,29 @@ ssize_t shm_map_rings(int fd, void **rings)
 int shm_map_segment(struct shm_channel *channel, int fd)
 {
 	char *hint = (char *)shm_link(channel->base.link)->segment - POOL_DISTANCE -
-		     channel->number * POOL_SIZE;
+		     channel->number * (POOL_SIZE + LARGEST_PAGE);
 	void *segment = NULL, *pool = NULL;
 	int error;
 
 	if (sealed_size(fd) != sizeof(struct segment))
 		return -FI_EPROTO;
-	error = map_part(fd, offsetof(struct segment, pool), POOL_SIZE, PROT_READ, hint, &pool);
+	error = map_part(fd, SEGMENT_HEAD, SEGMENT_TAIL, PROT_READ, hint, &pool);
 	if (error)
 		return error;
-	error = map(fd, offsetof(struct segment, pool), &segment);
+	error = map(fd, SEGMENT_HEAD, &segment);
 	if (error) {
-		munmap(pool, POOL_SIZE);
+		munmap(pool, SEGMENT_TAIL);
 		return error;
 	}
 	channel->their_segment = segment;
-	channel->their_pool = pool;
+	channel->their_pool = (char *)pool + POOL_SHIFT;
 	return 0;
 }
 
 void shm_unmap_segment(struct shm_channel *channel)
 {
-	munmap(channel->their_segment, offsetof(struct segment, pool));
-	munmap(channel->their_pool, POOL_SIZE);
+	munmap(channel->their_segment, SEGMENT_HEAD);
+	munmap(channel->their_pool - POOL_SHIFT, SEGMENT_TAIL);
 }
 
 const char *shm_segment_label(uint64_t name_hash, char label[SEGMENT_LABEL_SIZE])
@@ -118,7 +118,7 @@ struct segment *shm_find_segment(const struct shm_channel *channel)
 	void *segment = NULL;
 
 	if (fd >= 0 && sealed_size(fd) == sizeof(struct segment))
-		map(fd, offsetof(struct segment, pool), &segment);
+		map(fd, SEGMENT_HEAD, &segment);
 	descriptor_close(fd);
 	return segment;
 }

@@ -9,10 +9,12 @@
  */
 #define SLOTS_IN_TURN 8
 /*
- * Each piece starts a page. The receiver's hardware prefetcher runs on to the end of a page, and
- * would take lines from the sender while it writes the next piece there.
+ * Each piece has a page of its own. The receiver's hardware prefetcher runs on to the end of a
+ * page, and would take lines from the sender while it writes the next piece there. It even runs
+ * some way into the next page, so a piece that ends close to that leaves it empty.
  */
 #define PIECE_ALIGNMENT 4096
+#define PIECE_GAP 512
 
 static size_t lowest(uint64_t slots)
 {
@@ -102,5 +104,7 @@ void shm_hold_slots(struct shm_channel *channel, size_t offset, size_t length)
 		channel->slot_count += !(channel->slots & bit);
 		channel->slots |= bit;
 	}
-	channel->pool_end = (uint32_t)align_up(offset + length, PIECE_ALIGNMENT);
+	channel->pool_end =
+		(uint32_t)min_size(align_up(offset + length + PIECE_GAP, PIECE_ALIGNMENT),
+				   align_up(offset + length, SLOT_SIZE));
 }

@@ -12,7 +12,7 @@ _Static_assert(SMALL_RING_LINES - SMALL_RING_LINES / REPORTS_PER_LAP - SPARE_LIN
 	       "a drained small ring takes the longest send");
 
 /* This many lines of a payload are prefetched, to arrive while the engine matches its message. */
-#define LINES_DURING_MATCH 8
+#define LINES_DURING_MATCH 64
 
 /* In place of an entry's lines: it has to wait. */
 #define HELD_BACK UINT32_MAX

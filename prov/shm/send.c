@@ -15,8 +15,6 @@
 #define CLAIM_LINES 8
 /* From this size a payload crosses faster in a page of its own than in the ring. */
 #define POOL_MIN 1024
-/* Shorter payloads are those of shm_send(), which claims their lines ahead of time instead. */
-#define NONTEMPORAL_MIN ((size_t)8 * 1024 + 1)
 
 static inline struct line *next_line(const struct shm_channel *channel)
 {
@@ -112,13 +110,13 @@ static bool is_open(const struct shm_channel *channel)
 	return !channel->failed && !channel->pending && !channel->waits_for_peer;
 }
 
-static void gather(struct shm_channel *channel, char *to, const struct transfer *transfer,
-		   size_t length)
+static void fill_slots(struct shm_channel *channel, char *to, const struct transfer *transfer,
+		       size_t length)
 {
 	size_t offset = transfer->link_offset;
 	struct iovec iov[IOV_LIMIT];
 
-	if (length >= NONTEMPORAL_MIN &&
+	if (length >= POOL_MIN &&
 	    buffer_to_iovec(iov, transfer->iov, transfer->count, offset, length) == 1)
 		shm_copy(&channel->copy_method, to, iov->iov_base, length);
 	else
@@ -136,8 +134,11 @@ static bool send_piece(struct shm_channel *channel, struct transfer *transfer, s
 	if (!reserve(channel, count))
 		return false;
 	line = next_line(channel);
-	gather(channel, offset == IN_RING ? (char *)(line + 1) : link->segment->pool + offset,
-	       transfer, length);
+	if (offset == IN_RING)
+		buffer_gather(line + 1, transfer->iov, transfer->count, transfer->link_offset,
+			      length);
+	else
+		fill_slots(channel, link->segment->pool + offset, transfer, length);
 	transfer->link_offset += length;
 	line->piece = (struct piece){ (uint32_t)length, (uint32_t)offset };
 	publish(channel, transfer->control | ENTRY_PIECE, transfer->tag, transfer->data, count);
@@ -263,14 +264,28 @@ static void claim_next_in_pool(struct shm_channel *channel, size_t length)
 		claim_payload((struct line *)(pool + offset), length);
 }
 
-static bool send_through_pool(struct shm_channel *channel, struct transfer *transfer)
+/*
+ * A lone payload does best in lines that were claimed while the program waited. In a burst there is
+ * no such time, and the payloads are copied like the pieces of a long one.
+ */
+static bool send_through_pool(struct shm_channel *channel, uint64_t control, uint64_t tag,
+			      uint64_t data, const void *payload, bool burst)
 {
-	size_t length = frame_length(transfer->control), offset;
+	char *pool = shm_link(channel->base.link)->segment->pool;
+	size_t length = frame_length(control), offset;
 
-	if (!shm_find_slots(channel, length, &offset) ||
-	    !send_piece(channel, transfer, offset, length))
+	if (!shm_find_slots(channel, length, &offset) || !reserve(channel, 1))
 		return false;
-	claim_next_in_pool(channel, length);
+	if (burst)
+		shm_copy(&channel->copy_method, pool + offset, payload, length);
+	else
+		copy_long(pool + offset, payload, length);
+	next_line(channel)->piece = (struct piece){ (uint32_t)length, (uint32_t)offset };
+	publish(channel, control | ENTRY_PIECE, tag, data, 1);
+	shm_hold_slots(channel, offset, length);
+	notify(channel);
+	if (!burst)
+		claim_next_in_pool(channel, length);
 	return true;
 }
 
@@ -288,12 +303,7 @@ static out_of_line int send_slowly(struct shm_channel *channel, uint64_t control
 
 		return shm_send_packet(channel, packet, payload, length) ? 0 : block(channel);
 	}
-	if (length >= POOL_MIN &&
-	    send_through_pool(channel, &(struct transfer){ .control = control,
-							   .tag = tag,
-							   .data = data,
-							   .iov = { host_buffer(payload, length) },
-							   .count = 1 }))
+	if (length >= POOL_MIN && send_through_pool(channel, control, tag, data, payload, burst))
 		return 0;
 	if (!reserve(channel, count))
 		return block(channel);
@@ -350,7 +360,7 @@ static void fill_offer(struct shm_channel *channel, struct line *line, size_t of
 	size_t head = iov->length;
 
 	offset += align_up(head, CACHE_LINE) - head;
-	if (count == 2 && length - head >= NONTEMPORAL_MIN) {
+	if (count == 2 && length - head > channel->base.send_size) {
 		copy_bytes(pool + offset, iov->address, head);
 		shm_copy(&channel->copy_method, pool + offset + head, buffer_host_address(iov + 1),
 			 length - head);
