@@ -126,8 +126,9 @@ struct tcp_poller {
 	unsigned int idle_passes;		   /* since any channel had input */
 	uint64_t epoll_checked_at;		   /* by the clock, while no channel is hot */
 	uint64_t next_clock_pass;		   /* the pass that next reads the clock for that */
-	size_t readers;				   /* channels that wait for EPOLLIN */
-	size_t writers;				   /* and for EPOLLOUT */
+	uint64_t quiet_until; /* while another link has the traffic: the next pass with work here */
+	size_t readers;	      /* channels that wait for EPOLLIN */
+	size_t writers;	      /* and for EPOLLOUT */
 
 	struct list unacked; /* channels with data that still lacks its ACK */
 	struct timer watchdog;

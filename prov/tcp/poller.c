@@ -26,6 +26,7 @@ static int watch_for(struct tcp_channel *channel, uint32_t events)
 	uint32_t before = channel->watch.events;
 	int error = worker_watch(poller->worker, &channel->watch, events);
 
+	poller->quiet_until = 0;
 	if (!error) {
 		poller->readers += !!(events & EPOLLIN) - !!(before & EPOLLIN);
 		poller->writers += !!(events & EPOLLOUT) - !!(before & EPOLLOUT);
@@ -75,6 +76,7 @@ static void set_hot(struct tcp_channel *channel, bool hot)
 static void note_input(struct tcp_poller *poller, struct tcp_channel *channel)
 {
 	poller->idle_passes = 0;
+	poller->quiet_until = 0;
 	if (poller->recent[0] != channel) {
 		if (poller->recent[1] != channel) {
 			set_hot(poller->recent[1], false);
@@ -140,9 +142,8 @@ static bool epoll_is_due(struct tcp_poller *poller, bool idle)
 	return true;
 }
 
-static int poll_sockets(struct poller *base)
+static out_of_line int look_at_sockets(struct tcp_poller *poller)
 {
-	struct tcp_poller *poller = container_of(base, struct tcp_poller, base);
 	unsigned int hot = is_hot(poller->recent[0]) + is_hot(poller->recent[1]);
 	bool work = false, elsewhere;
 
@@ -159,7 +160,16 @@ static int poll_sockets(struct poller *base)
 		elsewhere = poller->idle_passes == PASSES_TO_COOL && shares_worker(poller);
 	if (poller->writers || (poller->readers && (!elsewhere || epoll_is_due(poller, !hot))))
 		worker_ask_epoll_next(poller->worker);
+	if (elsewhere && !hot && !poller->writers)
+		poller->quiet_until = poller->readers ? poller->next_clock_pass : UINT64_MAX;
 	return work;
+}
+
+static int poll_sockets(struct poller *base)
+{
+	struct tcp_poller *poller = container_of(base, struct tcp_poller, base);
+
+	return poller->worker->passes < poller->quiet_until ? 0 : look_at_sockets(poller);
 }
 
 /* The epoll set is level-triggered, so input that is already there wakes the sleeper. */

@@ -215,7 +215,7 @@ static bool receives_plainly(const struct endpoint *endpoint)
 {
 	return !hooks_enabled && endpoint->rx_cq &&
 	       cq_is_plain(endpoint->rx_cq, endpoint->worker) &&
-	       !(endpoint->caps & (FI_SOURCE | FI_SOURCE_ERR)) && !endpoint->counters[COUNT_RECV];
+	       !(endpoint->caps & FI_SOURCE_ERR) && !endpoint->counters[COUNT_RECV];
 }
 
 int endpoint_enable(struct endpoint *endpoint)

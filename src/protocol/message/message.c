@@ -292,35 +292,38 @@ void message_on_whole(struct channel *channel, struct frame *frame)
 fast_path void deliver(struct channel *channel, enum queue_kind kind, uint64_t control,
 		       uint64_t tag, uint64_t data, const void *payload)
 {
-	const struct receive_context *receiver = state_of(channel)->transport->receivers;
-	struct matcher *matcher = &receiver->queue->matchers[kind];
+	const struct transport *transport = state_of(channel)->transport;
+	struct queue *queue = transport->receivers->queue;
+	struct matcher *matcher = &queue->matchers[kind];
 	struct receive *receive = list_first(&matcher->posted, struct receive, posted.entry);
-	const struct endpoint *endpoint = receiver->endpoint;
+	const struct endpoint *endpoint = transport->receivers->endpoint;
+	const struct peer *peer = state_of(channel)->peer;
 	size_t length = frame_length(control);
 	struct peer *source;
+	struct cq *cq;
 	void *buffer;
 
-	if (unlikely(!matcher->posted_count || !endpoint->plain_rx_cq || receive->posted.sequence ||
-		     !pattern_matches(&receive->posted.pattern, tag,
-				      state_of(channel)->peer->identity) ||
+	if (unlikely(!matcher->posted_count || !(cq = endpoint->plain_rx_cq) || receive->posted.sequence ||
+		     !pattern_matches(&receive->posted.pattern, tag, peer->identity) ||
 		     !fits_simply(receive, length) ||
 		     !((receive->flags | endpoint->rx_always) & FI_COMPLETION) ||
-		     !cq_has_room(endpoint->plain_rx_cq))) {
+		     !cq_has_room(cq) ||
+		     ((endpoint->caps & FI_SOURCE) && !transport_knows_source(transport, peer)))) {
 		receive_eager(channel, control, tag, data, payload);
 		return;
 	}
-	count_arrival(channel, length);
-	matcher_unpost_unindexed(matcher, &receive->posted);
 	buffer = buffer_host_address(receive->iov);
-	cq_write_quickly(endpoint->plain_rx_cq,
+	source = receive->posted.pattern.source;
+	cq_write_quickly(cq,
 			 (struct completion){ { receive->context, completion_flags(kind, control),
 						length, buffer, data, tag },
-					      FI_ADDR_NOTAVAIL });
+					      endpoint->caps & FI_SOURCE ? peer->source : FI_ADDR_NOTAVAIL });
+	matcher_unpost_unindexed(matcher, &receive->posted);
+	pool_put(&queue->receives, receive);
 	/* Not the last reference: the source has matched the channel's peer, which holds it too. */
-	source = receive->posted.pattern.source;
 	if (source)
 		source->references--;
-	pool_put(&receive->queue->receives, receive);
+	count_arrival(channel, length);
 	copy_bytes(buffer, payload, length);
 }
 

@@ -204,13 +204,19 @@ int transport_set_partner(struct transport *transport, struct peer *peer);
 
 fi_addr_t transport_look_up_source(struct transport *transport, struct peer *peer);
 
+static inline bool transport_knows_source(const struct transport *transport,
+					  const struct peer *peer)
+{
+	return peer->source != FI_ADDR_NOTAVAIL &&
+	       !atomic_load_explicit(&transport->view.stale, memory_order_relaxed);
+}
+
 /* What a completion shows as the source of a peer's message. */
 static inline fi_addr_t transport_source(struct transport *transport, struct peer *peer)
 {
-	if (likely(peer->source != FI_ADDR_NOTAVAIL &&
-		   !atomic_load_explicit(&transport->view.stale, memory_order_relaxed)))
-		return peer->source;
-	return transport_look_up_source(transport, peer);
+	return likely(transport_knows_source(transport, peer))
+		       ? peer->source
+		       : transport_look_up_source(transport, peer);
 }
 
 void transport_count_traffic(struct transport *transport, const struct channel *channel);
