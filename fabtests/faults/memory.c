@@ -1,5 +1,5 @@
-/* What only shm can get wrong: a peer that writes our memory, an empty pool, and idle rings. */
-#include <poll.h>
+/* What only shm can get wrong: a sender that stops in a long message, an empty pool, and idle
+ * rings. */
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -8,29 +8,16 @@
 #include "system.h"
 
 #define LARGE (1 * MIB)
+#define MANY_ROUNDS (32 * MIB)
 
-/* hear() without progress, which may not happen inside the library. */
-static void wait_for(const struct process *process)
-{
-	struct pollfd stream = { .fd = process->stream, .events = POLLIN };
-	char token;
-
-	EQUAL(poll(&stream, 1, (int)scaled(PATIENCE_MS)), 1);
-	EQUAL(read(process->stream, &token, 1), 1);
-}
-
-/* These stand in for the C library's, so that a case can hold a process just before its copy. */
+/* These stand in for the C library's, so that a case can see the calls. */
 void (*before_cross_write)(void);
 static size_t reads;
-static struct process *tell_at_write, *hear_at_write, *hear_at_read;
 
 __attribute__((visibility("default"))) ssize_t
 process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
 		 const struct iovec *remote, unsigned long remote_count, unsigned long flags)
 {
-	if (hear_at_read)
-		wait_for(hear_at_read);
-	hear_at_read = NULL;
 	reads++;
 	return syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
 }
@@ -41,11 +28,6 @@ process_vm_writev(pid_t pid, const struct iovec *local, unsigned long local_coun
 {
 	if (before_cross_write)
 		before_cross_write();
-	if (tell_at_write)
-		tell(tell_at_write, "", 1);
-	if (hear_at_write)
-		wait_for(hear_at_write);
-	tell_at_write = hear_at_write = NULL;
 	return syscall(SYS_process_vm_writev, pid, local, local_count, remote, remote_count, flags);
 }
 
@@ -57,8 +39,8 @@ static bool can_read_parent(void)
 	return process_vm_readv(getppid(), &iov, 1, &iov, 1, 0) == 1;
 }
 
-/* Returns once a child has taken on its half of a message, and stands before the copy. */
-static struct operation *hold_sender_at_its_half(struct process *child)
+/* Returns a receive that has begun, from a child that polls and so takes part in the copy. */
+static struct operation *receive_a_part(struct process *child)
 {
 	struct operation *receive;
 	struct node *node;
@@ -73,56 +55,43 @@ static struct operation *hold_sender_at_its_half(struct process *child)
 		node = TOWARD(child, .caps = FI_TAGGED);
 		allowed = can_read_parent();
 		tell(child, &allowed, sizeof(allowed));
-		tell_at_write = hear_at_write = child;
-		outcome(SEND(node, .len = LARGE, .seed = 7));
-		tell(child, "", 1);
-		pause();
+		DONE(SEND(node, .len = 8, .flags = FI_DELIVERY_COMPLETE));
+		SEND(node, .len = MANY_ROUNDS, .seed = 7);
+		for (;;)
+			progress();
 	}
 	node = TOWARD(child, .caps = FI_TAGGED);
 	hear(child, &allowed, sizeof(allowed));
 	if (!allowed)
 		skip("the kernel does not let a child read its parent");
-	hear_at_read = child;
-	receive = RECV(node, .len = LARGE);
-	AWAIT(!hear_at_read);
-	CHECK(!receive->done && untouched(receive->buf + LARGE / 2, LARGE / 2));
+	DONE(RECV(node, .len = 8));
+	receive = RECV(node, .len = MANY_ROUNDS);
+	AWAIT(!untouched(receive->buf, 64));
+	CHECK(!receive->done);
 	return receive;
 }
 
-MANUAL_TEST(sender_copies_half_of_a_large_message, RDM)
+MANUAL_TEST(sender_stopped_in_a_long_message_does_not_hold_it_up, RDM)
 {
 	struct process child;
-	struct operation *receive = hold_sender_at_its_half(&child);
+	struct operation *receive = receive_a_part(&child);
 
-	tell(&child, "", 1);
-	BROUGHT(receive, LARGE, 7);
+	stop_child(&child);
+	BROUGHT(receive, MANY_ROUNDS, 7);
 	kill_child(&child);
 }
 
-MANUAL_TEST(sender_killed_before_its_half_fails_the_receive, RDM)
+MANUAL_TEST(sender_killed_in_a_long_message_fails_the_receive, RDM)
 {
 	struct process child;
-	struct operation *receive = hold_sender_at_its_half(&child);
+	struct operation *receive = receive_a_part(&child);
 
 	kill_child(&child);
 	PEER_ERROR(outcome(receive));
 }
 
-MANUAL_TEST(sender_stopped_before_its_half_writes_nothing_after_a_close, RDM)
-{
-	struct process child;
-	struct operation *receive = hold_sender_at_its_half(&child);
-	const uint8_t *buffer = receive->buf;
-	char token;
-
-	close_node(receive->node);
-	tell(&child, "", 1);
-	hear(&child, &token, 1);
-	CHECK(untouched(buffer + LARGE / 2, LARGE / 2));
-	kill_child(&child);
-}
-
-TEST(single_copies_can_be_turned_off_by_either_name, RDM)
+/* With no thread, the sender cannot relay while the receiver polls. */
+MANUAL_TEST(single_copies_can_be_turned_off_by_either_name, RDM)
 {
 	static const struct {
 		const char *name;

@@ -11,7 +11,7 @@
 #include "script.h"
 
 #define STEP_LIMIT 200
-#define SEGMENT_HEAD (offsetof(struct segment, sources) + sizeof(struct iovec[COPY_IOV_LIMIT + 1]))
+#define SEGMENT_WORDS (offsetof(struct segment, sources) + sizeof(struct iovec[COPY_IOV_LIMIT + 1]))
 
 enum step {
 	STEP_SEND,
@@ -26,7 +26,7 @@ enum step {
 	STEP_CLOSE,
 	STEP_BYSTANDER_SEND,
 	STEP_FORGE_ENTRY,
-	STEP_FORGE_ASSIST,
+	STEP_FORGE_RELAY,
 	STEP_CORRUPT_LINE,
 	STEP_CORRUPT_SIDE,
 	STEP_CORRUPT_SEGMENT,
@@ -47,16 +47,17 @@ static void forge_entry(struct script *script, struct shm_channel *channel)
 	line->piece.offset = take_number(script);
 }
 
-/* Writes the request that the peer would make for a whole copy. Other steps can then alter it. */
-static void forge_assist(struct shm_channel *channel, struct copy *copy)
+/* Writes a request for a whole copy, and some answer to our next. Other steps can alter them. */
+static void forge_relay(struct shm_channel *channel, struct copy *copy)
 {
-	channel->theirs->assist = (struct copy_list){
-		.count = 1,
-		.epoch = copy->zcopy.remote.key,
-		.from = { { copy->source, copy->zcopy.length } },
-		.to = { { copy->target, copy->zcopy.length } },
-	};
-	channel->theirs->assist_state = ASSIST_REQUESTED;
+	struct relay *relay = &channel->theirs->relay;
+
+	relay->count = 1;
+	relay->epoch = copy->zcopy.remote.key;
+	relay->ranges[0] = (struct iovec){ copy->source, copy->zcopy.length };
+	relay->request += UINT64_C(1) << RELAY_SERIAL_SHIFT;
+	channel->ours->relay.answer =
+		(channel->relays_asked + 1) << RELAY_SERIAL_SHIFT | copy->zcopy.length << 6;
 }
 
 static struct copy *take_copy(struct script *script)
@@ -100,8 +101,8 @@ static void use_channel(struct script *script, enum step step, struct end *end)
 	case STEP_FORGE_ENTRY:
 		forge_entry(script, channel);
 		break;
-	case STEP_FORGE_ASSIST:
-		forge_assist(channel, take_copy(script));
+	case STEP_FORGE_RELAY:
+		forge_relay(channel, take_copy(script));
 		break;
 	case STEP_CORRUPT_LINE:
 		index = (channel->in.index + take_byte(script)) % channel->in.capacity;
@@ -127,7 +128,7 @@ static void take_step(struct script *script)
 	else if (step == STEP_BYSTANDER_SEND)
 		end_send(bystander + choice % 2, take_number(script) % FRAME_SIZE);
 	else if (step == STEP_CORRUPT_SEGMENT)
-		corrupt(script, shm_link(end->host->link)->segment, SEGMENT_HEAD);
+		corrupt(script, shm_link(end->host->link)->segment, SEGMENT_WORDS);
 	else if (end->channel)
 		use_channel(script, step, end);
 }

@@ -1,6 +1,7 @@
 /*
- * The ring, the doorbell and the cross-memory copy, under interleavings that a seed chooses. Each
- * host is a coroutine, which can be suspended at any atomic access or inside a cross-memory call.
+ * The ring, the doorbell, the relay and the cross-memory copy, under interleavings that a seed
+ * chooses. Each host is a coroutine, which can be suspended at any atomic access or inside a
+ * cross-memory call.
  *
  * A round gives some hosts work, and runs until all sleep with no descriptor readable. No timer
  * wakes a sleeper, so work that is left then means a lost wake-up. Every interleaving here is
@@ -97,9 +98,9 @@ static bool get_one(struct end *end)
 }
 
 /* The moment at which a close is hardest, so one is never put off then. */
-static bool is_being_assisted(struct end *end)
+static bool is_relaying(struct end *end)
 {
-	return shm_channel(end->channel)->ours->assist_state == ASSIST_TAKEN;
+	return shm_channel(end->channel)->relay.slots;
 }
 
 /* Takes a step of the end's plan, or puts one off. Returns false if it can do nothing for now. */
@@ -111,7 +112,7 @@ static bool take_step(struct end *end, struct plan *plan)
 		return true;
 	if (plan->copies) {
 		plan->copies--;
-		require(copy_offer(end, 1 + below(COPY_SIZE), NULL));
+		require(copy_offer(end, 1 + below(below(8) ? 8192 : COPY_SIZE), NULL));
 		/* In place of the RTS that would wake it. */
 		actors[end->peer->host - rig.hosts].asleep = false;
 	} else if (plan->frames) {
@@ -120,7 +121,7 @@ static bool take_step(struct end *end, struct plan *plan)
 		plan->frames--;
 	} else if (!plan->revocations && !plan->park && !plan->close) {
 		return false;
-	} else if (!is_being_assisted(end) && below(plan->close ? 8 : 3)) {
+	} else if (!is_relaying(end) && below(plan->close ? 8 : 3)) {
 		preempt();
 	} else if (plan->revocations) {
 		plan->revocations = revoke_one(end) ? plan->revocations - 1 : 0;
@@ -318,12 +319,12 @@ int main(int argc, char **argv)
 	}
 	printf("%zu rings wrapped, %zu went cold, %zu sends refused, %zu wake-ups\n", laps,
 	       rings_gone_cold, rig_counts.refused_sends, wake_ups);
-	printf("%zu assists, %zu gets declined, %zu reads and %zu writes cancelled\n",
-	       rig_counts.assists, rig_counts.declined_gets, rig_counts.cancelled_reads,
-	       rig_counts.cancelled_writes);
+	printf("%zu gets relayed, %zu in part, %zu declined; %zu reads cancelled\n",
+	       rig_counts.relayed_gets, rig_counts.partly_relayed_gets, rig_counts.declined_gets,
+	       rig_counts.cancelled_reads);
 	/* The default seeds must reach every case. */
 	require(argc == 3 || (laps && rings_gone_cold && rig_counts.refused_sends && wake_ups &&
-			      rig_counts.assists && rig_counts.declined_gets &&
-			      rig_counts.cancelled_reads && rig_counts.cancelled_writes));
+			      rig_counts.relayed_gets && rig_counts.partly_relayed_gets &&
+			      rig_counts.declined_gets && rig_counts.cancelled_reads));
 	return 0;
 }

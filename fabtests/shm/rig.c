@@ -193,6 +193,7 @@ void link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result)
 		require(copy->target[i] == copy->contents[i] || (declined && !copy->target[i]));
 	copy->state = declined ? COPY_DECLINED : COPY_DONE;
 	rig_counts.declined_gets += declined;
+	rig_counts.relayed_gets += !declined && !copy->read_directly;
 }
 
 /* The kernel. */
@@ -221,12 +222,16 @@ static bool is_source(const void *start, size_t length)
 	return false;
 }
 
-static bool is_target(const void *start, size_t length)
+static bool claim_target(const void *start, size_t length)
 {
 	for (struct copy *copy = rig.copies; copy < rig.copies + COPY_LIMIT; copy++) {
 		if (copy->state == COPY_GETTING &&
-		    is_within(start, length, copy->target, copy->zcopy.length))
+		    is_within(start, length, copy->target, copy->zcopy.length)) {
+			rig_counts.partly_relayed_gets +=
+				!copy->read_directly && start != copy->target;
+			copy->read_directly = true;
 			return true;
+		}
 	}
 	return false;
 }
@@ -235,26 +240,22 @@ static bool is_target(const void *start, size_t length)
  * The caller's own ranges must always be ones that it may touch. So must the peer's, unless they
  * came from corrupt memory, or are the guard of a channel that has been freed. Those are a fault.
  */
-static bool copy_chunk(bool writing, char *local, char *remote, size_t length, bool guard)
+static bool read_chunk(char *local, const char *remote, size_t length, bool guard)
 {
-	bool valid;
+	bool valid = guard ? is_guard(remote, length) : is_source(remote, length);
 
-	require(writing ? is_source(local, length) : guard || is_target(local, length));
-	valid = writing ? is_target(remote, length)
-		: guard ? is_guard(remote, length)
-			: is_source(remote, length);
+	require(guard || claim_target(local, length));
 	require(valid || guard || rig.ends[0].corrupt);
 	if (valid)
-		memcpy(writing ? remote : local, writing ? local : remote, length);
+		memcpy(local, remote, length);
 	return valid;
 }
 
 /* Like the kernel, it reads the remote list once, at its start, and stops at the first fault. */
-static ssize_t cross_memory_call(long call, const struct iovec *local, const struct iovec *shared,
-				 size_t count)
+static ssize_t read_across(const struct iovec *local, const struct iovec *shared, size_t count)
 {
-	bool writing = call == SYS_process_vm_writev, going = true;
 	struct iovec remote[COPY_IOV_LIMIT + 1];
+	bool going = true;
 	size_t done = 0;
 
 	require(count <= ARRAY_SIZE(remote));
@@ -262,12 +263,11 @@ static ssize_t cross_memory_call(long call, const struct iovec *local, const str
 		rig.stall();
 	memcpy(remote, shared, count * sizeof(*remote));
 	if (iov_length(remote, count) > SSIZE_MAX) {
-		rig_counts.cancelled_reads += !writing;
+		rig_counts.cancelled_reads++;
 		errno = EINVAL;
 		return -1;
 	}
-	rig_counts.cancelled_writes += writing && !iov_length(remote, count);
-	rig.current->call = call;
+	rig.current->call = SYS_process_vm_readv;
 	for (size_t i = 0; i < count && going; i++) {
 		size_t length = min_size(local[i].iov_len, remote[i].iov_len);
 
@@ -275,15 +275,13 @@ static ssize_t cross_memory_call(long call, const struct iovec *local, const str
 			if (rig.yield)
 				rig.yield();
 			size = min_size(length - at, CHUNK);
-			going = copy_chunk(writing, (char *)local[i].iov_base + at,
-					   (char *)remote[i].iov_base + at, size,
-					   !writing && i == count - 1);
+			going = read_chunk((char *)local[i].iov_base + at,
+					   (char *)remote[i].iov_base + at, size, i == count - 1);
 			done += going ? size : 0;
 		}
 		going = going && local[i].iov_len == remote[i].iov_len;
 	}
 	rig.current->call = 0;
-	rig_counts.assists += writing && done;
 	return (ssize_t)done;
 }
 
@@ -294,17 +292,15 @@ ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *local, unsigned l
 	if (rig_direct.call)
 		return rig_direct.call(false, local, count, remote, remote_count);
 	require(count == remote_count);
-	return cross_memory_call(SYS_process_vm_readv, local, remote, count);
+	return read_across(local, remote, count);
 }
 
 ssize_t __wrap_process_vm_writev(pid_t pid, const struct iovec *local, unsigned long count,
 				 const struct iovec *remote, unsigned long remote_count,
 				 unsigned long flags)
 {
-	if (rig_direct.call)
-		return rig_direct.call(true, local, count, remote, remote_count);
-	require(count == remote_count);
-	return cross_memory_call(SYS_process_vm_writev, local, remote, count);
+	require(rig_direct.call);
+	return rig_direct.call(true, local, count, remote, remote_count);
 }
 
 /* A pause lets the others run, and takes no time. */
@@ -317,9 +313,10 @@ int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout)
 	return 0;
 }
 
+/* Each reading takes a little time, so that a wait for a relay ends. */
 uint64_t __wrap_clock_now(void)
 {
-	return rig.now;
+	return rig.now += MICROSECOND / 4;
 }
 
 bool __wrap_shm_is_in_proc(pid_t pid)

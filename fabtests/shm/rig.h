@@ -11,7 +11,7 @@
 #define HOST_COUNT 3
 #define END_LIMIT 32
 #define COPY_LIMIT 12
-#define COPY_SIZE 8192
+#define COPY_SIZE ((size_t)160 * 1024)	/* more pieces than a relay holds at a time */
 #define FRAME_SIZE ((size_t)600 * 1024) /* more than one peer's share of the pool */
 
 #define require(condition) ((condition) ? (void)0 : rig_fail(__FILE__, __LINE__, #condition))
@@ -54,6 +54,7 @@ struct copy {
 	void *handle; /* NULL once it is deregistered */
 	char *source;
 	const char *contents; /* of the source, when it was registered */
+	bool read_directly;
 	struct zcopy zcopy;
 	char target[COPY_SIZE];
 };
@@ -75,10 +76,10 @@ struct rig {
 /* What has happened since the program began, so that a test can tell what it has reached. */
 struct rig_counts {
 	size_t refused_sends;
-	size_t assists;
+	size_t relayed_gets; /* with no cross-memory call */
+	size_t partly_relayed_gets;
 	size_t declined_gets;
 	size_t cancelled_reads;
-	size_t cancelled_writes;
 };
 
 /* For a test of direct access, which sets it before rig_open(). */

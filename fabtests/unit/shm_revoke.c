@@ -31,29 +31,13 @@ static struct rings rings;
 static struct segment segment;
 static struct copy first, second;
 static char source[LENGTH];
-static void (*after_read)(void);
 
 void __wrap_link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result);
-__typeof__(process_vm_readv) __wrap_process_vm_readv, __real_process_vm_readv;
 
 void __wrap_link_zcopy_done(struct channel *channel, struct zcopy *zcopy, int result)
 {
 	assert_true(!result || result == LINK_DECLINED);
 	container_of(zcopy, struct copy, zcopy)->outcome = result ? DECLINED : DONE;
-}
-
-ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *local, unsigned long local_count,
-				const struct iovec *remote, unsigned long remote_count,
-				unsigned long flags)
-{
-	ssize_t result =
-		__real_process_vm_readv(pid, local, local_count, remote, remote_count, flags);
-	void (*action)(void) = after_read;
-
-	after_read = NULL;
-	if (action)
-		action();
-	return result;
 }
 
 static void set_up_side(struct shm_channel *channel, struct shm_channel *peer, int side)
@@ -63,11 +47,10 @@ static void set_up_side(struct shm_channel *channel, struct shm_channel *peer, i
 		.ours = &rings.sides[side],
 		.theirs = &rings.sides[!side],
 		.their_segment = &segment,
+		.their_pool = segment.pool,
 		.their_preamble = { .cookie = 7, .guard_address = &peer->guard },
 		.guard = { .cookie = 7, .epoch = 1 },
 		.pid = getpid(),
-		.looked_in_proc = true,
-		.is_in_proc = true,
 	};
 	list_init(&channel->registrations);
 	list_init(&channel->pulls);
@@ -78,7 +61,7 @@ static void set_up(void)
 {
 	struct iovec byte = { source, 1 };
 
-	if (__real_process_vm_readv(getpid(), &byte, 1, &byte, 1, 0) != 1)
+	if (process_vm_readv(getpid(), &byte, 1, &byte, 1, 0) != 1)
 		skip();
 	both_links.segment = &segment;
 	list_init(&both_links.copying);
@@ -104,12 +87,11 @@ static void revoke_and_offer_again(void)
 	assert_true(shm_revoke(&sender.base, first.handle));
 	shm_deregister_buffer(&both_links.base, first.handle);
 	offer(&second, 'b');
-	shm_assist(&sender);
 }
 
 static void expect_only_the_second_to_arrive(void)
 {
-	for (int round = 0; round < 4 && shm_can_pull(&receiver); round++)
+	for (int round = 0; round < 4 && !list_empty(&receiver.pulls); round++)
 		shm_pull(&receiver);
 	assert_int_equal(first.outcome, DECLINED);
 	assert_int_equal(second.outcome, DONE);
@@ -125,20 +107,36 @@ static void a_get_after_the_revocation_is_declined(void **state)
 	expect_only_the_second_to_arrive();
 }
 
-/* The receiver has read its half, and the other half is on offer to the sender. */
-static void so_is_a_get_that_was_half_done(void **state)
+static void relay(uint64_t serial, const struct copy *copy)
+{
+	struct relay *relay = &receiver.ours->relay;
+
+	relay->count = 1;
+	relay->epoch = copy->zcopy.remote.key;
+	relay->ranges[0] = (struct iovec){ source, LENGTH };
+	relay->request = serial << RELAY_SERIAL_SHIFT;
+	shm_serve_relays(&both_links);
+}
+
+/* The buffer is registered again, but with other contents. */
+static void so_is_a_relay(void **state)
 {
 	set_up();
 	offer(&first, 'a');
-	after_read = revoke_and_offer_again;
-	expect_only_the_second_to_arrive();
+	revoke_and_offer_again();
+	relay(1, &first);
+	assert_int_equal(receiver.ours->relay.answer & (RELAY_REFUSED | RELAY_PIECES),
+			 RELAY_REFUSED);
+	relay(2, &second);
+	assert_int_equal(receiver.ours->relay.answer & (RELAY_REFUSED | RELAY_PIECES), 1);
+	shm_deregister_buffer(&both_links.base, second.handle);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_get_after_the_revocation_is_declined),
-		cmocka_unit_test(so_is_a_get_that_was_half_done),
+		cmocka_unit_test(so_is_a_relay),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,9 +13,8 @@
 #include "base/hash.h"
 
 /*
- * Data that a program has just written crosses sooner through the pool than by a single copy: the
- * two copies overlap, and there is no RTS to answer and no page to pin. But the pool serves all
- * peers, and holds only eight messages of this size.
+ * An eager message needs no RTS, and its sender need not wait. But the pool serves all peers, and
+ * holds only eight messages of this size.
  */
 #define EAGER_SIZE (POOL_SIZE / 8)
 #define WAKE_UPS_PER_TURN 16
@@ -49,6 +48,7 @@ void shm_channel_lose(struct shm_channel *channel)
 		atomic_store(&channel->ours->gate, 0);
 	shm_receive(channel, channel->in.capacity);
 	shm_reclaim(channel, true);
+	shm_end_relay(channel, true);
 	shm_channel_fail(channel, -FI_ECONNRESET);
 }
 
@@ -97,6 +97,7 @@ void shm_channel_free(struct shm_channel *channel)
 	struct shm_link *link = shm_link(channel->base.link);
 
 	shm_reclaim(channel, true);
+	shm_end_relay(channel, true);
 	shm_end_setup(channel);
 	shm_forget_parked(channel);
 	shm_forget_target(channel);
@@ -111,7 +112,6 @@ void shm_channel_free(struct shm_channel *channel)
 	link->channels[channel->number] = NULL;
 	link->first_gap = min_size(link->first_gap, channel->number);
 	free(channel->stale);
-	free(channel->assist);
 	free(channel);
 }
 
@@ -128,15 +128,15 @@ static void close_channel(struct channel *base)
 	list_remove(&channel->copying_entry);
 	list_remove(&channel->registrations); /* they are deregistered later */
 	shm_end_setup(channel);
-	shm_stop_pulling(channel);
 	shm_close_imports(channel);
 	shm_make_cold(channel);
 	/* Pairs with the load in park.c. */
 	if (channel->rings)
 		atomic_store(&channel->ours->state, SIDE_CLOSED);
 	shm_reclaim(channel, false);
+	shm_end_relay(channel, false);
 	/* Slots that the peer has yet to read stay held, and the channel with them. */
-	if (!channel->slot_count) {
+	if (!channel->slot_count && !channel->relay.slots) {
 		shm_channel_free(channel);
 	} else if (channel->socket.fd >= 0) {
 		shutdown(channel->socket.fd, SHUT_WR);

@@ -37,6 +37,24 @@ struct copy_method {
 	uint32_t cached_time; /* which they took */
 };
 
+/* The ranges of one round of gets, from the sender's private memory to the receiver's. */
+struct copy_list {
+	size_t count;
+	uint64_t epoch; /* the sender's, when it registered the buffers; see struct guard */
+	struct iovec from[COPY_IOV_LIMIT];
+	struct iovec to[COPY_IOV_LIMIT];
+};
+
+/* How far we have served the peer's struct relay. */
+struct relay_cursor {
+	uint64_t serial;
+	uint64_t slots; /* a bit for each that it holds */
+	size_t offset;	/* in the range */
+	uint32_t pieces;
+	uint8_t range;
+	bool refused;
+};
+
 /* In a link's private memory, which only a peer that may make cross-memory calls can read. */
 struct card {
 	uint64_t cookie;
@@ -86,14 +104,11 @@ struct shm_channel {
 	struct list pulls;	   /* the engine's gets, in order */
 	struct list device_copies; /* its gets and puts of device memory */
 	struct list copying_entry; /* in link->copying */
-	struct copy_list *assist;  /* what we have asked of the peer in this round, or NULL */
-	unsigned int rounds_alone; /* since the peer last completed an assist */
-	bool round_failed;
-	bool may_not_read; /* the peer's memory: the kernel or the settings forbid it */
-	bool may_not_write;
-	bool looked_in_proc;  /* is_in_proc is valid */
-	bool is_in_proc;      /* /proc shows which system call the peer's threads are in */
-	uint64_t verified_at; /* the time of the last successful shm_verify_peer() */
+	struct relay_cursor relay;
+	uint64_t relays_asked;
+	unsigned int rounds_alone; /* since the peer last relayed one, or asked us to */
+	bool may_not_read;	   /* the peer's memory: the kernel or the settings forbid it */
+	uint64_t verified_at;	   /* when direct access last found the peer's card */
 
 	/* Direct access. */
 	struct target *target; /* what we know of the peer's regions, or NULL; see access.c */
@@ -366,6 +381,8 @@ int shm_resume(struct shm_link *link);
 /* pool.c */
 /* Takes back the slots that the peer has read, or with `all` the rest too. */
 void shm_reclaim(struct shm_channel *channel, bool all);
+/* Holds RELAY_SLOTS in a row, and returns their bits, or 0. */
+uint64_t shm_hold_relay_slots(struct shm_channel *channel);
 bool shm_holds_too_much(const struct shm_channel *channel);
 /* Finds room in the pool for up to `length` bytes, and returns how many. */
 size_t shm_find_slots(struct shm_channel *channel, size_t length, size_t *offset);
@@ -395,22 +412,24 @@ void shm_wake_after_batch(struct task *task);
 
 /* pull.c */
 int shm_get(struct channel *channel, struct zcopy *zcopy);
-bool shm_can_pull(const struct shm_channel *channel);
+/* Carries out one round of the gets, or all of them. */
 void shm_pull(struct shm_channel *channel);
-/* Ends every get, unless the peer is stopped in the middle of an assist. */
 void shm_finish_pulls(struct shm_channel *channel);
-/* On return the peer writes no more to our memory. */
-void shm_stop_pulling(struct shm_channel *channel);
-/* True if the peer's process id still belongs to a process that has the channel open. */
-bool shm_verify_peer(struct shm_channel *channel);
 
-/* assist.c */
+/* relay.c */
+/* Moves what the peer will relay of a round, and cuts that off its ranges. True if it was all. */
+bool shm_relay(struct shm_channel *channel, struct copy_list *round);
+/* Copies one piece for each peer that asks and has room. Returns whether there was any. */
+bool shm_serve_relays(struct shm_link *link);
+/* Frees the slots of a relay if the peer has ended it, or `surely` because the peer is gone. */
+void shm_end_relay(struct shm_channel *channel, bool surely);
+
+/* lend.c */
 int shm_register_buffer(struct channel *channel, const struct buffer *buffer, enum buffer_use use,
 			struct remote_buffer *key, void **handle);
 void shm_deregister_buffer(struct link *link, void *handle);
 bool shm_revoke(struct channel *channel, void *handle);
-/* Does the part of a copy that the peer has requested. Returns false if there is no request. */
-bool shm_assist(struct shm_channel *channel);
+bool shm_is_registered(const struct shm_channel *channel, const struct iovec *iov);
 
 /* ipc.c, export.c and import.c; see ipc.h */
 bool shm_takes_device(struct channel *channel, const struct buffer *buffer);

@@ -174,7 +174,7 @@ static void run(struct shm_channel *channel, struct round *round)
 		if (is_revoked(channel, copy->zcopy))
 			copy->import = NULL;
 	}
-	/* Pairs with the loads in assist.c. */
+	/* Pairs with the loads in lend.c. */
 	atomic_store_explicit(&channel->ours->reading_thread, 0, memory_order_release);
 	ipc->round++;
 }

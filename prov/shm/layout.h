@@ -56,24 +56,21 @@ enum notify_mode {
 
 #define COPY_IOV_LIMIT 15
 
-/* The ranges of one cross-memory copy, from the sender's private memory to the receiver's. */
-struct copy_list {
-	size_t count;
-	uint64_t epoch; /* the sender's, when it registered the buffers; see struct guard */
-	struct iovec from[COPY_IOV_LIMIT];
-	struct iovec to[COPY_IOV_LIMIT];
-};
+/* A relay's pieces go through this many slots of the sender's pool in turn; see relay.c. */
+#define RELAY_SLOTS 16
+/* The fields of its two words. Both have the serial of the request, and a count of pieces. */
+#define RELAY_PIECES UINT64_C(0x7fff)
+#define RELAY_REFUSED UINT64_C(0x8000) /* no more pieces will come */
+#define RELAY_SLOT_SHIFT 16	       /* the first of the slots */
+#define RELAY_SERIAL_SHIFT 24
 
-/*
- * An assist is the part of a cross-memory copy that the receiver asks the sender to do. The
- * receiver sets REQUESTED, and may take that back. The sender sets TAKEN, and then DONE, or NONE on
- * failure.
- */
-enum assist_state {
-	ASSIST_NONE,
-	ASSIST_REQUESTED,
-	ASSIST_TAKEN,
-	ASSIST_DONE,
+/* A receiver's request that the sender copy ranges of its private memory to its pool. */
+struct relay {
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t request; /* counts the pieces read; 0 if none */
+	_Alignas(2 * CACHE_LINE) size_t count;
+	uint64_t epoch; /* the sender's, when it registered the buffers; see struct guard */
+	struct iovec ranges[COPY_IOV_LIMIT];
+	_Alignas(2 * CACHE_LINE) _Atomic uint64_t answer; /* counts the pieces written */
 };
 
 /* Tells the peer why this side's socket has hung up. */
@@ -89,7 +86,7 @@ enum side_state {
  */
 struct side {
 	_Alignas(2 * CACHE_LINE) _Atomic uint32_t notify_mode;
-	_Atomic uint32_t wants_room; /* wake it when ring space is freed or an assist ends */
+	_Atomic uint32_t wants_room; /* wake it when ring space is freed */
 	_Atomic uint32_t state;
 	_Atomic uint64_t epoch;	  /* guard.epoch, which the peer checks before it reads */
 	_Atomic uint64_t wake_id; /* names its link's wake socket */
@@ -99,11 +96,9 @@ struct side {
 	_Alignas(2 *
 		 CACHE_LINE) _Atomic uint64_t consumed; /* total lines read of the peer's ring */
 	_Atomic uint64_t gate; /* the ticket of the last offer that this side has taken */
-	_Alignas(2 * CACHE_LINE) _Atomic uint32_t assist_state;
-	_Atomic int32_t assist_thread; /* the peer's thread that has taken the assist */
-	struct copy_list assist;
 	/* The thread that is reading the peer's memory, or DEVICE_COPYING, or 0. */
 	_Atomic int32_t reading_thread;
+	struct relay relay; /* what this side asks of the peer */
 };
 
 /* A device is reading or writing the peer's memory; see ipc.c. */

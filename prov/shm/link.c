@@ -147,7 +147,7 @@ void shm_define_parameters(struct fi_provider *provider)
 	fi_param_define(provider, "disable_cma", FI_PARAM_BOOL,
 			"The opposite of FI_SHM_CMA, under libfabric's name (default: no)");
 	fi_param_define(provider, "cma_size", FI_PARAM_SIZE_T,
-			"Smallest transfer that is copied by process_vm_readv (default: 32KiB)");
+			"Smallest transfer that process_vm_readv may copy (default: 32KiB)");
 }
 
 static const char *cure_for(int error)

@@ -211,7 +211,6 @@ static out_of_line int poll_doorbell(struct shm_link *link)
 	return work;
 }
 
-/* Assists only in a pass with no reads of our own to do, since the peer can copy without us. */
 static out_of_line int poll_copies(struct shm_link *link)
 {
 	bool work = false;
@@ -222,15 +221,15 @@ static out_of_line int poll_copies(struct shm_link *link)
 			work = true;
 		}
 		if (list_empty(&channel->pulls) && list_empty(&channel->registrations) &&
-		    list_empty(&channel->device_copies)) {
+		    list_empty(&channel->device_copies) && !channel->relay.slots) {
 			list_remove(&channel->copying_entry);
-		} else if (shm_can_pull(channel)) {
+		} else if (!list_empty(&channel->pulls)) {
 			shm_pull(channel);
 			work = true;
 		}
 	}
-	list_for_each(&link->copying, struct shm_channel, channel, copying_entry)
-		work = work || shm_assist(channel);
+	for (int pieces = 0; pieces < BUDGET && shm_serve_relays(link); pieces++)
+		work = true;
 	return work;
 }
 
@@ -335,10 +334,6 @@ static bool arm(struct poller *poller)
 		if (channel->shared)
 			atomic_store(&channel->ours->wants_room, true);
 	}
-	list_for_each(&link->copying, struct shm_channel, channel, copying_entry) {
-		if (channel->assist)
-			atomic_store(&channel->ours->wants_room, true);
-	}
 	/* Pairs with the fences in shm_notify_frame() and shm_notify_room(). */
 	atomic_thread_fence(memory_order_seq_cst);
 	for (unsigned int i = 0; i < link->hot_count; i++)
@@ -346,7 +341,7 @@ static bool arm(struct poller *poller)
 	list_for_each(&link->blocked, struct shm_channel, channel, blocked_entry)
 		quiet = quiet && !shm_has_room(channel);
 	list_for_each(&link->copying, struct shm_channel, channel, copying_entry)
-		quiet = quiet && !shm_can_pull(channel) && list_empty(&channel->device_copies);
+		quiet = quiet && list_empty(&channel->pulls) && list_empty(&channel->device_copies);
 	return quiet && !atomic_load(&link->segment->summary);
 }
 

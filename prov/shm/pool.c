@@ -58,7 +58,7 @@ static bool has_free_slot(struct shm_link *link)
 	for (uint64_t unasked = UINT64_MAX; unasked && link->held_slots == UINT64_MAX;) {
 		struct shm_channel *holder = link->slots[lowest(unasked)].holder;
 
-		unasked &= ~holder->slots;
+		unasked &= ~(holder->slots | holder->relay.slots);
 		shm_reclaim(holder, false);
 	}
 	return link->held_slots != UINT64_MAX;
@@ -107,4 +107,23 @@ void shm_hold_slots(struct shm_channel *channel, size_t offset, size_t length)
 	channel->pool_end =
 		(uint32_t)min_size(align_up(offset + length + PIECE_GAP, PIECE_ALIGNMENT),
 				   align_up(offset + length, SLOT_SIZE));
+}
+
+/* Relays take only the top half of the pool, since they have another way and frames have none. */
+uint64_t shm_hold_relay_slots(struct shm_channel *channel)
+{
+	struct shm_link *link = shm_link(channel->base.link);
+
+	for (size_t first = SLOT_COUNT - RELAY_SLOTS; first >= SLOT_COUNT / 2;
+	     first -= RELAY_SLOTS) {
+		uint64_t slots = ((UINT64_C(1) << RELAY_SLOTS) - 1) << first;
+
+		if (link->held_slots & slots)
+			continue;
+		for (size_t slot = first; slot < first + RELAY_SLOTS; slot++)
+			link->slots[slot].holder = channel;
+		link->held_slots |= slots;
+		return slots;
+	}
+	return 0;
 }

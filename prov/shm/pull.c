@@ -1,8 +1,6 @@
 /*
- * Cross-memory copies, at the receiver. It reads the sender's memory with process_vm_readv, in
- * rounds that may span several messages. It asks the sender to write the second half of each iov
- * (see assist.c), so that two cores copy. If the sender has not started by the time that the first
- * halves are here, the receiver reads the second halves too.
+ * Gets of host memory, in rounds that may span several messages. The receiver asks the sender to
+ * relay a round (see relay.c), and reads what that leaves with process_vm_readv.
  *
  * Each read ends with the sender's guard, which shows that the process is still our peer and has
  * not revoked its buffers. After any failure the engine fetches the data as frames.
@@ -12,9 +10,6 @@
  * wait for it; see shm_revoke().
  */
 #include <errno.h>
-#include <poll.h>
-#include <sched.h>
-#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -24,8 +19,6 @@
 
 #define ROUND_SIZE ((size_t)2 << 20)
 #define ROUNDS_PER_REQUEST 8
-/* Waits for an assist between two looks at its thread. They outlast any usual one. */
-#define WAITS_PER_CHECK 1024
 
 static bool has_device_memory(const struct zcopy *zcopy)
 {
@@ -72,8 +65,7 @@ static uint64_t read_with_guard(struct shm_channel *channel, const struct copy_l
 	to[count++] = (struct iovec){ &guard, sizeof(guard) };
 	if (process_vm_readv(channel->pid, to, count, from, count, 0) < 0 && shm_is_denial(errno)) {
 		channel->may_not_read = true;
-		if (list->count)
-			HOOKED(hook_slow_path(SLOW_CROSS_MEMORY, "shm"));
+		HOOKED(hook_slow_path(SLOW_CROSS_MEMORY, "shm"));
 		log_info(shm_link(channel->base.link)->provider, FI_LOG_EP_DATA,
 			 "process_vm_readv from process %d: %s; large transfers take two copies\n",
 			 (int)channel->pid, fi_strerror(errno));
@@ -99,16 +91,9 @@ static bool read_peer(struct shm_channel *channel, const struct copy_list *list)
 	atomic_store(&ours->reading_thread, (int32_t)syscall(SYS_gettid));
 	whole = list->epoch && atomic_load(&channel->theirs->epoch) <= list->epoch &&
 		read_with_guard(channel, list, sources) == list->epoch;
-	/* Pairs with the loads in assist.c. */
+	/* Pairs with the loads in lend.c. */
 	atomic_store_explicit(&ours->reading_thread, 0, memory_order_release);
 	return whole;
-}
-
-bool shm_verify_peer(struct shm_channel *channel)
-{
-	struct iovec from = their_guard(channel);
-
-	return read_with_guard(channel, &(struct copy_list){ .count = 0 }, &from) != 0;
 }
 
 /*
@@ -146,48 +131,9 @@ static void plan_round(struct shm_channel *channel, struct copy_list *round)
 	}
 }
 
-static struct iovec cut(struct iovec *whole, size_t kept)
-{
-	struct iovec rest = { (char *)whole->iov_base + kept, whole->iov_len - kept };
-
-	whole->iov_len = kept;
-	return rest;
-}
-
-static void request_assist(struct shm_channel *channel, struct copy_list *round)
-{
-	struct copy_list *assist = channel->assist = calloc(1, sizeof(*assist));
-
-	if (!assist)
-		return;
-	assist->count = round->count;
-	assist->epoch = round->epoch;
-	for (size_t i = 0; i < round->count; i++) {
-		size_t kept = round->to[i].iov_len / 2;
-
-		assist->from[i] = cut(&round->from[i], kept);
-		assist->to[i] = cut(&round->to[i], kept);
-	}
-	channel->ours->assist = *assist;
-	/* Pairs with the exchange in shm_assist(). */
-	atomic_store_explicit(&channel->ours->assist_state, ASSIST_REQUESTED, memory_order_release);
-}
-
-/* Withdraws the request, unless the sender has taken it. Returns the resulting state. */
-static enum assist_state cancel_assist(struct shm_channel *channel)
-{
-	uint32_t state = atomic_load(&channel->ours->assist_state);
-
-	if (state == ASSIST_REQUESTED &&
-	    atomic_compare_exchange_strong(&channel->ours->assist_state, &state, ASSIST_NONE))
-		return ASSIST_NONE;
-	return (enum assist_state)state;
-}
-
-static void end_round(struct shm_channel *channel)
+static void end_round(struct shm_channel *channel, bool failed)
 {
 	uint64_t epoch = epoch_of_round(channel);
-	bool failed = channel->round_failed;
 
 	while (!list_empty(&channel->pulls)) {
 		struct zcopy *zcopy = list_first(&channel->pulls, struct zcopy, link_entry);
@@ -199,94 +145,32 @@ static void end_round(struct shm_channel *channel)
 	}
 }
 
-bool shm_can_pull(const struct shm_channel *channel)
-{
-	return !list_empty(&channel->pulls) &&
-	       !(channel->assist && atomic_load(&channel->ours->assist_state) == ASSIST_TAKEN);
-}
-
 /*
- * A request that the peer ignores costs us a second system call. So ask nothing of a peer that is
- * busy reading from us, and ask only now and then once it has ignored two in a row. Never ask a
- * peer that /proc does not show: shm_stop_pulling() could not tell when its write has ended.
+ * A request that the peer ignores costs us a wait. So ask nothing of a peer that sleeps, and ask
+ * only now and then once it has left two in a row unfinished.
  */
-static bool should_request_assist(struct shm_channel *channel)
+static bool should_ask_for_relay(struct shm_channel *channel)
 {
 	unsigned int alone = channel->rounds_alone++;
 
-	if (!channel->their_segment || !list_empty(&channel->registrations) ||
-	    (alone >= 2 && alone % ROUNDS_PER_REQUEST))
-		return false;
-	if (!channel->looked_in_proc)
-		channel->is_in_proc = shm_is_in_proc(channel->pid);
-	channel->looked_in_proc = true;
-	return channel->is_in_proc;
+	return channel->their_segment && (alone < 2 || alone % ROUNDS_PER_REQUEST == 0) &&
+	       !atomic_load_explicit(&channel->their_segment->asleep, memory_order_relaxed);
 }
 
 void shm_pull(struct shm_channel *channel)
 {
-	if (!channel->assist) {
-		struct copy_list round;
+	struct copy_list round;
+	bool relayed;
 
-		plan_round(channel, &round);
-		if (should_request_assist(channel))
-			request_assist(channel, &round);
-		channel->round_failed = !read_peer(channel, &round);
-	}
-	if (channel->assist) {
-		enum assist_state state = cancel_assist(channel);
-
-		if (state == ASSIST_TAKEN)
-			return;
-		if (state == ASSIST_DONE)
-			channel->rounds_alone = 0;
-		else if (!channel->round_failed)
-			channel->round_failed = !read_peer(channel, channel->assist);
-		free(channel->assist);
-		channel->assist = NULL;
-	}
-	end_round(channel);
+	plan_round(channel, &round);
+	relayed = should_ask_for_relay(channel) && shm_relay(channel, &round);
+	if (relayed)
+		channel->rounds_alone = 0;
+	end_round(channel, !relayed && !read_peer(channel, &round));
 }
 
 void shm_finish_pulls(struct shm_channel *channel)
 {
-	struct shm_link *link = shm_link(channel->base.link);
-
-	for (unsigned int waits = 0; !list_empty(&channel->pulls);) {
-		if (shm_can_pull(channel)) {
-			shm_pull(channel);
-			waits = 0;
-		} else if (++waits % WAITS_PER_CHECK) {
-			sched_yield();
-		} else if (shm_thread_is_outside(link, channel->pid,
-						 atomic_load(&channel->ours->assist_thread),
-						 SYS_process_vm_writev) &&
-			   !shm_can_pull(channel)) {
-			return;
-		}
-	}
-}
-
-/*
- * process_vm_writev reads its list of targets once, as it begins, and the sender passes it the list
- * in the rings. So after that is emptied, only a call that has already begun can write. Such a
- * call may wait for a processor or a page for any length of time, but no signal stops it midway.
- * We are safe when the sender ends the assist, dies, or is seen outside the call.
- */
-void shm_stop_pulling(struct shm_channel *channel)
-{
-	struct shm_link *link = shm_link(channel->base.link);
-	pid_t thread;
-
-	if (!channel->assist || cancel_assist(channel) != ASSIST_TAKEN)
-		return;
-	/* Clear only the lengths: the kernel could read a half-cleared address, and write there. */
-	for (size_t i = 0; i < COPY_IOV_LIMIT; i++)
-		*(volatile size_t *)&channel->ours->assist.to[i].iov_len = 0;
-	atomic_thread_fence(memory_order_seq_cst);
-	/* Pairs with the store in shm_assist(). */
-	thread = atomic_load(&channel->ours->assist_thread);
-	while (cancel_assist(channel) == ASSIST_TAKEN && !shm_peer_is_gone(channel) &&
-	       !shm_thread_is_outside(link, channel->pid, thread, SYS_process_vm_writev))
-		poll(NULL, 0, 1);
+	while (!list_empty(&channel->pulls))
+		shm_pull(channel);
 }

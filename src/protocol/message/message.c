@@ -303,7 +303,8 @@ fast_path void deliver(struct channel *channel, enum queue_kind kind, uint64_t c
 	struct cq *cq;
 	void *buffer;
 
-	if (unlikely(!matcher->posted_count || !(cq = endpoint->plain_rx_cq) || receive->posted.sequence ||
+	if (unlikely(!matcher->posted_count || !(cq = endpoint->plain_rx_cq) ||
+		     receive->posted.sequence ||
 		     !pattern_matches(&receive->posted.pattern, tag, peer->identity) ||
 		     !fits_simply(receive, length) ||
 		     !((receive->flags | endpoint->rx_always) & FI_COMPLETION) ||
@@ -317,7 +318,8 @@ fast_path void deliver(struct channel *channel, enum queue_kind kind, uint64_t c
 	cq_write_quickly(cq,
 			 (struct completion){ { receive->context, completion_flags(kind, control),
 						length, buffer, data, tag },
-					      endpoint->caps & FI_SOURCE ? peer->source : FI_ADDR_NOTAVAIL });
+					      endpoint->caps & FI_SOURCE ? peer->source
+									 : FI_ADDR_NOTAVAIL });
 	matcher_unpost_unindexed(matcher, &receive->posted);
 	pool_put(&queue->receives, receive);
 	/* Not the last reference: the source has matched the channel's peer, which holds it too. */

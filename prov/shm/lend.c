@@ -1,13 +1,8 @@
-/*
- * Cross-memory copies, at the sender: registering and revoking buffers, and assisting. While it has
- * buffers registered to a peer, the sender polls for that peer's requests (see pull.c), and writes
- * the ranges that they name with process_vm_writev.
+/* The buffers that a sender lends to a peer for its gets: registering them, and taking them back.
  */
-#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "shm/channel.h"
 
@@ -70,7 +65,8 @@ void shm_deregister_buffer(struct link *link, void *handle)
 /*
  * Returns when the peer can read no more in its current process_vm_readv. The call takes its
  * sources from the peer's segment, and refuses a negative length, so we write one there. Then only
- * a call that has already begun can read, and we wait for its end as shm_stop_pulling() does.
+ * a call that has already begun can read, and we wait for its end. It may wait for a processor or a
+ * page for any length of time, but no signal stops it midway.
  */
 static void await_reader(struct shm_channel *channel)
 {
@@ -111,7 +107,7 @@ bool shm_revoke(struct channel *base, void *handle)
 	return true;
 }
 
-static bool is_registered(const struct shm_channel *channel, const struct iovec *iov)
+bool shm_is_registered(const struct shm_channel *channel, const struct iovec *iov)
 {
 	size_t searched = 0;
 
@@ -125,62 +121,4 @@ static bool is_registered(const struct shm_channel *channel, const struct iovec 
 			break;
 	}
 	return false;
-}
-
-static bool is_still_peer(struct shm_channel *channel)
-{
-	uint64_t now = clock_now();
-
-	if (now - channel->verified_at < VERIFY_PERIOD)
-		return true;
-	if (!shm_verify_peer(channel))
-		return false;
-	channel->verified_at = now;
-	return true;
-}
-
-static bool write_peer(struct shm_channel *channel)
-{
-	const struct copy_list *shared = &channel->theirs->assist;
-	struct copy_list assist = *(const volatile struct copy_list *)shared;
-	ssize_t written;
-
-	/*
-	 * The epoch matters because a revoked buffer may be registered again, with other contents.
-	 */
-	if (assist.count > COPY_IOV_LIMIT || assist.epoch != channel->guard.epoch)
-		return false;
-	for (size_t i = 0; i < assist.count; i++) {
-		if (!is_registered(channel, &assist.from[i]))
-			return false;
-	}
-	if (!is_still_peer(channel))
-		return false;
-	/* The targets are passed in shared memory, so that the peer can still cancel the write. */
-	written = process_vm_writev(channel->pid, assist.from, assist.count, shared->to,
-				    assist.count, 0);
-	channel->may_not_write = written < 0 && shm_is_denial(errno);
-	return written == (ssize_t)iov_length(assist.from, assist.count);
-}
-
-bool shm_assist(struct shm_channel *channel)
-{
-	uint32_t requested = ASSIST_REQUESTED;
-	_Atomic uint32_t *state;
-
-	if (!channel->their_segment || channel->may_not_read || channel->may_not_write)
-		return false;
-	state = &channel->theirs->assist_state;
-	if (atomic_load_explicit(state, memory_order_relaxed) != requested)
-		return false;
-	/* The exchange publishes this to shm_stop_pulling(). */
-	atomic_store_explicit(&channel->theirs->assist_thread, (int32_t)syscall(SYS_gettid),
-			      memory_order_relaxed);
-	if (!atomic_compare_exchange_strong(state, &requested, ASSIST_TAKEN))
-		return false;
-	/* Pairs with the loads in pull.c. */
-	atomic_store(state, write_peer(channel) ? ASSIST_DONE : ASSIST_NONE);
-	if (shm_wants_notification(channel))
-		shm_notify_room(channel);
-	return true;
 }
