@@ -28,7 +28,9 @@ run {LAMMPS_STEPS}
 # HPC Challenge reads the first word of each line, and skips two lines at the top and one before the
 # last four. This is HPL's matrix of order 1,200 in blocks of 80 on 1 x 2 ranks, which sizes the
 # other kernels. PTRANS has a longer run of its own.
-HPCC_INPUT = "- - - 8 1 1200 1 80 0 1 1 2 16 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 1 2000 0 80"
+PTRANS_ORDER = 2000
+HPL_INPUT = "- - - 8 1 1200 1 80 0 1 1 2 16 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8"
+HPCC_INPUT = f"{HPL_INPUT} - 1 {PTRANS_ORDER} 0 80"
 
 Times = dict[str, float]
 
@@ -51,12 +53,15 @@ def lammps(rig: Rig, route: Route, folder: str) -> Times:
 def hpcc(rig: Rig, route: Route, folder: str) -> Times:
     Path(folder, "hpccinf.txt").write_text("\n".join([*HPCC_INPUT.split(), ""]))
     launch(rig, route, folder, "hpcc")
-    summary = dict(re.findall(r"(?m)^(\w+)=(.*)", Path(folder, "hpccoutf.txt").read_text()))
+    output = Path(folder, "hpccoutf.txt").read_text()
+    summary = dict(re.findall(r"(?m)^(\w+)=(.*)", output))
     if (summary.get("Success"), summary.get("CommWorldProcs")) != ("1", "2"):
         raise RunFailed("HPC Challenge did not pass its checks on two ranks")
+    # The summary has whichever size did best. The last line of ours has its slowest of five runs.
+    gigabytes = re.findall(rf"(?m)^WALL +{PTRANS_ORDER} .* PASSED +(\S+)", output)[-1]
     return {
         "random-access": 1e-9 / float(summary["MPIRandomAccess_GUPs"]),
-        "ptrans": float(summary["PTRANS_time"]),
+        "ptrans": 8 * PTRANS_ORDER**2 / (1e9 * float(gigabytes)),
         "fft": sum(float(time) for name, time in summary.items() if "MPIFFT_time" in name),
     }
 

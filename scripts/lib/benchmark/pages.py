@@ -51,6 +51,7 @@ GROUPS = {
     "applications": r"^(lammps|hpcc)-",
     "mpi": r"^(openmpi|intelmpi)-|-imb-",
     "computing": r"-(computing|standby|passive)-",
+    "delay": r"-delay-",
     "queues": r"-(posted|unexpected|idle)-",
     "calls": r"^[a-z]+-(latency|rate|bandwidth|read|fetch-add|startup)\b",
     "conditions": r"",

@@ -5,6 +5,9 @@ from typing import Optional, Sequence
 
 from .contenders import Contender, Quantity
 
+# For rows with many sizes, and for programs that take long to start.
+FEWER_PAIRS = 11
+
 
 @dataclass
 class Rival:
@@ -27,3 +30,6 @@ class Row:
     # What scripts/peer must install, beside the reference.
     needs: Sequence[str] = ()
     packages: Sequence[str] = ()  # Debian's
+
+    def pairs_against(self, rival: Rival) -> int:
+        return min(self.pairs, FEWER_PAIRS) if rival.label == "UCX" else self.pairs

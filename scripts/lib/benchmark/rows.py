@@ -8,7 +8,7 @@ from .applications import Application, hpcc, lammps
 from .contenders import Contender, Figures, Quantity, Rig, limit
 from .distance import distance_rows
 from .jobs import Jobs, Route
-from .row import Rival, Row
+from .row import FEWER_PAIRS, Rival, Row
 
 KIB, MIB = 1 << 10, 1 << 20
 TIME, RATE, BANDWIDTH = Quantity.TIME, Quantity.RATE, Quantity.BANDWIDTH
@@ -238,7 +238,8 @@ class Table:
         title, options = "reliable rate, with completions", "--completions"
         yield self.row("udp-rate-completions", title, RATE, [8], beside_tcp, options=options)
         for name, size in ("64k", 64 * KIB), ("1m", MIB):
-            yield self.row(f"udp-bandwidth-{name}", "reliable bandwidth", BANDWIDTH, [size], ahead)
+            name, title = f"udp-bandwidth-{name}", "reliable bandwidth"
+            yield self.row(name, title, BANDWIDTH, [size], ahead, pairs=FEWER_PAIRS)
 
     def cluster_rows(self) -> Iterator[Row]:
         row = self.row
@@ -246,7 +247,7 @@ class Table:
         yield row("lnx-latency-8", title, TIME, [8], {"shm": 1.25}, options="--peers 8 --distant")
         for provider in "shm", "tcp":
             name, title = f"{provider}-idle-1k", "latency with 1,000 idle peers"
-            yield row(name, title, TIME, [8], {"no peers": 1.2}, options="--peers 1000")
+            yield row(name, title, TIME, [8], {"no peers": 1.2}, "", "--peers 1000", 1, FEWER_PAIRS)
 
     def computing_rows(self, provider: str) -> Iterator[Row]:
         """The hints leave progress open. ucx_perftest has no peer that computes."""
@@ -310,17 +311,26 @@ class Table:
         for word, quantity in ("latency", TIME), ("bandwidth", BANDWIDTH):
             targets: dict[str, Optional[float]] = {"libfabric": NO_CLIFF[quantity]}
             yield self.row(
-                f"{provider}-sweep-{word}", word, quantity, SWEEP, targets, share=0.25, pairs=13
+                f"{provider}-sweep-{word}",
+                word,
+                quantity,
+                SWEEP,
+                targets,
+                share=0.25,
+                pairs=FEWER_PAIRS,
             )
             name, title = f"{provider}-between-{word}", f"{word}, sizes between powers of two"
-            yield self.row(name, title, quantity, BETWEEN, targets, share=0.25, pairs=13)
+            yield self.row(name, title, quantity, BETWEEN, targets, share=0.25, pairs=FEWER_PAIRS)
             for name, (title, options) in CONDITIONS.items():
                 # Starting 64 of libfabric's endpoints takes far longer than the measurement.
-                pairs = 5 if name == "peers" else 13
+                pairs = 5 if name == "peers" else FEWER_PAIRS
                 name, title = f"{provider}-{name}-{word}", f"{word}, {title}"
-                yield self.row(name, title, quantity, few, targets, "", options, 0.25, pairs)
+                rivals = targets | CONTROL if options == "--touch" else targets
+                yield self.row(name, title, quantity, few, rivals, "", options, 0.25, pairs)
         title = "bandwidth, both directions"
-        yield self.row(f"{provider}-duplex", title, BANDWIDTH, few, targets, "duplex", "", 0.5, 13)
+        yield self.row(
+            f"{provider}-duplex", title, BANDWIDTH, few, targets, "duplex", "", 0.5, FEWER_PAIRS
+        )
 
     def imb_rows(self, provider: str) -> Iterator[Row]:
         for benchmark, quantity in ("PingPong", TIME), ("Uniband", RATE):
@@ -331,7 +341,7 @@ class Table:
                 [IMB_SIZES[:12], IMB_SIZES[12:19], IMB_SIZES[19:]],
                 self.rig.imb(self.ours, provider, benchmark),
                 [Rival("libfabric", self.rig.imb(self.reference, provider, benchmark), 1)],
-                pairs=7,
+                pairs=5,
                 needs=headers_and("intelmpi"),
             )
 
