@@ -224,6 +224,14 @@ static inline bool fits_simply(const struct receive *receive, size_t length)
 	       receive->count && receive->iov[0].length >= length;
 }
 
+/* The same for a piece of a multi-receive buffer, which must then be filled at once. */
+static out_of_line bool fits_as_piece(struct receive *receive, size_t length)
+{
+	if ((receive->flags & RECEIVE_PIECE) && !hooks_enabled)
+		receive_detach_piece(receive);
+	return fits_simply(receive, length);
+}
+
 static out_of_line void fill_device(struct receive *receive, const struct envelope *envelope,
 				    const void *payload)
 {
@@ -241,8 +249,10 @@ fast_path void fill(struct receive *receive, const struct envelope *envelope, co
 	struct endpoint *endpoint = envelope->receiver->endpoint;
 	struct completion completion;
 
-	if (unlikely(!fits_simply(receive, envelope->length) || !endpoint || hooks_enabled ||
-		     (endpoint->caps & FI_SOURCE_ERR) || envelope->peer->transport->stopping)) {
+	if (unlikely((!fits_simply(receive, envelope->length) &&
+		      !fits_as_piece(receive, envelope->length)) ||
+		     !endpoint || hooks_enabled || (endpoint->caps & FI_SOURCE_ERR) ||
+		     envelope->peer->transport->stopping)) {
 		if (unlikely(receive->flags & FI_HMEM)) {
 			fill_device(receive, envelope, payload);
 			return;

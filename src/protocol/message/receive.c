@@ -167,6 +167,14 @@ struct receive *receive_take_piece(struct receive *receive, struct matcher *matc
 	return piece;
 }
 
+void receive_detach_piece(struct receive *piece)
+{
+	if (!is_posted(piece->buffer))
+		return;
+	piece->buffer->pieces--;
+	piece->flags &= ~RECEIVE_PIECE;
+}
+
 /* Under FI_SOURCE_ERR, a message from outside the AV is an error that carries the address. */
 static void name_source(const struct endpoint *endpoint, struct peer *peer,
 			struct fi_cq_err_entry *result)

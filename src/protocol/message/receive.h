@@ -61,6 +61,11 @@ void receive_match_or_post(struct matcher *matcher, struct receive *receive);
 
 /* The next part of a multi-receive buffer, for a message of `length` bytes. NULL without memory. */
 struct receive *receive_take_piece(struct receive *receive, struct matcher *matcher, size_t length);
+/*
+ * For a piece that is about to complete. If its buffer stays posted, the piece cannot be the one
+ * that releases it, and becomes an ordinary receive.
+ */
+void receive_detach_piece(struct receive *piece);
 
 /*
  * Completes and frees a receive that is not posted. A message longer than it was truncated. `why`
