@@ -304,7 +304,7 @@ static void inject_empty(int count)
 		assert_int_equal(channel->ops->send(channel, 0, 0, 0, NULL, 0), 0);
 }
 
-static void a_stream_of_injects_shares_writes(void **state)
+static void a_stream_of_injects_is_gathered_in_the_kernel(void **state)
 {
 	int fd = client_with_the_clock_stopped();
 	struct tcp_header headers[INJECT_BURST_FEW + 1];
@@ -317,6 +317,7 @@ static void a_stream_of_injects_shares_writes(void **state)
 	}
 	inject_empty(5);
 	expect_frames(fd, 1);
+	assert_false(tcp_has_output(tcp_channel(world.accepted->channel)));
 	world_pass();
 	expect_frames(fd, 4);
 	inject_empty(5);
@@ -703,7 +704,7 @@ int main(void)
 		link_test(after_large_messages_only_a_long_burst_waits),
 		link_test(a_pause_ends_a_burst),
 		link_test(a_long_burst_of_injects_is_left_to_the_kernel),
-		link_test(a_stream_of_injects_shares_writes),
+		link_test(a_stream_of_injects_is_gathered_in_the_kernel),
 		link_test(a_frame_that_asks_is_acknowledged_at_once),
 		link_test(busy_channels_starve_no_other),
 		link_test(a_hot_channel_wakes_a_sleeper),

@@ -131,6 +131,7 @@ static void close_channel(struct channel *base)
 static void flush_channel(struct channel *base)
 {
 	tcp_flush(tcp_channel(base));
+	tcp_push(tcp_channel(base));
 }
 
 static int describe(struct channel *base, char *text, size_t size)

@@ -81,6 +81,7 @@ struct tcp_channel {
 	uint64_t delivered; /* while down: all before this had reached the peer's host */
 	uint64_t asked;	    /* the end of our last report that asks for one */
 	bool must_ask;
+	bool kernel_holds; /* the last write had MSG_MORE */
 	size_t last_write; /* sizes new chunks; a smaller write only halves it */
 	struct tcp_burst burst;
 	struct inject_burst injects;
@@ -237,6 +238,8 @@ int tcp_send(struct channel *channel, uint64_t control, uint64_t tag, uint64_t d
 int tcp_post(struct channel *channel, struct transfer *transfer);
 /* Writes what an open channel holds, as far as the socket takes it. Makes no upcall. */
 void tcp_flush(struct tcp_channel *channel);
+/* Has the kernel send what it is gathering. */
+void tcp_push(struct tcp_channel *channel);
 /* Flushes, and tells the engine of finished transfers and of new room. */
 void tcp_end_turn(struct tcp_channel *channel);
 

@@ -59,7 +59,7 @@ int tcp_resume(struct channel *base, struct channel *fresh_base, uint64_t positi
 	fresh->watch.fd = -1;
 	channel->local = fresh->local;
 	channel->remote = fresh->remote;
-	channel->nagle = channel->suspect = false;
+	channel->nagle = channel->kernel_holds = channel->suspect = false;
 	channel->window = (struct tcp_window){
 		.origin = fresh->window.origin + position - fresh->output.end,
 		.established = true,

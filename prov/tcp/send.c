@@ -9,10 +9,10 @@
  * that a send does not wait for a peer that is computing, a lone transfer of moderate size is
  * copied once it is written, and so is any other whose report is late.
  *
- * After an inject the program need never call again, so one is held here only if
- * link/inject_burst.h allows. Otherwise a long burst of them is left to Nagle's algorithm until our
- * next pass: the kernel gathers what is written while a packet lacks its ACK. Those frames ask for
- * a quick ACK, so none waits out a delayed one.
+ * An inject is never held here, since the program may end by _exit() at once. The kernel holds it
+ * instead, until our next pass: by MSG_MORE if link/inject_burst.h allows, and otherwise, in a long
+ * burst, by Nagle's algorithm, which gathers what is written while a packet lacks its ACK. Those
+ * frames ask for a quick ACK, so none waits out a delayed one.
  */
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -46,7 +46,7 @@ static size_t unwritten(const struct tcp_channel *channel)
 	return channel->output.end - channel->output.written;
 }
 
-static out_of_line ssize_t write_gathered(struct tcp_channel *channel, size_t *wanted)
+static out_of_line ssize_t write_gathered(struct tcp_channel *channel, int flags, size_t *wanted)
 {
 	struct iovec iov[ELEMENTS_PER_WRITE];
 	struct msghdr message = { .msg_iov = iov };
@@ -54,7 +54,7 @@ static out_of_line ssize_t write_gathered(struct tcp_channel *channel, size_t *w
 
 	message.msg_iovlen = tcp_output_gather(&channel->output, iov, ARRAY_SIZE(iov));
 	*wanted = iov_length(iov, message.msg_iovlen);
-	length = sendmsg(channel->watch.fd, &message, MSG_NOSIGNAL);
+	length = sendmsg(channel->watch.fd, &message, flags);
 	if (channel->output.borrowed)
 		channel->busy_at = channel->poller->worker->clock();
 	return length;
@@ -66,9 +66,10 @@ static bool report_is_due(const struct tcp_channel *channel)
 	       (channel->reported < channel->awaited && channel->awaited <= channel->taken);
 }
 
-void tcp_flush(struct tcp_channel *channel)
+static inline void write_output(struct tcp_channel *channel, bool more)
 {
 	struct tcp_output *output = &channel->output;
+	int flags = MSG_NOSIGNAL | (more ? MSG_MORE : 0);
 
 	if (channel->phase != TCP_PHASE_OPEN || !output->unwritten)
 		return;
@@ -83,9 +84,9 @@ void tcp_flush(struct tcp_channel *channel)
 
 		if (output->unwritten == tail)
 			length = send(channel->watch.fd, tail->bytes + tail->size - wanted, wanted,
-				      MSG_NOSIGNAL);
+				      flags);
 		else
-			length = write_gathered(channel, &wanted);
+			length = write_gathered(channel, flags, &wanted);
 		if (unlikely(length < 0) && errno == EINTR)
 			continue;
 		if (unlikely(length < 0) && errno != EAGAIN) {
@@ -94,12 +95,19 @@ void tcp_flush(struct tcp_channel *channel)
 		}
 		if (unlikely(list_empty(&channel->unacked_entry)))
 			tcp_watch_acks(channel);
-		if (length > 0)
+		if (length > 0) {
 			tcp_output_advance(output, (size_t)length);
+			channel->kernel_holds = more;
+		}
 		if (length != (ssize_t)wanted)
 			tcp_channel_set_phase(channel, TCP_PHASE_BLOCKED);
 		channel->window.buffer_end -= min_size(WRITE_OVERHEAD, channel->window.buffer_end);
 	}
+}
+
+void tcp_flush(struct tcp_channel *channel)
+{
+	write_output(channel, false);
 }
 
 static void schedule_turn(struct tcp_channel *channel)
@@ -140,7 +148,7 @@ static bool may_hold(struct tcp_channel *channel, uint64_t control)
 	return worker->more;
 }
 
-static bool may_hold_inject(struct tcp_channel *channel)
+static bool kernel_may_hold(struct tcp_channel *channel)
 {
 	bool held = inject_burst_holds(&channel->injects, channel->poller->worker);
 
@@ -162,8 +170,16 @@ static void notice_pause(struct tcp_channel *channel)
 static void set_nagle(struct tcp_channel *channel, bool nagle)
 {
 	channel->nagle = nagle;
+	channel->kernel_holds &= nagle;
 	channel->burst.immediate = 0;
 	inet_set_option(channel->watch.fd, IPPROTO_TCP, TCP_NODELAY, !nagle);
+}
+
+/* Setting TCP_NODELAY also sends what MSG_MORE has held back. */
+void tcp_push(struct tcp_channel *channel)
+{
+	if (unlikely(channel->nagle || channel->kernel_holds))
+		set_nagle(channel, false);
 }
 
 static int refuse_frame(struct tcp_channel *channel)
@@ -223,7 +239,7 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 {
 	size_t size = sizeof(struct tcp_header) + length;
 	uint64_t start, completed = channel->completed;
-	bool held, long_burst;
+	bool held, more, long_burst;
 	char *bytes;
 
 	/* Check for a pause now: a flush would update busy_at and hide it from tcp_post(). */
@@ -245,8 +261,8 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 	}
 	if (!(control & FRAME_CONTINUES))
 		channel->completed = start + size;
-	held = may_hold(channel, control) ||
-	       (!(control & FRAME_MAY_WAIT) && may_hold_inject(channel));
+	held = may_hold(channel, control);
+	more = !held && !(control & FRAME_MAY_WAIT) && kernel_may_hold(channel);
 	/* If a thread sleeps on the worker, our task ends Nagle's algorithm at once anyway. */
 	long_burst = channel->nagle || (!held && channel->burst.immediate >= BURST_BEFORE_NAGLE &&
 					!channel->poller->worker->sleepers);
@@ -257,7 +273,7 @@ static out_of_line int send_any(struct tcp_channel *channel, uint64_t control, u
 		return 0;
 	}
 	ask_if_due(channel);
-	tcp_flush(channel);
+	write_output(channel, more);
 	if (unlikely(long_burst) && !channel->nagle) {
 		set_nagle(channel, true);
 		schedule_turn(channel);
@@ -322,7 +338,7 @@ int tcp_post(struct channel *base, struct transfer *transfer)
 	if (unlikely(channel->phase != TCP_PHASE_OPEN) ||
 	    (unlikely(may_be_parked(channel, control)) && !tcp_measure_window(channel)))
 		return refuse_frame(channel);
-	if (unlikely(channel->nagle))
+	if (unlikely(channel->nagle || channel->kernel_holds))
 		set_nagle(channel, false);
 	notice_pause(channel);
 	header = tcp_output_borrow(output, transfer, sizeof(struct tcp_header));
@@ -359,8 +375,7 @@ void tcp_end_turn(struct tcp_channel *channel)
 {
 	struct list *finished = &channel->output.finished;
 
-	if (unlikely(channel->nagle))
-		set_nagle(channel, false);
+	tcp_push(channel);
 	inject_burst_end(&channel->injects, channel->poller->worker);
 	for (;;) {
 		if (tcp_has_output(channel)) {

@@ -1,6 +1,6 @@
 /*
  * Decides when a link may hold back frames that lack FRAME_MAY_WAIT, such as injects, so that a
- * burst of them shares a system call.
+ * burst of them shares a packet.
  *
  * Their sender owes us no further call, so they are held only while the standby thread would send
  * them. That takes a millisecond, so they are also held only for a program whose recent bursts to
