@@ -304,6 +304,35 @@ static void copies_end_or_are_cancelled_cleanly(uint64_t seed)
 	rig_close();
 }
 
+/* The receiver has stalled between seeing a piece and copying it. */
+static void a_relay_keeps_its_slots_after_a_parked_channel_closes(void)
+{
+	struct host *host = &rig.hosts[0];
+	struct relay *relay;
+	struct copy *copy;
+	struct end *sender;
+
+	rig_open(0);
+	sender = rig_connect(host, &rig.hosts[1]);
+	copy = copy_offer(sender, COPY_SIZE, NULL);
+	relay = &shm_channel(sender->peer->channel)->ours->relay;
+	relay->count = 1;
+	relay->epoch = copy->zcopy.remote.key;
+	relay->ranges[0] = (struct iovec){ copy->source, COPY_SIZE };
+	relay->request = UINT64_C(1) << RELAY_SERIAL_SHIFT;
+	host_poll(host);
+	require((relay->answer & RELAY_PIECES) && shm_park(sender->channel));
+	end_close(sender);
+	rig.now += 2 * SECOND;
+	host_poll(host);
+	require(shm_link(host->link)->held_slots);
+	relay->request = 0;
+	rig.now += 2 * SECOND;
+	host_poll(host);
+	require(!shm_link(host->link)->held_slots);
+	rig_close();
+}
+
 int main(int argc, char **argv)
 {
 	uint64_t first = argc == 3 ? strtoull(argv[1], NULL, 10) : 1;
@@ -313,6 +342,7 @@ int main(int argc, char **argv)
 		fprintf(stderr, "usage: interleave [FIRST_SEED SEEDS]\n");
 		return 2;
 	}
+	a_relay_keeps_its_slots_after_a_parked_channel_closes();
 	for (uint64_t seed = first; seed < first + seeds; seed++) {
 		frames_arrive_in_order_and_wake_their_receiver(seed);
 		copies_end_or_are_cancelled_cleanly(seed);

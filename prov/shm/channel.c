@@ -133,10 +133,8 @@ static void close_channel(struct channel *base)
 	/* Pairs with the load in park.c. */
 	if (channel->rings)
 		atomic_store(&channel->ours->state, SIDE_CLOSED);
-	shm_reclaim(channel, false);
-	shm_end_relay(channel, false);
 	/* Slots that the peer has yet to read stay held, and the channel with them. */
-	if (!channel->slot_count && !channel->relay.slots) {
+	if (!shm_peer_still_reads(channel)) {
 		shm_channel_free(channel);
 	} else if (channel->socket.fd >= 0) {
 		shutdown(channel->socket.fd, SHUT_WR);

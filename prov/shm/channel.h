@@ -381,6 +381,8 @@ int shm_resume(struct shm_link *link);
 /* pool.c */
 /* Takes back the slots that the peer has read, or with `all` the rest too. */
 void shm_reclaim(struct shm_channel *channel, bool all);
+/* Takes back what it can, a relay's slots included, and returns whether any are left. */
+bool shm_peer_still_reads(struct shm_channel *channel);
 /* Holds RELAY_SLOTS in a row, and returns their bits, or 0. */
 uint64_t shm_hold_relay_slots(struct shm_channel *channel);
 bool shm_holds_too_much(const struct shm_channel *channel);

@@ -164,9 +164,7 @@ bool shm_peer_is_gone(struct shm_channel *channel)
 
 static void check_channel(struct shm_channel *channel)
 {
-	if (channel->closed)
-		shm_reclaim(channel, false);
-	if (shm_peer_is_gone(channel) || (channel->closed && !channel->slot_count))
+	if ((channel->closed && !shm_peer_still_reads(channel)) || shm_peer_is_gone(channel))
 		shm_channel_lose(channel);
 	else if (shm_has_input(channel))
 		shm_schedule_poll(channel);

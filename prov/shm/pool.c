@@ -47,6 +47,13 @@ void shm_reclaim(struct shm_channel *channel, bool all)
 	}
 }
 
+bool shm_peer_still_reads(struct shm_channel *channel)
+{
+	shm_reclaim(channel, false);
+	shm_end_relay(channel, false);
+	return channel->slots || channel->relay.slots;
+}
+
 bool shm_holds_too_much(const struct shm_channel *channel)
 {
 	return channel->slot_count >= SLOTS_PER_PEER;
