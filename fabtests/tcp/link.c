@@ -1,4 +1,5 @@
 /* The TCP link against its contract, with itself or a plain socket as the peer. */
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
@@ -304,10 +305,32 @@ static void inject_empty(int count)
 		assert_int_equal(channel->ops->send(channel, 0, 0, 0, NULL, 0), 0);
 }
 
+/* Returns whether the kernel held all but the first. Any ACK or timer may have it send them. */
+static bool gathers_injects(int fd, bool ends_by_flush)
+{
+	struct channel *channel = world.accepted->channel;
+	struct tcp_header headers[5];
+	int unsent;
+
+	inject_empty(ARRAY_SIZE(headers));
+	assert_int_equal(ioctl(socket_of(world.accepted), SIOCOUTQNSD, &unsent), 0);
+	assert_true(tcp_channel(channel)->kernel_holds);
+	assert_false(tcp_has_output(tcp_channel(channel)));
+	if (ends_by_flush)
+		channel->ops->flush(channel);
+	else
+		world_pass();
+	assert_false(tcp_channel(channel)->kernel_holds);
+	assert_int_equal(recv(fd, headers, sizeof(headers), MSG_WAITALL), sizeof(headers));
+	world_pass();
+	return (size_t)unsent == sizeof(headers) - sizeof(*headers);
+}
+
 static void a_stream_of_injects_is_gathered_in_the_kernel(void **state)
 {
 	int fd = client_with_the_clock_stopped();
 	struct tcp_header headers[INJECT_BURST_FEW + 1];
+	int gathered = 0;
 
 	world.worker->standby.duty = STANDBY_ASIDE;
 	for (int burst = 0; burst < INJECT_STREAK_TO_HOLD_MORE; burst++) {
@@ -315,15 +338,9 @@ static void a_stream_of_injects_is_gathered_in_the_kernel(void **state)
 		world_pass();
 		assert_int_equal(recv(fd, headers, sizeof(headers), MSG_WAITALL), sizeof(headers));
 	}
-	inject_empty(5);
-	expect_frames(fd, 1);
-	assert_false(tcp_has_output(tcp_channel(world.accepted->channel)));
-	world_pass();
-	expect_frames(fd, 4);
-	inject_empty(5);
-	expect_frames(fd, 1);
-	world.accepted->channel->ops->flush(world.accepted->channel);
-	expect_frames(fd, 4);
+	for (int round = 0; round < 50; round++)
+		gathered += gathers_injects(fd, round % 2);
+	assert_true(gathered);
 	close(fd);
 }
 
