@@ -14,8 +14,11 @@ def traffic(provider="tcp", size=1000, links=""):
     return f"libfabric:1:info: traffic: provider={provider} {counts} {links}\n"
 
 
-def fault(log, provider="tcp", hosts=1, program="check"):
-    return fault_of(log, Namespace(program=program, provider=provider, hosts=hosts, foreign=False))
+def fault(log, provider="tcp", hosts=1, program="check", by_nic=0):
+    return fault_of(
+        log,
+        Namespace(program=program, provider=provider, hosts=hosts, foreign=False, by_nic=by_nic),
+    )
 
 
 class Verdicts(unittest.TestCase):
@@ -33,6 +36,11 @@ class Verdicts(unittest.TestCase):
         self.assertIn("no tcp endpoint", fault("", program="IMB-RMA"))
         self.assertIn("no tcp endpoint", fault(traffic("shm") + FINISHED))
         self.assertIn("moved 998 bytes", fault(traffic(size=499) + FINISHED))
+
+    def test_the_nic_must_carry_what_is_asked_of_it(self):
+        log = traffic() + "RMA by the NIC: operations=2 bytes=100\n" + FINISHED
+        self.assertIsNone(fault(log, by_nic=100))
+        self.assertIn("the NIC", fault(log, by_nic=101))
 
     def test_lnx_must_take_the_right_links(self):
         local = traffic("lnx", links="shm_sent=5 tcp_sent=0") + FINISHED
