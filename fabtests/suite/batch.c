@@ -6,7 +6,7 @@
 
 #define BATCH 3
 #define ROUNDS 50
-/* Enough bursts for a link to hold all but the first inject of the next; see inject_burst.h. */
+/* Enough bursts for tcp to gather all but the first inject of the next; see inject_burst.h. */
 #define BURSTS 80
 #define BURST 16
 

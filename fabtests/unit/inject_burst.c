@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "link/inject_burst.h"
+#include "tcp/inject_burst.h"
 
 #define WINDOW 64
 #define COMPUTING (INJECT_PAUSE + 1)

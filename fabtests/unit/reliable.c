@@ -10,7 +10,6 @@
 #include <cmocka.h>
 #include <rdma/fi_errno.h>
 
-#include "link/inject_burst.h"
 #include "packet_network.h"
 
 static struct flow *accepted(int host, size_t index)
@@ -151,24 +150,35 @@ static void the_first_message_after_a_poll_never_waits(void **state)
 	assert_int_equal(network.packets[PACKET_DATA], 3);
 }
 
-static void a_stream_of_injects_shares_packets(void **state)
+/* One that waited for the next poll or the standby thread would be lost at _exit(). */
+static void no_inject_of_a_stream_waits(void **state)
 {
 	struct flow *flow;
-	uint64_t before = 0;
 
 	network.longest_frame = 8;
 	flow = start_pair();
 	network.hosts[0].worker->standby.duty = STANDBY_ASIDE;
-	for (int burst = 0; burst <= INJECT_STREAK_TO_HOLD_MORE; burst++) {
-		before = network.packets[PACKET_DATA];
+	for (int burst = 0; burst < 100; burst++) {
+		uint64_t before = network.packets[PACKET_DATA];
+
 		send_more(flow, 20);
+		assert_int_equal(network.packets[PACKET_DATA], before + 20);
 		assert_delivered(flow, accepted(1, 0));
 	}
-	assert_int_equal(network.packets[PACKET_DATA], before + 2);
+}
+
+static void a_flush_sends_an_unfinished_batch(void **state)
+{
+	struct flow *flow;
+
+	network.longest_frame = 8;
+	flow = start_pair();
+	network.hosts[0].worker->more = true;
 	send_more(flow, 20);
-	assert_int_equal(network.packets[PACKET_DATA], before + 3);
+	assert_int_equal(network.packets[PACKET_DATA], 1);
 	flow->channel->ops->flush(flow->channel);
-	assert_int_equal(network.packets[PACKET_DATA], before + 4);
+	assert_int_equal(network.packets[PACKET_DATA], 2);
+	network.hosts[0].worker->more = false;
 	assert_delivered(flow, accepted(1, 0));
 }
 
@@ -884,7 +894,8 @@ int main(void)
 		TEST(senders_to_one_host_slow_down),
 		TEST(small_frames_share_packets_only_when_they_may_wait),
 		TEST(the_first_message_after_a_poll_never_waits),
-		TEST(a_stream_of_injects_shares_packets),
+		TEST(no_inject_of_a_stream_waits),
+		TEST(a_flush_sends_an_unfinished_batch),
 		TEST(a_batch_shares_a_packet),
 		TEST(the_acks_of_many_channels_share_a_call),
 		TEST(replies_carry_the_acknowledgements),

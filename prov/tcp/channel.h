@@ -10,7 +10,7 @@
 #define WEFT_TCP_CHANNEL_H
 
 #include "inet/address.h"
-#include "link/inject_burst.h"
+#include "tcp/inject_burst.h"
 #include "tcp/output.h"
 
 #define TCP_STAGING_SIZE ((size_t)64 * 1024)

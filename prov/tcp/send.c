@@ -10,7 +10,7 @@
  * copied once it is written, and so is any other whose report is late.
  *
  * An inject is never held here, since the program may end by _exit() at once. The kernel holds it
- * instead, until our next pass: by MSG_MORE if link/inject_burst.h allows, and otherwise, in a long
+ * instead, until our next pass: by MSG_MORE if inject_burst.h allows, and otherwise, in a long
  * burst, by Nagle's algorithm, which gathers what is written while a packet lacks its ACK. Those
  * frames ask for a quick ACK, so none waits out a delayed one.
  */

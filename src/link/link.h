@@ -158,7 +158,7 @@ struct channel_ops {
 	 */
 	bool (*drained)(struct channel *channel);
 	bool (*delivered)(struct channel *channel);
-	/* For a link that uses link/inject_burst.h: sends what it holds, and makes no upcall. */
+	/* For a link that holds frames back for its next pass: sends them, and makes no upcall. */
 	void (*flush)(struct channel *channel);
 	/* For log lines, like snprintf: both ends, as in "10.0.0.1:4000 to 10.0.0.2:5000". */
 	int (*describe)(struct channel *channel, char *text, size_t size);

@@ -10,7 +10,6 @@
 
 #include "base/hash.h"
 #include "base/pool.h"
-#include "link/inject_burst.h"
 #include "reliable/packet.h"
 
 /* What a packet costs the network beyond its payload. */
@@ -74,7 +73,6 @@ struct reliable_sender {
 	bool draining; /* the engine is waiting to close */
 	uint64_t probe_at;
 	uint64_t burst; /* worker_burst() at the last message */
-	struct inject_burst injects;
 };
 
 struct reliable_receiver {

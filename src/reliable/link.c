@@ -81,7 +81,6 @@ static bool end_turn(struct reliable_channel *channel, struct ack_batch *acks)
 {
 	if (channel->phase == RELIABLE_DOWN)
 		return true;
-	inject_burst_end(&channel->sender.injects, channel->base.link->worker);
 	sender_notify_writable(channel);
 	if (channel->phase == RELIABLE_OPEN && !sender_transmit(channel))
 		return false;

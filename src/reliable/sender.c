@@ -3,7 +3,8 @@
  * until recovery.c sees it acknowledged.
  *
  * A frame that is held for the link's flush task shares a packet with those that follow it. The
- * first message of a burst leaves at once, because it may be the only one.
+ * first message of a burst leaves at once, because it may be the only one. So does an inject
+ * without FI_MORE, because the program may end by _exit() right after it.
  */
 #include <rdma/fi_errno.h>
 
@@ -272,20 +273,16 @@ static bool may_hold(struct reliable_channel *channel, uint64_t control)
 	sender->burst = worker_burst(worker);
 	if ((control & FRAME_MAY_WAIT) && !first)
 		return true;
-	if (unlikely(worker->more)) {
+	if (unlikely(worker->more))
 		task_schedule_after_batch(worker, &link->flush);
-		return true;
-	}
-	return !(control & FRAME_MAY_WAIT) && frame_length(control) <= CHANNEL_SEND_MIN &&
-	       inject_burst_holds(&sender->injects, worker);
+	return worker->more;
 }
 
 static void transmit_or_schedule(struct reliable_channel *channel, uint64_t control)
 {
 	if (!(control & FRAME_CONTINUES) || frame_length(control))
 		channel->sender.payload_end = channel->sender.next;
-	if (may_hold(channel, control) || !sender_transmit(channel) ||
-	    channel->sender.injects.watched)
+	if (may_hold(channel, control) || !sender_transmit(channel))
 		reliable_schedule(channel);
 }
 

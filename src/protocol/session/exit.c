@@ -36,7 +36,7 @@ static bool try_to_enter(struct worker *worker)
 	return lock_take_by(&worker->lock, &deadline);
 }
 
-/* Links hold injects back only because the standby thread would send them. */
+/* The standby thread would have sent the injects that a link is holding back. */
 static void flush_injects(struct transport *transport)
 {
 	for_each_channel(&transport->channels, channel, transport_entry) {

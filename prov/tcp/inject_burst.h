@@ -1,13 +1,13 @@
 /*
- * Decides when a link may hold back frames that lack FRAME_MAY_WAIT, such as injects, so that a
+ * Decides when the kernel may hold back frames that lack FRAME_MAY_WAIT, such as injects, so that a
  * burst of them shares a packet.
  *
  * Their sender owes us no further call, so they are held only while the standby thread would send
  * them. That takes a millisecond, so they are also held only for a program whose recent bursts to
  * this peer were each followed at once by a poll. The first frame of a burst is never held.
  */
-#ifndef WEFT_LINK_INJECT_BURST_H
-#define WEFT_LINK_INJECT_BURST_H
+#ifndef WEFT_TCP_INJECT_BURST_H
+#define WEFT_TCP_INJECT_BURST_H
 
 #include "link/worker.h"
 
