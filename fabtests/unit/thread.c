@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/launch.h"
 #include "base/thread.h"
 
 static struct lock busy;
@@ -83,6 +84,28 @@ static void only_the_thread_blocks_signals(void **state)
 	assert_false(sigismember(&ours, SIGUSR1));
 }
 
+static void end_job(void *argument)
+{
+	launch_end_job();
+}
+
+static void the_thread_ends_a_job_by_sigterm(void **state)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		struct thread thread = { .run = end_job };
+
+		if (!thread_start(&thread))
+			thread_join(&thread);
+		_exit(0);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_true(WIFSIGNALED(status));
+	assert_int_equal(WTERMSIG(status), SIGTERM);
+}
+
 static volatile sig_atomic_t faults;
 static char *page;
 
@@ -132,6 +155,7 @@ int main(void)
 		cmocka_unit_test(fork_does_not_wait_for_ever),
 		cmocka_unit_test(start_returns_once_the_thread_runs),
 		cmocka_unit_test(only_the_thread_blocks_signals),
+		cmocka_unit_test(the_thread_ends_a_job_by_sigterm),
 		cmocka_unit_test(a_fault_in_the_thread_reaches_the_handler),
 	};
 

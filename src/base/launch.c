@@ -116,6 +116,12 @@ void launch_tell(const char *format, ...)
 
 void launch_end_job(void)
 {
+	sigset_t term;
+
+	/* The standby thread blocks it, and a job that ends by SIGKILL looks short of memory. */
+	sigemptyset(&term);
+	sigaddset(&term, SIGTERM);
+	pthread_sigmask(SIG_UNBLOCK, &term, NULL);
 	/* abort() would bury the cause under a backtrace, and leave a core file for each rank. */
 	(void)raise(SIGTERM);
 	(void)raise(SIGKILL);
