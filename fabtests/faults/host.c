@@ -298,6 +298,29 @@ TEST(no_descriptors_to_open_with, ADDRESSED)
 	EQUAL(count_descriptors(), before);
 }
 
+/* The kernel applies this limit to shared memory too, and enforces it with a signal. */
+TEST(no_signal_under_a_limit_on_file_size, RDM)
+{
+	struct node *node = DOMAIN(0);
+	struct fi_av_attr attr = { .name = "limited" };
+	struct fid_av *av;
+	bool opened;
+	int status;
+
+	if (provider_is("opx"))
+		skip("the adapter's model needs shared memory of its own, and aborts without");
+	set_limit(RLIMIT_FSIZE, 0);
+	status = fi_av_open(node->domain, &attr, &av, NULL);
+	opened = try_to_open(node->info);
+	set_limit(RLIMIT_FSIZE, RLIM_INFINITY);
+	EQUAL(status, -EFBIG);
+	EQUAL(opened, !provider_is("shm"));
+	set_limit(RLIMIT_FSIZE, 2 * MIB);
+	opened = try_to_open(node->info);
+	set_limit(RLIMIT_FSIZE, RLIM_INFINITY);
+	CHECK(opened);
+}
+
 /* The sender may get an error. The receiver must go on sleeping, and recover. */
 TEST(no_descriptors_to_accept_with, RDM)
 {

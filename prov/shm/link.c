@@ -161,6 +161,8 @@ static const char *cure_for(int error)
 	case -ENOTDIR:
 	case -EACCES:
 		return "; FI_SHM_SOCKET_DIR must name a writable folder";
+	case -EFBIG:
+		return "; shared memory counts as a file, so raise `ulimit -f` to 2 MiB";
 	default:
 		return "";
 	}

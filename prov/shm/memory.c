@@ -52,10 +52,9 @@ int shm_make_memory(const char *label, size_t size, void **memory)
 
 	if (fd < 0)
 		return fd;
-	if (ftruncate(fd, (off_t)size) || fcntl(fd, F_ADD_SEALS, SEALS))
-		error = -errno;
-	else
-		error = map(fd, size, memory);
+	error = descriptor_resize(fd, size);
+	if (!error)
+		error = fcntl(fd, F_ADD_SEALS, SEALS) ? -errno : map(fd, size, memory);
 	if (error)
 		descriptor_close(fd);
 	return error ? error : fd;

@@ -6,6 +6,8 @@
 #ifndef WEFT_BASE_DESCRIPTOR_H
 #define WEFT_BASE_DESCRIPTOR_H
 
+#include <stddef.h>
+
 /*
  * Takes the result of the call that made the descriptor: `descriptor_adopt(socket(...))`.
  * Returns the descriptor, or a negative errno.
@@ -14,6 +16,9 @@ int descriptor_adopt(int fd);
 
 /* Does nothing for a negative descriptor. */
 void descriptor_close(int fd);
+
+/* ftruncate(), returning a negative errno. Past `ulimit -f` that is -EFBIG, with no SIGXFSZ. */
+int descriptor_resize(int fd, size_t size);
 
 /* Installs the fork handlers, as the first adoption would. Call it to order other handlers after
  * them. */

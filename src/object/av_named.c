@@ -53,7 +53,9 @@ static int make_table(struct av_table *table, const char *label, size_t slot_siz
 	table->memory_fd = descriptor_adopt(memfd_create(label, MFD_CLOEXEC));
 	if (table->memory_fd < 0)
 		return table->memory_fd;
-	error = ftruncate(table->memory_fd, (off_t)size) ? -errno : map(table, size);
+	error = descriptor_resize(table->memory_fd, size);
+	if (!error)
+		error = map(table, size);
 	if (error)
 		return error;
 	*table->header = (struct av_table_header){ .version = TABLE_VERSION,
