@@ -290,6 +290,9 @@ TEST(mr_counts_remote_writes, FRAMED)
 	OK(fi_mr_enable(region.mr));
 	write_and_read_back(p.a, expose(p.b, 200, REMOTE_ACCESS), 100, PLAIN);
 	write_and_read_back(p.a, &region, 100, PLAIN);
+	/* The target counts a direct write later, in one of its own passes. */
+	AWAIT(fi_cntr_read(counter));
+	EXCHANGE(p.a, p.b, .len = 8);
 	EQUAL(fi_cntr_read(counter), 1);
 	EQUAL(fi_close(&counter->fid), -FI_EBUSY);
 }
