@@ -696,6 +696,46 @@ TEST(collective_members_are_replaced_at_their_addresses, RDM)
 	}
 }
 
+static void greet(struct world *world, size_t from, size_t to)
+{
+	DONE(SEND(world->nodes[from], .len = 8, .peer = world->addresses[from][to],
+		  .flags = FI_COMPLETION | FI_DELIVERY_COMPLETE));
+}
+
+/* Among six, the join has no message between members that are three places apart. */
+TEST(collective_member_is_replaced_before_its_death_is_noticed, RDM)
+{
+	struct name names[6];
+	struct process child;
+	struct world *world;
+	struct team team;
+
+	if (provider_is("opx"))
+		skip("the device assigns addresses");
+	if (in_child(&child)) {
+		struct node *node = NODE(.caps = FI_COLLECTIVE);
+
+		tell(&child, &node->name, sizeof(node->name));
+		for (;;)
+			DONE(RECV(node, .len = 8));
+	}
+	hear(&child, &names[5], sizeof(names[5]));
+	world = WORLD(5, 0);
+	for (size_t i = 0; i < 5; i++) {
+		names[i] = world->nodes[i]->name;
+		world->addresses[i][5] = insert(world->nodes[i], &names[5]);
+		greet(world, i, 5);
+	}
+	kill_child(&child);
+	world->nodes[world->count++] = NODE(.caps = FI_COLLECTIVE, .at = &names[5]);
+	for (size_t i = 0; i < 6; i++)
+		world->addresses[5][i] = insert(world->nodes[5], &names[i]);
+	team = form_team(world, 6);
+	for (size_t i = 0; i < 5; i++)
+		greet(world, i, 5);
+	perform(&team, FI_ALLTOALL, 1, 0);
+}
+
 TEST(collective_subgroup_of_a_parent, RDM)
 {
 	struct world *world = WORLD(3, 0);

@@ -177,9 +177,8 @@ static void start_step(struct group *group, const struct collective_op *op, cons
 }
 
 /*
- * A join may find a connection to a dead endpoint that had a member's address, before we have
- * noticed that death. So its sends wait for delivery, and each transfer gets a second try, which
- * makes a new connection.
+ * A member may die, and be replaced at its address, after the join has probed it. So a join's sends
+ * wait for delivery, and each transfer gets a second try, which makes a new connection.
  */
 static void retry_transfers(struct group *group, const struct collective_op *op)
 {
@@ -406,7 +405,10 @@ static void advance(struct task *task)
 	struct group *group = container_of(task, struct group, task);
 	struct collective_op *op;
 
-	if (group->stopped || (!group->error && join_sequence_blocks(group)))
+	if (group->stopped)
+		return;
+	join_sequence_repeat_lost_notice(group);
+	if (!group->error && join_sequence_blocks(group))
 		return;
 	if (group->restarting && !group->error) {
 		if (group->transfers_pending)
@@ -417,7 +419,7 @@ static void advance(struct task *task)
 	}
 	if (!group->notice_posted && !group->error && group->rank_map.self != NO_MEMBER)
 		post_failure_receive(group);
-	while ((op = current_op(group)) && run(group, op))
+	while (!group->probes_pending && (op = current_op(group)) && run(group, op))
 		finish(group, op);
 	if (group->error && !group->failure_sent)
 		announce_failure(group);
@@ -465,6 +467,7 @@ void group_start(struct group *group, struct collective_op *join)
 	group->notice_hook.done = notice_arrived;
 	group->straggler = NO_MEMBER;
 	join->is_join = true;
+	join_sequence_probe(group);
 	group_submit(group, join);
 }
 
@@ -495,7 +498,7 @@ void group_stop(struct group *group)
 
 void group_destroy(struct group *group)
 {
-	assert(!group->transfers_pending);
+	assert(!group->transfers_pending && !group->probes_pending);
 	task_cancel(&group->task);
 	list_remove(&group->joining_entry);
 	list_for_each_safe(&group->ops, struct collective_op, op, entry)

@@ -1,6 +1,6 @@
 /*
  * Numbering joins. A notice's CQ data is the join's number, with RENUMBERED if that number takes
- * the place of one that was sent before.
+ * the place of one that was sent before. Or it is PROBE, which the receiver ignores.
  */
 #include "extension/join_sequence.h"
 
@@ -9,6 +9,7 @@
 #include "protocol/transfer/request.h"
 
 #define RENUMBERED (UINT64_C(1) << 63)
+#define PROBE UINT64_MAX
 
 static uint64_t group_id(const struct join_sequence *sequence, uint64_t number)
 {
@@ -31,6 +32,50 @@ void join_sequence_notify(struct group *group, size_t member)
 	if (member == next_member(&group->rank_map))
 		group_notify(group, member, notice_tag(group->sequence, member),
 			     group->number | (group->renumbered ? RENUMBERED : 0));
+}
+
+static void end_probe(struct group *group)
+{
+	group->probes_pending--;
+	task_schedule(group->context->endpoint.worker, &group->task);
+}
+
+static void probe_done(struct completion_hook *hook, struct endpoint *endpoint,
+		       const struct fi_cq_err_entry *result)
+{
+	end_probe(container_of(hook, struct group, probe_hook));
+}
+
+static void probe_of_next_done(struct completion_hook *hook, struct endpoint *endpoint,
+			       const struct fi_cq_err_entry *result)
+{
+	struct group *group = container_of(hook, struct group, next_probe_hook);
+
+	group->notice_lost = result && result->err;
+	end_probe(group);
+}
+
+void join_sequence_probe(struct group *group)
+{
+	const struct rank_map *rank_map = &group->rank_map;
+	struct request request = { .flags = FI_COLLECTIVE | FI_SEND | FI_REMOTE_CQ_DATA |
+					    FI_DELIVERY_COMPLETE | COMPLETE_BY_HOOK,
+				   .data = PROBE };
+
+	group->probe_hook.done = probe_done;
+	group->next_probe_hook.done = probe_of_next_done;
+	for (size_t member = 0; rank_map->self != NO_MEMBER && member < rank_map->count; member++) {
+		request.address = rank_map->members[member].address;
+		if (member == rank_map->self ||
+		    !transport_has_channel(group->context->transport, request.address))
+			continue;
+		request.tag = notice_tag(group->sequence, member);
+		request.context = member == next_member(rank_map) ? &group->next_probe_hook
+								  : &group->probe_hook;
+		group->probes_pending++;
+		if (request_start(group->context, &request))
+			group->probes_pending--;
+	}
 }
 
 static void number_join(struct join_sequence *sequence, struct group *group, bool renumbered)
@@ -73,7 +118,7 @@ static void notice_arrived(struct completion_hook *hook, struct endpoint *endpoi
 	if (!result || result->err)
 		return;
 	sequence->notice = result->data;
-	sequence->has_notice = true;
+	sequence->has_notice = result->data != PROBE;
 	task_schedule(endpoint->worker, &sequence->task);
 }
 
@@ -132,6 +177,14 @@ void join_sequence_start_group(struct join_sequence *sequence, struct group *gro
 	list_append(&sequence->joining, &group->joining_entry);
 	number_join(sequence, group, false);
 	group_start(group, join);
+}
+
+void join_sequence_repeat_lost_notice(struct group *group)
+{
+	if (!group->notice_lost)
+		return;
+	group->notice_lost = false;
+	join_sequence_notify(group, next_member(&group->rank_map));
 }
 
 bool join_sequence_blocks(const struct group *group)

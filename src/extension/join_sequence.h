@@ -46,6 +46,16 @@ void join_sequence_start_group(struct join_sequence *sequence, struct group *gro
 void join_sequence_notify(struct group *group, size_t member);
 
 /*
+ * Sends a probe over each connection that we have to a member. One may lead to a dead endpoint that
+ * had the member's address. The probe ends that connection, which would otherwise break the group
+ * in a later call. The join waits for the probes, so every live member is still there to answer.
+ */
+void join_sequence_probe(struct group *group);
+
+/* If the next member's probe has failed, so has the notice that went before it. */
+void join_sequence_repeat_lost_notice(struct group *group);
+
+/*
  * Whether the group's join must wait. Until the count is confirmed only the oldest join runs, since
  * a later one's number may turn out to be that of another join at the other members.
  */

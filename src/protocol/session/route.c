@@ -212,6 +212,16 @@ int transport_route(struct transport *transport, fi_addr_t address, struct peer 
 	return error;
 }
 
+bool transport_has_channel(const struct transport *transport, fi_addr_t address)
+{
+	_Alignas(8) uint8_t name[ADDRESS_MAX];
+	size_t index = address & (UINT64_MAX >> transport->av->context_bits);
+	size_t size = av_address(transport->av, index, name);
+	struct peer *peer = size ? directory_find(&transport->directory, name, size) : NULL;
+
+	return peer && identity_carrier(peer)->channel;
+}
+
 void transport_remember(struct peer *peer)
 {
 	struct transport *transport = peer->transport;

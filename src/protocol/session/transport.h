@@ -196,6 +196,9 @@ void transport_remember(struct peer *peer);
 int transport_route(struct transport *transport, fi_addr_t address, struct peer **peer,
 		    size_t *context);
 
+/* Whether a send to that fi_addr_t would find a channel. Makes no route and no peer. */
+bool transport_has_channel(const struct transport *transport, fi_addr_t address);
+
 /*
  * Makes a connected endpoint's only route, which takes over the reference. The route can be used
  * once view.limit is set.
