@@ -2,6 +2,7 @@
 #include "protocol/endpoint/context.h"
 #include "protocol/session/exit.h"
 #include "protocol/session/transmit.h"
+#include "protocol/transfer/request.h"
 #include "situation.h"
 
 #define PAST_ALL_PATIENCE 200 /* seconds */
@@ -89,6 +90,26 @@ static void a_longer_outage_ends_with_errors_on_both_sides(void **state)
 			exchange(1, 0, 8);
 		assert_loss_is_reported();
 	}
+}
+
+static void ignore_outcome(struct completion_hook *hook, struct endpoint *endpoint,
+			   const struct fi_cq_err_entry *result)
+{
+}
+
+/* A join goes on after such a failure, so the program would never hear of it. */
+static void a_failed_message_of_a_collective_does_not_hide_a_loss(void **state)
+{
+	static struct completion_hook hook = { ignore_outcome };
+	struct request probe = { .flags = FI_COLLECTIVE | FI_SEND | FI_DELIVERY_COMPLETE |
+					  COMPLETE_BY_HOOK,
+				 .context = &hook,
+				 .address = 1 };
+
+	begin_outage(0);
+	assert_int_equal(request_start(context_of(cluster.hosts[0].ep), &probe), 0);
+	wait_seconds(PAST_ALL_PATIENCE);
+	assert_int_equal(cluster.hosts[0].inject_errors, 1);
 }
 
 static void a_second_outage_does_not_hide_the_first_loss(void **state)
@@ -464,6 +485,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(an_outage_of_two_minutes_is_ridden_out),
 		TEST(a_longer_outage_ends_with_errors_on_both_sides),
+		TEST(a_failed_message_of_a_collective_does_not_hide_a_loss),
 		TEST(a_second_outage_does_not_hide_the_first_loss),
 		TEST(a_close_that_cannot_deliver_waits_and_then_says_so),
 		TEST(a_first_connection_rides_out_an_outage_too),

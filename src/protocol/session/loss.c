@@ -47,10 +47,11 @@ static bool is_local_error(int error)
 	return error == -FI_EPROTO || error == -FI_ENOMEM || error == -FI_ECANCELED;
 }
 
+/* Only the program's own count: it may never hear that a flush or a join's message has failed. */
 static bool fails_requests(const struct channel *channel)
 {
 	list_for_each(&state_of(channel)->ops, struct op, op, channel_entry) {
-		if (op->peer && op->done)
+		if (op->peer && op->done && op->endpoint && !(op->flags & FI_COLLECTIVE))
 			return true;
 	}
 	return false;
