@@ -407,7 +407,7 @@ static void advance(struct task *task)
 
 	if (group->stopped)
 		return;
-	join_sequence_repeat_lost_notice(group);
+	join_sequence_send_notices(group->sequence);
 	if (!group->error && join_sequence_blocks(group))
 		return;
 	if (group->restarting && !group->error) {

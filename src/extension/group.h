@@ -45,7 +45,8 @@ struct group {
 	struct list joining_entry;
 	uint64_t number; /* of the join */
 	bool renumbered;
-	bool notice_lost;
+	bool notice_due;
+	bool probing_next;
 	size_t probes_pending;
 	struct completion_hook probe_hook;
 	struct completion_hook next_probe_hook; /* for the member that gets the join's notice */

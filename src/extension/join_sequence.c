@@ -27,23 +27,36 @@ static size_t next_member(const struct rank_map *rank_map)
 	return (rank_map->self + 1) % rank_map->count;
 }
 
-void join_sequence_notify(struct group *group, size_t member)
+void join_sequence_send_notices(struct join_sequence *sequence)
 {
-	if (member == next_member(&group->rank_map))
-		group_notify(group, member, notice_tag(group->sequence, member),
-			     group->number | (group->renumbered ? RENUMBERED : 0));
+	list_for_each(&sequence->joining, struct group, group, joining_entry) {
+		if (group->notice_due && !group->error) {
+			size_t member = next_member(&group->rank_map);
+
+			group->notice_due = false;
+			group_notify(group, member, notice_tag(sequence, member),
+				     group->number | (group->renumbered ? RENUMBERED : 0));
+		}
+		if (group->probing_next)
+			break;
+	}
 }
 
-static void end_probe(struct group *group)
+void join_sequence_notify(struct group *group, size_t member)
 {
-	group->probes_pending--;
-	task_schedule(group->context->endpoint.worker, &group->task);
+	if (member != next_member(&group->rank_map))
+		return;
+	group->notice_due = true;
+	join_sequence_send_notices(group->sequence);
 }
 
 static void probe_done(struct completion_hook *hook, struct endpoint *endpoint,
 		       const struct fi_cq_err_entry *result)
 {
-	end_probe(container_of(hook, struct group, probe_hook));
+	struct group *group = container_of(hook, struct group, probe_hook);
+
+	group->probes_pending--;
+	task_schedule(group->context->endpoint.worker, &group->task);
 }
 
 static void probe_of_next_done(struct completion_hook *hook, struct endpoint *endpoint,
@@ -51,30 +64,42 @@ static void probe_of_next_done(struct completion_hook *hook, struct endpoint *en
 {
 	struct group *group = container_of(hook, struct group, next_probe_hook);
 
-	group->notice_lost = result && result->err;
-	end_probe(group);
+	group->probing_next = false;
+	/* If the probe has failed, so has the notice that went before it. */
+	group->notice_due |= result && result->err;
+	probe_done(&group->probe_hook, endpoint, result);
+}
+
+static void probe(struct group *group, size_t member)
+{
+	bool is_next = member == next_member(&group->rank_map);
+	struct request request = {
+		.flags = FI_COLLECTIVE | FI_SEND | FI_REMOTE_CQ_DATA | FI_DELIVERY_COMPLETE |
+			 COMPLETE_BY_HOOK,
+		.context = is_next ? &group->next_probe_hook : &group->probe_hook,
+		.address = group->rank_map.members[member].address,
+		.tag = notice_tag(group->sequence, member),
+		.data = PROBE,
+	};
+	struct completion_hook *hook = request.context;
+
+	group->probes_pending++;
+	group->probing_next |= is_next;
+	if (request_start(group->context, &request))
+		hook->done(hook, &group->context->endpoint, NULL);
 }
 
 void join_sequence_probe(struct group *group)
 {
 	const struct rank_map *rank_map = &group->rank_map;
-	struct request request = { .flags = FI_COLLECTIVE | FI_SEND | FI_REMOTE_CQ_DATA |
-					    FI_DELIVERY_COMPLETE | COMPLETE_BY_HOOK,
-				   .data = PROBE };
 
 	group->probe_hook.done = probe_done;
 	group->next_probe_hook.done = probe_of_next_done;
 	for (size_t member = 0; rank_map->self != NO_MEMBER && member < rank_map->count; member++) {
-		request.address = rank_map->members[member].address;
-		if (member == rank_map->self ||
-		    !transport_has_channel(group->context->transport, request.address))
-			continue;
-		request.tag = notice_tag(group->sequence, member);
-		request.context = member == next_member(rank_map) ? &group->next_probe_hook
-								  : &group->probe_hook;
-		group->probes_pending++;
-		if (request_start(group->context, &request))
-			group->probes_pending--;
+		if (member != rank_map->self &&
+		    transport_has_channel(group->context->transport,
+					  rank_map->members[member].address))
+			probe(group, member);
 	}
 }
 
@@ -177,14 +202,6 @@ void join_sequence_start_group(struct join_sequence *sequence, struct group *gro
 	list_append(&sequence->joining, &group->joining_entry);
 	number_join(sequence, group, false);
 	group_start(group, join);
-}
-
-void join_sequence_repeat_lost_notice(struct group *group)
-{
-	if (!group->notice_lost)
-		return;
-	group->notice_lost = false;
-	join_sequence_notify(group, next_member(&group->rank_map));
 }
 
 bool join_sequence_blocks(const struct group *group)

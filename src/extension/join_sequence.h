@@ -52,8 +52,11 @@ void join_sequence_notify(struct group *group, size_t member);
  */
 void join_sequence_probe(struct group *group);
 
-/* If the next member's probe has failed, so has the notice that went before it. */
-void join_sequence_repeat_lost_notice(struct group *group);
+/*
+ * Sends the notices that are due, in order. One waits while an older join is probing the next
+ * member, since that join's notice may have to be sent again.
+ */
+void join_sequence_send_notices(struct join_sequence *sequence);
 
 /*
  * Whether the group's join must wait. Until the count is confirmed only the oldest join runs, since
