@@ -265,12 +265,6 @@ TEST(collective_members_are_replaced_at_their_addresses, RDM)
 	}
 }
 
-static void greet(struct world *world, size_t from, size_t to)
-{
-	DONE(SEND(world->nodes[from], .len = 8, .peer = world->addresses[from][to],
-		  .flags = FI_COMPLETION | FI_DELIVERY_COMPLETE));
-}
-
 /* Among six, the join has no message between members that are three places apart. */
 TEST(collective_member_is_replaced_before_its_death_is_noticed, RDM)
 {
@@ -293,7 +287,8 @@ TEST(collective_member_is_replaced_before_its_death_is_noticed, RDM)
 	for (size_t i = 0; i < 5; i++) {
 		names[i] = world->nodes[i]->name;
 		world->addresses[i][5] = insert(world->nodes[i], &names[5]);
-		greet(world, i, 5);
+		DONE(SEND(world->nodes[i], .len = 8, .peer = world->addresses[i][5],
+			  .flags = FI_COMPLETION | FI_DELIVERY_COMPLETE));
 	}
 	kill_child(&child);
 	world->nodes[world->count++] = NODE(.caps = FI_COLLECTIVE, .at = &names[5]);
@@ -301,6 +296,7 @@ TEST(collective_member_is_replaced_before_its_death_is_noticed, RDM)
 		world->addresses[5][i] = insert(world->nodes[5], &names[i]);
 	team = form_team(world, 6);
 	for (size_t i = 0; i < 5; i++)
-		greet(world, i, 5);
+		EXCHANGE(world->nodes[i], world->nodes[5], .len = 8,
+			 .peer = world->addresses[i][5]);
 	perform(&team, FI_ALLTOALL, 1, 0);
 }
