@@ -81,8 +81,7 @@ void settings_define(void)
 {
 	fi_param_define(NULL, "weft_eager_size", FI_PARAM_SIZE_T,
 			"Largest message sent before its receive is posted; larger ones wait at "
-			"the sender (at most 64MiB; default: chosen by each provider, and by shm "
-			"for each message)");
+			"the sender (at most 64MiB; default: chosen by each provider)");
 	fi_param_define(NULL, "weft_unexpected_size", FI_PARAM_SIZE_T,
 			"Bytes of unmatched messages that an endpoint holds before it asks "
 			"senders to keep their data (default: 64MiB)");
