@@ -125,6 +125,9 @@ static void forward_backlog(struct peer *alias, struct peer *primary)
 		peer_release(alias);
 	}
 	list_splice(&primary->backlog, &alias->backlog);
+	peer_update(primary);
+	if (primary->channel)
+		channel_schedule(primary->channel);
 }
 
 static void mark_contested(struct peer *alias)
@@ -169,7 +172,8 @@ static bool claim(struct channel *channel, const void *name, size_t size, bool f
 	while (!list_empty(&alias->aliases))
 		bind_to(list_first(&alias->aliases, struct peer, alias_entry), primary);
 	bind_to(alias, primary);
-	if (forwards && alias != peer)
+	/* If this channel is another alias's, the primary may have none, and get none. */
+	if (forwards && alias != peer && (primary == peer || primary->channel))
 		forward_backlog(alias, primary);
 	return true;
 }
