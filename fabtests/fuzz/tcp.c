@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "fuzz.h"
 #include "script.h"
 #include "tcp/channel.h"
@@ -121,7 +122,7 @@ static struct tcp_channel *open_channel(void)
 	int fds[2];
 
 	require(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
-	channel = tcp_channel_new(&state.link, fds[0], TCP_PHASE_OPEN, &remote);
+	channel = tcp_channel_new(&state.link, descriptor_adopt(fds[0]), TCP_PHASE_OPEN, &remote);
 	require(channel && !tcp_channel_attach(channel, state.poller));
 	state.peer = fds[1];
 	return channel;
