@@ -457,11 +457,33 @@ static void many_idle_peers_get_few_probes(void **state)
 	assert_true(network_settle(SECOND));
 	network.packets[PACKET_PROBE] = 0;
 	network_run(10 * SECOND);
-	assert_true(network.packets[PACKET_PROBE] <= UINT64_C(2) * 10 * 1024);
+	assert_true(network.packets[PACKET_PROBE] <= UINT64_C(2) * 10 * 128);
 	host_stop(1, true);
 	network_run(2 * SECOND);
 	for (int i = 0; i < FLOWS_PER_HOST; i++)
 		assert_int_equal(accepted(0, i)->error, -FI_ECONNRESET);
+}
+
+/* Each channel gets one probe at once. Further ones would only add to the load of a busy host. */
+static void many_late_peers_get_few_probes(void **state)
+{
+	network.capacity = 4096;
+	network.longest_frame = 8;
+	host_start(0);
+	host_start(1);
+	for (int i = 0; i < FLOWS_PER_HOST; i++)
+		host_connect(0, 1, 1);
+	assert_true(network_settle(SECOND));
+	network.packets[PACKET_PROBE] = 0;
+	network.hosts[1].cut_off = true;
+	for (int i = 0; i < FLOWS_PER_HOST; i++)
+		send_more(accepted(0, i), 1);
+	network_run(4 * SECOND);
+	assert_in_range(network.packets[PACKET_PROBE], FLOWS_PER_HOST, 3 * FLOWS_PER_HOST);
+	network.hosts[1].cut_off = false;
+	assert_true(network_settle(10 * SECOND));
+	for (int i = 0; i < FLOWS_PER_HOST; i++)
+		assert_int_equal(accepted(1, i)->received, 2);
 }
 
 /* The header of host 0's next DATA packet. */
@@ -915,6 +937,7 @@ int main(void)
 		TEST(a_close_is_repeated_where_no_host_would_tell),
 		TEST(a_broken_port_fails_every_channel),
 		TEST(many_idle_peers_get_few_probes),
+		TEST(many_late_peers_get_few_probes),
 		TEST(bad_packets_are_dropped_and_traffic_goes_on),
 		TEST(half_a_frame_header_ends_the_channel),
 		TEST(another_version_is_refused_at_once),

@@ -9,6 +9,11 @@
 #include "base/random.h"
 #include "reliable/channel.h"
 
+/* See probe_patience(). */
+#define FEW_LATE 8
+#define PATIENCE_FOR_EACH (32 * MILLISECOND)
+#define PATIENCE_MAX (8 * SECOND)
+
 /* Every slot has room for a whole packet, and larger ones would gain little. */
 #define MTU_MAX 16384
 #define STALL_RETRY (50 * MICROSECOND)
@@ -35,8 +40,28 @@ void reliable_wake_at(struct reliable_channel *channel, uint64_t deadline, uint6
 	set_timer(link, deadline, now);
 }
 
+/* Whether a probe has had no answer, and the next one is due. */
+static bool is_late(const struct reliable_channel *channel, uint64_t now)
+{
+	return channel->phase != RELIABLE_DOWN && channel->sender.backoff &&
+	       channel->sender.probe_at <= now;
+}
+
+/*
+ * How long a late channel's next probe must wait. Many unanswered probes at once mean busy hosts
+ * more often than lost packets, and more probes would keep those hosts busier.
+ */
+static uint64_t probe_patience(struct reliable_link *link, uint64_t now)
+{
+	uint64_t late = 0;
+
+	list_for_each(&link->waiting, struct reliable_channel, channel, waiting_entry)
+		late += is_late(channel, now);
+	return late <= FEW_LATE ? 0 : min_size(late * PATIENCE_FOR_EACH, PATIENCE_MAX);
+}
+
 /* Returns the channel's next deadline. */
-static uint64_t expire_deadlines(struct reliable_channel *channel, uint64_t now)
+static uint64_t expire_deadlines(struct reliable_channel *channel, uint64_t now, uint64_t patience)
 {
 	uint64_t *ack_at = &channel->receiver.ack_at;
 	uint64_t *probe_at = &channel->sender.probe_at;
@@ -47,6 +72,9 @@ static uint64_t expire_deadlines(struct reliable_channel *channel, uint64_t now)
 		*ack_at = NEVER;
 		reliable_queue_control(channel, PACKET_ACK);
 	}
+	/* Look again well before then, since the answers that come meanwhile shorten the wait. */
+	if (is_late(channel, now) && now - *probe_at < patience)
+		return min_size(*ack_at, now + patience / 16);
 	if (*probe_at <= now) {
 		sender_back_off(channel, now);
 		reliable_queue_control(channel, channel->phase == RELIABLE_OPEN ? PACKET_PROBE
@@ -59,11 +87,12 @@ static void timer_expired(struct timer *timer)
 {
 	struct reliable_link *link = container_of(timer, struct reliable_link, timer);
 	uint64_t now = link->link.worker->clock();
+	uint64_t patience = probe_patience(link, now);
 	uint64_t first = NEVER;
 	uint64_t scan_time = 0;
 
 	list_for_each_safe(&link->waiting, struct reliable_channel, channel, waiting_entry) {
-		uint64_t deadline = expire_deadlines(channel, now);
+		uint64_t deadline = expire_deadlines(channel, now, patience);
 
 		if (deadline == NEVER)
 			list_remove(&channel->waiting_entry);

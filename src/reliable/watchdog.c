@@ -25,8 +25,13 @@
 #define NAT_REFUSAL_TIME (2 * SECOND)
 /* A host that rate-limits its refusals can send another after this long. */
 #define REFUSAL_INTERVAL (2 * SECOND)
-/* Bounds the traffic of a process with thousands of idle peers. They take turns. */
-#define PROBES_PER_ROUND 256
+/*
+ * Idle peers take turns at this many probes. With more, the processes of a large job that share a
+ * host can spend all their time on each other's probes.
+ */
+#define PROBES_PER_ROUND 16
+/* And at this many while one of them refuses us, since peers often die together. */
+#define PROBES_AFTER_A_REFUSAL 512
 
 static uint64_t round_time(const struct reliable_link *link)
 {
@@ -193,12 +198,22 @@ static void check_timeouts(struct reliable_link *link, struct reliable_channel *
 		check_open(link, channel);
 }
 
+static unsigned int probes_allowed(const struct reliable_link *link)
+{
+	list_for_each(&link->channels, struct reliable_channel, channel, entry) {
+		if (channel->phase == RELIABLE_OPEN &&
+		    channel->probing.refusal_stage != REFUSAL_NONE)
+			return PROBES_AFTER_A_REFUSAL;
+	}
+	return PROBES_PER_ROUND;
+}
+
 void watchdog_expired(struct timer *timer)
 {
 	struct reliable_link *link = container_of(timer, struct reliable_link, watchdog);
 	uint64_t now = link->link.worker->clock();
 	uint64_t elapsed = now - link->watched_at;
-	unsigned int probes = 0;
+	unsigned int probes = 0, allowed = probes_allowed(link);
 	struct list probed;
 
 	/*
@@ -217,8 +232,7 @@ void watchdog_expired(struct timer *timer)
 	list_for_each_safe(&link->channels, struct reliable_channel, channel, entry) {
 		/* The connect timeout may be shorter than a round. */
 		check_timeouts(link, channel, min_size(elapsed, now - channel->created_at));
-		if (channel->phase == RELIABLE_OPEN &&
-		    probe(link, channel, probes < PROBES_PER_ROUND)) {
+		if (channel->phase == RELIABLE_OPEN && probe(link, channel, probes < allowed)) {
 			probes++;
 			list_remove(&channel->entry);
 			list_append(&probed, &channel->entry);
