@@ -447,7 +447,7 @@ static void a_broken_port_fails_every_channel(void **state)
 	assert_int_equal(link->ops->connect(link, &address, &channel), -FI_EIO);
 }
 
-static void many_idle_peers_get_few_probes(void **state)
+static void start_many_peers(void)
 {
 	network.capacity = 4096;
 	host_start(0);
@@ -456,6 +456,11 @@ static void many_idle_peers_get_few_probes(void **state)
 		host_connect(0, 1, 1);
 	assert_true(network_settle(SECOND));
 	network.packets[PACKET_PROBE] = 0;
+}
+
+static void many_idle_peers_get_few_probes(void **state)
+{
+	start_many_peers();
 	network_run(10 * SECOND);
 	assert_true(network.packets[PACKET_PROBE] <= UINT64_C(2) * 10 * 128);
 	host_stop(1, true);
@@ -467,14 +472,8 @@ static void many_idle_peers_get_few_probes(void **state)
 /* Each channel gets one probe at once. Further ones would only add to the load of a busy host. */
 static void many_late_peers_get_few_probes(void **state)
 {
-	network.capacity = 4096;
 	network.longest_frame = 8;
-	host_start(0);
-	host_start(1);
-	for (int i = 0; i < FLOWS_PER_HOST; i++)
-		host_connect(0, 1, 1);
-	assert_true(network_settle(SECOND));
-	network.packets[PACKET_PROBE] = 0;
+	start_many_peers();
 	network.hosts[1].cut_off = true;
 	for (int i = 0; i < FLOWS_PER_HOST; i++)
 		send_more(accepted(0, i), 1);
