@@ -232,6 +232,13 @@ static void take_seat(void)
 	}
 }
 
+/* After a long cut, udp can tell that the peer lives and has given us up; see fi_udp(7). */
+static void check_session_error(int error)
+{
+	if (error != FI_ECONNABORTED || !provider_is("udp"))
+		PEER_ERROR(error);
+}
+
 __attribute__((noreturn)) static void work(int index)
 {
 	const size_t room = sizeof(struct header) + LARGEST;
@@ -260,14 +267,14 @@ __attribute__((noreturn)) static void work(int index)
 		progress();
 		for (; (oldest = receives[taken % COUNT(receives)])->done; taken++) {
 			if (oldest->entry.err)
-				PEER_ERROR(oldest->entry.err);
+				check_session_error(oldest->entry.err);
 			else
 				check_message(oldest);
 			RECV(self.node, .len = room, .tag = 1, .buf = oldest->buf, .reuse = oldest);
 		}
 		/* Errors of sends that had completed once they were copied. */
 		while (self.node->loose)
-			PEER_ERROR(next_loose(self.node)->entry.err);
+			check_session_error(next_loose(self.node)->entry.err);
 		usleep(100);
 	}
 	_exit(EXIT_SUCCESS);
